@@ -1,0 +1,1 @@
+"""Networks, their error bounds, and the estimators that serve them."""

@@ -1,0 +1,35 @@
+"""A graph on its way from files into a store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from constgnn_storage.arrays import Ints32
+
+MAX_ID_BYTES = 512
+MAX_NODES = 2**31 - 1
+
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, the work done in it so far, and its total."""
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """The `Progress` that shows nothing."""
+
+
+@dataclass(frozen=True)
+class GraphData:
+    """Vertices are numbered by their place in `ids`. Edges are as listed: repeats are still there."""
+
+    ids: pa.LargeStringArray
+    """Distinct, none null or empty, each at most `MAX_ID_BYTES` of UTF-8."""
+    sources: Ints32
+    targets: Ints32
+    features: NDArray[Any]
+    """Shape (nodes, width), of any real dtype, perhaps memory-mapped. The width is 0 without features."""
+    directed: bool
+    notes: tuple[str, ...] = ()
+    """What the reader assumed or left out, one sentence each, for the load report."""

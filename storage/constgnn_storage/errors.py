@@ -1,0 +1,51 @@
+"""The one error tree. Each message names its cause and is fit to show to a user."""
+
+from typing import ClassVar
+
+
+class ConstgnnError(Exception):
+    """Base of every error that constgnn raises on purpose. `code` is stable across releases."""
+
+    code: ClassVar[str]
+
+
+class InvalidRequest(ConstgnnError):
+    """A wrong argument, field or input file."""
+
+    code = "invalid_request"
+
+
+class UnknownNode(ConstgnnError):
+    code = "unknown_node"
+
+
+class UnknownGraph(ConstgnnError):
+    code = "unknown_graph"
+
+
+class UnknownModel(ConstgnnError):
+    code = "unknown_model"
+
+
+class BudgetExceeded(ConstgnnError):
+    """The answer needs more than `max_queries`. `smallest_epsilon` always fits; None if no epsilon does."""
+
+    code = "budget_exceeded"
+
+    def __init__(self, message: str, smallest_epsilon: float | None = None) -> None:
+        super().__init__(message)
+        self.smallest_epsilon = smallest_epsilon
+
+
+class TooLarge(ConstgnnError):
+    code = "too_large"
+
+
+class Overloaded(ConstgnnError):
+    code = "overloaded"
+
+
+class Unavailable(ConstgnnError):
+    """Something stored cannot be reached, read or written."""
+
+    code = "unavailable"
