@@ -1,0 +1,170 @@
+"""Edge lists, from a table or from an array, as vertex numbers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from constgnn_storage.arrays import Bools, Ints32
+from constgnn_storage.data import MAX_NODES, Progress
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.readers.headers import edge_columns, plain
+from constgnn_storage.readers.ids import Numbering, read_ids
+from constgnn_storage.readers.npy import read_matrix
+from constgnn_storage.readers.table import Batch, Table, column_name, first
+
+BATCH_EDGES = 1 << 19
+STAGE = "Reading edges"
+
+
+@dataclass(frozen=True)
+class Edges:
+    ends: Ints32
+    """Shape (2, m): sources, then targets."""
+    directed: bool
+    notes: list[str]
+
+
+def read_edge_table(
+    table: Table, nodes: Numbering, features: Path | None, directed: bool, progress: Progress
+) -> Edges:
+    """With `features`, every end must be in `nodes` already. Without, new ends are added."""
+    if table.width < 2:
+        raise InvalidRequest(f"{table.path}: expected two columns, source and target.")
+    source, target = edge_columns(table)
+    others = [column for column in range(table.width) if column not in (source, target)]
+    kind = next((column for column in others if table.names and plain(table.names[column]) == "type"), None)
+    parts = [np.empty((2, 0), np.int32)]
+    one_way: list[Bools] = []
+    for batch, done, total in table.batches():
+        size = len(batch.places)
+        ids = pa.concat_arrays([read_ids(batch, source, "source"), read_ids(batch, target, "target")])
+        # Row by row, so that the numbering does not depend on where a batch ends.
+        ids = ids.take(np.arange(2 * size).reshape(2, size).T.ravel())
+        numbers = nodes.find(ids) if features else nodes.add(ids)
+        if (end := first(numbers < 0)) is not None:
+            raise batch.error(end // 2, _no_features(ids[end].as_py(), features))
+        parts.append(numbers.reshape(size, 2).T)
+        if kind is not None:
+            if (stated := _directions(batch, kind, required=bool(one_way))) is None:
+                kind = None
+            else:
+                one_way.append(stated)
+        progress(STAGE, done, total)
+
+    ends = np.concatenate(parts, axis=1, out=np.empty((2, sum(part.shape[1] for part in parts)), np.int32))
+    notes = []
+    if (source, target) != (0, 1):
+        notes.append(f"sources are column {column_name(table, source)}, targets {column_name(table, target)}")
+    if ignored := [column_name(table, column) for column in others if column != kind]:
+        listed = ", ".join(ignored[:20]) + (f" and {len(ignored) - 20} more" if ignored[20:] else "")
+        notes.append(f"ignored column(s) {listed}; edge weights, types and times are not used")
+    ends, directed = _orient(table, ends, one_way, directed, notes)
+    return Edges(ends, directed, table.notes + [f"{table.path.name}: {note}." for note in notes])
+
+
+def _directions(batch: Batch, column: int, required: bool) -> Bools | None:
+    """Which rows a Type column calls Directed. None if the column is about something else."""
+    cells = batch.columns[column]
+    if cells.type not in (pa.string(), pa.large_string()):
+        return None
+    words = pc.utf8_lower(cells).fill_null("")
+    one_way, two_way = (np.asarray(pc.equal(words, word)) for word in ("directed", "undirected"))
+    if not (required or one_way.any() or two_way.any()):
+        return None
+    if (row := first(~one_way & ~two_way)) is not None:
+        raise batch.error(
+            row, f"the type is {cells[row].as_py()!r}. Write Directed or Undirected in every row."
+        )
+    return one_way
+
+
+def _orient(
+    table: Table, ends: Ints32, one_way: list[Bools], directed: bool, notes: list[str]
+) -> tuple[Ints32, bool]:
+    """Applies what the file says of its direction, and adds to `notes`. `--directed` overrides the file."""
+
+    def declares(pattern: str) -> bool:
+        return any(re.match(pattern, comment, re.IGNORECASE) for comment in table.comments)
+
+    if declares(r"%\s*bip\b"):
+        notes.append("marked bipartite, but an id that is in both columns is taken as one node")
+    two_way = ~np.concatenate(one_way) if one_way else np.zeros(0, np.bool_)
+    if directed:
+        if two_way.any() or declares(r"%\s*sym\b"):
+            notes.append("marks edges as undirected, which --directed overrides")
+    elif one_way and not two_way.all():
+        directed = True
+        notes.append("directed, as its Type column says")
+        if two_way.any():
+            notes.append(f"{two_way.sum()} row(s) marked Undirected count in both directions")
+            ends = np.concatenate([ends, ends[::-1, two_way & (ends[0] != ends[1])]], axis=1)
+    elif declares(r"%\s*asym\b"):
+        directed = True
+        notes.append("directed, as its '% asym' line says")
+    elif declares(r"#\s*directed\b"):
+        # Not obeyed: SNAP writes this line above some undirected graphs too.
+        notes.append("a comment calls the graph directed; pass --directed to load it so")
+    return np.ascontiguousarray(ends), directed
+
+
+def read_edge_array(
+    path: Path, nodes: Numbering | int, features: Path | None, directed: bool, progress: Progress
+) -> Edges:
+    """`nodes` is the ids of a feature table, or a count: the numbers below it are their own vertices."""
+    array, notes = read_matrix(path), []
+    if array.shape[0] != 2 and array.shape[1] == 2:
+        notes.append(f"{path.name}: has shape {array.shape}, so each row was taken as an edge.")
+        array = array.T
+    if array.shape[0] != 2 or array.dtype.kind == "b":
+        raise InvalidRequest(
+            f"{path}: holds {array.dtype} of shape {array.shape}; expected integers, (2, m)."
+        )
+    ends = np.empty(array.shape, np.int32)
+    for start, values in _whole_numbers(path, array):
+        if isinstance(nodes, Numbering):
+            numbers = nodes.find(pa.array(values).cast(pa.large_string()))
+            end = first(numbers < 0)
+        else:
+            numbers, end = values.astype(np.int32), first(values >= nodes)
+        if end is not None:
+            cause = _no_features(str(values[end]), features) if features else _too_large(values[end])
+            raise InvalidRequest(f"{path}, edge {start + end // 2}: {cause}")
+        stop = start + len(values) // 2
+        ends[:, start:stop] = numbers.reshape(-1, 2).T
+        progress(STAGE, stop, array.shape[1])
+    return Edges(ends, directed, notes)
+
+
+def _whole_numbers(path: Path, array: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.uint64]]]:
+    """Each batch's first edge, and its ends in the order source, target, source, ..."""
+    for start in range(0, array.shape[1], BATCH_EDGES):
+        values = array[:, start : start + BATCH_EDGES].T.ravel()
+        valid = values >= 0
+        if array.dtype.kind == "f":
+            # Past the mantissa, neighbouring ids have already been rounded into one.
+            exact = 2.0 ** min(63, np.finfo(array.dtype).nmant + 1)
+            valid &= (values == np.floor(values)) & (values < exact)
+        if (end := first(~valid)) is not None:
+            raise InvalidRequest(
+                f"{path}, edge {start + end // 2}: {values[end]} is not a node number. "
+                "Store edges as integers from 0."
+            )
+        yield start, values.astype(np.uint64)
+
+
+def _no_features(node: str, features: Path | None) -> str:
+    return f"node {node!r} has no row in {features}. Add its features, or remove the edge."
+
+
+def _too_large(node: int) -> str:
+    return (
+        f"node {node} implies more than {MAX_NODES} nodes. "
+        "Number the nodes from 0, or save the edges as a table, where ids are names."
+    )

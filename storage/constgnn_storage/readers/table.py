@@ -1,0 +1,70 @@
+"""What text and Parquet tables have in common: named columns, read in batches that know their place."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from constgnn_storage.arrays import Ints
+from constgnn_storage.errors import InvalidRequest
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Batch:
+    path: Path
+    columns: list[pa.Array]
+    unit: str
+    """"line" or "row": what `places` counts, from 1."""
+    places: Ints
+
+    def error(self, row: int, message: str) -> InvalidRequest:
+        return InvalidRequest(f"{self.path}, {self.unit} {self.places[row]}: {message}")
+
+
+class Table(Protocol):
+    path: Path
+    width: int
+    names: Row
+    """The header; empty if there is none."""
+    comments: list[str]
+    """The comment lines above the data, where some formats declare things."""
+    notes: list[str]
+    """For the load report. Complete once the batches are read."""
+
+    def batches(self) -> Iterator[tuple[Batch, int, int]]:
+        """Each batch, none of them empty, with the work done so far and its total."""
+
+
+class HeaderRule(Protocol):
+    """How one kind of table (edges, features, labels) tells its header from its data."""
+
+    def recognises(self, row: Row) -> bool:
+        """Whether the row holds the usual column names."""
+
+    def is_header(self, row: Row, below: Sequence[Row]) -> bool:
+        """Decides for the first row, given some that follow. Raises `UnclearHeader` rather than guess."""
+
+
+class UnclearHeader(Exception):
+    """The first row may be column names or data."""
+
+
+def column_name(table: Table, column: int) -> str:
+    name = table.names[column] if table.names else ""
+    return repr(name) if name else str(column + 1)
+
+
+def first(mask: ArrayLike) -> int | None:
+    """The position of the first true value."""
+    found = np.flatnonzero(np.asarray(mask))
+    return int(found[0]) if len(found) else None
+
+
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,0 +1,232 @@
+"""Delimited text, plain or gzipped, as a table of strings.
+
+pyarrow's CSV reader knows neither comments, runs of spaces nor line numbers, so blocks of lines are cut
+up with its string kernels instead. Blocks with comments or real quoting go through the `csv` module.
+"""
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from constgnn_storage.arrays import Ints
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.readers import dialect
+from constgnn_storage.readers.dialect import COMMENT_MARKS, SEPARATORS, SPACES, filled
+from constgnn_storage.readers.files import file_format, reading
+from constgnn_storage.readers.table import Batch, HeaderRule, Row, UnclearHeader, excerpt, first
+
+BLOCK_CHARS = 1 << 22
+SAMPLE_LINES = 1000
+
+_OTHER_FORMATS = re.compile(
+    r"%%MatrixMarket|<\?xml|<graphml|<gexf|\*vertices|graph *\[|[\[{]\s*([\[{\"]|$)", re.I
+)
+
+
+class TextTable:
+    def __init__(self, path: Path, rule: HeaderRule) -> None:
+        self.path = path
+        self.notes: list[str] = []
+        self.names: Row = []
+        self._skipped_comments = 0
+        lines, comments = self._sample()
+        self._separator, *others = dialect.separators(list(lines.values()), rule)
+        if others:
+            self._note(f"split at {SEPARATORS[self._separator]}, not at {SEPARATORS[others[0]]}")
+        rows = {place: dialect.split(line, self._separator) for place, line in lines.items()}
+        places = [place for place, row in rows.items() if any(row)]
+        if not places:
+            raise InvalidRequest(f"{path}: the file has no rows.")
+
+        titles = dialect.count_titles([rows[place] for place in places], self._separator, rule)
+        for place in places[:titles]:
+            self._note(f"skipped line {place} as a title: {excerpt(lines[place])}")
+        self._top = self._start = places[titles]
+        top, *below = (rows[place] for place in places[titles:])
+        below = [row for row in below if len(row) == len(top)]
+        self._columns = dialect.used_columns([top, *below], rule)
+        self.width = len(self._columns)
+        self._gaps = sorted(set(range(self._columns[-1])) - set(self._columns))
+        if self._gaps:
+            self._note(f"ignored empty column(s) {', '.join(str(gap + 1) for gap in self._gaps)}")
+        top, *below = ([row[column] for column in self._columns] for row in [top, *below])
+        if self.width < 2:
+            raise self._error(
+                self._top,
+                f"{excerpt(lines[self._top])} is one column. Separate the columns with commas, "
+                "semicolons, tabs or spaces.",
+            )
+        try:
+            has_header = rule.is_header(top, below)
+        except UnclearHeader:
+            raise self._error(
+                self._top,
+                f"cannot tell whether {excerpt(lines[self._top])} is a header. "
+                "Pass --header if it names the columns, or --no-header if it is data.",
+            ) from None
+        if has_header:
+            self._take_header(self._top, top)
+            self._start += 1
+        self._read_preamble({place: line for place, line in comments.items() if place < self._top}, rule)
+        self._repeatable = bool(self.names) and rule.recognises(self.names)
+
+    def batches(self) -> Iterator[tuple[Batch, int, int]]:
+        with self._open() as (text, raw):
+            size = self.path.stat().st_size
+            for _ in range(self._start - 1):
+                text.readline()
+            place = self._start
+            while block := text.read(BLOCK_CHARS) + text.readline():
+                # An odd count of quotes may be a cell that goes on in the next line.
+                quotes, limit = block.count('"'), len(block) + csv.field_size_limit()
+                while quotes % 2 and len(block) < limit and (line := text.readline()):
+                    block, quotes = block + line, quotes + line.count('"')
+                rows, places = self._split_plain(block, place) or self._split_any(block, place)
+                place += block.count("\n")
+                batch = self._batch(rows, places)
+                if len(batch.places):
+                    yield batch, raw.tell(), size
+        if self._skipped_comments:
+            self._note(f"skipped {self._skipped_comments} comment line(s)")
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[TextIO, BinaryIO]]:
+        with reading(self.path), self.path.open("rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if file_format(self.path) == "gzip" else raw
+            with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+                yield text, raw
+
+    def _sample(self) -> tuple[dict[int, str], dict[int, str]]:
+        """The first lines that hold something and the comments among them, by line number."""
+        lines: dict[int, str] = {}
+        comments: dict[int, str] = {}
+        chars = 0
+        with self._open() as (text, _):
+            for place, line in enumerate(text, 1):
+                if "\0" in line:
+                    raise self._error(place, "not UTF-8 text (it has a zero byte). Save it as UTF-8.")
+                if place == 1 and _OTHER_FORMATS.match(line):
+                    raise self._error(place, f"{excerpt(line.strip())} does not start a table. Export CSV.")
+                if line.lstrip().startswith(COMMENT_MARKS):
+                    comments[place] = line.strip()
+                elif line.strip():
+                    lines[place] = line.rstrip("\n")
+                    chars += len(line)
+                if len(lines) == SAMPLE_LINES or (chars > 1 << 20 and len(lines) > 4):
+                    break
+        if not lines:
+            raise InvalidRequest(f"{self.path}: the file has no rows, only blank lines or comments (#, %).")
+        return lines, comments
+
+    def _read_preamble(self, comments: dict[int, str], rule: HeaderRule) -> None:
+        self.comments = list(comments.values())
+        last = max(comments, default=0)
+        for place, line in comments.items():
+            # numpy.savetxt and SNAP write the header as the last comment.
+            row = dialect.split(line.lstrip("#% \t"), self._separator)
+            if place == last and not self.names and filled(row) == self.width and rule.recognises(row):
+                self._take_header(place, row)
+            else:
+                self._skip_comment(place, line)
+
+    def _take_header(self, place: int, row: Row) -> None:
+        self.names = row[: self.width]
+        self._note(f"took line {place} as the header: {excerpt(', '.join(self.names))}")
+
+    def _skip_comment(self, place: int, line: str) -> None:
+        if re.match(r"[#%][^\s#%]", line) and len(dialect.split(line, self._separator)) == self.width:
+            raise self._error(
+                place,
+                f"{excerpt(line)} may be a comment or a row. "
+                f"Put a space after {line[0]} for a comment, or the id in double quotes for a row.",
+            )
+        self._skipped_comments += 1
+
+    def _split_plain(self, block: str, place: int) -> tuple[pa.ListArray, Ints] | None:
+        """The fast way. None if the block has comments, or quotes that do more than wrap a cell."""
+        lines = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").flatten()
+        if ("#" in block or "%" in block) and first(
+            pc.match_substring_regex(lines, r"(^|\s)[#%]")
+        ) is not None:
+            return None
+        if self._separator == SPACES:
+            rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+        else:
+            rows = pc.split_pattern(lines, self._separator)
+        cells = pc.utf8_trim_whitespace(rows.flatten())
+        if '"' in block:
+            quoted = pc.starts_with(cells, '"')
+            wrapped = cells.filter(quoted)
+            if not pc.all(pc.match_substring_regex(wrapped, '^"[^"]*"$'), min_count=0).as_py():
+                return None
+            cells = pc.replace_with_mask(cells, quoted, pc.utf8_trim_whitespace(pc.ascii_trim(wrapped, '"')))
+        return pa.ListArray.from_arrays(rows.offsets, cells), np.arange(place, place + len(lines))
+
+    def _split_any(self, block: str, start: int) -> tuple[pa.ListArray, Ints]:
+        rows: list[Row] = []
+        places: list[int] = []
+
+        def lines() -> Iterator[str]:
+            for place, line in enumerate(io.StringIO(block), start):
+                if len(places) == len(rows):  # Otherwise the line continues a quoted cell.
+                    if line.lstrip().startswith(COMMENT_MARKS):
+                        self._skip_comment(place, line.strip())
+                        continue
+                    if self.width == 2 and " # " in line and '"' not in line:
+                        raise self._error(
+                            place, "' # ' may start a comment. Give a comment its own line, or quote the id."
+                        )
+                    places.append(place)
+                yield line
+            if len(places) > len(rows):
+                raise self._error(places[-1], "a double quote is never closed. Is the file cut short?")
+
+        try:
+            for row in dialect.parse(lines(), self._separator):
+                rows.append(row)  # One at a time: `lines` watches the count.
+        except csv.Error as error:
+            raise self._error(
+                places[-1], f"a cell is too long or a quote is not closed ({error})."
+            ) from error
+        return pa.array(rows, pa.list_(pa.string())), np.array(places, np.int64)
+
+    def _batch(self, rows: pa.ListArray, places: Ints) -> Batch:
+        """Drops empty rows and trailing empty cells, and turns what is left into columns."""
+        cells, offsets = rows.flatten(), rows.offsets.to_numpy()
+        starts, ends = offsets[:-1], offsets[1:]
+        used = np.concatenate([[0], np.cumsum(pc.binary_length(cells).to_numpy())])
+        keep = used[ends] > used[starts]
+        starts, ends, places = starts[keep], ends[keep], places[keep]
+        span = self._columns[-1] + 1
+        extra = used[ends] > used[np.minimum(starts + span, ends)]
+        if (row := first((ends - starts < span) | extra)) is not None:
+            raise self._error(
+                places[row],
+                f"{ends[row] - starts[row]} cell(s) where line {self._top} has {span}. Complete a "
+                f"row that is cut short, and put double quotes round a cell that holds "
+                f"{SEPARATORS[self._separator]}.",
+            )
+        for gap in self._gaps:
+            if (row := first(used[starts + gap + 1] > used[starts + gap])) is not None:
+                raise self._error(places[row], f"a value in column {gap + 1}, which is empty above.")
+        columns = [cells.take(starts + column) for column in self._columns]
+        if self._repeatable:
+            repeats = pc.and_(pc.equal(columns[0], self.names[0]), pc.equal(columns[1], self.names[1]))
+            if (row := first(repeats)) is not None:
+                raise self._error(places[row], "the header appears again. Remove this line.")
+        return Batch(self.path, columns, "line", places)
+
+    def _note(self, text: str) -> None:
+        self.notes.append(f"{self.path.name}: {text}.")
+
+    def _error(self, place: int, message: str) -> InvalidRequest:
+        return InvalidRequest(f"{self.path}, line {place}: {message}")
