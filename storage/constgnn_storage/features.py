@@ -1,0 +1,81 @@
+"""What a store derives from features when it loads them: the ball and the neighbour sums."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from constgnn_storage.arrays import Doubles, Floats, Ints, Ints32
+from constgnn_storage.data import GraphData, Progress
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph import Ball, block_rows
+from constgnn_storage.jit import kernel
+from constgnn_storage.lists import Lists
+
+_SAFE_SIDE = 1 + 1e-9
+
+
+def checked_blocks(data: GraphData, progress: Progress) -> Iterator[Floats]:
+    """The features as finite float32 rows, a bounded block at a time."""
+    nodes, width = data.features.shape
+    step = 8 * block_rows(width)
+    for start in range(0, nodes, step):
+        with np.errstate(over="ignore"):
+            block = np.ascontiguousarray(data.features[start : start + step], np.float32)
+        if not np.isfinite(block).all():
+            row, column = np.argwhere(~np.isfinite(block))[0]
+            raise InvalidRequest(
+                f"feature {column} of node {data.ids[start + int(row)].as_py()!r} is "
+                f"{data.features[start + row, column]}: features must be finite float32 numbers"
+            )
+        yield block
+        progress("Storing features", start + len(block), nodes)
+
+
+def enclosing_ball(features: Floats) -> Ball:
+    """The smaller of the balls around the features' mean and around the middle of their bounding box."""
+    if not features.size:
+        return Ball(np.zeros(features.shape[1]), 0.0)
+    balls = [Ball(centre, _farthest(features, centre) * _SAFE_SIDE) for centre in _centres(features)]
+    return min(balls, key=lambda ball: ball.radius)
+
+
+def neighbor_sums(features: Floats, lists: Lists, vertices: Ints, progress: Progress) -> Iterator[Doubles]:
+    step = block_rows(2 * features.shape[1])
+    for start in range(0, len(vertices), step):
+        yield _sums(features, lists.offsets, lists.items, vertices[start : start + step])
+        progress("Summing neighbours", min(start + step, len(vertices)), len(vertices))
+
+
+@kernel
+def _centres(features: Floats) -> tuple[Doubles, Doubles]:
+    total = np.zeros(features.shape[1])
+    low, high = features[0].astype(np.float64), features[0].astype(np.float64)
+    for row in features:
+        for j in range(len(row)):
+            total[j] += row[j]
+            low[j] = min(low[j], row[j])
+            high[j] = max(high[j], row[j])
+    return total / len(features), (low + high) / 2
+
+
+@kernel
+def _farthest(features: Floats, centre: Doubles) -> float:
+    largest = 0.0
+    for row in features:
+        square = 0.0
+        for j in range(len(row)):
+            square += (row[j] - centre[j]) ** 2
+        largest = max(largest, square)
+    return float(np.sqrt(largest))
+
+
+@kernel
+def _sums(features: Floats, offsets: Ints, items: Ints32, vertices: Ints) -> Doubles:
+    out = np.zeros((len(vertices), features.shape[1]))
+    for i, vertex in enumerate(vertices):
+        total = out[i]
+        for item in items[offsets[vertex] : offsets[vertex + 1]]:
+            row = features[item]
+            for j in range(len(row)):
+                total[j] += row[j]
+    return out

@@ -1,0 +1,30 @@
+"""How kernels are compiled: cached on disk, and run without the GIL."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], shape)
+        read, keep_close, data = word(0), word(3), word(1)
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), read, keep_close, data])
+
+    return numba.void(numba.intp), generate
+
+
+prefetch: Callable[[int], None] = intrinsic(_prefetch)
+"""Inside a kernel, start loading the cache line at an address. It never faults."""

@@ -1,0 +1,146 @@
+"""The query counter: the one wrapper through which estimators reach a graph."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_storage.arrays import Bools, Floats, Ints, Words
+from constgnn_storage.graph import ORACLES, Graph, block_rows
+from constgnn_storage.jit import kernel
+from constgnn_storage.reads import WHOLE, Reads, slot_count
+
+_DEGREE, _NEIGHBOR, _FEATURE, _NEIGHBOR_MEAN, _VERTEX, _ADJACENCY = range(len(ORACLES))
+_Item = TypeVar("_Item", bound=np.generic)
+
+
+class Queries(NamedTuple):
+    """What one answer cost, in the order of `ORACLES`."""
+
+    degree: int = 0
+    neighbor: int = 0
+    feature: int = 0
+    neighbor_mean: int = 0
+    vertex: int = 0
+    adjacency: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+
+class Meter:
+    """Counts each query against the answer that asks it, named by its place in the batch (its owner).
+
+    A call that would take an answer past `cap` is not made for that answer. The answer is marked in `over`
+    and gets zeros and empty lists from then on, so the rest of the batch goes on undisturbed.
+    """
+
+    def __init__(self, graph: Graph, answers: int, cap: int = WHOLE) -> None:
+        self.info = graph.info
+        self.counts: Ints = np.zeros((answers, len(ORACLES)), np.int64)
+        self.over: Bools = np.zeros(answers, np.bool_)
+        self._graph = graph
+        self._cap = min(cap, WHOLE)
+
+    def degree(self, owners: Ints, vertices: Ints) -> Ints:
+        return self._ask(_DEGREE, owners, self._graph.degree, vertices)
+
+    def neighbor(self, owners: Ints, vertices: Ints, slots: Ints) -> Ints:
+        return self._ask(_NEIGHBOR, owners, self._graph.neighbor, vertices, slots)
+
+    def feature(self, owners: Ints, vertices: Ints) -> Floats:
+        return self._ask(_FEATURE, owners, self._graph.feature, vertices)
+
+    def neighbor_mean(self, owners: Ints, vertices: Ints) -> Floats:
+        return self._ask(_NEIGHBOR_MEAN, owners, self._graph.neighbor_mean, vertices)
+
+    def vertex(self, owners: Ints, words: Words) -> Ints:
+        return self._ask(_VERTEX, owners, self._graph.vertex, words)
+
+    def adjacency(self, owners: Ints, sources: Ints, targets: Ints) -> Bools:
+        return self._ask(_ADJACENCY, owners, self._graph.adjacency, sources, targets)
+
+    def draw(self, owners: Ints, reads: Reads) -> tuple[Ints, Ints]:
+        if _charge_draw(self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip):
+            reads = reads._replace(degrees=np.where(self.over[owners], 0, reads.degrees))
+        return self._graph.draw(reads)
+
+    def gather(self, owners: Ints, reads: Reads) -> Iterator[tuple[slice, Floats]]:
+        """`Graph.gather` in bounded blocks, each with the entries that it covers."""
+        threshold = WHOLE if self.info.mean_threshold is None else self.info.mean_threshold
+        refused = _charge_gather(
+            self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip, threshold
+        )
+        step = block_rows(2 * self.info.width)
+        for start in range(0, len(owners), step):
+            rows = slice(start, start + step)
+            block = reads if len(owners) <= step else reads.part(rows)
+            if refused:
+                paid = ~self.over[owners[rows]]
+                yield rows, _spread(self._graph.gather(block.part(paid)), paid)
+            else:
+                yield rows, self._graph.gather(block)
+
+    def _ask(
+        self, column: int, owners: Ints, oracle: Callable[..., NDArray[_Item]], *arguments: NDArray[Any]
+    ) -> NDArray[_Item]:
+        if not _charge_each(self.counts, self.over, self._cap, owners, column):
+            return oracle(*arguments)
+        paid = ~self.over[owners]
+        return _spread(oracle(*(argument[paid] for argument in arguments)), paid)
+
+
+def _spread(values: NDArray[_Item], paid: Bools) -> NDArray[_Item]:
+    out = np.zeros((len(paid), *values.shape[1:]), values.dtype)
+    out[paid] = values
+    return out
+
+
+@kernel
+def _settle(counts: Ints, over: Bools, cap: int, bill: Ints) -> bool:
+    """Add each answer's bill to its counts if it can pay. Returns whether any answer is over the cap."""
+    refused = False
+    for owner in range(len(over)):
+        total = 0
+        for column in range(bill.shape[1]):
+            total += counts[owner, column] + bill[owner, column]
+        if over[owner] or total > cap:
+            over[owner] = refused = True
+        else:
+            for column in range(bill.shape[1]):
+                counts[owner, column] += bill[owner, column]
+    return refused
+
+
+@kernel
+def _charge_each(counts: Ints, over: Bools, cap: int, owners: Ints, column: int) -> bool:
+    bill = np.zeros_like(counts)
+    for owner in owners:
+        bill[owner, column] += 1
+    return _settle(counts, over, cap, bill)
+
+
+@kernel
+def _charge_draw(
+    counts: Ints, over: Bools, cap: int, owners: Ints, degrees: Ints, limits: Ints, skip: int
+) -> bool:
+    bill = np.zeros_like(counts)
+    for i in range(len(owners)):
+        bill[owners[i], _NEIGHBOR] += slot_count(degrees[i], limits[i], skip)
+    return _settle(counts, over, cap, bill)
+
+
+@kernel
+def _charge_gather(
+    counts: Ints, over: Bools, cap: int, owners: Ints, degrees: Ints, limits: Ints, skip: int, threshold: int
+) -> bool:
+    bill = np.zeros_like(counts)
+    for i in range(len(owners)):
+        kept = degrees[i] > threshold
+        read = 0 if kept else slot_count(degrees[i], limits[i], skip)
+        bill[owners[i], _NEIGHBOR_MEAN] += kept
+        bill[owners[i], _NEIGHBOR] += read
+        bill[owners[i], _FEATURE] += 1 + read
+    return _settle(counts, over, cap, bill)
