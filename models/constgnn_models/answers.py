@@ -1,0 +1,76 @@
+"""What a caller asks for, and what comes back: the guarantee travels with the value."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.errors import ConstgnnError, InvalidRequest
+from constgnn_storage.meter import Queries
+
+MAX_QUERIES = 10**7
+
+
+@dataclass(frozen=True)
+class Ask:
+    epsilon: float = 0.1
+    delta: float = 0.05
+    max_queries: int = MAX_QUERIES
+    best_effort: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.epsilon < math.inf:
+            raise InvalidRequest(f"epsilon must be a finite number, 0 or more, not {self.epsilon}")
+        if not 0 < self.delta < 1:
+            raise InvalidRequest(f"delta must lie strictly between 0 and 1, not {self.delta}")
+        if self.max_queries < 1:
+            raise InvalidRequest(f"max_queries must be at least 1, not {self.max_queries}")
+
+
+class Embedding(NamedTuple):
+    """With probability 1 - delta, `value` is within `error_bound` of the full-neighbourhood embedding."""
+
+    node: str
+    value: Floats
+    error_bound: float
+    exact: bool
+    queries: Queries
+    query_budget: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """A batch's answers as columns, in the order asked. A node in `errors` has no value and no bound."""
+
+    nodes: Sequence[str]
+    values: Floats
+    bounds: Doubles
+    exact: Bools
+    counts: Ints
+    """One row a node and one column an oracle. A refused node's row holds what it spent first."""
+    budgets: list[int | None]
+    seeds: Words
+    errors: dict[int, ConstgnnError]
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, index: int) -> Embedding:
+        """One node's answer. Raises that node's error if it has one."""
+        index = range(len(self.nodes))[index]
+        if index in self.errors:
+            raise self.errors[index]
+        return Embedding(
+            self.nodes[index],
+            self.values[index],
+            self.bounds.item(index),
+            self.exact.item(index),
+            Queries(*self.counts[index].tolist()),
+            self.budgets[index],
+            self.seeds.item(index),
+        )
+
+    def __iter__(self) -> Iterator[Embedding]:
+        return (self[index] for index in range(len(self)))

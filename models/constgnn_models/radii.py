@@ -1,0 +1,93 @@
+"""Balls that hold every hidden vector, sampled or exact. Proof: "Radii" in docs/guarantee.md."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from constgnn_models.sage import Sage
+from constgnn_storage.arrays import Doubles, Floats
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph import Ball
+
+_SAFE_SIDE = 1 + 1e-9
+_LARGEST = 1e30
+_ROUNDING = 8 * float(np.finfo(np.float32).eps)
+
+# Each activation rises with a slope of at most K, which "The layer below the last" also relies on.
+_SLOPE = {"relu": 1.0, "sigmoid": 0.25, "tanh": 1.0, "none": 1.0}
+_RANGE = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What a layer can do to an error: K, |S|, |W|, and the norm of [S W]."""
+
+    slope: float
+    root: float
+    neighbor: float
+    joint: float
+    bias: float
+    """The share of a zero-mean error that the activation can turn into bias."""
+
+
+@dataclass(frozen=True, eq=False)
+class Radii:
+    """All that the bounds need to know of a model on a feature ball. Entry i is layer i + 1."""
+
+    gains: tuple[Gain, ...]
+    messages: tuple[float, ...]
+    """R_l: each message W_l h lies this close to the messages' centre."""
+    last_centre: Doubles
+    """W_L c_{L-1}."""
+    includes_self: bool
+    rounding: float
+    """An epsilon this small is lost in float32 rounding."""
+
+
+def gains(model: Sage) -> tuple[Gain, ...]:
+    return tuple(
+        Gain(
+            _SLOPE[layer.activation],
+            _norm(layer.root),
+            _norm(layer.neighbor),
+            _norm(np.hstack([layer.root, layer.neighbor])),
+            0.0 if layer.activation == "none" else 0.5,
+        )
+        for layer in model.layers
+    )
+
+
+def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
+    centre, radius = features.centre, features.radius
+    messages = []
+    for layer, gain in zip(model.layers, layer_gains, strict=True):
+        if (_length(centre) + radius) * max(1, 2 * gain.joint) + _length(layer.bias) > _LARGEST:
+            raise InvalidRequest("these features and weights are so large that float32 could overflow")
+        messages.append(gain.neighbor * radius)
+        message_centre = layer.neighbor @ centre
+        spread = min(gain.root + gain.neighbor, math.sqrt(2) * gain.joint) * radius
+        if model.aggregator == "mean":  # an isolated node's mean is zero, wherever the ball lies
+            spread = max(spread, gain.root * radius + _length(message_centre))
+        centre = activate(layer.activation, layer.root @ centre + message_centre + layer.bias)
+        radius = gain.slope * spread * _SAFE_SIDE
+        low, high = _RANGE.get(layer.activation, (-math.inf, math.inf))
+        if (corner := (high - low) / 2 * math.sqrt(len(centre)) * _SAFE_SIDE) < radius:
+            centre, radius = np.full(len(centre), (low + high) / 2), corner
+    rounding = _ROUNDING * (_length(centre) + radius)
+    return Radii(layer_gains, tuple(messages), message_centre, model.aggregator == "gcn", rounding)
+
+
+def activate(activation: str, values: Doubles) -> Doubles:
+    if activation == "sigmoid":
+        return (1 + np.tanh(values / 2)) / 2
+    return {"relu": np.maximum(values, 0), "tanh": np.tanh(values), "none": values}[activation]
+
+
+def _norm(matrix: Floats) -> float:
+    """The operator norm, by SVD: power iteration would err on the low side."""
+    return float(np.linalg.norm(matrix.astype(np.float64), 2)) * _SAFE_SIDE
+
+
+def _length(vector: Doubles | Floats) -> float:
+    return float(np.linalg.norm(vector.astype(np.float64)))

@@ -1,0 +1,102 @@
+"""The last layer: draw in rounds, and stop each answer at the first bound that is small enough."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from constgnn_models import kernels
+from constgnn_models.network import Network
+from constgnn_models.plan import Check, Plan
+from constgnn_models.radii import Radii
+from constgnn_models.sampled import SampledNetwork
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.graph import block_rows
+from constgnn_storage.meter import Meter
+from constgnn_storage.reads import WHOLE, Reads
+
+
+class Estimates(NamedTuple):
+    """Each answer's last completed round. Its bound is infinite if none completed."""
+
+    values: Floats
+    bounds: Doubles
+    exact: Bools
+
+
+class Rounds:
+    def __init__(
+        self, network: Network, radii: Radii, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints
+    ) -> None:
+        self._network, self._radii, self._meter, self._plan = network, radii, meter, plan
+        self._roots, self._degrees, self._depth = roots, degrees, len(plan.slots)
+        self._sampled = SampledNetwork(network, meter, plan, seeds, roots, degrees)
+
+    def run(self, epsilon: float) -> Estimates:
+        """Go on until each bound is at most `epsilon`, the checks end, or the answer's queries run out."""
+        sampled, over, owners = self._sampled, self._meter.over, np.arange(len(self._roots))
+        if self._degrees.max() <= self._plan.checks[0].draws:  # the usual case, kept clear of the loop's upkeep
+            values = self._whole(owners, self._roots, self._degrees)
+            bounds = sampled.inner_errors * sampled.sampled
+            bounds[over] = np.inf
+            return Estimates(values, bounds, ~sampled.sampled)
+
+        *_, inner, outer = self._network.widths
+        out = Estimates(
+            np.zeros((len(owners), outer), np.float32), np.full(len(owners), np.inf), np.zeros(len(owners), bool)
+        )
+        self._own = np.zeros((len(owners), inner), np.float32)
+        self._sums = np.zeros((len(owners), inner)), np.zeros((len(owners), outer)), np.zeros((len(owners), outer))
+        drawn = 0
+        for check in self._plan.checks:
+            short = self._degrees[owners] <= check.draws
+            if len(whole := owners[short]):
+                values = self._whole(whole, self._roots[whole], self._degrees[whole])
+                inexact = sampled.sampled[whole]
+                self._record(out, whole, Estimates(values, sampled.inner_errors[whole] * inexact, ~inexact))
+            if len(owners := owners[~short]):
+                self._record(out, owners, self._extend(owners, drawn, check))
+                owners = owners[(out.bounds[owners] > epsilon) & ~over[owners]]
+            if not len(owners):
+                break
+            drawn = check.draws
+        return out
+
+    def _whole(self, owners: Ints, roots: Ints, degrees: Ints) -> Floats:
+        return self._sampled.layer(self._depth, owners, self._sampled.reads(self._depth, owners, roots, degrees, WHOLE))
+
+    def _extend(self, owners: Ints, drawn: int, check: Check) -> Estimates:
+        """Grow the owners' samples from `drawn` draws to the check's, and certify them."""
+        degrees, (sums, firsts, seconds) = self._degrees[owners], self._sums
+        self._draw(owners, self._sampled.reads(self._depth, owners, self._roots[owners], degrees, check.draws, drawn))
+        errors = self._radii.gains[-1].slope * kernels.empirical_errors(
+            owners, firsts, seconds, self._radii.messages[-1], check.draws, check.surprise
+        )
+        if check is self._plan.checks[-1]:
+            errors = np.minimum(errors, self._plan.last_error)
+        block = np.concatenate([self._own[owners], sums[owners] / check.draws], axis=1, dtype=np.float32)
+        values = self._network.forward(self._depth, block, degrees)
+        # The inner layers are charged in full even if no drawn neighbour sampled: an unseen one might have.
+        return Estimates(values, errors + self._sampled.inner_errors[owners], np.zeros(len(owners), bool))
+
+    def _draw(self, owners: Ints, reads: Reads) -> None:
+        offsets, neighbors = self._meter.draw(owners, reads)
+        askers, vertices = kernels.with_neighbors(owners, reads.vertices, offsets, neighbors)
+        if self._depth > 1:
+            table, rows = self._sampled.reach(self._depth - 1, askers, vertices)
+            self._own[owners] = table[rows[: len(owners)]]
+        elif not reads.skip:
+            self._own[owners] = self._meter.feature(owners, reads.vertices)
+        step = block_rows(self._own.shape[1])
+        for start in range(len(owners), len(askers), step):
+            part = slice(start, start + step)
+            if self._depth > 1:
+                inputs = table.take(rows[part], axis=0)
+            else:
+                inputs = self._meter.feature(askers[part], vertices[part])
+            messages = self._network.messages(inputs)
+            kernels.add_draws(askers[part], inputs, messages, self._radii.last_centre, *self._sums)
+
+    def _record(self, out: Estimates, owners: Ints, latest: Estimates) -> None:
+        completed = ~self._meter.over[owners]
+        for column, values in zip(out, latest, strict=True):
+            column[owners[completed]] = values[completed]

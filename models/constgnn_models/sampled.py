@@ -1,0 +1,90 @@
+"""The sampled network of docs/guarantee.md, evaluated only where a batch of requests reaches it."""
+
+import numpy as np
+
+from constgnn_models import kernels
+from constgnn_models.network import Network
+from constgnn_models.plan import Plan
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.graph import block_rows
+from constgnn_storage.meter import Meter
+from constgnn_storage.reads import WHOLE, Reads
+from constgnn_storage.streams import substreams
+
+_NOTHING = np.empty(0, np.int64)
+
+
+class SampledNetwork:
+    """Each answer (an owner) evaluates each (layer, vertex) once, and shares nothing with the others.
+
+    Its counts and draws are therefore those it would have had alone.
+    """
+
+    def __init__(self, network: Network, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints):
+        self.sampled: Bools = np.zeros(len(roots), np.bool_)
+        """Whether an owner has drawn from any list below the last layer."""
+        self.inner_errors: Doubles = np.zeros(len(roots))
+        """The bound on each owner's error from all layers below the last."""
+        if plan.below:
+            self.inner_errors += plan.deep_error + plan.below.error
+        self._network, self._meter, self._plan = network, meter, plan
+        self._seeds, self._roots, self._root_degrees = seeds, roots, degrees
+        self._reached: dict[int, tuple[Ints, Floats]] = {}
+
+    def reads(self, level: int, owners: Ints, vertices: Ints, degrees: Ints, limit: int, skip: int = 0) -> Reads:
+        limits = np.empty(len(owners), np.int64)
+        limits.fill(min(limit, WHOLE))
+        return Reads(vertices, degrees, limits, substreams(self._seeds, owners, level), skip)
+
+    def layer(self, level: int, owners: Ints, reads: Reads) -> Floats:
+        """h_level of the vertices in `reads`."""
+        if level == 1:
+            blocks = self._meter.gather(owners, reads)
+        else:
+            offsets, neighbors = self._meter.draw(owners, reads)
+            values, rows = self.reach(level - 1, *kernels.with_neighbors(owners, reads.vertices, offsets, neighbors))
+            step = block_rows(2 * values.shape[1])
+            blocks = (
+                (slice(start, start + step), kernels.own_and_mean(values, rows, offsets, start, start + step))
+                for start in range(0, len(owners), step)
+            )
+        return self._network.run(level, blocks, reads.degrees)
+
+    def reach(self, level: int, owners: Ints, vertices: Ints) -> tuple[Floats, Ints]:
+        """A table of h_level, and each pair's row in it. Only pairs not reached before cost queries."""
+        known, values = self._reached.get(level, (_NOTHING, None))
+        rows, known, owners, vertices = kernels.intern(known, owners, vertices)
+        if values is None or len(owners):
+            degrees = self._meter.degree(owners, vertices)
+            new = self.layer(level, owners, self._inner_reads(level, owners, vertices, degrees))
+            values = new if values is None else np.concatenate([values, new])
+            self._reached[level] = known, values
+        return values, rows
+
+    def _inner_reads(self, level: int, owners: Ints, vertices: Ints, degrees: Ints) -> Reads:
+        if not self._plan.epsilon or (level == 1 and self._meter.info.mean_threshold is not None):
+            return self.reads(level, owners, vertices, degrees, WHOLE)
+        reads = self.reads(level, owners, vertices, degrees, self._plan.slots[level - 1])
+        if level == len(self._plan.slots) - 1:
+            self._size_below(owners, reads)
+        self.sampled[owners[degrees > reads.limits]] = True
+        return reads
+
+    def _size_below(self, owners: Ints, reads: Reads) -> None:
+        """Set layer L-1's sizes. They follow from degrees along a list read whole, never from a draw.
+
+        A short list is read whole in the first round, so all its entries arrive here together, once.
+        """
+        plan, below = self._plan, self._plan.below
+        assert below
+        first_check = plan.checks[0].draws
+        own, short = reads.vertices == self._roots[owners], self._root_degrees[owners] <= first_check
+        reads.limits[own] = min(below.own_draws, WHOLE)
+        reads.limits[own & short] = WHOLE
+        entries = np.flatnonzero(short & ~own)
+        entries = entries[np.argsort(owners[entries], kind="stable")]
+        self.inner_errors[owners[own & short]] = plan.deep_error
+        for group in np.split(entries, np.flatnonzero(np.diff(owners[entries])) + 1) if len(entries) else ():
+            owner = owners[group[0]]
+            reads.limits[group], error = below.fit(reads.degrees[group], self._root_degrees[owner])
+            self.inner_errors[owner] += error
