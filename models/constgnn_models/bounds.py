@@ -18,7 +18,9 @@ def mean_constant(radius: float, surprise: float) -> float:
     return radius * (1 + math.sqrt(2 * surprise))
 
 
-def neighbors_constant(radius: float, bias: float, sampling: Doubles, degree: float, surprise: float) -> Doubles:
+def neighbors_constant(
+    radius: float, bias: float, sampling: Doubles, degree: float, surprise: float
+) -> Doubles:
     """ "The layer below the last": `sampling` of `degree` neighbours each take r draws from a ball.
 
     The mean of their outputs then errs by at most K times this over sqrt(r). Their errors are independent,

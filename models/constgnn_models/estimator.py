@@ -86,26 +86,32 @@ class Estimator:
             return
         parts = [(plan, np.arange(len(degrees)))]
         if ask.best_effort:
-            risky = np.array([plan.first_round(degree) > ask.max_queries for degree in degrees.tolist()], bool)
-            if risky.any() and (epsilon := self._smallest_epsilon(ask)) is not None:
-                parts = [(plan, np.flatnonzero(~risky)), (self.plan(epsilon, ask.delta), np.flatnonzero(risky))]
+            risky = np.array(
+                [plan.first_round(degree) > ask.max_queries for degree in degrees.tolist()], bool
+            )
+            if risky.any() and (epsilon := self.smallest_epsilon(ask)) is not None:
+                parts = [
+                    (plan, np.flatnonzero(~risky)),
+                    (self.plan(epsilon, ask.delta), np.flatnonzero(risky)),
+                ]
         for chosen, members in parts:
             if len(members):
                 rows = chosen.most_rows(degrees[members], self.graph.info.nodes)
                 ends = np.cumsum(np.minimum(rows, _GROUP_ROWS)) // _GROUP_ROWS
                 yield from ((chosen, group) for group in np.split(members, np.flatnonzero(np.diff(ends)) + 1))
 
-    def _smallest_epsilon(self, ask: Ask) -> float | None:
+    def smallest_epsilon(self, ask: Ask) -> float | None:
         return smallest_epsilon(self.radii, self.graph.info.mean_threshold, ask.delta, ask.max_queries)
 
     def _refusal(self, node: str, ask: Ask) -> BudgetExceeded:
-        epsilon = self._smallest_epsilon(ask)
+        epsilon = self.smallest_epsilon(ask)
         advice = (
             "no epsilon is sure to fit so few"
             if epsilon is None
             else f"the smallest epsilon that is sure to fit is {epsilon:g}, or ask for best_effort"
         )
         return BudgetExceeded(
-            f"node {node!r} needs more than max_queries = {ask.max_queries} at epsilon {ask.epsilon:g}: {advice}",
+            f"node {node!r} needs more than max_queries = {ask.max_queries} "
+            f"at epsilon {ask.epsilon:g}: {advice}",
             epsilon,
         )

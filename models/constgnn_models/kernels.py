@@ -63,7 +63,13 @@ def own_and_mean(values: Floats, rows: Ints, offsets: Ints, start: int, stop: in
 
 @kernel
 def add_draws(
-    owners: Ints, inputs: Floats, messages: Floats, centre: Doubles, sums: Doubles, firsts: Doubles, seconds: Doubles
+    owners: Ints,
+    inputs: Floats,
+    messages: Floats,
+    centre: Doubles,
+    sums: Doubles,
+    firsts: Doubles,
+    seconds: Doubles,
 ) -> None:
     """Add draws to their owners' sums of inputs, of centred messages, and of those messages' squares."""
     for i, owner in enumerate(owners):

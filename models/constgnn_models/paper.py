@@ -27,7 +27,9 @@ def paper_samples(
         for level in range(len(gains), 0, -1):
             scale, width = norms[level - 1] * operator * slope, model.widths[level - 1]
             factor, union = (2, 2) if level == 1 else (8, 4)
-            counts.append(math.ceil(factor * (scale / epsilon) ** 2 * width * math.log(union * width / delta)))
+            counts.append(
+                math.ceil(factor * (scale / epsilon) ** 2 * width * math.log(union * width / delta))
+            )
             if level > 1:
                 # The inner call's delta can pass 1 when epsilon is huge, where the formula has no meaning.
                 epsilon, delta = epsilon / (4 * slope * operator), delta * min(1, epsilon / (16 * scale))

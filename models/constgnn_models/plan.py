@@ -103,7 +103,7 @@ class Plan:
         return self._cost(slots, self.below.own_draws if self.below else None)
 
     def _cost(self, slots: int, own: int | None = None, others: int | None = None) -> int:
-        """Q_l = 1 + Q_{l-1} + s_l (1 + Q_{l-1}), where layer L-1 may differ between the node and the others."""
+        """Q_l = 1 + Q_{l-1} + s_l (1 + Q_{l-1}). At layer L-1 the node and the others may differ in s."""
         if len(self.slots) == 1:
             return 2 + 2 * slots
         under = 1

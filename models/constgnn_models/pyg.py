@@ -102,4 +102,6 @@ def _layer(name: str, parts: dict[str, Floats], activation: str) -> Layer:
         raise InvalidRequest(f"layer {name!r} has no lin_l.weight")
     neighbor = parts["lin_l.weight"]
     root = parts.get("lin_r.weight", np.zeros_like(neighbor))
-    return Layer(root, neighbor, parts.get("lin_l.bias", np.zeros(neighbor.shape[:1], np.float32)), activation)
+    return Layer(
+        root, neighbor, parts.get("lin_l.bias", np.zeros(neighbor.shape[:1], np.float32)), activation
+    )

@@ -25,7 +25,14 @@ class Estimates(NamedTuple):
 
 class Rounds:
     def __init__(
-        self, network: Network, radii: Radii, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints
+        self,
+        network: Network,
+        radii: Radii,
+        meter: Meter,
+        plan: Plan,
+        seeds: Words,
+        roots: Ints,
+        degrees: Ints,
     ) -> None:
         self._network, self._radii, self._meter, self._plan = network, radii, meter, plan
         self._roots, self._degrees, self._depth = roots, degrees, len(plan.slots)
@@ -34,7 +41,9 @@ class Rounds:
     def run(self, epsilon: float) -> Estimates:
         """Go on until each bound is at most `epsilon`, the checks end, or the answer's queries run out."""
         sampled, over, owners = self._sampled, self._meter.over, np.arange(len(self._roots))
-        if self._degrees.max() <= self._plan.checks[0].draws:  # the usual case, kept clear of the loop's upkeep
+        if (
+            self._degrees.max() <= self._plan.checks[0].draws
+        ):  # the usual case, kept clear of the loop's upkeep
             values = self._whole(owners, self._roots, self._degrees)
             bounds = sampled.inner_errors * sampled.sampled
             bounds[over] = np.inf
@@ -42,10 +51,16 @@ class Rounds:
 
         *_, inner, outer = self._network.widths
         out = Estimates(
-            np.zeros((len(owners), outer), np.float32), np.full(len(owners), np.inf), np.zeros(len(owners), bool)
+            np.zeros((len(owners), outer), np.float32),
+            np.full(len(owners), np.inf),
+            np.zeros(len(owners), bool),
         )
         self._own = np.zeros((len(owners), inner), np.float32)
-        self._sums = np.zeros((len(owners), inner)), np.zeros((len(owners), outer)), np.zeros((len(owners), outer))
+        self._sums = (
+            np.zeros((len(owners), inner)),
+            np.zeros((len(owners), outer)),
+            np.zeros((len(owners), outer)),
+        )
         drawn = 0
         for check in self._plan.checks:
             short = self._degrees[owners] <= check.draws
@@ -62,12 +77,16 @@ class Rounds:
         return out
 
     def _whole(self, owners: Ints, roots: Ints, degrees: Ints) -> Floats:
-        return self._sampled.layer(self._depth, owners, self._sampled.reads(self._depth, owners, roots, degrees, WHOLE))
+        return self._sampled.layer(
+            self._depth, owners, self._sampled.reads(self._depth, owners, roots, degrees, WHOLE)
+        )
 
     def _extend(self, owners: Ints, drawn: int, check: Check) -> Estimates:
         """Grow the owners' samples from `drawn` draws to the check's, and certify them."""
         degrees, (sums, firsts, seconds) = self._degrees[owners], self._sums
-        self._draw(owners, self._sampled.reads(self._depth, owners, self._roots[owners], degrees, check.draws, drawn))
+        self._draw(
+            owners, self._sampled.reads(self._depth, owners, self._roots[owners], degrees, check.draws, drawn)
+        )
         errors = self._radii.gains[-1].slope * kernels.empirical_errors(
             owners, firsts, seconds, self._radii.messages[-1], check.draws, check.surprise
         )

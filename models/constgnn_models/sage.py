@@ -51,7 +51,9 @@ class Sage:
                 f"root weight {layer.root.shape}, bias {layer.bias.shape}"
             )
         if number > 1 and shape[1] != (given := len(self.layers[number - 2].bias)):
-            raise InvalidRequest(f"layer {number} takes {shape[1]} inputs, but layer {number - 1} gives {given}")
+            raise InvalidRequest(
+                f"layer {number} takes {shape[1]} inputs, but layer {number - 1} gives {given}"
+            )
         if not all(np.isfinite(array).all() for array in (layer.root, layer.neighbor, layer.bias)):
             raise InvalidRequest(f"layer {number} has a weight that is NaN or infinite in float32")
         if self.aggregator == "gcn" and layer.root.any():

@@ -31,7 +31,9 @@ class SampledNetwork:
         self._seeds, self._roots, self._root_degrees = seeds, roots, degrees
         self._reached: dict[int, tuple[Ints, Floats]] = {}
 
-    def reads(self, level: int, owners: Ints, vertices: Ints, degrees: Ints, limit: int, skip: int = 0) -> Reads:
+    def reads(
+        self, level: int, owners: Ints, vertices: Ints, degrees: Ints, limit: int, skip: int = 0
+    ) -> Reads:
         limits = np.empty(len(owners), np.int64)
         limits.fill(min(limit, WHOLE))
         return Reads(vertices, degrees, limits, substreams(self._seeds, owners, level), skip)
@@ -42,7 +44,9 @@ class SampledNetwork:
             blocks = self._meter.gather(owners, reads)
         else:
             offsets, neighbors = self._meter.draw(owners, reads)
-            values, rows = self.reach(level - 1, *kernels.with_neighbors(owners, reads.vertices, offsets, neighbors))
+            values, rows = self.reach(
+                level - 1, *kernels.with_neighbors(owners, reads.vertices, offsets, neighbors)
+            )
             step = block_rows(2 * values.shape[1])
             blocks = (
                 (slice(start, start + step), kernels.own_and_mean(values, rows, offsets, start, start + step))

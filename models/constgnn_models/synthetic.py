@@ -30,7 +30,7 @@ def hub_graph(nodes: int, edges: int, width: int, seed: int = 0) -> GraphData:
 
 
 def random_sage(widths: list[int], activation: str = "relu", aggregator: str = "mean", seed: int = 0) -> Sage:
-    """Weights uniform within 1 / sqrt(inputs), as torch initialises them. The last layer has no activation."""
+    """Weights uniform within 1 / sqrt(inputs), as torch starts them. The last layer has no activation."""
     random = np.random.default_rng(seed)
     layers = []
     for number, (inputs, outputs) in enumerate(pairwise(widths), 2):

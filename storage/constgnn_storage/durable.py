@@ -25,13 +25,19 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends well. Readers never see a part of it."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
     try:
         with synced(draft) as file:
-            file.write(content)
+            yield file
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)

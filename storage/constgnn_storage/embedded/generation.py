@@ -60,7 +60,9 @@ def write_generation(
         _write(folder, "out_offsets", edges.outgoing.offsets)
         _write(folder, "out_items", edges.outgoing.items)
 
-    busy = np.flatnonzero(np.diff(edges.incoming.offsets) > (WHOLE if mean_threshold is None else mean_threshold))
+    busy = np.flatnonzero(
+        np.diff(edges.incoming.offsets) > (WHOLE if mean_threshold is None else mean_threshold)
+    )
     sum_rows = np.full(len(data.ids), -1, np.int32)
     sum_rows[busy] = np.arange(len(busy))
     _write(folder, "sum_rows", sum_rows)

@@ -1,6 +1,7 @@
 """The oracles of one embedded graph."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,9 +17,12 @@ class EmbeddedGraph(Graph):
     def __init__(self, info: GraphInfo, arrays: Generation) -> None:
         self.info = info
         self._arrays = arrays
-        self._lists = arrays.in_offsets, arrays.in_items, arrays.id_hashes
+        lists = arrays.in_offsets, arrays.in_items, arrays.id_hashes
         threshold = WHOLE if info.mean_threshold is None else info.mean_threshold
-        self._rows = arrays.features, arrays.sum_rows, arrays.sums, threshold
+        self._draw = partial(kernels.draw, *lists)
+        self._gather = partial(
+            kernels.gather, *lists, arrays.features, arrays.sum_rows, arrays.sums, threshold
+        )
 
     def find(self, ids: Sequence[str]) -> Ints:
         # A lone surrogate is in no stored id. Passing it through makes it an unknown node, not a crash.
@@ -41,7 +45,7 @@ class EmbeddedGraph(Graph):
         return kernels.degree(self._arrays.in_offsets, vertices)
 
     def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
-        return self._arrays.in_items[self._arrays.in_offsets[vertices] + slots].astype(np.int64)
+        return np.asarray(self._arrays.in_items[self._arrays.in_offsets[vertices] + slots], np.int64)
 
     def feature(self, vertices: Ints) -> Floats:
         return self._arrays.features.take(vertices, axis=0)
@@ -60,7 +64,7 @@ class EmbeddedGraph(Graph):
         return kernels.adjacency(stored.in_offsets, stored.in_items, stored.in_order, sources, targets)
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
-        return kernels.draw(*self._lists, *reads)
+        return self._draw(*reads)
 
     def gather(self, reads: Reads) -> Floats:
-        return kernels.gather(*self._lists, *self._rows, *reads)
+        return self._gather(*reads)

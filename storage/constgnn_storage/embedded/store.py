@@ -68,7 +68,9 @@ class EmbeddedStore(Store):
                 if seed is None:
                     seed = old.seed if old else secrets.randbits(_SEED_BITS)
                 try:
-                    return self._write(name, old.version + 1 if old else 1, seed, data, mean_threshold, progress)
+                    return self._write(
+                        name, old.version + 1 if old else 1, seed, data, mean_threshold, progress
+                    )
                 finally:
                     self._sweep(name)
         except OSError as error:
@@ -84,7 +86,9 @@ class EmbeddedStore(Store):
         progress("Sorting edges", 1, 1)
         ball = write_generation(folder / generation, data, edges, threshold, progress)
         limit = RADIUS_LIMIT_FACTOR * ball.radius or None
-        info = GraphInfo(name, version, seed, data.directed, len(data.ids), edges.count, ball, limit, threshold)
+        info = GraphInfo(
+            name, version, seed, data.directed, len(data.ids), edges.count, ball, limit, threshold
+        )
         sync_folder(folder)
         replace_file(folder / _MANIFEST, manifest.encode(info, generation))
         sync_folder(self._folder)

@@ -1,0 +1,112 @@
+"""Measure a model on a sample of a graph's nodes: what `verify` and `inspect` report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_models.answers import Ask, Embeddings
+from constgnn_models.estimator import Estimator
+from constgnn_storage.arrays import Doubles, Ints
+from constgnn_storage.data import Progress, no_progress
+from constgnn_storage.errors import BudgetExceeded, InvalidRequest
+from constgnn_storage.graph import Graph
+
+TOLERANCE = 1e-4
+_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Parity:
+    """`worst_error` is a share of the typical norm, or of the row's own norm where that is larger."""
+
+    compared: int
+    skipped: int
+    different: int
+    worst_node: str
+    worst_error: float
+
+
+@dataclass(frozen=True)
+class Scale:
+    nodes: int
+    typical_norm: float
+    spread: float
+    """The root mean square distance from the mean embedding."""
+
+
+def sample_vertices(graph: Graph, count: int) -> Ints:
+    """Distinct uniform vertices, the same each time. All of them if there are no more than `count`."""
+    if not graph.info.nodes:
+        raise InvalidRequest(f"graph {graph.info.name!r} has no nodes")
+    return np.random.default_rng(0).choice(graph.info.nodes, min(count, graph.info.nodes), replace=False)
+
+
+def compare(
+    estimator: Estimator,
+    expected: NDArray[Any],
+    count: int,
+    max_queries: int,
+    progress: Progress = no_progress,
+) -> Parity:
+    """Exact answers against `expected`, whose row i is node `i` or, where ids are not 0, 1, 2, ..., the
+    i-th node loaded."""
+    graph, shape = estimator.graph, (estimator.graph.info.nodes, estimator.network.widths[-1])
+    if expected.shape != shape:
+        raise InvalidRequest(
+            f"the expected embeddings have shape {expected.shape}, but this graph and model give {shape}"
+        )
+    rows = sample_vertices(graph, count)
+    nodes = [str(row) for row in rows.tolist()]
+    if (graph.find([*nodes, "0", str(shape[0] - 1)]) < 0).any():
+        nodes = graph.ids(rows)
+    wanted = expected[rows].astype(np.float64)
+    if not np.isfinite(wanted).all():
+        raise InvalidRequest("the expected embeddings hold NaN or infinite values")
+    batches = []
+    for batch in _batches(estimator, nodes, Ask(0, max_queries=max_queries)):
+        batches.append(batch.values)
+        progress("Comparing", sum(map(len, batches)), len(nodes))
+    norms = np.linalg.norm(wanted, axis=1)
+    errors = np.linalg.norm(np.concatenate(batches) - wanted, axis=1)
+    errors /= np.maximum(norms, _root_mean_square(wanted) or 1)
+    if (skipped := int(np.isnan(errors).sum())) == len(nodes):
+        raise BudgetExceeded(f"no exact answer fits max_queries = {max_queries}: raise --max-queries")
+    worst = int(np.nanargmax(errors))
+    return Parity(len(nodes) - skipped, skipped, int((errors > TOLERANCE).sum()), nodes[worst], errors[worst])
+
+
+def scale(estimator: Estimator, nodes: Sequence[str], max_queries: int) -> Scale:
+    """From answers as tight as `max_queries` allows, for as many of `nodes` as ten times that pays for."""
+    batches = _affordable(
+        estimator, nodes, Ask(0, max_queries=max_queries, best_effort=True), 10 * max_queries
+    )
+    values = np.concatenate([batch.values[np.isfinite(batch.bounds)] for batch in batches]).astype(np.float64)
+    if not len(values):
+        raise BudgetExceeded(f"no answer fits max_queries = {max_queries}: raise --max-queries")
+    return Scale(len(values), _root_mean_square(values), _root_mean_square(values - values.mean(axis=0)))
+
+
+def costs(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Doubles:
+    """The queries of as many of `nodes` as twice `max_queries` pays for. A refusal costs infinity."""
+    batches = _affordable(estimator, nodes, ask, 2 * ask.max_queries)
+    return np.concatenate(
+        [np.where(np.isfinite(batch.bounds), batch.counts.sum(axis=1), np.inf) for batch in batches]
+    )
+
+
+def _affordable(estimator: Estimator, nodes: Sequence[str], ask: Ask, queries: int) -> Iterator[Embeddings]:
+    for batch in _batches(estimator, nodes, ask):
+        yield batch
+        if (queries := queries - int(batch.counts.sum())) < 0:
+            return
+
+
+def _batches(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Iterator[Embeddings]:
+    return (estimator.embed(nodes[start : start + _BATCH], ask) for start in range(0, len(nodes), _BATCH))
+
+
+def _root_mean_square(rows: Doubles) -> float:
+    return float(np.sqrt((rows**2).sum(axis=1).mean()))

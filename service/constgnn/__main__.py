@@ -1,0 +1,3 @@
+from constgnn.cli import main
+
+main()

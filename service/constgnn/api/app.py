@@ -1,0 +1,56 @@
+"""The application: its routes, its worker's lifetime, and its error handlers."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from constgnn.api import embed, status
+from constgnn.api.wire import refuse
+from constgnn.engine import Engine
+from constgnn.metrics import Metrics
+from constgnn.problems import document, problem
+from constgnn.settings import Settings, read_settings
+from constgnn.worker import Worker
+from constgnn_storage.errors import ConstgnnError
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    engine, metrics = Engine(settings or read_settings()), Metrics()
+    worker = Worker(engine, metrics)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        await worker.start()
+        yield
+        await worker.stop()
+
+    app = FastAPI(
+        title="constgnn",
+        version=version("constgnn"),
+        summary="Graph neural network answers with a proven error bound, at a cost that ignores graph size.",
+        lifespan=lifespan,
+        redirect_slashes=False,
+    )
+    app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
+    for routes in (embed, status):
+        app.include_router(routes.router)
+
+    @app.exception_handler(ConstgnnError)
+    async def refusal(request: Request, error: ConstgnnError) -> Response:
+        return refuse(problem(error))
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        code = "unknown_route" if error.status_code == 404 else "invalid_request"
+        detail = f"{error.detail}: /docs lists the routes and their methods"
+        return refuse(document(error.status_code, code, detail), error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    async def gone(request: Request, error: ClientDisconnect) -> Response:
+        return refuse(document(400, "invalid_request", "the body was cut short"))
+
+    return app

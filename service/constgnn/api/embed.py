@@ -1,0 +1,44 @@
+"""Routes that answer with embeddings, or say what they would cost."""
+
+from fastapi import APIRouter, Request, Response
+
+from constgnn.api.schemas import BatchBody, BatchReply, EmbedBody, EmbedReply, PlanReply
+from constgnn.api.wire import describe, read_body, refuse, reply, worker
+from constgnn.tasks import Embed, Explain
+from constgnn_models.answers import Ask
+from constgnn_storage.errors import TooLarge
+
+router = APIRouter(tags=["embeddings"])
+
+
+@router.post("/embed/{node:id}", **describe(EmbedBody, EmbedReply, path="node"))
+async def embed_node(request: Request) -> Response:
+    """One node's embedding, within `epsilon` of the full-neighbourhood one with probability 1 - `delta`."""
+    body = await read_body(request, EmbedBody)
+    task = Embed(body.graph, body.model, _ask(request, body))
+    (result,) = await worker(request).submit(task, [(request.path_params["node"], body.seed)])
+    return refuse(result["error"]) if "error" in result else reply(result)
+
+
+@router.post("/embed", **describe(BatchBody, BatchReply))
+async def embed_nodes(request: Request) -> Response:
+    """Many nodes' embeddings, in order. `delta` holds for each alone. A failed node has its own `error`."""
+    body = await read_body(request, BatchBody)
+    if len(body.nodes) > (limit := request.app.state.engine.settings.max_batch):
+        raise TooLarge(f"{len(body.nodes)} nodes are more than this server's limit of {limit} a request")
+    task = Embed(body.graph, body.model, _ask(request, body))
+    return reply({"results": await worker(request).submit(task, [(node, body.seed) for node in body.nodes])})
+
+
+@router.post("/plan", **describe(EmbedBody, PlanReply))
+async def plan(request: Request) -> Response:
+    """The sample sizes and query budget of a request, beside the paper's counts. It makes no query."""
+    body = await read_body(request, EmbedBody)
+    (result,) = await worker(request).submit(Explain(body.graph, body.model, _ask(request, body)), [None])
+    return reply(result)
+
+
+def _ask(request: Request, body: EmbedBody) -> Ask:
+    return Ask(
+        body.epsilon, body.delta, request.app.state.engine.max_queries(body.max_queries), body.best_effort
+    )

@@ -1,0 +1,149 @@
+"""The bodies and replies of the embedding routes, and the parts that other routes share with them."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+NodeId = Annotated[
+    str,
+    BeforeValidator(
+        lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int
+    ),
+]
+_VERSIONS: dict[str, Any] = {
+    "graph": "default",
+    "graph_version": 1,
+    "model": "default",
+    "model_version": "5f0c1a7be2d94c33",
+}
+
+
+def example(**fields: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Accuracy(Body):
+    epsilon: float = Field(0.1, ge=0, description="The largest error allowed. 0 asks for the exact answer.")
+    delta: float = Field(0.05, gt=0, lt=1, description="The chance allowed that the error is larger.")
+    graph: str = "default"
+    seed: int | None = Field(None, ge=0, lt=2**64, description="Drives every draw. Default: the graph's own.")
+    max_queries: int | None = Field(None, ge=1, description="The most to spend. Default: the server's cap.")
+
+
+class EmbedBody(Accuracy):
+    model_config = example(epsilon=0.1, delta=0.05)
+
+    model: str = Field("default", description="`name` for its newest version, or `name@hash`.")
+    best_effort: bool = Field(False, description="Past `max_queries`, give a larger bound, not an error.")
+
+
+class BatchBody(EmbedBody):
+    model_config = example(nodes=["0", "1", 42], epsilon=0.1, delta=0.05)
+
+    nodes: list[NodeId]
+
+
+class Problem(BaseModel):
+    model_config = example(
+        type="about:blank",
+        title="Not Found",
+        status=404,
+        code="unknown_node",
+        detail="graph 'default' has no node 'x'",
+    ) | ConfigDict(extra="allow")
+
+    type: str
+    title: str
+    status: int
+    code: str = Field(description="Stable across releases.")
+    detail: str
+
+
+class Queries(BaseModel):
+    degree: int
+    neighbor: int
+    feature: int
+    neighbor_mean: int
+    vertex: int
+    adjacency: int
+    total: int
+
+
+class Versions(BaseModel):
+    graph: str
+    graph_version: int
+    model: str
+    model_version: str
+
+
+class EmbedReply(Versions):
+    model_config = example(
+        node="42",
+        embedding=[0.12, -0.4],
+        epsilon=0.1,
+        delta=0.05,
+        error_bound=0.083,
+        exact=False,
+        consistent=True,
+        queries=Queries(
+            degree=301, neighbor=4210, feature=4210, neighbor_mean=12, vertex=0, adjacency=0, total=8733
+        ).model_dump(),
+        query_budget=412000,
+        seed=7,
+        **_VERSIONS,
+    )
+
+    node: str
+    embedding: list[float]
+    epsilon: float
+    delta: float
+    error_bound: float = Field(description="With probability 1 - delta, the L2 error is at most this.")
+    exact: bool = Field(description="Whether the whole neighbourhood was taken into account.")
+    consistent: bool = Field(description="False if writes landed during the read.")
+    queries: Queries
+    query_budget: int | None = Field(
+        description="The most it could cost on any graph with this feature ball."
+    )
+    seed: int
+
+
+class FailedNode(BaseModel):
+    node: str
+    error: Problem
+
+
+class BatchReply(BaseModel):
+    results: list[EmbedReply | FailedNode]
+
+
+class PlanReply(Versions):
+    model_config = example(
+        epsilon=0.1,
+        delta=0.05,
+        exact=False,
+        samples=[None, 1012],
+        checks=[300, 450, 675, 1012],
+        query_budget=113096,
+        paper_samples=[9100000, 240000],
+        paper_total=2184000000000,
+        max_queries=10**7,
+        smallest_epsilon=0.0104,
+        **_VERSIONS,
+    )
+
+    epsilon: float
+    delta: float
+    exact: bool = Field(description="Whether no layer samples.")
+    samples: list[int | None] = Field(description="Draws from a hub's list, by layer. Null where exact.")
+    checks: list[int] = Field(description="The last layer's sample sizes at which it may stop early.")
+    query_budget: int | None
+    paper_samples: list[int] | None = Field(description="Draws by layer in Algorithms 2 and 3 of Sato et al.")
+    paper_total: int | None = Field(description="Their product: the feature vectors that the paper reads.")
+    max_queries: int
+    smallest_epsilon: float | None = Field(
+        description="The smallest epsilon whose budget fits `max_queries`."
+    )

@@ -1,0 +1,78 @@
+"""Embeddings from the command line, with no server."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from constgnn.cli.display import progress_bars
+from constgnn.cli.options import Delta, Device, Epsilon, GraphName, Home, MaxQueries, ModelName, Seed
+from constgnn_storage.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from constgnn_storage.graph import Graph
+
+_BATCH = 1024
+
+
+def embed(
+    nodes: Annotated[list[str] | None, Argument(help="Node ids.")] = None,
+    every: Annotated[bool, Option("--all", help="Embed every node.")] = False,
+    epsilon: Epsilon = 0.1,
+    delta: Delta = 0.05,
+    output: Annotated[Path | None, Option(help="Write the lines to this file.")] = None,
+    graph: GraphName = "default",
+    model: ModelName = "default",
+    seed: Seed = None,
+    max_queries: MaxQueries = None,
+    best_effort: Annotated[
+        bool, Option("--best-effort", help="Past --max-queries, give a larger bound, not an error.")
+    ] = False,
+    device: Device = None,
+    home: Home = None,
+) -> None:
+    """Print the HTTP reply for each node as one line of JSON. Exits with 1 if any node failed."""
+    if bool(nodes) == every:
+        raise InvalidRequest("name some nodes, or pass --all, but not both")
+    if output and output.suffix.lower() in (".npy", ".parquet", ".csv"):
+        raise InvalidRequest(f"the output is JSON lines, not {output.suffix}: name it .jsonl")
+
+    from pydantic_core import to_json
+
+    from constgnn.engine import Engine
+    from constgnn.settings import read_settings
+    from constgnn.tasks import Embed
+    from constgnn_models.answers import Ask
+    from constgnn_storage.durable import replacing
+
+    settings = read_settings(home=home, device=device, max_queries=max_queries)
+    ask, engine = Ask(epsilon, delta, settings.max_queries, best_effort), Engine(settings)
+    estimator, model_id = engine.estimator(graph, model)
+    task = Embed(graph, "@".join(model_id), ask)
+    total, done, failed = len(nodes) if nodes else estimator.graph.info.nodes, 0, 0
+    with ExitStack() as stack:
+        file = stack.enter_context(replacing(output)) if output else sys.stdout.buffer
+        progress = stack.enter_context(progress_bars()) if every and not file.isatty() else None
+        for batch in _batches(estimator.graph, nodes):
+            for reply in task.run(engine, [(node, seed) for node in batch]):
+                file.write(to_json(reply) + b"\n")
+                if "error" in reply and (failed := failed + 1) <= 10:
+                    print(f"error: {reply['error']['detail']}", file=sys.stderr)
+            done += len(batch)
+            if progress:
+                progress("Embedding", done, total)
+    if failed:
+        raise Exit(1)
+
+
+def _batches(graph: "Graph", nodes: list[str] | None) -> Iterator[list[str]]:
+    import numpy as np
+
+    for start in range(0, len(nodes) if nodes else graph.info.nodes, _BATCH):
+        if nodes:
+            yield [node.encode(errors="backslashreplace").decode() for node in nodes[start : start + _BATCH]]
+        else:
+            yield graph.ids(np.arange(start, min(start + _BATCH, graph.info.nodes)))

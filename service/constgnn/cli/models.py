@@ -1,0 +1,152 @@
+"""Commands that bring in a model and say what it does on a graph."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from constgnn.cli.display import print_table, progress_bars
+from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName
+from constgnn_storage.errors import InvalidRequest, UnknownGraph, UnknownModel
+
+if TYPE_CHECKING:
+    from constgnn_models.estimator import Estimator
+
+_SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
+Sample = Annotated[int, Option("--nodes", min=1, help="How many nodes to look at, picked at random.")]
+
+
+def import_model(
+    weights: Annotated[Path, Argument(help="A state_dict, as .safetensors or .pt.")],
+    source: Annotated[str, Option("--from", help="The library that trained it: pyg.")],
+    aggregator: Annotated[str, Option(help="mean, or gcn for a mean that includes the node itself.")],
+    activation: Annotated[str, Option(help="Between layers: relu, sigmoid, tanh or none.")],
+    final_activation: Annotated[str, Option(help="After the last layer.")] = "none",
+    normalize: Annotated[str, Option(help="L2-normalised layers. Only none can be served.")] = "none",
+    model: ModelName = "default",
+    home: Home = None,
+) -> None:
+    """Import GraphSAGE weights. A state_dict does not say how it was used, so run `verify` afterwards."""
+    if source.lower() != "pyg":
+        raise InvalidRequest(f"cannot import from {source!r}: the only source is pyg")
+    if normalize.lower() != "none":
+        raise InvalidRequest("cannot reproduce L2-normalised layers (normalize=True)")
+
+    from constgnn.catalog import describe_model
+    from constgnn.home import open_registry
+    from constgnn.settings import read_settings
+    from constgnn_models.pyg import from_pyg, read_state_dict
+
+    state = read_state_dict(weights)
+    sage, names = from_pyg(state, aggregator.lower(), activation.lower(), final_activation.lower())
+    registry = open_registry(read_settings(home=home))
+    saved = registry.save(model, sage)
+    print(f"Imported {_model_line(describe_model(registry, '@'.join(saved)))}")
+    print(f"Layers in order: {', '.join(name or 'the one SAGEConv' for name in names)}.")
+    print("Check the flags against your own embeddings with: constgnn verify --expected Z.npy")
+
+
+def verify(
+    expected: Annotated[Path, Option(help="A .npy of your own code's embeddings, one row a node.")],
+    graph: GraphName = "default",
+    model: ModelName = "default",
+    nodes: Sample = 2000,
+    max_queries: MaxQueries = None,
+    device: Device = None,
+    home: Home = None,
+) -> None:
+    """Compare exact answers with embeddings that your own code computed. Fails when they differ."""
+    from constgnn.engine import Engine
+    from constgnn.settings import read_settings
+    from constgnn_models.survey import TOLERANCE, compare
+    from constgnn_storage.readers import read_matrix
+
+    engine = Engine(read_settings(home=home, device=device, max_queries=max_queries))
+    estimator, _ = engine.estimator(graph, model)
+    with progress_bars() as progress:
+        parity = compare(estimator, read_matrix(expected), nodes, engine.settings.max_queries, progress)
+    if parity.skipped:
+        print(f"{parity.skipped:,} nodes were skipped: their exact answers need more than --max-queries.")
+    worst = (
+        f"The largest difference is {parity.worst_error:.2g} of the typical norm, at {parity.worst_node!r}."
+    )
+    if not parity.different:
+        print(f"Verified on {parity.compared:,} of {estimator.graph.info.nodes:,} nodes. {worst}")
+        return
+    print(f"{parity.different:,} of {parity.compared:,} nodes differ by more than {TOLERANCE:g}. {worst}")
+    print(
+        "Check --aggregator, --activation, --final-activation and --normalize at import; --directed and "
+        "duplicate edges at load; and that your model was in eval() mode, on the full graph."
+    )
+    raise Exit(1)
+
+
+def inspect(
+    graph: GraphName = "default",
+    model: ModelName = "default",
+    delta: Delta = 0.05,
+    nodes: Sample = 1000,
+    max_queries: MaxQueries = None,
+    device: Device = None,
+    home: Home = None,
+) -> None:
+    """Say whether a model can be approximated, how large its embeddings are, and what each epsilon costs."""
+    from constgnn.catalog import describe_graph, describe_model
+    from constgnn.engine import Engine
+    from constgnn.settings import read_settings
+
+    engine = Engine(read_settings(home=home, device=device, max_queries=max_queries))
+    missing: list[Exception] = []
+    try:
+        print(_graph_line(describe_graph(engine.store, graph)))
+    except UnknownGraph as error:
+        missing += [error]
+    try:
+        print(_model_line(describe_model(engine.registry, model)))
+        print("It can be approximated in constant time, with a proven bound.")
+    except UnknownModel as error:
+        missing += [error]
+    if not missing:
+        _print_costs(engine.estimator(graph, model)[0], nodes, delta, engine.settings.max_queries)
+    elif len(missing) == 1 and (graph if isinstance(missing[0], UnknownGraph) else model) == "default":
+        print(f"Costs need both a graph and a model, and {missing[0]}.")
+    else:
+        raise missing[0]
+
+
+def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: int) -> None:
+    import numpy as np
+
+    from constgnn_models import survey
+    from constgnn_models.answers import Ask
+
+    nodes = estimator.graph.ids(survey.sample_vertices(estimator.graph, count))
+    scale = survey.scale(estimator, nodes, max_queries)
+    print(f"Typical norm {scale.typical_norm:.4g} and spread {scale.spread:.4g}, over {scale.nodes:,} nodes.")
+    print(f"Queries an answer at delta {delta:g}, measured on such nodes, and the budget for any node:")
+    rows = []
+    for share in _SHARES:
+        ask = Ask(float(f"{share * scale.typical_norm:.3g}"), delta, max_queries)
+        spent = np.quantile(survey.costs(estimator, nodes, ask), [0.5, 1], method="lower")
+        budget = estimator.plan(ask.epsilon, delta).budget
+        measured = ["refused" if np.isinf(value) else f"{value:,.0f}" for value in spent]
+        rows.append([f"{ask.epsilon:g}", f"{share:.0%}", *measured, f"{budget:.2e}" if budget else "none"])
+    print_table(["epsilon", "of the norm", "median", "largest", "budget"], rows)
+
+
+def _graph_line(graph: dict[str, Any]) -> str:
+    return (
+        "graph {name!r}, version {version}: {nodes:,} nodes, {edges:,} {kind} edges, {features:,} features "
+        "within radius {feature_radius:.4g}, {means} neighbour means."
+    ).format(
+        **graph,
+        kind="directed" if graph["directed"] else "undirected",
+        means="with" if graph["neighbor_means"] else "without",
+    )
+
+
+def _model_line(model: dict[str, Any]) -> str:
+    return (
+        f"model {model['name']}@{model['version']}: GraphSAGE-{model['aggregator']}, widths "
+        f"{' > '.join(map(str, model['widths']))}, activations {', '.join(model['activations'])}."
+    )

@@ -1,0 +1,75 @@
+"""Commands that listen for requests."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from constgnn.cli.display import print_table, progress_bars
+from constgnn.cli.options import Device, Home, MaxQueries, Port
+
+
+def serve(
+    host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
+    port: Port = None,
+    device: Device = None,
+    workers: Annotated[int | None, Option(help="Processes, each with one worker.", show_default="1")] = None,
+    max_queries: MaxQueries = None,
+    home: Home = None,
+) -> None:
+    """Serve the graphs and models over HTTP. Graphs and models stored later are picked up at once."""
+    from constgnn import server
+    from constgnn.settings import read_settings
+
+    settings = read_settings(
+        home=home, host=host, port=port, device=device, workers=workers, max_queries=max_queries
+    )
+    listener, url = server.bind(settings)
+    with listener:
+        print(f"Warming the kernels, then serving on {url} (API reference at {url}/docs)", flush=True)
+        server.serve(settings, listener)
+
+
+def demo(
+    port: Port = None,
+    device: Device = None,
+    home: Annotated[
+        Path | None, Option(help="Keep the demo here.", show_default="a temporary folder")
+    ] = None,
+) -> None:
+    """Generate a graph with hubs, show cost and error against degree, and serve it."""
+    from constgnn import demo, server
+    from constgnn.engine import Engine
+    from constgnn.settings import read_settings
+    from constgnn_models import survey
+    from constgnn_models.answers import MAX_QUERIES, Ask
+
+    with tempfile.TemporaryDirectory(prefix="constgnn-demo-") as scratch:
+        settings = read_settings(home=home or scratch, port=port, device=device, workers=1)
+        listener, url = server.bind(settings)
+        with listener:
+            engine = Engine(settings)
+            print(
+                "Generating a graph and an untrained GraphSAGE. A first run also compiles kernels.",
+                flush=True,
+            )
+            with progress_bars() as progress:
+                demo.create(engine, progress)
+            estimator, _ = engine.estimator("default", "default")
+            info, nodes = (
+                estimator.graph.info,
+                estimator.graph.ids(survey.sample_vertices(estimator.graph, 256)),
+            )
+            ask = Ask(float(f"{survey.scale(estimator, nodes, MAX_QUERIES).typical_norm / 10:.2g}"))
+            print(
+                f"\nThe graph is generated, not real: {info.nodes:,} nodes named 0, 1, 2, ... and "
+                f"{info.edges:,} edges.\nEpsilon is {ask.epsilon:g}, a tenth of the typical embedding norm, "
+                f"and delta is {ask.delta:g}."
+            )
+            print_table(demo.COLUMNS, demo.rows(estimator, ask))
+            print("Serving until Ctrl-C. Try:\n")
+            print(
+                f"""  curl {url}/embed/0 -d '{{"epsilon": {ask.epsilon:g}, "delta": 0.05}}'\n""", flush=True
+            )
+            server.serve(settings, listener)

@@ -1,0 +1,28 @@
+"""Errors as RFC 9457 problem documents. This is the one table from error codes to HTTP statuses."""
+
+from http import HTTPStatus
+from typing import Any
+
+from constgnn_storage.errors import BudgetExceeded, ConstgnnError
+
+_STATUS = {
+    "unknown_node": 404,
+    "unknown_graph": 404,
+    "unknown_model": 404,
+    "too_large": 413,
+    "invalid_request": 422,
+    "budget_exceeded": 422,
+    "overloaded": 429,
+    "unavailable": 503,
+}
+
+
+def problem(error: ConstgnnError, **members: Any) -> dict[str, Any]:
+    if isinstance(error, BudgetExceeded):
+        members["smallest_epsilon"] = error.smallest_epsilon
+    return document(_STATUS[error.code], error.code, str(error)) | members
+
+
+def document(status: int, code: str, detail: str) -> dict[str, Any]:
+    title = HTTPStatus(status).phrase
+    return {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail}

@@ -1,0 +1,112 @@
+"""The work that the engine is asked for, and its replies. The HTTP routes and the command line share it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from constgnn.engine import Engine
+from constgnn.problems import problem
+from constgnn_models.answers import Ask
+from constgnn_models.paper import paper_samples
+from constgnn_storage.graph import ORACLES
+from constgnn_storage.reads import WHOLE
+
+Reply = dict[str, Any]
+
+
+class Task(Protocol):
+    """Tasks that compare equal may have their items run as one batch."""
+
+    def run(self, engine: Engine, items: Sequence[Any]) -> list[Reply]:
+        """One reply an item. An item that fails alone has an `error` in its reply."""
+
+
+def query_counts(counts: Sequence[int]) -> dict[str, int]:
+    return dict(zip(ORACLES, counts, strict=True), total=sum(counts))
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Items are pairs of a node and its seed, or None for the graph's own."""
+
+    graph: str
+    model: str
+    ask: Ask
+
+    def run(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> list[Reply]:
+        estimator, model = engine.estimator(self.graph, self.model)
+        info = estimator.graph.info
+        nodes, seeds = [node for node, _ in items], [info.seed if seed is None else seed for _, seed in items]
+        batch = estimator.embed(nodes, self.ask, seeds)
+        engine.spend(batch.counts.sum(axis=0).tolist())
+        consistent, counts = estimator.graph.consistent(), batch.counts.tolist()
+        columns = (
+            nodes,
+            batch.values.tolist(),
+            batch.bounds.tolist(),
+            batch.exact.tolist(),
+            counts,
+            batch.budgets,
+        )
+        replies: list[Reply] = [
+            {
+                "node": node,
+                "embedding": embedding,
+                "epsilon": self.ask.epsilon,
+                "delta": self.ask.delta,
+                "error_bound": bound,
+                "exact": exact,
+                "consistent": consistent,
+                "queries": query_counts(spent),
+                "query_budget": budget,
+                "seed": seed,
+                "graph": info.name,
+                "graph_version": info.version,
+                "model": model.name,
+                "model_version": model.version,
+            }
+            for node, embedding, bound, exact, spent, budget, seed in zip(*columns, seeds, strict=True)
+        ]
+        for index, error in batch.errors.items():
+            replies[index] = {
+                "node": nodes[index],
+                "error": problem(error, queries=query_counts(counts[index])),
+            }
+        return replies
+
+
+@dataclass(frozen=True)
+class Explain:
+    """The plan for an ask. It makes no query, and its items carry nothing."""
+
+    graph: str
+    model: str
+    ask: Ask
+
+    def run(self, engine: Engine, items: Sequence[None]) -> list[Reply]:
+        estimator, model = engine.estimator(self.graph, self.model)
+        info, network, ask = estimator.graph.info, estimator.network, self.ask
+        plan = estimator.plan(ask.epsilon, ask.delta)
+        samples: list[int | None] = [*plan.slots[:-1], plan.checks[-1].draws]
+        for index, size in enumerate(samples):
+            if size == WHOLE or (index == 0 and info.mean_threshold is not None):
+                samples[index] = None
+        paper = paper_samples(network.model, network.gains, info.ball, ask.epsilon, ask.delta)
+        reply = {
+            "epsilon": ask.epsilon,
+            "delta": ask.delta,
+            "exact": not any(samples),
+            "samples": samples,
+            "checks": [check.draws for check in plan.checks if check.draws != WHOLE],
+            "query_budget": plan.budget,
+            "paper_samples": paper,
+            "paper_total": paper and math.prod(paper),
+            "max_queries": ask.max_queries,
+            "smallest_epsilon": estimator.smallest_epsilon(ask),
+            "graph": info.name,
+            "graph_version": info.version,
+            "model": model.name,
+            "model_version": model.version,
+        }
+        return [reply] * len(items)
