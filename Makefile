@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/constgnn demo $(if $(PORT),--port $(PORT))
@@ -25,3 +25,21 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@ $(VENV)/.installed
+
+# pyg-lib is built only for conda-forge's torch, so the benchmarks have their own environment, and pip must
+# leave that torch alone.
+PEER := $(CURDIR)/.peer
+REQUIREMENTS := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	print(*(line for line in project['dependencies'] if not line.startswith('torch')), sep='\n')
+
+bench: $(PEER)/.installed
+	$(PEER)/bin/python benchmarks/$(or $(NAME),embed).py $(ARGS)
+
+$(PEER)/bin/pip:
+	micromamba create -y -p $(PEER) -c conda-forge python=3.11 pip 'pytorch=*=cpu*' 'pyg-lib=*=cpu*' pytorch_geometric
+
+$(PEER)/.installed: pyproject.toml | $(PEER)/bin/pip
+	$(PEER)/bin/python -c "$(REQUIREMENTS)" > $(PEER)/requirements.txt
+	$(PEER)/bin/pip install --requirement $(PEER)/requirements.txt
+	$(PEER)/bin/pip install --no-deps --editable .
+	touch $@

@@ -23,12 +23,15 @@ class Measured:
     errors: Doubles
 
 
-def race(sides: dict[str, Side], requests: Sequence[Ints], truth: Floats, turns: int) -> dict[str, Measured]:
+def race(
+    sides: dict[str, Side], requests: Sequence[Ints], truth: Floats, turns: int, threads: int
+) -> dict[str, Measured]:
     """The sides take turns, so that a drift in the machine's speed falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in sides}
     values: dict[str, list[Floats]] = {name: [] for name in sides}
     for turn in np.array_split(np.arange(len(requests)), turns):
         for name, side in sides.items():
+            torch.set_num_threads(threads if "PyG" in name else 1)  # constgnn runs its own pool of as many
             for index in turn:
                 start = time.perf_counter()
                 values[name].append(side(requests[index]))
@@ -71,7 +74,7 @@ def main() -> None:
 
     def run(requests: Sequence[Ints], sides: dict[str, Side], turns: int) -> dict[str, Measured]:
         truth = ours(means, Ask(0, max_queries=10**9), np.concatenate(requests))
-        return race(sides, requests, truth, turns)
+        return race(sides, requests, truth, turns, options.threads)
 
     def pyg(fan_out: str) -> dict[str, Side]:
         return {
@@ -95,7 +98,12 @@ def main() -> None:
     batches = [random.choice(options.nodes, 1024, replace=False) for _ in range(60)]
     report("1,024 nodes", run(batches, with_means | pyg("25 x 10"), 4), norm)
     exact = ours(means, Ask(0, max_queries=10**9), hub)
-    report("top hub", race(both, [hub] * 200, exact, 4) | race(pyg("full"), [hub] * 3, exact, 3), norm)
+    report(
+        "top hub",
+        race(both, [hub] * 200, exact, 4, options.threads)
+        | race(pyg("full"), [hub] * 3, exact, 3, options.threads),
+        norm,
+    )
 
 
 if __name__ == "__main__":

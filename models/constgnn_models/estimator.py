@@ -18,6 +18,7 @@ from constgnn_storage.meter import Meter
 _GROUP_ROWS = 1 << 17
 """Nodes are answered together only while all that they could reach stays near this many hidden vectors."""
 _DEFAULT = Ask()
+_FIRST = np.zeros(1, np.int64)
 _radii = lru_cache(maxsize=64)(radii)
 
 
@@ -40,36 +41,40 @@ class Estimator:
         self, nodes: Sequence[str], ask: Ask = _DEFAULT, seeds: int | Sequence[int] | None = None
     ) -> Embeddings:
         """`seeds` is one seed, or one for each node. Without it the graph's own is used."""
-        count, keys = len(nodes), self._seeds(seeds, len(nodes))
-        roots = self.graph.find(nodes)
-        meter = Meter(self.graph, count, ask.max_queries)
-        errors: dict[int, ConstgnnError] = {}
-        known = (roots >= 0).nonzero()[0]
-        if len(known) < count:
-            name = self.graph.info.name
-            for index in np.flatnonzero(roots < 0).tolist():
-                errors[index] = UnknownNode(f"graph {name!r} has no node {nodes[index][:600]!r}")
-            roots = roots[known]
-        degrees = meter.degree(known, roots)
+        keys, roots = self._seeds(seeds, len(nodes)), self.graph.find(nodes)
+        plan, meter = self.plan(ask.epsilon, ask.delta), Meter(self.graph, len(nodes), ask.max_queries)
+        if len(nodes) > 1 or ask.best_effort or not nodes or roots[0] < 0:
+            return self._in_groups(nodes, ask, plan, meter, keys, roots)
+        # A lone node is a batch with nothing to split or merge.
+        rounds = Rounds(self.network, self.radii, meter, plan, keys, roots, meter.degree(_FIRST, roots))
+        answer = Embeddings(nodes, *rounds.run(ask.epsilon), meter.counts, [plan.budget], keys, {})
+        if meter.refused:
+            _fail(answer, 0, self._refusal(nodes[0], ask))
+        return answer
 
-        plan = self.plan(ask.epsilon, ask.delta)
-        budgets = [plan.budget] * count
-        values = np.zeros((count, self.network.widths[-1]), np.float32)
-        bounds, exact = np.zeros(count), np.zeros(count, np.bool_)
+    def _in_groups(
+        self, nodes: Sequence[str], ask: Ask, plan: Plan, meter: Meter, keys: Words, roots: Ints
+    ) -> Embeddings:
+        count, width = len(nodes), self.network.widths[-1]
+        columns = np.empty((count, width), np.float32), np.empty(count), np.empty(count, np.bool_)
+        out = Embeddings(nodes, *columns, meter.counts, [plan.budget] * count, keys, {})
+        for index in np.flatnonzero(roots < 0).tolist():
+            _fail(
+                out, index, UnknownNode(f"graph {self.graph.info.name!r} has no node {nodes[index][:600]!r}")
+            )
+        known = np.flatnonzero(roots >= 0)
+        degrees = meter.degree(known, roots[known])
         for chosen, group in self._groups(plan, ask, degrees):
-            at, part = known[group], Meter(self.graph, len(known[group]), ask.max_queries - 1)
-            rounds = Rounds(self.network, self.radii, part, chosen, keys[at], roots[group], degrees[group])
-            values[at], bounds[at], exact[at] = rounds.run(ask.epsilon)
-            meter.counts[at] += part.counts
+            at, part = known[group], Meter(self.graph, len(group), ask.max_queries - 1)
+            rounds = Rounds(self.network, self.radii, part, chosen, keys[at], roots[at], degrees[group])
+            out.values[at], out.bounds[at], out.exact[at] = rounds.run(ask.epsilon)
+            out.counts[at] += part.counts
             for index in at[part.over].tolist():
-                if not ask.best_effort or bounds[index] == np.inf:
-                    errors[index] = self._refusal(nodes[index], ask)
-            if chosen is not plan:
-                for index in at.tolist():
-                    budgets[index] = chosen.budget
-        if errors:
-            values[list(errors)], bounds[list(errors)], exact[list(errors)] = np.nan, np.inf, False
-        return Embeddings(nodes, values, bounds, exact, meter.counts, budgets, keys, errors)
+                if not ask.best_effort or out.bounds[index] == np.inf:
+                    _fail(out, index, self._refusal(nodes[index], ask))
+            for index in () if chosen is plan else at.tolist():
+                out.budgets[index] = chosen.budget
+        return out
 
     def _seeds(self, seeds: int | Sequence[int] | None, count: int) -> Words:
         keys = np.empty(count, np.uint64)
@@ -79,11 +84,8 @@ class Estimator:
             raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1") from None
         return keys
 
-    def _groups(self, plan: Plan, ask: Ask, degrees: Ints) -> Iterator[tuple[Plan, Ints | slice]]:
+    def _groups(self, plan: Plan, ask: Ask, degrees: Ints) -> Iterator[tuple[Plan, Ints]]:
         """Which plan answers which nodes, in groups of bounded memory. Decided before any draw."""
-        if len(degrees) == 1 and not ask.best_effort:
-            yield plan, slice(None)
-            return
         parts = [(plan, np.arange(len(degrees)))]
         if ask.best_effort:
             risky = np.array(
@@ -95,10 +97,11 @@ class Estimator:
                     (self.plan(epsilon, ask.delta), np.flatnonzero(risky)),
                 ]
         for chosen, members in parts:
-            if len(members):
-                rows = chosen.most_rows(degrees[members], self.graph.info.nodes)
+            short = degrees[members] <= chosen.checks[0].draws
+            for alike in filter(len, (members[short], members[~short])):
+                rows = chosen.most_rows(degrees[alike], self.graph.info.nodes)
                 ends = np.cumsum(np.minimum(rows, _GROUP_ROWS)) // _GROUP_ROWS
-                yield from ((chosen, group) for group in np.split(members, np.flatnonzero(np.diff(ends)) + 1))
+                yield from ((chosen, group) for group in np.split(alike, np.flatnonzero(np.diff(ends)) + 1))
 
     def smallest_epsilon(self, ask: Ask) -> float | None:
         return smallest_epsilon(self.radii, self.graph.info.mean_threshold, ask.delta, ask.max_queries)
@@ -115,3 +118,8 @@ class Estimator:
             f"at epsilon {ask.epsilon:g}: {advice}",
             epsilon,
         )
+
+
+def _fail(answers: Embeddings, index: int, error: ConstgnnError) -> None:
+    answers.errors[index] = error
+    answers.values[index], answers.bounds[index], answers.exact[index] = np.nan, np.inf, False

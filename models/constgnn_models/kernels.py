@@ -3,32 +3,33 @@
 import numpy as np
 
 from constgnn_models.bounds import empirical_error
+from constgnn_models.sage import ACTIVATIONS
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.jit import kernel
+from constgnn_storage.jit import kernel, reordering_kernel
 from constgnn_storage.streams import mix
 
-
-@kernel
-def with_neighbors(owners: Ints, vertices: Ints, offsets: Ints, neighbors: Ints) -> tuple[Ints, Ints]:
-    """The (owner, vertex) pairs that the layer below must supply: the vertices, then all their neighbours."""
-    out = np.empty(len(owners) + len(neighbors), np.int64)
-    for i, owner in enumerate(owners):
-        out[i] = owner
-        out[len(owners) + offsets[i] : len(owners) + offsets[i + 1]] = owner
-    return out, np.concatenate((vertices, neighbors))
+_RELU, _SIGMOID, _TANH = map(ACTIVATIONS.index, ("relu", "sigmoid", "tanh"))
 
 
 @kernel
-def intern(known: Ints, owners: Ints, vertices: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-    """Give each distinct (owner, vertex) pair a row, after those of the packed pairs in `known`.
+def intern(
+    known: Ints, owners: Ints, vertices: Ints, offsets: Ints, neighbors: Ints
+) -> tuple[Ints, Ints, Ints, Ints]:
+    """Give a row to each distinct (owner, vertex) pair among the vertices and then all their neighbours.
 
-    Returns each pair's row, `known` with the new pairs added, and the new pairs' owners and vertices.
+    The packed pairs in `known` have the first rows. Returns each pair's row, `known` with the new pairs
+    added, and the new pairs' owners and vertices.
     """
+    pairs = np.concatenate((known, vertices, neighbors))
+    own, drawn = pairs[len(known) :], pairs[len(known) + len(vertices) :]
+    for i, owner in enumerate(owners):
+        own[i] |= owner << 32
+        for position in range(offsets[i], offsets[i + 1]):
+            drawn[position] |= owner << 32
     size = 16
-    while size < 2 * (len(known) + len(owners)):
+    while size < 2 * len(pairs):
         size *= 2
     table = np.full(size, -1, np.int32)
-    pairs = np.concatenate((known, (owners << 32) | vertices))
     rows, count = np.empty(len(pairs), np.int64), 0
     for i in range(len(pairs)):
         place = np.int64(mix(np.uint64(pairs[i])) & np.uint64(size - 1))
@@ -44,7 +45,7 @@ def intern(known: Ints, owners: Ints, vertices: Ints) -> tuple[Ints, Ints, Ints,
 
 @kernel
 def own_and_mean(values: Floats, rows: Ints, offsets: Ints, start: int, stop: int) -> Floats:
-    """Rows [h(u) | mean_w h(w)] for entries `start` to `stop`, from the rows of `with_neighbors`' pairs."""
+    """Rows [h(u) | mean_w h(w)] for entries `start` to `stop`, from the rows that `intern` gave."""
     entries, width = len(offsets) - 1, values.shape[1]
     stop = min(stop, entries)
     out, total = np.empty((stop - start, 2 * width), np.float32), np.empty(width)
@@ -58,6 +59,48 @@ def own_and_mean(values: Floats, rows: Ints, offsets: Ints, start: int, stop: in
             own[j] = values[rows[i], j]
         for j in range(width):
             mean[j] = total[j] * scale
+    return out
+
+
+@kernel
+def mean_with_self(block: Floats, degrees: Ints) -> Floats:
+    """From rows [h(u) | mean_w h(w)], the mean over the neighbours and u itself."""
+    width = block.shape[1] // 2
+    out = np.empty((len(block), width), np.float32)
+    for i in range(len(block)):
+        share, own, mean = 1 / (degrees[i] + 1), block[i], block[i, width:]
+        for j in range(width):
+            out[i, j] = share * own[j] + (1 - share) * mean[j]
+    return out
+
+
+@reordering_kernel
+def small_layer(block: Floats, weight: Floats, bias: Floats, activation: int) -> Floats:
+    """activation(block weight^T + bias), in tiles of two rows and four columns that stay in registers."""
+    rows, columns = len(block), len(weight)
+    out = np.empty((rows, columns), np.float32)
+    for i in range(0, rows, 2):
+        j = min(i + 1, rows - 1)
+        for a in range(0, columns, 4):
+            b, c, d = min(a + 1, columns - 1), min(a + 2, columns - 1), min(a + 3, columns - 1)
+            ia = ib = ic = id_ = ja = jb = jc = jd = np.float32(0)
+            for k in range(block.shape[1]):
+                x, y = block[i, k], block[j, k]
+                wa, wb, wc, wd = weight[a, k], weight[b, k], weight[c, k], weight[d, k]
+                ia, ib, ic, id_ = ia + x * wa, ib + x * wb, ic + x * wc, id_ + x * wd
+                ja, jb, jc, jd = ja + y * wa, jb + y * wb, jc + y * wc, jd + y * wd
+            out[i, a], out[i, b], out[i, c], out[i, d] = ia, ib, ic, id_
+            out[j, a], out[j, b], out[j, c], out[j, d] = ja, jb, jc, jd
+    for i in range(rows):
+        for a in range(columns):
+            out[i, a] += bias[a]
+    flat = out.reshape(-1)
+    if activation == _RELU:
+        np.maximum(flat, np.float32(0), flat)
+    elif activation == _SIGMOID:
+        flat[:] = 1 / (1 + np.exp(-flat))
+    elif activation == _TANH:
+        np.tanh(flat, flat)
     return out
 
 

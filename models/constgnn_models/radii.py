@@ -80,7 +80,7 @@ def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
 
 def activate(activation: str, values: Doubles) -> Doubles:
     if activation == "sigmoid":
-        return (1 + np.tanh(values / 2)) / 2
+        return np.asarray((1 + np.tanh(values / 2)) / 2)
     if activation == "tanh":
         return np.tanh(values)
     return np.maximum(values, 0) if activation == "relu" else values

@@ -12,7 +12,7 @@ from constgnn_models.sampled import SampledNetwork
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.graph import block_rows
 from constgnn_storage.meter import Meter
-from constgnn_storage.reads import WHOLE, Reads
+from constgnn_storage.reads import Reads
 
 
 class Estimates(NamedTuple):
@@ -40,14 +40,9 @@ class Rounds:
 
     def run(self, epsilon: float) -> Estimates:
         """Go on until each bound is at most `epsilon`, the checks end, or the answer's queries run out."""
-        sampled, over, owners = self._sampled, self._meter.over, np.arange(len(self._roots))
-        if (
-            self._degrees.max() <= self._plan.checks[0].draws
-        ):  # the usual case, kept clear of the loop's upkeep
-            values = self._whole(owners, self._roots, self._degrees)
-            bounds = sampled.inner_errors * sampled.sampled
-            bounds[over] = np.inf
-            return Estimates(values, bounds, ~sampled.sampled)
+        over, owners = self._meter.over, np.arange(len(self._roots))
+        if max(self._degrees.tolist()) <= self._plan.checks[0].draws:  # the usual case needs no loop
+            return self._whole(owners, self._roots, self._degrees)
 
         *_, inner, outer = self._network.widths
         out = Estimates(
@@ -65,9 +60,7 @@ class Rounds:
         for check in self._plan.checks:
             short = self._degrees[owners] <= check.draws
             if len(whole := owners[short]):
-                values = self._whole(whole, self._roots[whole], self._degrees[whole])
-                inexact = sampled.sampled[whole]
-                self._record(out, whole, Estimates(values, sampled.inner_errors[whole] * inexact, ~inexact))
+                self._record(out, whole, self._whole(whole, self._roots[whole], self._degrees[whole]))
             if len(owners := owners[~short]):
                 self._record(out, owners, self._extend(owners, drawn, check))
                 owners = owners[(out.bounds[owners] > epsilon) & ~over[owners]]
@@ -76,10 +69,14 @@ class Rounds:
             drawn = check.draws
         return out
 
-    def _whole(self, owners: Ints, roots: Ints, degrees: Ints) -> Floats:
-        return self._sampled.layer(
-            self._depth, owners, self._sampled.reads(self._depth, owners, roots, degrees, WHOLE)
-        )
+    def _whole(self, owners: Ints, roots: Ints, degrees: Ints) -> Estimates:
+        values = self._sampled.layer(self._depth, owners, Reads.whole(roots, degrees))
+        exact, bounds = self._sampled.exact[owners], self._sampled.inner_errors[owners]
+        if self._plan.below:
+            bounds[exact] = 0
+        if self._meter.refused:
+            bounds[self._meter.over[owners]] = np.inf
+        return Estimates(values, bounds, exact)
 
     def _extend(self, owners: Ints, drawn: int, check: Check) -> Estimates:
         """Grow the owners' samples from `drawn` draws to the check's, and certify them."""
@@ -99,19 +96,18 @@ class Rounds:
 
     def _draw(self, owners: Ints, reads: Reads) -> None:
         offsets, neighbors = self._meter.draw(owners, reads)
-        askers, vertices = kernels.with_neighbors(owners, reads.vertices, offsets, neighbors)
         if self._depth > 1:
-            table, rows = self._sampled.reach(self._depth - 1, askers, vertices)
-            self._own[owners] = table[rows[: len(owners)]]
+            table, rows = self._sampled.reach(self._depth - 1, owners, reads.vertices, offsets, neighbors)
+            self._own[owners], rows = table[rows[: len(owners)]], rows[len(owners) :]
         elif not reads.skip:
             self._own[owners] = self._meter.feature(owners, reads.vertices)
-        step = block_rows(self._own.shape[1])
-        for start in range(len(owners), len(askers), step):
+        askers, step = np.repeat(owners, np.diff(offsets)), block_rows(self._own.shape[1])
+        for start in range(0, len(askers), step):
             part = slice(start, start + step)
             if self._depth > 1:
                 inputs = table.take(rows[part], axis=0)
             else:
-                inputs = self._meter.feature(askers[part], vertices[part])
+                inputs = self._meter.feature(askers[part], neighbors[part])
             messages = self._network.messages(inputs)
             kernels.add_draws(askers[part], inputs, messages, self._radii.last_centre, *self._sums)
 

@@ -21,8 +21,8 @@ class SampledNetwork:
     """
 
     def __init__(self, network: Network, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints):
-        self.sampled: Bools = np.zeros(len(roots), np.bool_)
-        """Whether an owner has drawn from any list below the last layer."""
+        self.exact: Bools = degrees >= 0
+        """Whether an owner has read whole every list that it reached below the last layer."""
         self.inner_errors: Doubles = np.zeros(len(roots))
         """The bound on each owner's error from all layers below the last."""
         if plan.below:
@@ -34,30 +34,33 @@ class SampledNetwork:
     def reads(
         self, level: int, owners: Ints, vertices: Ints, degrees: Ints, limit: int, skip: int = 0
     ) -> Reads:
-        limits = np.empty(len(owners), np.int64)
-        limits.fill(min(limit, WHOLE))
+        limits = np.full(len(owners), min(limit, WHOLE))
         return Reads(vertices, degrees, limits, substreams(self._seeds, owners, level), skip)
 
     def layer(self, level: int, owners: Ints, reads: Reads) -> Floats:
         """h_level of the vertices in `reads`."""
+        network, meter = self._network, self._meter
         if level == 1:
-            blocks = self._meter.gather(owners, reads)
-        else:
-            offsets, neighbors = self._meter.draw(owners, reads)
-            values, rows = self.reach(
-                level - 1, *kernels.with_neighbors(owners, reads.vertices, offsets, neighbors)
-            )
-            step = block_rows(2 * values.shape[1])
-            blocks = (
-                (slice(start, start + step), kernels.own_and_mean(values, rows, offsets, start, start + step))
-                for start in range(0, len(owners), step)
-            )
-        return self._network.run(level, blocks, reads.degrees)
+            step = block_rows(2 * network.widths[0], meter.block_bytes)
+            return network.run(1, meter.gather(owners, reads), reads.degrees, step)
+        offsets, neighbors = meter.draw(owners, reads)
+        values, rows = self.reach(level - 1, owners, reads.vertices, offsets, neighbors)
 
-    def reach(self, level: int, owners: Ints, vertices: Ints) -> tuple[Floats, Ints]:
-        """A table of h_level, and each pair's row in it. Only pairs not reached before cost queries."""
+        def fetch(part: slice | None) -> Floats:
+            start, stop = (0, len(owners)) if part is None else (part.start, part.stop)
+            return kernels.own_and_mean(values, rows, offsets, start, stop)
+
+        return network.run(level, fetch, reads.degrees, block_rows(2 * network.widths[level - 1]))
+
+    def reach(
+        self, level: int, owners: Ints, vertices: Ints, offsets: Ints, neighbors: Ints
+    ) -> tuple[Floats, Ints]:
+        """A table of h_level, and the rows in it of the vertices and then of their neighbours.
+
+        Only those that their owner has not reached before cost queries.
+        """
         known, values = self._reached.get(level, (_NOTHING, None))
-        rows, known, owners, vertices = kernels.intern(known, owners, vertices)
+        rows, known, owners, vertices = kernels.intern(known, owners, vertices, offsets, neighbors)
         if values is None or len(owners):
             degrees = self._meter.degree(owners, vertices)
             new = self.layer(level, owners, self._inner_reads(level, owners, vertices, degrees))
@@ -67,11 +70,11 @@ class SampledNetwork:
 
     def _inner_reads(self, level: int, owners: Ints, vertices: Ints, degrees: Ints) -> Reads:
         if not self._plan.epsilon or (level == 1 and self._meter.info.mean_threshold is not None):
-            return self.reads(level, owners, vertices, degrees, WHOLE)
+            return Reads.whole(vertices, degrees)
         reads = self.reads(level, owners, vertices, degrees, self._plan.slots[level - 1])
         if level == len(self._plan.slots) - 1:
             self._size_below(owners, reads)
-        self.sampled[owners[degrees > reads.limits]] = True
+        self.exact[owners[degrees > reads.limits]] = False
         return reads
 
     def _size_below(self, owners: Ints, reads: Reads) -> None:

@@ -14,6 +14,8 @@ def warm_up(device: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = EmbeddedStore(Path(folder))
         store.publish("warm", hub_graph(500, 5000, 4), mean_threshold=None, seed=0)
-        for widths in ([4, 4], [4, 4, 4]):
-            estimator = Estimator(store.open("warm"), Network(random_sage(widths), device))
+        for widths, aggregator in (([4, 4], "gcn"), ([4, 4, 4], "mean")):
+            estimator = Estimator(
+                store.open("warm"), Network(random_sage(widths, aggregator=aggregator), device)
+            )
             estimator.embed(["0", "499"], Ask(epsilon=1.0))

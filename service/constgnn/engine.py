@@ -1,6 +1,7 @@
 """A store, a model folder and a device, joined: names go in and estimators come out."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import torch
@@ -26,7 +27,8 @@ class Engine:
         self.device = str(pick_device(settings.device))
         self._network = lru_cache(_MODELS_HELD)(self._load)
         self._spent = [0] * len(ORACLES)
-        torch.set_num_threads(settings.threads)
+        self._pool = ThreadPoolExecutor(settings.threads, "constgnn-block") if settings.threads > 1 else None
+        torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
 
     def warm(self) -> None:
         warm_up(self.device)
@@ -52,4 +54,4 @@ class Engine:
         return spent
 
     def _load(self, model_id: ModelId) -> Network:
-        return Network(self.registry.load(model_id), self.device)
+        return Network(self.registry.load(model_id), self.device, self._pool)

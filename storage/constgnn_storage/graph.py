@@ -10,12 +10,11 @@ from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.reads import Reads, list_offsets, slots
 
 ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency")
-BLOCK_BYTES = 1 << 20
-"""Feature rows travel in blocks of about this size, whatever a request reaches."""
 
 
-def block_rows(width: int) -> int:
-    return max(64, BLOCK_BYTES // (4 * max(width, 1)))
+def block_rows(width: int, block_bytes: int = 1 << 20) -> int:
+    """Vectors travel in blocks of bounded size, whatever a request reaches."""
+    return max(64, block_bytes // (4 * max(width, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +55,8 @@ class Graph(ABC):
     """
 
     info: GraphInfo
+    block_bytes = 16 << 20
+    """How much to ask of `gather` at once. Large by default, since a call may be a round trip."""
 
     @abstractmethod
     def find(self, ids: Sequence[str]) -> Ints:
@@ -110,7 +111,7 @@ class Graph(ABC):
         counts = np.diff(offsets)
         entries = np.repeat(np.arange(len(counts)), counts)
         means = np.zeros((len(counts), width))
-        step = 16 * block_rows(width)
+        step = block_rows(width, self.block_bytes)
         for start in range(0, len(neighbors), step):
             present, firsts = np.unique(entries[start : start + step], return_index=True)
             rows = self.feature(neighbors[start : start + step])

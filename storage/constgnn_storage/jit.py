@@ -15,6 +15,12 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def reordering_kernel(function: _Function) -> _Function:
+    """A kernel whose sums may be taken in any order, as a matrix product's are. That lets them vectorise."""
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
+    return cast(_Function, numba.njit(**options)(function))
+
+
 def _prefetch(typing_context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         word = ir.IntType(32)

@@ -1,13 +1,13 @@
 """The query counter: the one wrapper through which estimators reach a graph."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Floats, Ints, Words
-from constgnn_storage.graph import ORACLES, Graph, block_rows
+from constgnn_storage.graph import ORACLES, Graph
 from constgnn_storage.jit import kernel
 from constgnn_storage.reads import WHOLE, Reads, slot_count
 
@@ -38,9 +38,11 @@ class Meter:
     """
 
     def __init__(self, graph: Graph, answers: int, cap: int = WHOLE) -> None:
-        self.info = graph.info
+        self.info, self.block_bytes = graph.info, graph.block_bytes
         self.counts: Ints = np.zeros((answers, len(ORACLES)), np.int64)
         self.over: Bools = np.zeros(answers, np.bool_)
+        self.refused = False
+        """Whether any answer is over the cap."""
         self._graph = graph
         self._cap = min(cap, WHOLE)
 
@@ -63,30 +65,34 @@ class Meter:
         return self._ask(_ADJACENCY, owners, self._graph.adjacency, sources, targets)
 
     def draw(self, owners: Ints, reads: Reads) -> tuple[Ints, Ints]:
-        if _charge_draw(self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip):
+        self.refused = _charge_draw(
+            self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip
+        )
+        if self.refused:
             reads = reads._replace(degrees=np.where(self.over[owners], 0, reads.degrees))
         return self._graph.draw(reads)
 
-    def gather(self, owners: Ints, reads: Reads) -> Iterator[tuple[slice, Floats]]:
-        """`Graph.gather` in bounded blocks, each with the entries that it covers."""
+    def gather(self, owners: Ints, reads: Reads) -> Callable[[slice | None], Floats]:
+        """Pay for `Graph.gather` of all the entries. Returns a function that fetches a block of them, or all."""
         threshold = WHOLE if self.info.mean_threshold is None else self.info.mean_threshold
-        refused = _charge_gather(
+        self.refused = _charge_gather(
             self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip, threshold
         )
-        step = block_rows(2 * self.info.width)
-        for start in range(0, len(owners), step):
-            rows = slice(start, start + step)
-            block = reads if len(owners) <= step else reads.part(rows)
-            if refused:
-                paid = ~self.over[owners[rows]]
-                yield rows, _spread(self._graph.gather(block.part(paid)), paid)
-            else:
-                yield rows, self._graph.gather(block)
+
+        def fetch(rows: slice | None) -> Floats:
+            block = reads if rows is None else reads.part(rows)
+            if not self.refused:
+                return self._graph.gather(block)
+            paid = ~self.over[owners if rows is None else owners[rows]]
+            return _spread(self._graph.gather(block.part(paid)), paid)
+
+        return fetch
 
     def _ask(
         self, column: int, owners: Ints, oracle: Callable[..., NDArray[_Item]], *arguments: NDArray[Any]
     ) -> NDArray[_Item]:
-        if not _charge_each(self.counts, self.over, self._cap, owners, column):
+        self.refused = _charge_each(self.counts, self.over, self._cap, owners, column)
+        if not self.refused:
             return oracle(*arguments)
         paid = ~self.over[owners]
         return _spread(oracle(*(argument[paid] for argument in arguments)), paid)

@@ -25,6 +25,11 @@ class Reads(NamedTuple):
     streams: Words
     skip: int = 0
 
+    @staticmethod
+    def whole(vertices: Ints, degrees: Ints) -> "Reads":
+        """Each list is its own limit, and no stream is used."""
+        return Reads(vertices, degrees, degrees, degrees.view(np.uint64))
+
     def part(self, which: slice | Bools) -> "Reads":
         return Reads(
             self.vertices[which], self.degrees[which], self.limits[which], self.streams[which], self.skip

@@ -14,6 +14,8 @@ from constgnn_storage.streams import each_below, hash_ids
 
 
 class EmbeddedGraph(Graph):
+    block_bytes = 256 << 10  # a block is still in the processor's cache when it is multiplied
+
     def __init__(self, info: GraphInfo, arrays: Generation) -> None:
         self.info = info
         self._arrays = arrays
@@ -27,11 +29,8 @@ class EmbeddedGraph(Graph):
     def find(self, ids: Sequence[str]) -> Ints:
         # A lone surrogate is in no stored id. Passing it through makes it an unknown node, not a crash.
         encoded = [node.encode(errors="surrogatepass") for node in ids]
-        lengths = np.fromiter(map(len, encoded), np.int64)
-        stored = self._arrays
-        return id_table.find(
-            stored.id_table, stored.id_offsets, stored.id_text, hash_ids(encoded), lengths, b"".join(encoded)
-        )
+        wanted, stored = np.frombuffer(id_table.SEPARATOR.join(encoded), np.uint8), self._arrays
+        return id_table.find(stored.id_table, stored.id_offsets, stored.id_text, hash_ids(encoded), wanted)
 
     def ids(self, vertices: Ints) -> list[str]:
         offsets, text = self._arrays.id_offsets, self._arrays.id_text.data

@@ -5,6 +5,9 @@ import numpy as np
 from constgnn_storage.arrays import Bytes, Ints, Ints32, Words
 from constgnn_storage.jit import kernel
 
+_NEVER_IN_UTF8 = 0xFF
+SEPARATOR = bytes([_NEVER_IN_UTF8])
+
 
 @kernel
 def build(hashes: Words) -> Ints32:
@@ -21,20 +24,23 @@ def build(hashes: Words) -> Ints32:
 
 
 @kernel
-def find(table: Ints32, offsets: Ints, text: Bytes, hashes: Words, lengths: Ints, wanted: bytes) -> Ints:
-    """Look up ids that are laid end to end in `wanted`. The text decides, so colliding hashes are safe."""
+def find(table: Ints32, offsets: Ints, text: Bytes, hashes: Words, wanted: Bytes) -> Ints:
+    """Look up ids joined by `SEPARATOR`. The text decides, so colliding hashes are safe."""
     out = np.full(len(hashes), -1, np.int64)
     start = 0
     for i in range(len(hashes)):
+        end = start
+        while end < len(wanted) and wanted[end] != _NEVER_IN_UTF8:
+            end += 1
         place = np.int64(hashes[i] & np.uint64(len(table) - 1))
         while table[place] >= 0:
             stored = text[offsets[table[place]] : offsets[table[place] + 1]]
-            same = len(stored) == lengths[i]
+            same = len(stored) == end - start
             for j in range(len(stored)):
                 same = same and stored[j] == wanted[start + j]
             if same:
                 out[i] = table[place]
                 break
             place = (place + 1) & (len(table) - 1)
-        start += lengths[i]
+        start = end + 1
     return out

@@ -7,7 +7,8 @@ from constgnn_storage.jit import kernel, prefetch
 from constgnn_storage.reads import list_offsets, slot_at, slot_count
 from constgnn_storage.streams import word
 
-_QUEUE = 2048
+_QUEUE = 1024
+_RUN = 32
 _ROWS_AHEAD = 8
 _LINE = 64
 _PREFETCHED_BYTES = 1024
@@ -82,13 +83,13 @@ def gather(
     """
     width = features.shape[1]
     halves = np.empty((2 * len(vertices), width), np.float32)
-    queue = np.empty((_QUEUE, 3), np.int64)
-    total = np.zeros(width)
+    queue, total = np.empty((_QUEUE, 4), np.int32), np.zeros(width)
     for i, vertex in enumerate(vertices):
         if degrees[i] > threshold:
             prefetch(sum_rows.ctypes.data + 4 * vertex)
         else:
             prefetch(items.ctypes.data + 4 * offsets[vertex])
+            prefetch(items.ctypes.data + 4 * (offsets[vertex + 1] - 1))
     size = 0
     for i, vertex in enumerate(vertices):
         count = 0 if degrees[i] > threshold else slot_count(degrees[i], limits[i], skip)
@@ -98,47 +99,58 @@ def gather(
                 _drain(features, queue, size, total, halves)
                 size = 0
             if position < 0:
-                queue[size, 0], queue[size, 1], queue[size, 2] = vertex, 2 * i, 1
+                queue[size, 0], queue[size, 1], queue[size, 2], queue[size, 3] = vertex, 2 * i, 0, 1
             else:
                 queue[size, 0] = items[offsets[vertex] + slot_at(key, degrees[i], limits[i], skip, position)]
-                queue[size, 1], queue[size, 2] = 2 * i + 1, count if position == count - 1 else 0
+                queue[size, 1], queue[size, 2], queue[size, 3] = 2 * i + 1, position, count
             size += 1
     _drain(features, queue, size, total, halves)
+    ahead = 0
     for i, vertex in enumerate(vertices):
-        ahead = i + _ROWS_AHEAD // 2
-        if ahead < len(vertices) and degrees[ahead] > threshold:
-            _prefetch_row(sums.ctypes.data, sum_rows[vertices[ahead]], 8 * width)
+        while ahead < min(i + _ROWS_AHEAD, len(vertices)):
+            if degrees[ahead] > threshold:
+                _prefetch_row(sums.ctypes.data, sum_rows[vertices[ahead]], 8 * width)
+            ahead += 1
         if degrees[i] > threshold:
-            _divide(sums[sum_rows[vertex]], degrees[i], halves[2 * i + 1])
+            row, scale = sum_rows[vertex], 1 / degrees[i]
+            for j in range(width):
+                halves[2 * i + 1, j] = sums[row, j] * scale
         elif degrees[i] == 0:
             halves[2 * i + 1] = 0
     return halves.reshape(len(vertices), 2 * width)
 
 
 @kernel
-def _drain(features: Floats, queue: Ints, size: int, total: Doubles, halves: Floats) -> None:
-    """Each entry is a row to add to `total`, its place in `halves`, and a count if it ends its mean."""
+def _drain(features: Floats, queue: Ints32, size: int, total: Doubles, halves: Floats) -> None:
+    """An entry is a feature row, the row of `halves` that it goes into, its position there, and the count.
+
+    Runs of `_RUN` rows are summed in float32, which is twice as fast, and the runs in float64.
+    """
     width = features.shape[1]
     for entry in range(-_ROWS_AHEAD, size):
         if entry + _ROWS_AHEAD < size:
             _prefetch_row(features.ctypes.data, queue[entry + _ROWS_AHEAD, 0], 4 * width)
         if entry < 0:
             continue
-        row, place, count = queue[entry, 0], queue[entry, 1], queue[entry, 2]
-        for j in range(width):
-            total[j] += features[row, j]
-        if count:
-            scale = 1 / count
+        row, place, position, count = queue[entry, 0], queue[entry, 1], queue[entry, 2], queue[entry, 3]
+        if position % _RUN == 0:
             for j in range(width):
-                halves[place, j] = total[j] * scale
+                halves[place, j] = features[row, j]
+        else:
+            for j in range(width):
+                halves[place, j] += features[row, j]
+        last = position == count - 1
+        if count > _RUN and (last or position % _RUN == _RUN - 1):
+            for j in range(width):
+                total[j] += halves[place, j]
+        if last and count > _RUN:
+            for j in range(width):
+                halves[place, j] = total[j] / count
                 total[j] = 0
-
-
-@kernel
-def _divide(total: Doubles, count: int, out: Floats) -> None:
-    scale = 1 / count
-    for j in range(len(total)):
-        out[j] = total[j] * scale
+        elif last and count > 1:
+            scale = np.float32(1 / count)
+            for j in range(width):
+                halves[place, j] *= scale
 
 
 @kernel
