@@ -43,16 +43,12 @@ def race(
 
 
 def report(case: str, results: dict[str, Measured], norm: float) -> None:
-    """PyG is represented by the faster of its runs with and without trimming."""
-    peer = min(
-        (name for name in results if "PyG" in name), key=lambda name: np.median(results[name].milliseconds)
-    )
+    """Speeds are ratios to the faster of PyG's runs, with and without trimming."""
+    peer = min(np.median(result.milliseconds) for name, result in results.items() if "PyG" in name)
     for name, result in results.items():
-        if name == peer or "PyG" not in name:
-            p50, p99 = np.percentile(result.milliseconds, [50, 99])
-            errors = (f"{error / norm:.2%}" for error in np.percentile(result.errors, [50, 99, 100]))
-            ratio = np.median(results[peer].milliseconds) / p50
-            print_row(case, name, f"{p50:.3f}", f"{p99:.3f}", f"{ratio:.1f}x", *errors)
+        p50, p99 = np.percentile(result.milliseconds, [50, 99])
+        errors = (f"{error / norm:.2%}" for error in np.percentile(result.errors, [50, 99, 100]))
+        print_row(case, name, f"{p50:,.3f}", f"{p99:,.3f}", f"{peer / p50:,.2f}x", *errors)
 
 
 def main() -> None:

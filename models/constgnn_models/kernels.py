@@ -4,7 +4,7 @@ import numpy as np
 
 from constgnn_models.bounds import empirical_error
 from constgnn_models.sage import ACTIVATIONS
-from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
 from constgnn_storage.jit import kernel, reordering_kernel
 from constgnn_storage.streams import mix
 
@@ -26,21 +26,36 @@ def intern(
         own[i] |= owner << 32
         for position in range(offsets[i], offsets[i + 1]):
             drawn[position] |= owner << 32
+    rows, firsts = _number(pairs)
+    pairs = pairs[firsts]
+    new = pairs[len(known) :]
+    return rows[len(known) :], pairs, new >> 32, new & 0xFFFFFFFF
+
+
+@kernel
+def distinct(vertices: Ints, refused: Bools) -> tuple[Ints, Ints]:
+    """`_number` for vertices. Refused entries get no value, so they cannot stand in for others."""
+    return _number(np.where(refused, -1, vertices))
+
+
+@kernel
+def _number(keys: Ints) -> tuple[Ints, Ints]:
+    """Number distinct keys as they appear. Returns each key's number, and each number's first place."""
     size = 16
-    while size < 2 * len(pairs):
+    while size < 3 * len(keys):
         size *= 2
     table = np.full(size, -1, np.int32)
-    rows, count = np.empty(len(pairs), np.int64), 0
-    for i in range(len(pairs)):
-        place = np.int64(mix(np.uint64(pairs[i])) & np.uint64(size - 1))
-        while table[place] >= 0 and pairs[table[place]] != pairs[i]:
+    numbers, firsts, count = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64), 0
+    for i, key in enumerate(keys):
+        place = np.int64(mix(np.uint64(key)) & np.uint64(size - 1))
+        while table[place] >= 0 and keys[table[place]] != key:
             place = (place + 1) & (size - 1)
         if table[place] < 0:
-            table[place], pairs[count] = count, pairs[i]
+            table[place], firsts[count], numbers[i] = i, i, count
             count += 1
-        rows[i] = table[place]
-    new = pairs[len(known) : count]
-    return rows[len(known) :], pairs[:count], new >> 32, new & 0xFFFFFFFF
+        else:
+            numbers[i] = numbers[table[place]]
+    return numbers, firsts[:count]
 
 
 @kernel

@@ -113,5 +113,6 @@ class Rounds:
 
     def _record(self, out: Estimates, owners: Ints, latest: Estimates) -> None:
         completed = ~self._meter.over[owners]
-        for column, values in zip(out, latest, strict=True):
-            column[owners[completed]] = values[completed]
+        at = owners[completed]
+        out.values[at], out.bounds[at] = latest.values[completed], latest.bounds[completed]
+        out.exact[at] = latest.exact[completed]

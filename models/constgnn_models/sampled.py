@@ -15,9 +15,9 @@ _NOTHING = np.empty(0, np.int64)
 
 
 class SampledNetwork:
-    """Each answer (an owner) evaluates each (layer, vertex) once, and shares nothing with the others.
+    """Each answer (an owner) pays once for each (layer, vertex) that it reaches.
 
-    Its counts and draws are therefore those it would have had alone.
+    Its counts and draws are those it would have had alone.
     """
 
     def __init__(self, network: Network, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints):
@@ -29,7 +29,7 @@ class SampledNetwork:
             self.inner_errors += plan.deep_error + plan.below.error
         self._network, self._meter, self._plan = network, meter, plan
         self._seeds, self._roots, self._root_degrees = seeds, roots, degrees
-        self._reached: dict[int, tuple[Ints, Floats]] = {}
+        self._reached: dict[int, tuple[Ints, Floats, Ints | None]] = {}
 
     def reads(
         self, level: int, owners: Ints, vertices: Ints, degrees: Ints, limit: int, skip: int = 0
@@ -59,17 +59,36 @@ class SampledNetwork:
 
         Only those that their owner has not reached before cost queries.
         """
-        known, values = self._reached.get(level, (_NOTHING, None))
+        known, values, places = self._reached.get(level, (_NOTHING, None, None))
         rows, known, owners, vertices = kernels.intern(known, owners, vertices, offsets, neighbors)
         if values is None or len(owners):
-            degrees = self._meter.degree(owners, vertices)
-            new = self.layer(level, owners, self._inner_reads(level, owners, vertices, degrees))
-            values = new if values is None else np.concatenate([values, new])
-            self._reached[level] = known, values
-        return values, rows
+            reads = self._inner_reads(level, owners, vertices, self._meter.degree(owners, vertices))
+            if values is None and level == 1 and len(self._roots) > 1 and self._is_exact(level):
+                values, places = self._shared_first_layer(owners, reads)
+            elif values is None:
+                values = self.layer(level, owners, reads)
+            else:
+                if places is not None:
+                    places = np.append(places, len(values) + np.arange(len(owners)))
+                values = np.concatenate([values, self.layer(level, owners, reads)])
+            self._reached[level] = known, values, places
+        return values, rows if places is None else places[rows]
+
+    def _shared_first_layer(self, owners: Ints, reads: Reads) -> tuple[Floats, Ints]:
+        """An exact h_1 is the same for every owner: each pays for it, and it is computed once."""
+        fetch = self._meter.gather(owners, reads)
+        places, firsts = kernels.distinct(reads.vertices, self._meter.over[owners])
+        step = block_rows(2 * self._network.widths[0], self._meter.block_bytes)
+        values = self._network.run(
+            1, lambda part: fetch(firsts if part is None else firsts[part]), reads.degrees[firsts], step
+        )
+        return values, places
+
+    def _is_exact(self, level: int) -> bool:
+        return not self._plan.epsilon or (level == 1 and self._meter.info.mean_threshold is not None)
 
     def _inner_reads(self, level: int, owners: Ints, vertices: Ints, degrees: Ints) -> Reads:
-        if not self._plan.epsilon or (level == 1 and self._meter.info.mean_threshold is not None):
+        if self._is_exact(level):
             return Reads.whole(vertices, degrees)
         reads = self.reads(level, owners, vertices, degrees, self._plan.slots[level - 1])
         if level == len(self._plan.slots) - 1:

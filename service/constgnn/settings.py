@@ -1,5 +1,6 @@
 """Settings. Each is a `CONSTGNN_*` variable, and a command-line option overrides it."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ class Settings(BaseSettings):
 
     home: Path = Field(default_factory=lambda: user_data_path("constgnn"))
     device: str = "auto"
-    threads: PositiveInt = 1
+    threads: PositiveInt = min(os.cpu_count() or 1, 4)
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     workers: PositiveInt = 1

@@ -32,5 +32,5 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
     return numba.void(numba.intp), generate
 
 
-prefetch: Callable[[int], None] = intrinsic(_prefetch)
+prefetch: Callable[[Any], None] = intrinsic(_prefetch)
 """Inside a kernel, start loading the cache line at an address. It never faults."""

@@ -72,14 +72,14 @@ class Meter:
             reads = reads._replace(degrees=np.where(self.over[owners], 0, reads.degrees))
         return self._graph.draw(reads)
 
-    def gather(self, owners: Ints, reads: Reads) -> Callable[[slice | None], Floats]:
-        """Pay for `Graph.gather` of all the entries. Returns a function that fetches a block of them, or all."""
+    def gather(self, owners: Ints, reads: Reads) -> Callable[[slice | Ints | None], Floats]:
+        """Pay for `Graph.gather` of all the entries. The result fetches a block of them, or all."""
         threshold = WHOLE if self.info.mean_threshold is None else self.info.mean_threshold
         self.refused = _charge_gather(
             self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip, threshold
         )
 
-        def fetch(rows: slice | None) -> Floats:
+        def fetch(rows: slice | Ints | None) -> Floats:
             block = reads if rows is None else reads.part(rows)
             if not self.refused:
                 return self._graph.gather(block)

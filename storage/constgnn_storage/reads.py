@@ -30,7 +30,7 @@ class Reads(NamedTuple):
         """Each list is its own limit, and no stream is used."""
         return Reads(vertices, degrees, degrees, degrees.view(np.uint64))
 
-    def part(self, which: slice | Bools) -> "Reads":
+    def part(self, which: slice | Ints | Bools) -> "Reads":
         return Reads(
             self.vertices[which], self.degrees[which], self.limits[which], self.streams[which], self.skip
         )

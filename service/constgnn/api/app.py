@@ -36,7 +36,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
-    for routes in (embed, status):
+    for routes in (status, embed):
         app.include_router(routes.router)
 
     @app.exception_handler(ConstgnnError)

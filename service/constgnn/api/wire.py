@@ -54,7 +54,7 @@ def refuse(problem: dict[str, Any], headers: Mapping[str, str] | None = None) ->
 
 
 def describe(body: type[BaseModel], answer: type[BaseModel], *, path: str | None = None) -> dict[str, Any]:
-    """The OpenAPI entry of a route that uses `read_body`, which is twice as fast as FastAPI's own parsing."""
+    """The OpenAPI entry of a route that uses `read_body`."""
     schema = body.model_json_schema()
     extra: dict[str, Any] = {
         "requestBody": {"required": "required" in schema, "content": {"application/json": {"schema": schema}}}

@@ -1,6 +1,9 @@
 """One immutable generation: a folder of `.npy` arrays, written once and then memory-mapped."""
 
+import mmap
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,4 +116,9 @@ def _write_blocks(
 
 
 def _map(folder: Path, name: str) -> NDArray[Any]:
-    return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
+    """Scattered reads want huge pages while a file fits in memory, and no read-ahead if it does not."""
+    mapped = np.load(folder / f"{name}.npy", mmap_mode="r")
+    fits = mapped.nbytes < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE / 4
+    with suppress(OSError):  # advice only, and not every kernel takes it
+        mapped.base.madvise(getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL) if fits else mmap.MADV_RANDOM)
+    return np.asarray(mapped)

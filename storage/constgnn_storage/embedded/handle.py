@@ -14,7 +14,7 @@ from constgnn_storage.streams import each_below, hash_ids
 
 
 class EmbeddedGraph(Graph):
-    block_bytes = 256 << 10  # a block is still in the processor's cache when it is multiplied
+    block_bytes = 1 << 20
 
     def __init__(self, info: GraphInfo, arrays: Generation) -> None:
         self.info = info

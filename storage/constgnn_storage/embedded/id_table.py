@@ -3,7 +3,7 @@
 import numpy as np
 
 from constgnn_storage.arrays import Bytes, Ints, Ints32, Words
-from constgnn_storage.jit import kernel
+from constgnn_storage.jit import kernel, prefetch
 
 _NEVER_IN_UTF8 = 0xFF
 SEPARATOR = bytes([_NEVER_IN_UTF8])
@@ -27,6 +27,10 @@ def build(hashes: Words) -> Ints32:
 def find(table: Ints32, offsets: Ints, text: Bytes, hashes: Words, wanted: Bytes) -> Ints:
     """Look up ids joined by `SEPARATOR`. The text decides, so colliding hashes are safe."""
     out = np.full(len(hashes), -1, np.int64)
+    for hashed in hashes:
+        prefetch(table.ctypes.data + 4 * np.int64(hashed & np.uint64(len(table) - 1)))
+    for hashed in hashes:
+        prefetch(text.ctypes.data + offsets[table[np.int64(hashed & np.uint64(len(table) - 1))]])
     start = 0
     for i in range(len(hashes)):
         end = start

@@ -1,0 +1,53 @@
+import itertools
+import os
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from constgnn.cli import main
+from constgnn_storage.embedded import EmbeddedStore
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# A developer's own settings must not reach the tests, nor the tests their graphs.
+for name in [name for name in os.environ if name.startswith("CONSTGNN_") and "_TEST_" not in name]:
+    del os.environ[name]
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def publish(tmp_path):
+    """Store a graph in a fresh embedded store, and open it."""
+    store, numbers = EmbeddedStore(tmp_path / "published"), itertools.count()
+
+    def run(data, **options):
+        name = f"graph{next(numbers)}"
+        store.publish(name, data, **{"seed": 1} | options)
+        return store.open(name)
+
+    return run
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def cli(home, capfd, monkeypatch):
+    """Run the command line in this process, on `home`."""
+    monkeypatch.setenv("CONSTGNN_HOME", str(home))
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        return Outcome(stop.value.code, *capfd.readouterr())
+
+    return run
