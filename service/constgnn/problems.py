@@ -12,6 +12,7 @@ _STATUS = {
     "too_large": 413,
     "invalid_request": 422,
     "budget_exceeded": 422,
+    "not_estimable": 422,
     "overloaded": 429,
     "unavailable": 503,
 }

@@ -17,6 +17,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
     home: Path = Field(default_factory=lambda: user_data_path("constgnn"))
+    store: str | None = Field(None, repr=False)  # its URL may hold a password
     device: str = "auto"
     threads: PositiveInt = min(os.cpu_count() or 1, 4)
     host: str = "127.0.0.1"

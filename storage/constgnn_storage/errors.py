@@ -37,6 +37,12 @@ class BudgetExceeded(ConstgnnError):
         self.smallest_epsilon = smallest_epsilon
 
 
+class NotEstimable(ConstgnnError):
+    """No algorithm estimates this graph parameter in constant time."""
+
+    code = "not_estimable"
+
+
 class TooLarge(ConstgnnError):
     code = "too_large"
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from constgnn.api import embed, status
+from constgnn.api import changes, classify, embed, listings, status
 from constgnn.api.wire import refuse
 from constgnn.engine import Engine
 from constgnn.metrics import Metrics
@@ -36,7 +36,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
-    for routes in (status, embed):
+    for routes in (status, embed, classify, changes, listings):
         app.include_router(routes.router)
 
     @app.exception_handler(ConstgnnError)

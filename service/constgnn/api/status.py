@@ -1,17 +1,11 @@
-"""Routes that say what the service holds and how it is doing."""
-
-from collections.abc import Callable, Iterable
-from typing import Any
+"""Routes that say how the service is doing."""
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
-from constgnn.api.schemas import Problem, example
+from constgnn.api.schemas import example
 from constgnn.api.wire import reply
-from constgnn.catalog import describe_graph, describe_model
-from constgnn.problems import problem
-from constgnn_storage.errors import ConstgnnError
 
 router = APIRouter(tags=["status"])
 
@@ -22,93 +16,13 @@ class Health(BaseModel):
     status: str
 
 
-class Unreadable(BaseModel):
-    name: str
-    error: Problem
-
-
-class GraphEntry(BaseModel):
-    model_config = example(
-        name="default",
-        version=1,
-        nodes=1000,
-        edges=9000,
-        directed=False,
-        features=128,
-        feature_radius=1.02,
-        radius_limit=10.2,
-        neighbor_means=True,
-    )
-
-    name: str
-    version: int
-    nodes: int
-    edges: int
-    directed: bool
-    features: int
-    feature_radius: float
-    radius_limit: float | None
-    neighbor_means: bool
-
-
-class ModelEntry(BaseModel):
-    model_config = example(
-        name="default",
-        version="5f0c1a7be2d94c33",
-        versions=["5f0c1a7be2d94c33"],
-        kind="sage",
-        aggregator="mean",
-        widths=[128, 64, 64],
-        activations=["relu", "none"],
-    )
-
-    name: str
-    version: str
-    versions: list[str]
-    kind: str
-    aggregator: str
-    widths: list[int]
-    activations: list[str]
-
-
-class Graphs(BaseModel):
-    graphs: list[GraphEntry | Unreadable]
-
-
-class Models(BaseModel):
-    models: list[ModelEntry | Unreadable]
-
-
 @router.get("/healthz", response_model=Health)
 async def healthz() -> Response:
     """Answers while the process is up."""
     return reply({"status": "ok"})
 
 
-@router.get("/graphs", response_model=Graphs)
-def graphs(request: Request) -> Response:
-    store = request.app.state.engine.store
-    return reply({"graphs": _entries(store.names(), lambda name: describe_graph(store, name))})
-
-
-@router.get("/models", response_model=Models)
-def models(request: Request) -> Response:
-    registry = request.app.state.engine.registry
-    return reply({"models": _entries(registry.names(), lambda name: describe_model(registry, name))})
-
-
 @router.get("/metrics", response_class=Response)
 def metrics(request: Request) -> Response:
     """Prometheus metrics."""
     return Response(request.app.state.metrics.render(), media_type=CONTENT_TYPE_LATEST)
-
-
-def _entries(names: Iterable[str], describe: Callable[[str], dict[str, Any]]) -> list[dict[str, Any]]:
-    """One damaged entry does not hide the others."""
-    entries = []
-    for name in names:
-        try:
-            entries.append(describe(name))
-        except ConstgnnError as error:
-            entries.append({"name": name, "error": problem(error)})
-    return entries

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from constgnn.cli import embed, graphs, models, serve
+from constgnn.cli import distance, embed, graphs, models, neo4j, serve, train, upkeep
 from constgnn_storage.errors import ConstgnnError
 
 app = typer.Typer(
@@ -13,13 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(serve.demo)
-app.command()(graphs.load)
-app.command()(models.import_model)
-app.command()(models.verify)
-app.command()(models.inspect)
-app.command()(embed.embed)
-app.command()(serve.serve)
+for commands in (serve, graphs, models, embed, train, distance, upkeep, neo4j):
+    app.add_typer(commands.app)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -6,10 +6,20 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import Delta, Device, Epsilon, GraphName, Home, MaxQueries, ModelName, Seed
+from constgnn.cli.options import (
+    Delta,
+    Device,
+    Epsilon,
+    GraphName,
+    Home,
+    MaxQueries,
+    ModelName,
+    Seed,
+    StoreUrl,
+)
 from constgnn_storage.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -17,7 +27,10 @@ if TYPE_CHECKING:
 
 _BATCH = 1024
 
+app = Typer()
 
+
+@app.command()
 def embed(
     nodes: Annotated[list[str] | None, Argument(help="Node ids.")] = None,
     every: Annotated[bool, Option("--all", help="Embed every node.")] = False,
@@ -33,6 +46,7 @@ def embed(
     ] = False,
     device: Device = None,
     home: Home = None,
+    store_url: StoreUrl = None,
 ) -> None:
     """Print the HTTP reply for each node as one line of JSON. Exits with 1 if any node failed."""
     if bool(nodes) == every:
@@ -48,7 +62,7 @@ def embed(
     from constgnn_models.answers import Ask
     from constgnn_storage.durable import replacing
 
-    settings = read_settings(home=home, device=device, max_queries=max_queries)
+    settings = read_settings(home=home, store=store_url, device=device, max_queries=max_queries)
     ask, engine = Ask(epsilon, delta, settings.max_queries, best_effort), Engine(settings)
     estimator, model_id = engine.estimator(graph, model)
     task = Embed(graph, "@".join(model_id), ask)

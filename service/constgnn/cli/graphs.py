@@ -4,17 +4,20 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import GraphName, Home, Seed
+from constgnn.cli.options import GraphName, Home, Seed, StoreUrl
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
 if TYPE_CHECKING:
     from constgnn_storage.store import LoadReport
 
+app = Typer()
 
+
+@app.command()
 def load(
     edges: Annotated[Path, Argument(help="A table of source and target, or a .npy of shape (2, m).")],
     features: Annotated[
@@ -32,6 +35,7 @@ def load(
     replace: Annotated[bool, Option("--replace", help="Replace a graph of this name.")] = False,
     seed: Seed = None,
     home: Home = None,
+    store_url: StoreUrl = None,
 ) -> None:
     """Load a graph from CSV, Parquet or .npy files. It is published whole or not at all."""
     from constgnn.home import open_store
@@ -39,7 +43,7 @@ def load(
     from constgnn_storage.readers import read_graph
     from constgnn_storage.store import MEAN_THRESHOLD
 
-    settings = read_settings(home=home)
+    settings = read_settings(home=home, store=store_url)
     store, folder = open_store(settings), settings.home.expanduser()
     if check_name(graph, "graph") in store.names() and not replace:
         raise InvalidRequest(f"graph {graph!r} exists: pass --replace, or another --graph")

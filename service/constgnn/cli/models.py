@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
-from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName
+from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName, StoreUrl
 from constgnn_storage.errors import InvalidRequest, UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 _SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
 Sample = Annotated[int, Option("--nodes", min=1, help="How many nodes to look at, picked at random.")]
 
+app = Typer()
 
+
+@app.command()
 def import_model(
     weights: Annotated[Path, Argument(help="A state_dict, as .safetensors or .pt.")],
     source: Annotated[str, Option("--from", help="The library that trained it: pyg.")],
@@ -46,6 +49,7 @@ def import_model(
     print("Check the flags against your own embeddings with: constgnn verify --expected Z.npy")
 
 
+@app.command()
 def verify(
     expected: Annotated[Path, Option(help="A .npy of your own code's embeddings, one row a node.")],
     graph: GraphName = "default",
@@ -54,6 +58,7 @@ def verify(
     max_queries: MaxQueries = None,
     device: Device = None,
     home: Home = None,
+    store_url: StoreUrl = None,
 ) -> None:
     """Compare exact answers with embeddings that your own code computed. Fails when they differ."""
     from constgnn.engine import Engine
@@ -61,7 +66,7 @@ def verify(
     from constgnn_models.survey import TOLERANCE, compare
     from constgnn_storage.readers import read_matrix
 
-    engine = Engine(read_settings(home=home, device=device, max_queries=max_queries))
+    engine = Engine(read_settings(home=home, store=store_url, device=device, max_queries=max_queries))
     estimator, _ = engine.estimator(graph, model)
     with progress_bars() as progress:
         parity = compare(estimator, read_matrix(expected), nodes, engine.settings.max_queries, progress)
@@ -81,6 +86,7 @@ def verify(
     raise Exit(1)
 
 
+@app.command()
 def inspect(
     graph: GraphName = "default",
     model: ModelName = "default",
@@ -89,13 +95,14 @@ def inspect(
     max_queries: MaxQueries = None,
     device: Device = None,
     home: Home = None,
+    store_url: StoreUrl = None,
 ) -> None:
     """Say whether a model can be approximated, how large its embeddings are, and what each epsilon costs."""
     from constgnn.catalog import describe_graph, describe_model
     from constgnn.engine import Engine
     from constgnn.settings import read_settings
 
-    engine = Engine(read_settings(home=home, device=device, max_queries=max_queries))
+    engine = Engine(read_settings(home=home, store=store_url, device=device, max_queries=max_queries))
     missing: list[Exception] = []
     try:
         print(_graph_line(describe_graph(engine.store, graph)))

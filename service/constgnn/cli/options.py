@@ -8,6 +8,14 @@ from typer import Option
 Home = Annotated[
     Path | None, Option(help="Folder of the models and the embedded store.", show_default="your data folder")
 ]
+StoreUrl = Annotated[
+    str | None,
+    Option(
+        "--store",
+        help="The URL of a Redis or Neo4j store.",
+        show_default="embedded",
+    ),
+]
 GraphName = Annotated[str, Option("--graph", envvar="CONSTGNN_GRAPH", help="The graph's name.")]
 ModelName = Annotated[str, Option("--model", envvar="CONSTGNN_MODEL", help="The model's name, or name@hash.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")]

@@ -4,12 +4,15 @@ import tempfile
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
-from constgnn.cli.options import Device, Home, MaxQueries, Port
+from constgnn.cli.options import Device, Home, MaxQueries, Port, StoreUrl
+
+app = Typer()
 
 
+@app.command()
 def serve(
     host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: Port = None,
@@ -17,13 +20,20 @@ def serve(
     workers: Annotated[int | None, Option(help="Processes, each with one worker.", show_default="1")] = None,
     max_queries: MaxQueries = None,
     home: Home = None,
+    store_url: StoreUrl = None,
 ) -> None:
-    """Serve the graphs and models over HTTP. Graphs and models stored later are picked up at once."""
+    """Serve the graphs and models over HTTP. New versions are picked up at once."""
     from constgnn import server
     from constgnn.settings import read_settings
 
     settings = read_settings(
-        home=home, host=host, port=port, device=device, workers=workers, max_queries=max_queries
+        home=home,
+        store=store_url,
+        host=host,
+        port=port,
+        device=device,
+        workers=workers,
+        max_queries=max_queries,
     )
     listener, url = server.bind(settings)
     with listener:
@@ -31,6 +41,7 @@ def serve(
         server.serve(settings, listener)
 
 
+@app.command()
 def demo(
     port: Port = None,
     device: Device = None,
