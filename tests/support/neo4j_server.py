@@ -1,0 +1,66 @@
+"""A real Neo4j 5.26 on loopback. Maven fetches its jars once, into the user's cache folder."""
+
+import hashlib
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from support.processes import free_port, need
+
+PASSWORD = "only-for-tests"
+_LAUNCHER = Path(__file__).with_name("neo4j_launcher")
+_OPENED = [f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.nio", "java.io", "sun.nio.ch")]
+# One collector thread and the quick compiler only: such a server starts sooner and leaves the tests a core.
+FRUGAL = ("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:CICompilerCount=1")
+
+
+def _jars():
+    pom = _LAUNCHER / "pom.xml"
+    folder = user_cache_path("constgnn-tests", ensure_exists=True)
+    jars = folder / f"neo4j-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
+    with FileLock(folder / "neo4j.lock"):
+        if not jars.exists():
+            draft = jars.with_suffix(".draft")
+            goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+            subprocess.run(
+                [need("mvn"), "-B", "-q", "-f", pom, goal, f"-DoutputDirectory={draft}"], check=True
+            )
+            draft.rename(jars)
+    return jars
+
+
+class Server:
+    """It keeps its folder and port, so it can be killed and started again."""
+
+    def __init__(self, folder, options=FRUGAL):
+        self.folder, self.options, self.port = folder, options, free_port()
+        self.url = f"bolt://neo4j:{PASSWORD}@127.0.0.1:{self.port}"
+
+    def start(self):
+        line = [need("java"), *self.options, *_OPENED, "-cp", _jars() / "*", _LAUNCHER / "Launcher.java"]
+        self._process = subprocess.Popen(
+            [*line, self.folder, str(self.port), PASSWORD], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        assert b"ready\n" in iter(self._process.stdout.readline, b""), "Neo4j stopped while starting"
+
+    def kill(self):
+        with self._process:
+            self._process.kill()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+
+
+@contextmanager
+def running():
+    """The store URL of a new, empty server."""
+    with tempfile.TemporaryDirectory(prefix="neo4j-") as folder, Server(folder) as server:
+        yield server.url
