@@ -1,6 +1,9 @@
 """What a store derives from features when it loads them: the ball and the neighbour sums."""
 
-from collections.abc import Iterator
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -28,14 +31,40 @@ def checked_blocks(data: GraphData, progress: Progress) -> Iterator[Floats]:
                 f"{data.features[start + row, column]}: features must be finite float32 numbers"
             )
         yield block
-        progress("Storing features", start + len(block), nodes)
+        progress("Checking features", start + len(block), nodes)
+
+
+def checked_features(data: GraphData, scratch: Path | None, progress: Progress) -> Floats:
+    """The features as one finite float32 array. Any that need converting go through a file in `scratch`."""
+    blocks = checked_blocks(data, progress)
+    if data.features.dtype != np.float32 or not data.features.flags.c_contiguous:
+        return spill(blocks, data.features.shape, scratch)
+    deque(blocks, maxlen=0)
+    return _read_only(data.features)
+
+
+def spill(blocks: Iterable[Floats], shape: tuple[int, ...], scratch: Path | None) -> Floats:
+    """The blocks as one array, mapped from a nameless file so that it may be larger than memory."""
+    if not all(shape):
+        return _read_only(np.empty(shape, np.float32))
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for block in blocks:
+            file.write(block.tobytes())
+        file.flush()
+        return np.asarray(np.memmap(file, np.float32, "r", shape=shape))
+
+
+def distances(features: Floats, centre: Doubles) -> Doubles:
+    """From each row to the centre, rounded up."""
+    return _distances(_read_only(features), centre) * _SAFE_SIDE
 
 
 def enclosing_ball(features: Floats) -> Ball:
     """The smaller of the balls around the features' mean and around the middle of their bounding box."""
     if not features.size:
         return Ball(np.zeros(features.shape[1]), 0.0)
-    balls = [Ball(centre, _farthest(features, centre) * _SAFE_SIDE) for centre in _centres(features)]
+    centres = _centres(_read_only(features))
+    balls = [Ball(centre, float(distances(features, centre).max())) for centre in centres]
     return min(balls, key=lambda ball: ball.radius)
 
 
@@ -44,6 +73,13 @@ def neighbor_sums(features: Floats, lists: Lists, vertices: Ints, progress: Prog
     for start in range(0, len(vertices), step):
         yield _sums(features, lists.offsets, lists.items, vertices[start : start + step])
         progress("Summing neighbours", min(start + step, len(vertices)), len(vertices))
+
+
+def _read_only(features: Floats) -> Floats:
+    """Kernels are compiled anew for a writable array."""
+    view = np.asarray(features).view()
+    view.flags.writeable = False
+    return view
 
 
 @kernel
@@ -59,14 +95,14 @@ def _centres(features: Floats) -> tuple[Doubles, Doubles]:
 
 
 @kernel
-def _farthest(features: Floats, centre: Doubles) -> float:
-    largest = 0.0
-    for row in features:
+def _distances(features: Floats, centre: Doubles) -> Doubles:
+    out = np.empty(len(features))
+    for i, row in enumerate(features):
         square = 0.0
         for j in range(len(row)):
             square += (row[j] - centre[j]) ** 2
-        largest = max(largest, square)
-    return float(np.sqrt(largest))
+        out[i] = np.sqrt(square)
+    return out
 
 
 @kernel

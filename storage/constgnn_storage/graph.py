@@ -120,3 +120,29 @@ class Graph(ABC):
         if kept.any():
             means[kept] = self.neighbor_mean(reads.vertices[kept])
         return np.hstack([self.feature(reads.vertices), means], dtype=np.float32)
+
+
+class StoredGraph(Graph):
+    """What a store's handle answers beyond the oracles, for writes and for `check`."""
+
+    @abstractmethod
+    def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
+        """The slot of each neighbour in its vertex's list, or -1."""
+
+    @abstractmethod
+    def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
+        """Offsets and items: where each vertex's edges point, in any order. Asked of directed graphs only."""
+
+    @abstractmethod
+    def neighbor_sum(self, vertices: Ints) -> Doubles:
+        """The kept sum of the neighbours' features. A row of NaN where none is kept."""
+
+    def adjacency(self, sources: Ints, targets: Ints) -> Bools:
+        return self.slot(targets, sources) >= 0
+
+    def in_lists(self, vertices: Ints) -> tuple[Ints, Ints]:
+        """Offsets and items: each vertex's whole list, in slot order."""
+        return self.draw(Reads.whole(vertices, self.degree(vertices)))
+
+    def out_lists(self, vertices: Ints) -> tuple[Ints, Ints]:
+        return self.targets(vertices) if self.info.directed else self.in_lists(vertices)

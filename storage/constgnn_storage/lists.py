@@ -45,6 +45,11 @@ def build_edges(data: GraphData) -> Edges:
     return Edges(both, both, (len(both.items) + loops) // 2, duplicates, loops, len(both.items) - distinct)
 
 
+def transposed(lists: Lists) -> Lists:
+    """The reversed edges, each list in rising order."""
+    return Lists(*_transpose(*lists))
+
+
 @kernel
 def _starts(keys: Ints32, nodes: int) -> Ints:
     counts = np.zeros(nodes + 1, np.int64)
