@@ -40,7 +40,7 @@ class Snapshot:
 
 
 def take_snapshot(graph: Graph, scratch: Path | None, progress: Progress) -> Snapshot:
-    """Read a graph through its oracles. The result is one version if `graph.consistent()` holds afterwards."""
+    """Read a graph through its oracles. It is one version if `graph.consistent()` holds afterwards."""
     info = graph.info
     ids = [
         pa.array(graph.ids(vertices), pa.large_string())

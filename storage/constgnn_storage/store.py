@@ -146,7 +146,7 @@ class Store(ABC):
             radius = graph.info.ball.radius
             if limit is not None and not radius <= limit < math.inf:
                 raise InvalidRequest(
-                    f"the radius limit of graph {name!r} must be finite and at least its present radius, {radius}"
+                    f"the radius limit of graph {name!r} must be finite and at least its radius, {radius}"
                 )
             unchanged = limit == graph.info.radius_limit
             return None if unchanged else Effects.after(replace(graph.info, radius_limit=limit))

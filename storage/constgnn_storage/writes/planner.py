@@ -105,8 +105,8 @@ def _grown_ball(info: GraphInfo, upserts: Mapping[str, Floats]) -> Ball:
     radius = float(reach.max())
     if info.radius_limit is not None and radius > max(info.radius_limit, info.ball.radius):
         raise InvalidRequest(
-            f"the features of node {list(upserts)[reach.argmax()]!r} lie {radius:.6g} from the centre of graph "
-            f"{info.name!r}, beyond its radius limit of {info.radius_limit:.6g}: correct them, or raise the "
-            "limit with `constgnn limit`, which lets every sampled answer grow dearer"
+            f"the features of node {list(upserts)[reach.argmax()]!r} lie {radius:.6g} from the centre of "
+            f"graph {info.name!r}, beyond its radius limit of {info.radius_limit:.6g}: correct them, or "
+            "raise the limit with `constgnn limit`, which lets every sampled answer grow dearer"
         )
     return Ball(ball.centre, radius) if radius > ball.radius else ball
