@@ -55,3 +55,7 @@ class Unavailable(ConstgnnError):
     """Something stored cannot be reached, read or written."""
 
     code = "unavailable"
+
+
+class Interrupted(Unavailable):
+    """A write on a remote store made a read meaningless. The same read on a new handle should succeed."""
