@@ -1,0 +1,74 @@
+"""Where everything is kept. docs/redis.md describes the values."""
+
+from functools import cache, lru_cache
+from itertools import count
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+HOME = 0
+"""The partition that also holds every graph's manifest, lease and journal."""
+
+
+@cache
+def tag(partition: int) -> bytes:
+    """The first number whose hash slot lies in the partition's own 1,024th of the slots.
+
+    Shares are taken in bit-reversed order, so that any number of partitions spreads evenly over a cluster.
+    """
+    share = int(f"{partition:010b}"[::-1], 2)
+    candidates = (b"%d" % number for number in count())
+    return next(text for text in candidates if key_slot(text) * 1024 // REDIS_CLUSTER_HASH_SLOTS == share)
+
+
+@cache
+def hash_slot(partition: int) -> int:
+    return key_slot(tag(partition))
+
+
+def names_key() -> bytes:
+    return b"constgnn:{%s}:graphs" % tag(HOME)
+
+
+class GraphKeys:
+    """What a graph keeps across generations."""
+
+    def __init__(self, name: str) -> None:
+        prefix = b"constgnn:{%s}:%s:" % (tag(HOME), name.encode())
+        self.name = name
+        self.manifest = prefix + b"manifest"
+        self.ball = prefix + b"ball"
+        self.version = prefix + b"version"
+        self.lease = prefix + b"lease"
+        self.next_writer = prefix + b"next-writer"
+        self.pending = prefix + b"pending"
+        self.journal = prefix + b"journal"
+        self.batches = prefix + b"batches"
+        self.generations = prefix + b"generations"
+        self.loads = prefix + b"loads"
+
+
+class Partition:
+    """The keys of one partition of one generation. A vertex's keys are a prefix and its number."""
+
+    def __init__(self, name: str, generation: int, number: int) -> None:
+        prefix = b"constgnn:{%s}:%s:%d:" % (tag(number), name.encode(), generation)
+        self.number = number
+        self.stamp = prefix + b"stamp"
+        self.vacated = prefix + b"vacated"
+        self.vertex_of = prefix + b"vertices"
+        self.id_of = prefix + b"ids"
+        self.lists = prefix + b"n"
+        self.slots = prefix + b"s"
+        self.targets = prefix + b"o"
+        self.features = prefix + b"f"
+        self.sums = prefix + b"m"
+
+    def keys_of(self, vertex: int) -> list[bytes]:
+        prefixes = self.lists, self.slots, self.targets, self.features, self.sums
+        return [b"%s%d" % (prefix, vertex) for prefix in prefixes]
+
+
+@lru_cache(maxsize=256)
+def partitions_of(name: str, generation: int, partitions: int) -> tuple[Partition, ...]:
+    """Vertex v lives in partition v modulo their number, and an id's entry where its hash does."""
+    return tuple(Partition(name, generation, number) for number in range(partitions))
