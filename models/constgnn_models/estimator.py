@@ -35,7 +35,7 @@ class Estimator:
         self.radii = _radii(network.model, network.gains, info.ball)
 
     def plan(self, epsilon: float, delta: float) -> Plan:
-        return make_plan(self.radii, self.graph.info.mean_threshold, epsilon, delta)
+        return make_plan(self.radii, self.graph.info.mean_threshold, float(epsilon), float(delta))
 
     def embed(
         self, nodes: Sequence[str], ask: Ask = _DEFAULT, seeds: int | Sequence[int] | None = None
