@@ -1,6 +1,7 @@
 """A real Neo4j 5.26 on loopback. Maven fetches its jars once, into the user's cache folder."""
 
 import hashlib
+import os
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -61,6 +62,9 @@ class Server:
 
 @contextmanager
 def running():
-    """The store URL of a new, empty server."""
+    """The store URL of a new, empty server, or of the one that CONSTGNN_TEST_NEO4J names."""
+    if url := os.environ.get("CONSTGNN_TEST_NEO4J"):
+        yield url
+        return
     with tempfile.TemporaryDirectory(prefix="neo4j-") as folder, Server(folder) as server:
         yield server.url

@@ -1,3 +1,177 @@
-from typer import Typer
+"""Commands for a graph that already lives in Neo4j."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option, Typer, confirm
+
+from constgnn.cli.display import progress_bars
+from constgnn.cli.options import GraphName, Home, Seed, StoreUrl
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.names import check_name
+
+if TYPE_CHECKING:
+    from constgnn_storage.graph import GraphInfo
+    from constgnn_storage.neo4j import Neo4jStore, Source
 
 app = Typer()
+group = Typer(help="Serve a graph that already lives in Neo4j.", no_args_is_help=True)
+app.add_typer(group, name="neo4j")
+
+Label = Annotated[str | None, Option(help="The label of the graph's nodes.")]
+Type = Annotated[str | None, Option("--type", help="The type of its relationships.")]
+Direction = Annotated[
+    Literal["incoming", "outgoing", "both"] | None,
+    Option(help="Which relationships of a node lead to the neighbours it aggregates.", show_default="both"),
+]
+IdProperty = Annotated[str | None, Option(help="The property with a node's id: text or an integer.")]
+Features = Annotated[
+    list[str] | None,
+    Option("--feature", help="A property with a number or a list of numbers. Repeat it for more, in order."),
+]
+Missing = Annotated[
+    float | None, Option(help="The number that stands in for a missing feature.", show_default="an error")
+]
+Neo4jUrl = Annotated[str | None, Option("--store", help="bolt://USER:PASSWORD@HOST:PORT, or neo4j://.")]
+
+
+@group.command()
+def attach(
+    label: Label = None,
+    kind: Type = None,
+    direction: Direction = None,
+    id_property: IdProperty = None,
+    features: Features = None,
+    missing: Missing = None,
+    graph: GraphName = "default",
+    neighbor_means: Annotated[
+        bool | None,
+        Option(
+            help="Keep hubs' mean features, which other writers leave stale unnoticed.", show_default="no"
+        ),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would be added, and stop.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask, even at a terminal.")] = False,
+    seed: Seed = None,
+    home: Home = None,
+    store_url: Neo4jUrl = None,
+) -> None:
+    """Add the properties and indexes that let constgnn serve the graph where it is.
+
+    Run it again to finish an interrupted run, or to take in other writers' changes: an option left out then
+    keeps its value.
+    """
+    from constgnn_storage.store import MEAN_THRESHOLD
+
+    with _open(home, store_url) as store:
+        known, threshold = store.attached(graph) or (None, None)
+        source = _source(known, label, kind, direction, id_property, features, missing)
+        if neighbor_means is not None:
+            threshold = MEAN_THRESHOLD if neighbor_means else None
+        additions = store.additions(graph, source, mean_threshold=threshold)
+        print(f"Attaching graph {graph!r} adds the following, and changes nothing else:")
+        print(*(f"  {line}" for line in additions), sep="\n", flush=True)
+        if dry_run:
+            return
+        if not (yes or known) and sys.stdin.isatty():
+            confirm("Go on?", abort=True)
+        with progress_bars() as progress:
+            report = store.attach(graph, source, mean_threshold=threshold, seed=seed, progress=progress)
+    _print_report("Attached", report.info, report.notes, report.duplicates)
+    print(f"Wrote to {report.nodes_written:,} nodes and {report.relationships_written:,} relationships.")
+
+
+@group.command()
+def detach(graph: GraphName = "default", home: Home = None, store_url: Neo4jUrl = None) -> None:
+    """Remove all that attach added. Your own data stays."""
+    with _open(home, store_url) as store, progress_bars() as progress:
+        progress("Removing", 0, 1)
+        store.detach(graph)
+        progress("Removing", 1, 1)
+    print(f"Detached graph {graph!r}.")
+
+
+@group.command()
+def mirror(
+    url: Annotated[
+        str,
+        Option("--from", envvar="CONSTGNN_MIRROR_FROM", help="bolt://USER:PASSWORD@HOST:PORT, or neo4j://."),
+    ],
+    label: Label = None,
+    kind: Type = None,
+    direction: Direction = None,
+    id_property: IdProperty = None,
+    features: Features = None,
+    missing: Missing = None,
+    graph: GraphName = "default",
+    neighbor_means: Annotated[bool, Option(help="Keep hubs' mean features: cheaper answers.")] = True,
+    seed: Seed = None,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Copy the graph into Redis or the embedded store, writing nothing to Neo4j.
+
+    The copy takes the place of any graph of that name, in one step, while the service keeps answering.
+    """
+    from constgnn.home import open_store
+    from constgnn.settings import read_settings
+    from constgnn_storage.neo4j import Neo4jStore, read_source
+    from constgnn_storage.store import MEAN_THRESHOLD
+
+    check_name(graph, "graph")
+    source = _source(None, label, kind, direction, id_property, features, missing)
+    with open_store(read_settings(home=home, store=store_url)) as store, progress_bars() as progress:
+        if isinstance(store, Neo4jStore):
+            raise InvalidRequest(
+                "a mirror goes to Redis or the embedded store, but --store or CONSTGNN_STORE names Neo4j"
+            )
+        store.names()  # a store that is down should be found before the long read
+        data, threshold = read_source(url, source, progress), MEAN_THRESHOLD if neighbor_means else None
+        report = store.publish(
+            graph, data, mean_threshold=threshold, replace=True, seed=seed, progress=progress
+        )
+    _print_report("Mirrored", report.info, data.notes, report.duplicates)
+
+
+def _open(home: Path | None, url: str | None) -> "Neo4jStore":
+    from constgnn.settings import read_settings
+    from constgnn_storage.neo4j import Neo4jStore
+
+    if not (url := read_settings(home=home, store=url).store):
+        raise InvalidRequest(
+            "name the database with --store bolt://USER:PASSWORD@HOST:PORT, or CONSTGNN_STORE"
+        )
+    return Neo4jStore(url)
+
+
+def _source(
+    known: "Source | None",
+    label: str | None,
+    kind: str | None,
+    direction: str | None,
+    id_property: str | None,
+    features: list[str] | None,
+    missing: float | None,
+) -> "Source":
+    from constgnn_storage.neo4j import Source
+
+    if known:
+        label, kind, id_property = label or known.label, kind or known.type, id_property or known.id
+        direction, features = direction or known.direction, features or list(known.features)
+        missing = known.missing if missing is None else missing
+    if not (label and kind and id_property):
+        raise InvalidRequest("say which graph is meant, with --label, --type and --id-property")
+    return Source(label, kind, direction or "both", id_property, tuple(features or ()), missing)
+
+
+def _print_report(verb: str, info: "GraphInfo", notes: tuple[str, ...], duplicates: int) -> None:
+    print(
+        f"{verb} graph {info.name!r}, version {info.version}: {info.nodes:,} nodes, {info.edges:,} "
+        f"{'directed' if info.directed else 'undirected'} edges, {info.width:,} features within radius "
+        f"{info.ball.radius:.4g}."
+    )
+    for note in notes:
+        print(f"note: {note}")
+    if duplicates:
+        print(f"warning: {duplicates:,} parallel relationships count once. PyG would count each.")

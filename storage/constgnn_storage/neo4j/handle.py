@@ -1,0 +1,222 @@
+"""The oracles of one graph in Neo4j. Each is one query, of a few index seeks an item."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
+from constgnn_storage.graph import StoredGraph
+from constgnn_storage.neo4j.catalog import STAMPS, stamp
+from constgnn_storage.neo4j.connection import MissingIndex, Run, escape
+from constgnn_storage.neo4j.layout import SPAN, key
+from constgnn_storage.neo4j.record import Record
+from constgnn_storage.reads import Reads, list_offsets, slots
+from constgnn_storage.streams import each_below, hash_ids
+
+_ITEMS_AT_ONCE = 1 << 16
+_NUMBERS_AT_ONCE = 1 << 20
+_ROUNDING = 1e-6
+
+
+class Neo4jGraph(StoredGraph):
+    """`locked`: `run` holds the lock, so no write of ours can race. `settled`: no commit was under way."""
+
+    def __init__(self, run: Run, record: Record, *, locked: bool = False, settled: bool = True) -> None:
+        self.info, self._layout = record.info, record.layout
+        self._run, self._stamp, self._locked = run, stamp(record), locked
+        self._consistent = settled
+        self._hashes: dict[int, int] = {}
+
+    def consistent(self) -> bool:
+        return self._consistent
+
+    def require_indexes(self) -> None:
+        """Neo4j plans these seeks, and so misses their indexes, though there is nothing to look for."""
+        seeks = (f"{self._layout.seek(field, 'item')} RETURN 1 AS x" for field in self._layout.indexed)
+        self._ask(f"CALL (item) {{ {' UNION ALL '.join(seeks)} }}", "x", [None])
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        layout = self._layout
+        # A lone surrogate is in no stored id, and Bolt cannot carry one.
+        asked = [node for node in set(ids) if node.encode(errors="replace").decode() == node]
+        real = f"toStringOrNull(n.{escape(layout.source.id)})"
+        rows = self._ask(layout.seek("id", "item"), f"[item, n.{layout['vertex']}, {real}]", asked)
+        found: dict[str, int] = {}
+        for node, vertex, current in rows:
+            if node in found or current != node or vertex is None or vertex >= self.info.nodes:
+                raise self._fault(f"the id {node!r} was changed, or copied to another node")
+            found[node] = vertex
+        return np.array([found.get(node, -1) for node in ids], np.int64)
+
+    def ids(self, vertices: Ints) -> list[str]:
+        rows, places = self._nodes(vertices, f"n.{self._layout['id']}")
+        return [rows[place][0] for place in places.tolist()]
+
+    def id_hashes(self, vertices: Ints) -> Words:
+        return hash_ids(node.encode() for node in self.ids(vertices))
+
+    def degree(self, vertices: Ints) -> Ints:
+        rows, places = self._with_degree(vertices)
+        return np.array([row[0] for row in rows], np.int64)[places]
+
+    def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
+        layout = self._layout
+        keys, places = np.unique(key(vertices, slots), return_inverse=True)
+        ends = {"slot": "a"} if self.info.directed else {"slot": "a", "back": "b"}
+        seeks = (f"{layout.seek(f, 'item')} RETURN {end}.{layout['vertex']} AS u" for f, end in ends.items())
+        packed = self._ask(
+            f"CALL (item) {{ {' UNION ALL '.join(seeks)} }}", f"at * {SPAN} + u", keys.tolist()
+        )
+        answered, neighbors = np.divmod(np.sort(np.array(packed, np.int64)), SPAN)
+        if not np.array_equal(answered, np.arange(len(keys))) or (neighbors >= self.info.nodes).any():
+            raise self._fault("a relationship was deleted, or copied with its slot")
+        return neighbors[places]
+
+    def draw(self, reads: Reads) -> tuple[Ints, Ints]:
+        """Only a list that is sampled needs its hash, and a later round finds it here."""
+        sampled, hashes = reads.degrees > reads.limits, np.zeros(len(reads.vertices), np.uint64)
+        hubs = reads.vertices[sampled].tolist()
+        if new := list(set(hubs).difference(self._hashes)):
+            self._hashes.update(zip(new, self.id_hashes(np.array(new)).tolist(), strict=True))
+        hashes[sampled] = np.array([self._hashes[hub] for hub in hubs], np.uint64)
+        offsets = list_offsets(reads.degrees, reads.limits, reads.skip)
+        chosen = slots(hashes, reads.degrees, reads.limits, reads.streams, reads.skip, offsets)
+        return offsets, self.neighbor(np.repeat(reads.vertices, np.diff(offsets)), chosen)
+
+    def feature(self, vertices: Ints) -> Floats:
+        layout, width = self._layout, self.info.width
+        if layout.attached:
+            rows, places = self._nodes(vertices, f"{layout.source.values('n')}, n.{layout['id']}", width)
+            try:
+                numbers = [layout.source.row(node, values, layout.lengths) for values, node in rows]
+            except InvalidRequest as error:
+                raise self._fault(str(error)) from None
+            with np.errstate(over="ignore"):
+                features = np.array(numbers, np.float32).reshape(len(rows), width)
+        else:
+            rows, places = self._nodes(vertices, "n.features", width)
+            features = self._unpack([packed for (packed,) in rows], "<f4")
+        self._hold_to_ball(features, vertices, "feature row", 0)
+        return features[places]
+
+    def neighbor_mean(self, vertices: Ints) -> Floats:
+        rows, places = self._with_degree(vertices, f"n.{self._layout['sum']}")
+        if any(total is None or not degree for degree, total in rows):
+            raise self._fault("a neighbour sum is missing")
+        means = self._unpack([row[1] for row in rows], "<f8") / np.array([row[0] for row in rows])[:, None]
+        self._hold_to_ball(means, vertices, "neighbour mean", _ROUNDING)
+        return means.astype(np.float32)[places]
+
+    def neighbor_sum(self, vertices: Ints) -> Doubles:
+        rows, places = self._nodes(vertices, f"n.{self._layout['sum']}", self.info.width)
+        absent = np.full(self.info.width, np.nan, "<f8").tobytes()
+        return self._unpack([absent if total is None else total for (total,) in rows], "<f8")[places]
+
+    def vertex(self, words: Words) -> Ints:
+        """The slots are dense, so this needs no seek. It is uniform only if no node came or went unseen."""
+        if self._layout.attached and len(words):
+            (nodes,) = self._ask("", f"COUNT {{ (:{self._layout.label}) }}", [0])
+            if nodes != self.info.nodes:
+                raise self._fault(f"it has {nodes:,} nodes, and {self.info.nodes:,} are numbered")
+        return each_below(words, np.full(len(words), self.info.nodes))
+
+    def adjacency(self, sources: Ints, targets: Ints) -> Bools:
+        if self._layout.attached:
+            self.degree(targets)  # a relationship that has no slot yet would go unseen
+        return super().adjacency(sources, targets)
+
+    def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
+        layout = self._layout
+        pairs, places = np.unique(layout.pairs(neighbors, vertices), return_inverse=True)
+        value = f"[at, coalesce(r.{layout['slot']}, -1), coalesce(r.{layout['back']}, -1)]"
+        rows = np.array(self._ask(layout.seek("pair", "item"), value, pairs.tolist()), np.int64).reshape(
+            -1, 3
+        )
+        keys = np.full((len(pairs), 2), -1)
+        keys[rows[:, 0]] = rows[:, 1:]
+        owners, found = np.divmod(keys[places], SPAN)
+        return np.asarray(np.where(owners == vertices[:, None], found, -1).max(axis=1))
+
+    def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
+        pair = f"r.{self._layout['pair']}"
+        walk = f"MATCH {self._layout.source.edge('n', '')} WHERE {pair} IS NOT NULL RETURN {pair} % {SPAN}"
+        rows, places = self._nodes(vertices, f"COLLECT {{ {walk} }}")
+        lists = [rows[place][0] for place in places.tolist()]
+        return np.cumsum([0, *map(len, lists)]), np.array([u for each in lists for u in each], np.int64)
+
+    def _with_degree(self, vertices: Ints, more: str = "") -> tuple[list[list[Any]], Ints]:
+        """As `_nodes`, with the degree first. It is null where the real degree is not the one noted."""
+        layout = self._layout
+        degree = f"CASE WHEN n.{layout['links']} = {layout.source.links('n')} THEN n.{layout['degree']} END"
+        rows, places = self._nodes(
+            vertices, f"{degree}, {more}" if more else degree, bool(more) * self.info.width
+        )
+        for place, row in enumerate(rows):
+            if row[0] is None:
+                raise self._fault(f"node {self._name(vertices, place)!r} gained or lost relationships")
+        return rows, places
+
+    def _nodes(self, vertices: Ints, values: str, width: int = 0) -> tuple[list[list[Any]], Ints]:
+        """The values of each distinct node `n`, in rising order, and where each vertex is among them."""
+        distinct, places = np.unique(vertices, return_inverse=True)
+        rows = self._ask(self._layout.seek("vertex", "item"), f"[at, {values}]", distinct.tolist(), width)
+        rows.sort(key=lambda row: row[0])
+        if [row[0] for row in rows] != list(range(len(distinct))):
+            raise self._fault("a node was deleted, lost its label, or was copied with its number")
+        return [row[1:] for row in rows], places
+
+    def _ask(self, match: str, value: str, items: list[Any], width: int = 0) -> list[Any]:
+        """`value` of each match of each `item`, which is at place `at` of the list."""
+        query = (
+            "UNWIND range(0, size($items) - 1) AS place WITH $items[place] AS item, $first + place AS at "
+            f"{match} WITH collect({value}) AS found RETURN found, {STAMPS}"
+        )
+        found: list[Any] = []
+        step = max(1, min(_ITEMS_AT_ONCE, _NUMBERS_AT_ONCE // max(width, 1)))
+        for first in range(0, len(items), step):
+            try:
+                ((part, stamps),) = self._run(
+                    query, items=items[first : first + step], first=first, name=self.info.name
+                )
+            except MissingIndex as error:
+                self._notice(self._run(f"RETURN {STAMPS}", name=self.info.name)[0][0])
+                cure = "run `constgnn neo4j attach` again" if self._layout.attached else "load it again"
+                raise Unavailable(f"graph {self.info.name!r} cannot be read, since {error}: {cure}") from None
+            self._notice(stamps)
+            found += part
+        return found
+
+    def _notice(self, stamps: list[list[int] | None]) -> None:
+        if not self._locked and stamps != [self._stamp]:
+            self._consistent = False
+            if not stamps or any(each is None or each[1] != self._stamp[1] for each in stamps):
+                raise self._interrupted()
+
+    def _unpack(self, rows: list[Any], dtype: str) -> Any:
+        size = self.info.width * np.dtype(dtype).itemsize
+        if not all(isinstance(row, bytes | bytearray) and len(row) == size for row in rows):
+            raise self._fault("a stored vector was overwritten")
+        return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), self.info.width)
+
+    def _hold_to_ball(self, rows: Floats | Doubles, vertices: Ints, kind: str, slack: float) -> None:
+        """Every bound rests on the ball. NaN is outside it too."""
+        ball = self.info.ball
+        limit = ball.radius + slack * (ball.radius + float(np.linalg.norm(ball.centre)))
+        if len(outside := np.flatnonzero(~(np.linalg.norm(rows - ball.centre, axis=1) <= limit))):
+            node = self._name(vertices, outside[0])
+            raise self._fault(f"the {kind} of node {node!r} lies outside the ball that every bound rests on")
+
+    def _name(self, vertices: Ints, place: int) -> str:
+        return self.ids(np.unique(vertices)[place : place + 1])[0]
+
+    def _fault(self, finding: str) -> Unavailable:
+        if not self._consistent:
+            return self._interrupted()
+        name = self.info.name
+        cure = f"run `constgnn neo4j attach --graph {name}`" if self._layout.attached else "load it again"
+        return Unavailable(f"graph {name!r} was changed by another writer ({finding}): {cure}")
+
+    def _interrupted(self) -> Interrupted:
+        return Interrupted(f"graph {self.info.name!r} changed while it was being read: ask again")

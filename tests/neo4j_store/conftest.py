@@ -1,0 +1,32 @@
+import secrets
+from contextlib import closing
+
+import pytest
+
+from constgnn_storage.neo4j import Neo4jStore
+from support.neo4j_server import running
+from support.neo4j_user import User
+
+
+@pytest.fixture(scope="session")
+def url():
+    with running() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def user(url):
+    with closing(User(url)) as user:
+        yield user
+
+
+@pytest.fixture(scope="session")
+def store(url):
+    with Neo4jStore(url) as store:
+        yield store
+
+
+@pytest.fixture
+def name():
+    """For a graph and for a label: the tests share one database."""
+    return f"G{secrets.token_hex(4)}"
