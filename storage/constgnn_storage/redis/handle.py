@@ -20,6 +20,8 @@ from constgnn_storage.streams import each_below
 
 _ITEMS_A_COMMAND = 2048
 _HEADS_HELD = 1 << 17
+_BLANK = b"\xff"
+"""Pads what is not stored: it reads as vertex -1, and as NaN."""
 
 
 class RedisGraph(StoredGraph):
@@ -67,7 +69,8 @@ class RedisGraph(StoredGraph):
         return self._means(vertices, self._vectors(vertices[:0], vertices)[1]).astype(np.float32)
 
     def neighbor_sum(self, vertices: Ints) -> Doubles:
-        return self._vectors(vertices[:0], vertices)[1][:, 1:].copy()
+        sums = self._vectors(vertices[:0], vertices)[1]
+        return np.where(sums[:, :1] == self.degree(vertices)[:, None], sums[:, 1:], np.nan)
 
     def vertex(self, words: Words) -> Ints:
         return each_below(words, np.full(len(words), self.info.nodes))
@@ -98,7 +101,10 @@ class RedisGraph(StoredGraph):
         hashes = heads["hash"].astype(np.uint64)
         chosen = slots(hashes, reads.degrees, reads.limits, reads.streams, reads.skip, offsets)
         entries = np.arange(len(heads)).repeat(offsets[1:] - offsets[:-1])
-        return offsets, self._neighbors(reads.vertices, heads, entries, chosen)
+        neighbors = self._neighbors(reads.vertices, heads, entries, chosen)
+        if neighbors.min(initial=0) < 0:
+            raise self._watch.missing()
+        return offsets, neighbors
 
     def gather(self, reads: Reads) -> Floats:
         """Features and sums come in one round trip, each once."""
@@ -137,9 +143,9 @@ class RedisGraph(StoredGraph):
             )
             if min(map(len, found)) < HEADER.size:
                 raise self._watch.missing()
-            held.update(zip(wanted, found, strict=True))
+            held.update(zip(wanted, [head.ljust(HEAD.itemsize, _BLANK) for head in found], strict=True))
         self._watch.vertices(vertices)
-        return np.array([held[vertex] for vertex in numbers], f"S{HEAD.itemsize}").view(HEAD)
+        return np.frombuffer(b"".join([held[vertex] for vertex in numbers]), HEAD)
 
     def _neighbors(self, vertices: Ints, heads: NDArray[np.void], entries: Ints, slots: Ints) -> Ints:
         out = heads["slots"][entries, np.minimum(slots, HEAD_SLOTS - 1)].astype(np.int64)
@@ -174,7 +180,7 @@ class RedisGraph(StoredGraph):
             if len(packed) != 4 * counts.sum():
                 raise self._watch.missing()
             places = (starts[at] + counts - counts.cumsum()).repeat(counts) + np.arange(len(packed) // 4)
-            out[places] = np.frombuffer(packed, "<u4")
+            out[places] = np.frombuffer(packed, "<i4")
         self._watch.vertices(vertices)
         return out
 
@@ -195,10 +201,7 @@ class RedisGraph(StoredGraph):
             raise self._watch.missing()
         rows = np.frombuffer(packed, "<f4").reshape(count, width)
         self._watch.rows(rows)
-        # Every bit set is a NaN.
-        sums = b"".join(
-            [value if value and len(value) == size else b"\xff" * size for value in found[count:]]
-        )
+        sums = b"".join([value if value and len(value) == size else _BLANK * size for value in found[count:]])
         return rows, np.frombuffer(sums, "<f8").reshape(len(summed), width + 1)
 
     def _means(self, vertices: Ints, sums: Doubles) -> Doubles:

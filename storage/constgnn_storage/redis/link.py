@@ -23,7 +23,13 @@ Command = tuple[bytes | str | int, ...]
 Call = tuple[int, Command]
 """A partition, and a command on its keys."""
 
-_STALE = (exceptions.ConnectionError, exceptions.NoScriptError, exceptions.MovedError)
+_STALE = (
+    exceptions.ConnectionError,
+    exceptions.NoScriptError,
+    exceptions.MovedError,
+    exceptions.ReadOnlyError,
+)
+_INFO = ("INFO",)
 _log = logging.getLogger("constgnn")
 
 
@@ -163,9 +169,6 @@ class Link:
         if isinstance(error, exceptions.AskError | exceptions.TryAgainError | exceptions.MovedError):
             return Unavailable(f"{where} is moving a part of the graph between nodes: try again shortly")
         return Unavailable(f"{where} refused a command: {error}")
-
-
-_INFO = ("INFO",)
 
 
 def _fields(reply: bytes) -> dict[str, str]:

@@ -27,6 +27,7 @@ RUNS = _script(
     "no-writes",
     """-- KEYS: stamp. ARGV: the lists' prefix, the stamp expected, packed (vertex, first slot, count).
 -- Slots past the degree hold leftovers. If a write has shortened the list they wrap round instead.
+-- A slot that damage has cut off reads as -1.
 local stamp = redis.call('GET', KEYS[1])
 local out = {}
 for at = 1, #ARGV[3], 12 do
@@ -38,7 +39,8 @@ for at = 1, #ARGV[3], 12 do
   while count > 0 and degree > 0 do
     first = first % degree
     local taken = math.min(count, degree - first)
-    out[#out + 1] = redis.call('GETRANGE', key, 12 + 4 * first, 11 + 4 * (first + taken))
+    local slots = redis.call('GETRANGE', key, 12 + 4 * first, 11 + 4 * (first + taken))
+    out[#out + 1] = #slots == 4 * taken and slots or slots .. string.rep('\\255', 4 * taken - #slots)
     first, count = first + taken, count - taken
   end
 end

@@ -36,7 +36,7 @@ def parse_url(url: str) -> Address:
     try:
         parts = urlsplit(url.strip())
         hosts = [urlsplit(f"//{host.strip()}") for host in parts.netloc.rpartition("@")[2].split(",")]
-        nodes = tuple((host.hostname or "", host.port or 6379) for host in hosts)
+        nodes = tuple(((host.hostname or "").encode("idna").decode(), host.port or 6379) for host in hosts)
         database = int(parts.path.strip("/") or 0)
     except ValueError:
         raise InvalidRequest(f"the store's URL cannot be read: {_FORM}") from None

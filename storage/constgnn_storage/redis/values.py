@@ -12,7 +12,7 @@ from constgnn_storage.streams import hash_ids
 HEADER = struct.Struct("<IQ")
 """A list starts with its degree and the hash of its vertex's id. Four bytes a slot follow."""
 HEAD_SLOTS = 32
-HEAD = np.dtype([("degree", "<u4"), ("hash", "<u8"), ("slots", "<u4", HEAD_SLOTS)])
+HEAD = np.dtype([("degree", "<u4"), ("hash", "<u8"), ("slots", "<i4", HEAD_SLOTS)])
 """What one read of a degree brings along. Most lists end within it, and then need no read of their own."""
 MAX_DEGREE = (2**29 - HEADER.size) // 4
 

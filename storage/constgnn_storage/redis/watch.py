@@ -51,8 +51,8 @@ class Watch:
     def missing(self) -> Unavailable:
         if self.consistent:
             return Unavailable(
-                f"a key of graph {self._name!r} is missing from Redis or damaged: run `constgnn check`, or "
-                "restore it from a backup"
+                f"a key of graph {self._name!r} is missing from Redis or damaged: if `constgnn check "
+                "--repair` cannot rebuild it, restore a backup or load again with --replace"
             )
         return self.interrupted("changed")
 
