@@ -1,0 +1,56 @@
+groups:
+  - name: guarantee
+    rules:
+      - record: constgnn:audit_misses:increase6h
+        expr: sum(increase(constgnn_audits_total{outcome="missed"}[6h]))
+      - record: constgnn:audit_misses_allowed:increase6h
+        expr: sum(increase(constgnn_audit_delta_total[6h]))
+
+      # Each answer may miss with probability delta, so a few misses prove nothing. By Bernstein's inequality,
+      # independent answers pass their mean allowance m by more than 2t/3 + sqrt(2mt) with probability at most
+      # exp(-t). Here t is 7: below one window in a thousand.
+      - alert: ConstgnnMissesAboveDelta
+        expr: >-
+          constgnn:audit_misses:increase6h
+          > constgnn:audit_misses_allowed:increase6h + 14 / 3 + sqrt(14 * constgnn:audit_misses_allowed:increase6h)
+        labels: { severity: critical }
+        annotations:
+          summary: Audited answers miss their error bound more often than delta allows.
+          description: Run `constgnn check` on the graph, since a damaged neighbour mean or feature ball breaks the bound.
+
+  - name: service
+    rules:
+      - alert: ConstgnnStoreDown
+        expr: constgnn_store_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its store."
+          description: Its /readyz gives the cause.
+
+      - alert: ConstgnnDown
+        expr: absent(up{job="constgnn"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica can be scraped.
+          description: They are all down, or Prometheus has no valid read key.
+
+      - alert: ConstgnnShedsLoad
+        expr: >-
+          sum(rate(constgnn_requests_total{status=~"429|5.."}[5m])) / sum(rate(constgnn_requests_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests get 429 or a server error."
+          description: For 429, add replicas or workers. For the others, look at the store and the log.
+
+      - alert: ConstgnnRefusesOverBudget
+        expr: >-
+          sum(rate(constgnn_refusals_total{code="budget_exceeded"}[5m]))
+          > 0.05 * (sum(rate(constgnn_answers_total[5m])) + sum(rate(constgnn_refusals_total{code="budget_exceeded"}[5m])))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: More than 5% of answers are refused for needing more than max_queries.
+          description: If the feature radius has grown, every sampled answer has become dearer.
