@@ -214,7 +214,7 @@ def test_a_drop_leaves_only_counters_and_other_peoples_keys(server):
         store.publish("g", mixed_graph(), replace=True)
         store.apply("g", Changes([("new", np.ones(5))], [("new", "0")], [], ["1", "2"], "batch"))
         store.drop("g")
-    assert sorted(key.split(b":")[-1] for key in client.keys()) == [b"loads", b"theirs", b"version"]
+    assert sorted(key.split(b":")[-1] for key in client.keys("*")) == [b"loads", b"theirs", b"version"]
 
 
 def test_at_maxmemory_writes_are_refused_whole_and_reads_and_drops_go_on(server):
