@@ -1,24 +1,24 @@
 """A named collection of graphs."""
 
+import dataclasses
 import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from constgnn_storage.data import GraphData, Progress, no_progress
-from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
+from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.features import checked_features, enclosing_ball
 from constgnn_storage.graph import GraphInfo, StoredGraph
 from constgnn_storage.lists import build_edges
 from constgnn_storage.names import check_name
-from constgnn_storage.snapshot import Snapshot
+from constgnn_storage.snapshot import Snapshot, take_snapshot
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.changes import check_id
 
@@ -29,9 +29,10 @@ MAX_WIDTH = 1 << 16
 _SEED_BITS = 53  # the most that every JSON reader keeps exactly
 
 Plan = Callable[[StoredGraph], Effects | None]
+_Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class LoadReport:
     """The published graph, and the counts of `lists.Edges` that a user should hear of."""
 
@@ -149,9 +150,38 @@ class Store(ABC):
                     f"the radius limit of graph {name!r} must be finite and at least its radius, {radius}"
                 )
             unchanged = limit == graph.info.radius_limit
-            return None if unchanged else Effects.after(replace(graph.info, radius_limit=limit))
+            return None if unchanged else Effects.after(dataclasses.replace(graph.info, radius_limit=limit))
 
         return self.commit(name, plan)
+
+    def read_whole(self, name: str, read: Callable[[StoredGraph], _Result]) -> _Result:
+        """Make a long read of one version. If writes get in its way, it is made again while they wait."""
+        with suppress(Interrupted):
+            graph = self.open(name)
+            result = read(graph)
+            if graph.consistent():
+                return result
+        results: list[_Result] = []
+        self.commit(name, lambda graph: results.append(read(graph)))
+        return results[-1]
+
+    def copy(
+        self,
+        name: str,
+        target: "Store",
+        *,
+        new_name: str | None = None,
+        replace: bool = False,
+        scratch: Path | None = None,
+        progress: Progress = no_progress,
+    ) -> GraphInfo:
+        """The copy keeps the seed, the ball, and every vertex and slot number, so it draws the same."""
+        new_name = check_name(name if new_name is None else new_name, "graph")
+        if not replace and new_name in target.names():
+            raise graph_exists(new_name)
+        snapshot = self.read_whole(name, lambda graph: take_snapshot(graph, scratch, progress))
+        renamed = dataclasses.replace(snapshot, info=dataclasses.replace(snapshot.info, name=new_name))
+        return target.install(renamed, replace=replace, progress=progress)
 
 
 def graph_exists(name: str) -> InvalidRequest:

@@ -1,4 +1,4 @@
-"""The embedded store: immutable memory-mapped generations in a folder. docs/formats.md has the layout."""
+"""The embedded store: memory-mapped generations and a log of changes. docs/graph-format.md has the layout."""
 
 from constgnn_storage.embedded.store import EmbeddedStore
 

@@ -8,24 +8,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
-from constgnn_storage.data import GraphData, Progress
+from constgnn_storage.data import Progress
 from constgnn_storage.durable import sync_folder, synced
 from constgnn_storage.embedded import id_table
-from constgnn_storage.features import checked_blocks, enclosing_ball, neighbor_sums
-from constgnn_storage.graph import Ball
+from constgnn_storage.graph import block_rows
 from constgnn_storage.jit import kernel
-from constgnn_storage.lists import Edges
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.snapshot import Snapshot, ranges
 from constgnn_storage.streams import hash_ids
 
-_IDS_AT_ONCE = 1 << 16
+_IDS_AT_ONCE = 1 << 12  # few, so that a compaction never keeps the GIL from readers for long
 
 
 class Generation(NamedTuple):
-    """Each field is the file of that name. docs/formats.md describes them."""
+    """Each field is the file of that name. docs/graph-format.md describes them."""
 
     id_offsets: Ints
     id_text: Bytes
@@ -47,43 +46,36 @@ def open_generation(folder: Path, directed: bool) -> Generation:
     return Generation(*(_map(folder, name) for name in names))
 
 
-def write_generation(
-    folder: Path, data: GraphData, edges: Edges, mean_threshold: int | None, progress: Progress
-) -> Ball:
-    """Write every array to disk, and return the ball that holds the features."""
+def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> None:
+    """When this returns, the folder and every array in it are on disk."""
+    info, incoming = snapshot.info, snapshot.incoming
     folder.mkdir()
-    _write_blocks(folder, "features", np.float32, data.features.shape, checked_blocks(data, progress))
-    features = _map(folder, "features")
-
-    _write_ids(folder, data, progress)
-    _write(folder, "in_offsets", edges.incoming.offsets)
-    _write(folder, "in_items", edges.incoming.items)
-    _write(folder, "in_order", _slot_numbers(edges.incoming.offsets))
-    if data.directed:
-        _write(folder, "out_offsets", edges.outgoing.offsets)
-        _write(folder, "out_items", edges.outgoing.items)
-
-    busy = np.flatnonzero(
-        np.diff(edges.incoming.offsets) > (WHOLE if mean_threshold is None else mean_threshold)
-    )
-    sum_rows = np.full(len(data.ids), -1, np.int32)
-    sum_rows[busy] = np.arange(len(busy))
+    spans = ranges(info.nodes, "Storing features", progress, 8 * block_rows(info.width))
+    blocks = (snapshot.features[span[0] : span[-1] + 1] for span in spans)
+    _write_blocks(folder, "features", np.float32, snapshot.features.shape, blocks)
+    _write_ids(folder, snapshot.ids, progress)
+    _write(folder, "in_offsets", incoming.offsets)
+    _write(folder, "in_items", incoming.items)
+    _write(folder, "in_order", _slots_by_neighbor(*incoming))
+    if info.directed:
+        outgoing = snapshot.outgoing()
+        _write(folder, "out_offsets", outgoing.offsets)
+        _write(folder, "out_items", outgoing.items)
+    summed, sum_rows = snapshot.summed(), np.full(info.nodes, -1, np.int32)
+    sum_rows[summed] = np.arange(len(summed))
     _write(folder, "sum_rows", sum_rows)
-    sums = neighbor_sums(features, edges.incoming, busy, progress)
-    _write_blocks(folder, "sums", np.float64, (len(busy), features.shape[1]), sums)
+    _write_blocks(folder, "sums", np.float64, (len(summed), info.width), snapshot.sums(progress))
     sync_folder(folder)
-    return enclosing_ball(features)
+    sync_folder(folder.parent)
 
 
-def _write_ids(folder: Path, data: GraphData, progress: Progress) -> None:
-    nodes = len(data.ids)
+def _write_ids(folder: Path, all_ids: pa.LargeStringArray, progress: Progress) -> None:
+    nodes = len(all_ids)
     hashes, offsets, text = np.empty(nodes, np.uint64), np.zeros(nodes + 1, np.int64), bytearray()
-    for start in range(0, nodes, _IDS_AT_ONCE):
-        ids = data.ids[start : start + _IDS_AT_ONCE].cast("large_binary").to_pylist()
-        hashes[start : start + len(ids)] = hash_ids(ids)
-        offsets[start + 1 : start + 1 + len(ids)] = list(map(len, ids))
+    for vertices in ranges(nodes, "Indexing ids", progress, _IDS_AT_ONCE):
+        ids = all_ids.slice(vertices[0], len(vertices)).cast("large_binary").to_pylist()
+        hashes[vertices], offsets[vertices + 1] = hash_ids(ids), list(map(len, ids))
         text += b"".join(ids)
-        progress("Indexing ids", start + len(ids), nodes)
     _write(folder, "id_offsets", np.cumsum(offsets))
     _write(folder, "id_text", np.frombuffer(text, np.uint8))
     _write(folder, "id_hashes", hashes)
@@ -91,12 +83,17 @@ def _write_ids(folder: Path, data: GraphData, progress: Progress) -> None:
 
 
 @kernel
-def _slot_numbers(offsets: Ints) -> Ints32:
-    """Freshly built lists are sorted, so their slots are already in neighbour order."""
-    out = np.empty(offsets[-1], np.int32)
+def _slots_by_neighbor(offsets: Ints, items: Ints32) -> Ints32:
+    """Only the lists that changes have left out of order need sorting."""
+    out = np.empty(len(items), np.int32)
     for vertex in range(len(offsets) - 1):
-        for slot in range(offsets[vertex + 1] - offsets[vertex]):
-            out[offsets[vertex] + slot] = slot
+        start, end, rising = offsets[vertex], offsets[vertex + 1], True
+        for place in range(start, end):
+            out[place] = place - start
+            rising = rising and (place == start or items[place - 1] < items[place])
+        if not rising:
+            for i, slot in enumerate(np.argsort(items[start:end], kind="mergesort")):
+                out[start + i] = slot
     return out
 
 

@@ -1,114 +1,212 @@
-"""Finding, opening and publishing the graphs of one folder."""
+"""The graphs of one folder: opening them, writing to them, and compacting their logs."""
 
+import dataclasses
+import logging
 import os
 import secrets
 import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from constgnn_storage.data import GraphData, Progress, no_progress
-from constgnn_storage.durable import replace_file, sync_folder
-from constgnn_storage.embedded import manifest
-from constgnn_storage.embedded.generation import open_generation, write_generation
-from constgnn_storage.embedded.handle import EmbeddedGraph
-from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
-from constgnn_storage.graph import Graph, GraphInfo
-from constgnn_storage.lists import build_edges
-from constgnn_storage.names import check_name
-from constgnn_storage.store import MEAN_THRESHOLD, RADIUS_LIMIT_FACTOR, LoadReport, Store
+from constgnn_storage.data import Progress, no_progress
+from constgnn_storage.durable import sync_folder
+from constgnn_storage.embedded.follower import Follower
+from constgnn_storage.embedded.generation import write_generation
+from constgnn_storage.embedded.log import FILE, Log
+from constgnn_storage.errors import Unavailable, UnknownGraph
+from constgnn_storage.graph import GraphInfo, StoredGraph
+from constgnn_storage.names import NAME, check_name
+from constgnn_storage.snapshot import Snapshot, take_snapshot
+from constgnn_storage.store import Plan, Store, graph_exists, unknown_graph
 
-_MANIFEST = "manifest.json"
-_SEED_BITS = 53  # the most that every JSON reader keeps exactly
+COMPACT_ABOVE = 32 << 20
+"""A log is compacted when it outweighs both this and half of its generation."""
+_WRITE_WAIT = 10.0
+_COMPACTION_PAUSE = 30.0
+_logger = logging.getLogger(__name__)
 
 
 class EmbeddedStore(Store):
+    """Two locks a graph, across processes. `generation.lock` admits one maker or deleter of generations, who
+    takes `write.lock`, which admits one writer to the log, only for the moment of the switch.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._opened: dict[str, tuple[bytes, Graph]] = {}
+        self._followers: dict[str, Follower] = {}
+        self._compactions: dict[str, threading.Thread] = {}
+        self._paused_until: dict[str, float] = {}
+        self._queues: dict[str, threading.Lock] = {}
 
     def names(self) -> list[str]:
-        return sorted(path.parent.name for path in self._folder.glob(f"*/{_MANIFEST}"))
+        found = (path.parent.name for path in self._folder.glob(f"*/{FILE}"))
+        return sorted(name for name in found if NAME.fullmatch(name) and self._holds(name))
 
-    def open(self, name: str) -> Graph:
-        while (content := self._read_manifest(name)) is not None:
-            if (opened := self._opened.get(name)) and opened[0] == content:
-                return opened[1]
-            info, generation = manifest.decode(name, content)
+    def open(self, name: str) -> StoredGraph:
+        try:
+            graph = (follower := self._follower(name)) and follower.newest()
+        except (OSError, sqlite3.Error) as error:
+            raise self._failure("read", name, error) from error
+        if graph is None:
+            raise unknown_graph(name, self.names())
+        return graph
+
+    def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
+        name = check_name(snapshot.info.name, "graph")
+        with self._making(name, create=True) as log:
+            if log.head()[1] is not None and not replace:
+                raise graph_exists(name)
+            generation = self._write_generation(snapshot, progress)
+            with self._write_lock(name):
+                info = dataclasses.replace(
+                    snapshot.info, version=max(snapshot.info.version, log.head()[0] + 1)
+                )
+                log.restart(generation, info)
+        return info
+
+    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+        self.open(name)  # also keeps a connection, without which closing the writer's would checkpoint
+        with self._failing(name), self._write_lock(name):
+            graph, log = self.open(name), Log(self._folder / name)
             try:
-                graph = EmbeddedGraph(info, open_generation(self._folder / name / generation, info.directed))
-            except (OSError, ValueError, EOFError) as error:
-                if self._read_manifest(name) != content:
-                    continue  # replaced while it was being opened
-                raise Unavailable(
-                    f"a file of graph {name!r} is missing or cut short: restore it, or load with --replace"
-                ) from error
-            self._opened[name] = content, graph
-            return graph
-        raise UnknownGraph(f"no graph is named {name!r}; there are: {', '.join(self.names()) or 'none'}")
+                if batch_id is not None and log.remembers(batch_id):
+                    return graph.info
+                effects = plan(graph)
+                log.append(effects, batch_id)
+                weight = log.weight()
+            finally:
+                log.close()
+        if (follower := self._followers.get(name)) and weight > max(
+            COMPACT_ABOVE, follower.generation_bytes / 2
+        ):
+            self._compact_soon(name)
+        self._catch_up(name)
+        return effects.info if effects else graph.info
 
-    def publish(
-        self,
-        name: str,
-        data: GraphData,
-        *,
-        mean_threshold: int | None = MEAN_THRESHOLD,
-        replace: bool = False,
-        seed: int | None = None,
-        progress: Progress = no_progress,
-    ) -> LoadReport:
-        folder = self._folder / check_name(name, "graph")
+    def drop(self, name: str) -> None:
+        if not self._holds(check_name(name, "graph")):
+            raise unknown_graph(name, self.names())
+        with self._making(name) as log, self._write_lock(name):
+            log.drop()
+        self._followers.pop(name, None)
+
+    def compact(self, name: str, progress: Progress = no_progress, *, wait: bool = True) -> GraphInfo:
+        """Fold the log into a new generation, while reads and writes go on. No vertex or slot moves."""
+        self.open(name)
+        with self._making(name, wait=wait) as log:
+            graph = self.open(name)
+            generation = self._write_generation(take_snapshot(graph, self._folder / name, progress), progress)
+            with self._write_lock(name):
+                log.rebase(generation, graph.info)
+        self._catch_up(name)
+        return graph.info
+
+    def close(self) -> None:
+        for thread in list(self._compactions.values()):
+            thread.join()
+        self._followers.clear()
+
+    def _follower(self, name: str) -> Follower | None:
+        """The inode tells when a folder was swapped for another, whose log needs its own connection."""
+        # Joined as text, since pathlib would take longer than the whole look-up on every request.
+        path = f"{self._folder}{os.sep}{check_name(name, 'graph')}{os.sep}{FILE}"
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "write.lock"):
-                content = self._read_manifest(name)
-                if content is not None and not replace:
-                    raise InvalidRequest(f"graph {name!r} exists: pass --replace, or another --graph")
-                old = None if content is None else manifest.decode(name, content)[0]
-                if seed is None:
-                    seed = old.seed if old else secrets.randbits(_SEED_BITS)
-                try:
-                    return self._write(
-                        name, old.version + 1 if old else 1, seed, data, mean_threshold, progress
-                    )
-                finally:
-                    self._sweep(name)
-        except OSError as error:
-            raise Unavailable(f"cannot write graph {name!r} in {self._folder}: {error.strerror}") from error
-
-    def _write(
-        self, name: str, version: int, seed: int, data: GraphData, threshold: int | None, progress: Progress
-    ) -> LoadReport:
-        self._sweep(name)
-        folder, generation = self._folder / name, f"generation-{version}"
-        progress("Sorting edges", 0, 1)
-        edges = build_edges(data)
-        progress("Sorting edges", 1, 1)
-        ball = write_generation(folder / generation, data, edges, threshold, progress)
-        limit = RADIUS_LIMIT_FACTOR * ball.radius or None
-        info = GraphInfo(
-            name, version, seed, data.directed, len(data.ids), edges.count, ball, limit, threshold
-        )
-        sync_folder(folder)
-        replace_file(folder / _MANIFEST, manifest.encode(info, generation))
-        sync_folder(self._folder)
-        return LoadReport(info, edges.duplicates, edges.self_loops, edges.one_way)
-
-    def _sweep(self, name: str) -> None:
-        """Delete generations that are outdated or were never published. Open handles keep their maps."""
-        content = self._read_manifest(name)
-        current = None if content is None else manifest.decode(name, content)[1]
-        for path in (self._folder / name).glob("generation-*"):
-            if path.name != current:
-                shutil.rmtree(path)
-
-    def _read_manifest(self, name: str) -> bytes | None:
-        # Joined as text, since pathlib would take longer than the read on every request.
-        path = f"{self._folder}{os.sep}{check_name(name, 'graph')}{os.sep}{_MANIFEST}"
-        try:
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                return file.read()
-        except FileNotFoundError:
+            inode = os.stat(path).st_ino  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        except OSError as error:
-            raise Unavailable(f"cannot read graph {name!r}: {error.strerror}") from error
+        follower = self._followers.get(name)
+        if follower is None or follower.inode != inode:
+            if not (log := Log(self._folder / name)).exists:
+                return None
+            follower = self._followers[name] = Follower(self._folder / name, log, inode)
+        return follower
+
+    def _holds(self, name: str) -> bool:
+        """A graph that cannot be read is held all the same."""
+        try:
+            return (follower := self._follower(name)) is not None and follower.exists()
+        except (OSError, sqlite3.Error, Unavailable):
+            return True
+
+    def _catch_up(self, name: str) -> None:
+        """The writer does it, to spare the next reader. What it wrote is safe even if this fails."""
+        with suppress(Unavailable, UnknownGraph):
+            self.open(name)
+
+    def _compact_soon(self, name: str) -> None:
+        def run() -> None:
+            try:
+                self.compact(name, wait=False)
+            except (Unavailable, UnknownGraph) as error:
+                self._paused_until[name] = time.monotonic() + _COMPACTION_PAUSE
+                if not isinstance(error.__cause__, Timeout):  # another process is at it
+                    _logger.warning("compaction is put off: %s", error)
+
+        running = self._compactions.get(name)
+        if not (running and running.is_alive()) and time.monotonic() >= self._paused_until.get(name, 0):
+            thread = threading.Thread(target=run, name="constgnn-compaction", daemon=True)
+            thread.start()
+            self._compactions[name] = thread
+
+    def _write_generation(self, snapshot: Snapshot, progress: Progress) -> str:
+        generation = f"generation-{secrets.token_hex(8)}"
+        write_generation(self._folder / snapshot.info.name / generation, snapshot, progress)
+        return generation
+
+    @contextmanager
+    def _making(self, name: str, *, create: bool = False, wait: bool = True) -> Iterator[Log]:
+        """Before and after, generations that are outdated or were never published go. Maps outlive them."""
+        folder = self._folder / name
+
+        def sweep() -> None:
+            current = log.head()[1]
+            for path in folder.glob("generation-*"):
+                if path.name != current:
+                    shutil.rmtree(path)
+
+        with self._failing(name):
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "generation.lock", timeout=-1 if wait else 0):
+                log = Log(folder, create=create)
+                sync_folder(self._folder)
+                sweep()
+                try:
+                    yield log
+                finally:
+                    sweep()
+                    log.close()
+
+    @contextmanager
+    def _write_lock(self, name: str) -> Iterator[None]:
+        """This process's writers queue first, so that only one of them polls the file."""
+        queue, lock = self._queues.setdefault(name, threading.Lock()), self._folder / name / "write.lock"
+        if not queue.acquire(timeout=_WRITE_WAIT):
+            raise Timeout(str(lock))
+        try:
+            with FileLock(lock).acquire(_WRITE_WAIT, 0.002):
+                yield
+        finally:
+            queue.release()
+
+    @contextmanager
+    def _failing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise self._failure("write", name, error) from error
+
+    def _failure(self, action: str, name: str, error: OSError | sqlite3.Error) -> Unavailable:
+        cause = (
+            "another writer is busy with it"
+            if isinstance(error, Timeout)
+            else getattr(error, "strerror", None) or error
+        )
+        if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            cause = f"its {FILE} is damaged; restore the graph's folder, or delete it and load again"
+        return Unavailable(f"cannot {action} graph {name!r} in {self._folder}: {cause}")

@@ -49,9 +49,13 @@ class Effects:
     @staticmethod
     def after(info: GraphInfo) -> "Effects":
         """The effects that raise the version and change nothing else."""
+        return Effects.none(replace(info, version=info.version + 1))
+
+    @staticmethod
+    def none(info: GraphInfo) -> "Effects":
         none = np.empty(0, np.int64)
         return Effects(
-            info=replace(info, version=info.version + 1),
+            info=info,
             old_nodes=info.nodes,
             named=none,
             ids=[],

@@ -1,0 +1,55 @@
+"""Every test in this folder runs on every store."""
+
+import secrets
+from contextlib import nullcontext
+
+import pytest
+
+from constgnn.home import open_store
+from constgnn.settings import Settings
+from constgnn_storage.embedded import EmbeddedStore
+from support import neo4j_server, redis_servers
+
+SERVERS = {
+    "embedded": nullcontext,
+    "redis": redis_servers.single,
+    "cluster": redis_servers.cluster,
+    "neo4j": neo4j_server.running,
+}
+
+
+@pytest.fixture(
+    scope="session",
+    params=[pytest.param(kind, marks=[pytest.mark.neo4j] * (kind == "neo4j")) for kind in SERVERS],
+)
+def settings(request, tmp_path_factory):
+    with SERVERS[request.param]() as url:
+        yield Settings(home=tmp_path_factory.mktemp("home"), store=url)
+
+
+@pytest.fixture(scope="session")
+def store(settings):
+    with open_store(settings) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def replica(settings):
+    """The same graphs, as another process reaches them."""
+    with open_store(settings) as opened:
+        yield opened
+
+
+@pytest.fixture
+def reference(tmp_path):
+    with EmbeddedStore(tmp_path / "reference") as opened:
+        yield opened
+
+
+@pytest.fixture
+def name(store):
+    """A name that no graph has had. The graph is dropped afterwards."""
+    chosen = f"graph-{secrets.token_hex(6)}"
+    yield chosen
+    if chosen in store.names():
+        store.drop(chosen)
