@@ -1,11 +1,12 @@
-"""The folder of models: immutable versions named by their content. docs/formats.md has the layout."""
+"""The folder of models: immutable versions named by their content. docs/model-format.md has the layout."""
 
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,15 +14,28 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.sage import Layer, Sage
 from constgnn_storage.durable import replace_file, sync_folder
-from constgnn_storage.errors import Unavailable, UnknownModel
+from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name
 
 FORMAT = 1
 _NEWEST = "newest"
 _VERSION = re.compile(r"[0-9a-f]{16}")
 _PARTS = ("root", "neighbor", "bias")
+_WEIGHTS = "weights."
+
+Model = Sage | Rbs
+KINDS = {
+    "sage": "a GraphSAGE, which embeds nodes",
+    "rbs": "an RBS-GNN, which classifies graphs",
+    "rooted-rbs": "a rooted RBS-GNN, which classifies nodes",
+}
+
+
+def kind_of(model: Model) -> str:
+    return "sage" if isinstance(model, Sage) else model.shape.kind
 
 
 class ModelId(NamedTuple):
@@ -56,9 +70,19 @@ class Registry:
                 known = ", ".join(self.names()) or "none"
                 raise UnknownModel(f"no model is named {name!r}; there are: {known}") from None
 
-    def save(self, name: str, model: Sage) -> ModelId:
+    def check_kind(self, name: str, kind: str) -> None:
+        """A new version of another kind would break every caller of the name, so it is refused."""
+        check_name(name, "model")
+        with suppress(UnknownModel, Unavailable):  # a new name is free, and a damaged model may be replaced
+            if (held := kind_of(self.load(self.resolve(name)))) != kind:
+                raise InvalidRequest(
+                    f"model {name!r} is {KINDS[held]}: give this one another name with --model"
+                )
+
+    def save(self, name: str, model: Model) -> ModelId:
+        self.check_kind(name, kind_of(model))
         content = _encode(model)
-        saved = ModelId(check_name(name, "model"), _hash(content))
+        saved = ModelId(name, _hash(content))
         with _reaching(name):
             self._path(saved).parent.mkdir(parents=True, exist_ok=True)
             replace_file(self._path(saved), content)
@@ -66,11 +90,13 @@ class Registry:
             sync_folder(self._folder)
         return saved
 
-    def load(self, wanted: ModelId) -> Sage:
+    def load(self, wanted: ModelId) -> Model:
         with _reaching(wanted.name):
             content = self._path(wanted).read_bytes() if _VERSION.fullmatch(wanted.version) else b""
         if _hash(content) != wanted.version:
-            raise Unavailable(f"model {wanted.name!r} is damaged, as its hash shows: import it again")
+            raise Unavailable(
+                f"model {wanted.name!r} is damaged, as its hash shows: import or train it again"
+            )
         tensors = safetensors.numpy.load(content)
         header = json.loads(tensors.pop("header").tobytes())
         if header["format"] != FORMAT:
@@ -78,7 +104,9 @@ class Registry:
                 f"model {wanted.name!r} is stored in format {header['format']}, and this release reads "
                 f"format {FORMAT}: upgrade constgnn"
             )
-        return _decode(header, tensors)
+        if header["kind"] not in KINDS:
+            raise Unavailable(f"model {wanted.name!r} is of kind {header['kind']!r}: upgrade constgnn")
+        return _decode_sage(header, tensors) if header["kind"] == "sage" else _decode_rbs(header, tensors)
 
     def _path(self, model: ModelId) -> Path:
         return self._folder / model.name / f"{model.version}.safetensors"
@@ -96,16 +124,38 @@ def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _encode(model: Sage) -> bytes:
-    activations = [layer.activation for layer in model.layers]
-    header = {"format": FORMAT, "kind": "sage", "aggregator": model.aggregator, "activations": activations}
-    tensors: dict[str, NDArray[Any]] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-    for index, layer in enumerate(model.layers):
-        tensors |= {f"{index}.{part}": np.ascontiguousarray(getattr(layer, part)) for part in _PARTS}
-    return safetensors.numpy.save(tensors)
+def _encode(model: Model) -> bytes:
+    header: dict[str, Any] = {"format": FORMAT, "kind": kind_of(model)}
+    tensors: dict[str, NDArray[Any]] = {}
+    if isinstance(model, Sage):
+        header |= {
+            "aggregator": model.aggregator,
+            "activations": [layer.activation for layer in model.layers],
+        }
+        for index, layer in enumerate(model.layers):
+            tensors |= {f"{index}.{part}": getattr(layer, part) for part in _PARTS}
+    else:
+        header |= {"shape": asdict(model.shape), "inputs": model.inputs.kind, "classes": model.classes}
+        header |= {"hidden": model.hidden, "layers": model.layers}
+        tensors = {"known": model.inputs.known} | {_WEIGHTS + name: w for name, w in model.weights.items()}
+    tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in tensors.items()})
 
 
-def _decode(header: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> Sage:
+def _decode_rbs(header: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> Rbs:
+    inputs = Inputs(header["inputs"], tensors.pop("known"))
+    weights = {name.removeprefix(_WEIGHTS): array for name, array in tensors.items()}
+    return Rbs(
+        Shape(**header["shape"]),
+        inputs,
+        tuple(header["classes"]),
+        header["hidden"],
+        header["layers"],
+        weights,
+    )
+
+
+def _decode_sage(header: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> Sage:
     layers = (
         Layer(activation=activation, **{part: tensors[f"{index}.{part}"] for part in _PARTS})
         for index, activation in enumerate(header["activations"])

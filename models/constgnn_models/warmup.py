@@ -4,10 +4,18 @@ import tempfile
 from pathlib import Path
 
 from constgnn_models.answers import Ask
+from constgnn_models.balls.classifier import Classifier
+from constgnn_models.balls.model import Inputs, Rbs, Shape
+from constgnn_models.balls.parameters import PARAMETERS, estimate
+from constgnn_models.bounds import empirical_error
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.graph import Graph
+from constgnn_storage.meter import Meter
+from constgnn_storage.reads import WHOLE
+from constgnn_storage.subgraphs import inline_graph, read_part
 
 
 def warm_up(device: str) -> None:
@@ -19,3 +27,14 @@ def warm_up(device: str) -> None:
                 store.open("warm"), Network(random_sage(widths, aggregator=aggregator), device)
             )
             estimator.embed(["0", "499"], Ask(epsilon=1.0))
+        _warm_balls(store.open("warm"), device)
+
+
+def _warm_balls(stored: Graph, device: str) -> None:
+    classifier, ask = Classifier(Rbs(Shape(), Inputs(), ("a", "b"), 4, 1, {}), device), Ask(epsilon=0.5)
+    part = read_part(stored, Meter(stored, 1), ["0", "1", "2"], True, WHOLE)
+    for graph in (stored, part, inline_graph([("a", "b")], None, None, False)):
+        classifier.classify(Meter(graph, 1), ask, 0)
+    for parameter in PARAMETERS.values():
+        estimate(Meter(stored, 1), parameter, ask, 0)
+    empirical_error(0.5, 0.0, 0.0, 2, 1.0)

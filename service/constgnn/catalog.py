@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from constgnn_models.registry import Registry
+from constgnn_models.registry import Registry, kind_of
+from constgnn_models.sage import Sage
 from constgnn_storage.store import Store
 
 
@@ -24,12 +25,33 @@ def describe_graph(store: Store, name: str) -> dict[str, Any]:
 def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
     model_id = registry.resolve(reference)
     model = registry.load(model_id)
-    return {
+    entry = {
         "name": model_id.name,
         "version": model_id.version,
         "versions": registry.versions(model_id.name),
-        "kind": "sage",
-        "aggregator": model.aggregator,
-        "widths": model.widths,
-        "activations": [layer.activation for layer in model.layers],
+        "kind": kind_of(model),
     }
+    if isinstance(model, Sage):
+        activations = [layer.activation for layer in model.layers]
+        return entry | {"aggregator": model.aggregator, "widths": model.widths, "activations": activations}
+    return entry | {
+        "radius": model.shape.radius,
+        "branching": model.shape.branching,
+        "balls": model.shape.balls,
+        "inputs": model.inputs.kind,
+        "features": model.inputs.width,
+        "classes": list(model.classes),
+    }
+
+
+def model_line(model: dict[str, Any]) -> str:
+    """What `describe_model` says, as a sentence."""
+    if model["kind"] == "sage":
+        return (
+            f"model {model['name']}@{model['version']}: GraphSAGE-{model['aggregator']}, widths "
+            f"{' > '.join(map(str, model['widths']))}, activations {', '.join(model['activations'])}."
+        )
+    return (
+        "model {name}@{version}: {form}RBS-GNN, {balls} balls of radius {radius} and branching {branching}, "
+        "inputs {inputs}, {count} classes."
+    ).format(**model, form="" if model["kind"] == "rbs" else "rooted ", count=len(model["classes"]))

@@ -1,4 +1,4 @@
-"""The demo's generated graph and model, and its table of cost against degree."""
+"""The demo's generated graph and models, and its table of cost against degree."""
 
 import time
 from collections.abc import Iterator
@@ -7,6 +7,9 @@ import numpy as np
 
 from constgnn.engine import Engine
 from constgnn_models.answers import Ask, Embedding
+from constgnn_models.balls.families import family_collection
+from constgnn_models.balls.model import Shape
+from constgnn_models.balls.training import Examples, Recipe, train
 from constgnn_models.estimator import Estimator
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.data import Progress
@@ -14,11 +17,20 @@ from constgnn_storage.errors import InvalidRequest
 
 COLUMNS = ("node", "degree", "queries", "ms", "bound", "true error", "exact: queries", "exact: ms")
 _NODES, _EDGES, _WIDTHS = 300_000, 3_000_000, [32, 32, 32]
+_EXAMPLES, _RECIPE = 192, Recipe(epochs=10, hidden=32, layers=2, batch=32, learning_rate=0.01)
 _SEED = 20_190_123
 _SHOWN = (_NODES - 1, 1000, 100, 10, 1, 0)
 
 
 def create(engine: Engine, progress: Progress) -> None:
+    """Store the graph and a GraphSAGE as `default`, and train `rbs` to tell generated families apart."""
+    _create_default(engine, progress)
+    if "rbs" not in engine.registry.names():
+        examples = Examples.of_graphs(family_collection(_EXAMPLES))
+        engine.registry.save("rbs", train(examples, Shape(), "degree", _RECIPE, "cpu", progress).model)
+
+
+def _create_default(engine: Engine, progress: Progress) -> None:
     """Store the graph and the model as `default`, unless that would replace something of the user's."""
     if "default" in engine.store.names() and engine.store.open("default").info.seed == _SEED:
         if "default" in engine.registry.names():

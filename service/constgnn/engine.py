@@ -8,14 +8,18 @@ import torch
 
 from constgnn.home import open_registry, open_store
 from constgnn.settings import Settings
+from constgnn_models.balls.classifier import Classifier
+from constgnn_models.device import pick_device
 from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network, pick_device
-from constgnn_models.registry import ModelId
+from constgnn_models.network import Network
+from constgnn_models.registry import KINDS, ModelId, kind_of
+from constgnn_models.sage import Sage
 from constgnn_models.warmup import warm_up
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph import ORACLES
 
 _MODELS_HELD = 32
+_ROUTES = {"sage": "/embed", "rbs": "/classify-graph", "rooted-rbs": "/classify-node"}
 
 
 class Engine:
@@ -27,7 +31,8 @@ class Engine:
         self.device = str(pick_device(settings.device))
         self._network = lru_cache(_MODELS_HELD)(self._load)
         self._spent = [0] * len(ORACLES)
-        self._pool = ThreadPoolExecutor(settings.threads, "constgnn-block") if settings.threads > 1 else None
+        others = settings.threads - 1  # the caller's thread works too
+        self._pool = ThreadPoolExecutor(others, "constgnn-block") if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
 
     def warm(self) -> None:
@@ -36,7 +41,17 @@ class Engine:
     def estimator(self, graph: str, model: str) -> tuple[Estimator, ModelId]:
         """On the newest version of the graph, and of the model unless `model` pins one."""
         handle, model_id = self.store.open(graph), self.registry.resolve(model)
-        return Estimator(handle, self._network(model_id)), model_id
+        network = self._network(model_id)
+        if not isinstance(network, Network):
+            raise _wrong_kind(model_id, network, "sage")
+        return Estimator(handle, network), model_id
+
+    def classifier(self, model: str, rooted: bool) -> tuple[Classifier, ModelId]:
+        model_id = self.registry.resolve(model)
+        network = self._network(model_id)
+        if not isinstance(network, Classifier) or network.model.shape.rooted != rooted:
+            raise _wrong_kind(model_id, network, "rooted-rbs" if rooted else "rbs")
+        return network, model_id
 
     def max_queries(self, asked: int | None) -> int:
         cap = self.settings.max_queries
@@ -53,5 +68,15 @@ class Engine:
         spent, self._spent = self._spent, [0] * len(ORACLES)
         return spent
 
-    def _load(self, model_id: ModelId) -> Network:
-        return Network(self.registry.load(model_id), self.device, self._pool)
+    def _load(self, model_id: ModelId) -> Network | Classifier:
+        model = self.registry.load(model_id)
+        if isinstance(model, Sage):
+            return Network(model, self.device, self._pool)
+        return Classifier(model, self.device)
+
+
+def _wrong_kind(model_id: ModelId, network: Network | Classifier, wanted: str) -> InvalidRequest:
+    kind = kind_of(network.model)
+    return InvalidRequest(
+        f"model {model_id.name!r} is {KINDS[kind]} at {_ROUTES[kind]}; this needs {KINDS[wanted]}"
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from constgnn.api.schemas import Problem, example
 from constgnn.api.wire import reply
@@ -64,12 +64,38 @@ class ModelEntry(BaseModel):
     activations: list[str]
 
 
+class ClassifierEntry(BaseModel):
+    model_config = example(
+        name="rbs",
+        version="9b1d04c7e6a2f358",
+        versions=["9b1d04c7e6a2f358"],
+        kind="rbs",
+        radius=2,
+        branching=5,
+        balls=3,
+        inputs="degree",
+        features=0,
+        classes=["ordinary", "ring"],
+    )
+
+    name: str
+    version: str
+    versions: list[str]
+    kind: str = Field(description="`rbs` classifies graphs, and `rooted-rbs` nodes.")
+    radius: int
+    branching: int
+    balls: int
+    inputs: str
+    features: int = Field(description="How many features, or kinds of label, a node has. 0 if none is read.")
+    classes: list[str]
+
+
 class Graphs(BaseModel):
     graphs: list[GraphEntry | Unreadable]
 
 
 class Models(BaseModel):
-    models: list[ModelEntry | Unreadable]
+    models: list[ModelEntry | ClassifierEntry | Unreadable]
 
 
 @router.get("/graphs", response_model=Graphs)

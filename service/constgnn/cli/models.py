@@ -10,6 +10,7 @@ from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, Mod
 from constgnn_storage.errors import InvalidRequest, UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
+    from constgnn_models.balls.model import Rbs
     from constgnn_models.estimator import Estimator
 
 _SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
@@ -35,7 +36,7 @@ def import_model(
     if normalize.lower() != "none":
         raise InvalidRequest("cannot reproduce L2-normalised layers (normalize=True)")
 
-    from constgnn.catalog import describe_model
+    from constgnn.catalog import describe_model, model_line
     from constgnn.home import open_registry
     from constgnn.settings import read_settings
     from constgnn_models.pyg import from_pyg, read_state_dict
@@ -44,7 +45,7 @@ def import_model(
     sage, names = from_pyg(state, aggregator.lower(), activation.lower(), final_activation.lower())
     registry = open_registry(read_settings(home=home))
     saved = registry.save(model, sage)
-    print(f"Imported {_model_line(describe_model(registry, '@'.join(saved)))}")
+    print(f"Imported {model_line(describe_model(registry, '@'.join(saved)))}")
     print(f"Layers in order: {', '.join(name or 'the one SAGEConv' for name in names)}.")
     print("Check the flags against your own embeddings with: constgnn verify --expected Z.npy")
 
@@ -98,7 +99,7 @@ def inspect(
     store_url: StoreUrl = None,
 ) -> None:
     """Say whether a model can be approximated, how large its embeddings are, and what each epsilon costs."""
-    from constgnn.catalog import describe_graph, describe_model
+    from constgnn.catalog import describe_graph, describe_model, model_line
     from constgnn.engine import Engine
     from constgnn.settings import read_settings
 
@@ -109,8 +110,12 @@ def inspect(
     except UnknownGraph as error:
         missing += [error]
     try:
-        print(_model_line(describe_model(engine.registry, model)))
+        entry = describe_model(engine.registry, model)
+        print(model_line(entry))
         print("It can be approximated in constant time, with a proven bound.")
+        if entry["kind"] != "sage" and not (missing and graph != "default"):
+            _print_budgets(engine.classifier(model, entry["kind"] != "rbs")[0].model, delta)
+            return
     except UnknownModel as error:
         missing += [error]
     if not missing:
@@ -141,6 +146,18 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
     print_table(["epsilon", "of the norm", "median", "largest", "budget"], rows)
 
 
+def _print_budgets(model: "Rbs", delta: float) -> None:
+    from constgnn_models.answers import Ask
+    from constgnn_models.balls.classifier import query_budget
+
+    print(f"The most queries that an answer can cost at delta {delta:g}, on a graph of any size:")
+    rows = (
+        [f"{epsilon:g}", *(f"{query_budget(model, kind, Ask(epsilon, delta)):.2e}" for kind in (False, True))]
+        for epsilon in _SHARES
+    )
+    print_table(["epsilon", "undirected", "directed"], rows)
+
+
 def _graph_line(graph: dict[str, Any]) -> str:
     return (
         "graph {name!r}, version {version}: {nodes:,} nodes, {edges:,} {kind} edges, {features:,} features "
@@ -149,11 +166,4 @@ def _graph_line(graph: dict[str, Any]) -> str:
         **graph,
         kind="directed" if graph["directed"] else "undirected",
         means="with" if graph["neighbor_means"] else "without",
-    )
-
-
-def _model_line(model: dict[str, Any]) -> str:
-    return (
-        f"model {model['name']}@{model['version']}: GraphSAGE-{model['aggregator']}, widths "
-        f"{' > '.join(map(str, model['widths']))}, activations {', '.join(model['activations'])}."
     )

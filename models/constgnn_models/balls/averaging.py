@@ -1,0 +1,122 @@
+"""Average independent draws from [0, 1] until the mean is certified: "Stopping" in docs/random-balls.md."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from constgnn_models.answers import Ask
+from constgnn_models.bounds import empirical_error, first_useful_check
+from constgnn_storage.arrays import Doubles
+from constgnn_storage.errors import BudgetExceeded, InvalidRequest
+from constgnn_storage.meter import Meter
+
+_GROWTH = 1.5
+_MOST_DRAWS = 2.0**62
+
+
+class Schedule(NamedTuple):
+    """Fixed before any draw. A surprise is ln(1/d), for one mean's share d of delta at one check."""
+
+    checks: list[int]
+    early_surprise: float
+    last_surprise: float
+
+
+class Source(NamedTuple):
+    """`draw(first, count)` gives one row for each of these draws."""
+
+    draw: Callable[[int, int], Doubles]
+    means: int
+    """How many columns need a bound of their own."""
+    least_queries: int
+    most_queries: int
+    """Of one draw."""
+    block: int
+
+
+class Average(NamedTuple):
+    """With probability 1 - delta, every one of `values` is within `error_bound` of its expectation."""
+
+    values: Doubles
+    error_bound: float
+    draws: int
+    query_budget: int
+
+
+def hoeffding_error(draws: int, surprise: float) -> float:
+    return math.sqrt((math.log(2) + surprise) / (2 * draws))
+
+
+def schedule(means: int, epsilon: float, delta: float) -> Schedule:
+    """Hoeffding's count ends the series and has half of delta, or all if no earlier check could pass."""
+    if epsilon <= 0:
+        raise InvalidRequest(
+            "this answer is an average over random draws and is never exact: epsilon must be above 0"
+        )
+
+    def needed(surprise: float) -> int:
+        return max(1, math.ceil(min(hoeffding_error(1, surprise) / epsilon, _MOST_DRAWS**0.5) ** 2))
+
+    whole = math.log(means) - math.log(delta)
+    half = whole + math.log(2)
+    early, draws = [], max(2, first_useful_check(0.5, epsilon, half + 1))
+    while draws < needed(whole):
+        early.append(draws)
+        draws = math.ceil(_GROWTH * draws)
+    if not early:
+        return Schedule([needed(whole)], math.inf, whole)
+    return Schedule([*early, needed(half)], half + math.log(len(early)), half)
+
+
+def smallest_epsilon(means: int, delta: float, draws: int) -> float | None:
+    """The least epsilon, rounded up to three digits, whose schedule ends within `draws`."""
+    if draws < 1 or (epsilon := hoeffding_error(draws, math.log(2 * means) - math.log(delta))) >= 1:
+        return None
+    digits = 2 - math.floor(math.log10(epsilon))
+    return round(math.floor(epsilon * 10**digits + 1) / 10**digits, digits)
+
+
+def average(source: Source, meter: Meter, ask: Ask, reserved: int = 0) -> Average:
+    """`meter` counts what `source` asks, and holds it to `ask.max_queries` less the `reserved` ones."""
+    room = ask.max_queries - reserved
+    plan = schedule(source.means, ask.epsilon, ask.delta)
+    fitting = smallest_epsilon(source.means, ask.delta, room // source.most_queries)
+    if ask.best_effort and fitting is not None and plan.checks[0] * source.most_queries > room:
+        plan = schedule(source.means, fitting, ask.delta)
+    result: Average | None = None
+    done, total, squares = 0, np.zeros(1), np.zeros(1)
+    for check in plan.checks:
+        if check * source.least_queries > room:
+            break
+        while done < check and not meter.refused:
+            rows = source.draw(done, min(source.block, check - done))
+            done, total, squares = done + len(rows), total + rows.sum(axis=0), squares + (rows**2).sum(axis=0)
+        if meter.refused:
+            break
+        bound = _bound(plan, done, total / done, squares)
+        result = Average(total / done, bound, done, plan.checks[-1] * source.most_queries)
+        if bound <= ask.epsilon:
+            return result
+    if ask.best_effort and result is not None:
+        return result
+    advice = (
+        "no epsilon is sure to fit so few"
+        if fitting is None
+        else f"the smallest epsilon that is sure to fit is {fitting:g}"
+    )
+    raise BudgetExceeded(
+        f"the answer needs more than max_queries = {ask.max_queries} at epsilon {ask.epsilon:g}: {advice}",
+        fitting,
+    )
+
+
+def _bound(plan: Schedule, draws: int, means: Doubles, squares: Doubles) -> float:
+    if draws == plan.checks[-1]:
+        return min(1.0, hoeffding_error(draws, plan.last_surprise))
+    variances = np.maximum(squares - draws * means**2, 0) / (draws - 1)
+    return max(
+        empirical_error(0.5, abs(mean - 0.5), variance, draws, plan.early_surprise)
+        for mean, variance in zip(means.tolist(), variances.tolist(), strict=True)
+    )

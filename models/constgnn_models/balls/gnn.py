@@ -1,0 +1,143 @@
+"""RBS-GNN in torch: g(sum_j f(C_j)) over a draw's components C_j, where f is a GIN (Xu et al. 2019)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from constgnn_models.balls.model import Rbs
+from constgnn_models.balls.sampling import Draws, components
+from constgnn_storage.arrays import Floats, Ints
+from constgnn_storage.induced import group
+
+_STEPS_AN_OCTAVE = 4
+_INNER_STEPS, _DEGREE_STEPS = 8 * _STEPS_AN_OCTAVE, 14 * _STEPS_AN_OCTAVE
+
+
+class Sums(NamedTuple):
+    """Adds rows up by lists. Unlike a scatter, it takes the same order on every run, on a GPU too."""
+
+    offsets: Tensor
+    items: Tensor
+    reverse: "Sums | None" = None
+    """The transposed lists, which only training needs."""
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if self.reverse is not None:
+            out: Tensor = _Differentiable.apply(rows, self._replace(reverse=None), self.reverse)  # type: ignore[no-untyped-call]
+            return out
+        return nn.functional.embedding_bag(
+            self.items, rows.detach(), self.offsets, mode="sum", include_last_offset=True
+        )
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, sums: Sums, reverse: Sums) -> Tensor:
+        context.reverse = reverse
+        return sums(rows)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.reverse(gradient.contiguous()), None, None
+
+
+class Batch(NamedTuple):
+    features: Tensor
+    degrees: Tensor
+    roots: Tensor
+    root_components: Tensor
+    neighbors: Sums
+    members: Sums
+    """From places to components."""
+    parts: Sums
+    """From components to draws."""
+
+
+def make_batch(draws: Draws, features: Floats, device: torch.device, training: bool = False) -> Batch:
+    def send(array: Ints | Floats) -> Tensor:
+        return torch.from_numpy(array).to(device, non_blocking=True)
+
+    def sums(offsets: Ints, items: Ints, rows: int) -> Sums:
+        if not training:
+            return Sums(send(offsets), send(items))
+        back = group(items, np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)), rows)
+        return Sums(send(offsets), send(items), Sums(send(back[0]), send(back[1])))
+
+    places, component = len(draws.vertices), components(draws.starts, draws.neighbors)
+    count = int(component.max()) + 1
+    return Batch(
+        send(features),
+        send(draws.degrees),
+        send(draws.roots),
+        send(component[draws.roots]),
+        sums(draws.starts, draws.neighbors, places),
+        sums(*group(component, np.arange(places), count), places),
+        sums(np.append(component[draws.offsets[:-1]], count), np.arange(count), count),
+    )
+
+
+class RbsGnn(nn.Module):
+    """A GIN layer is h(u) += MLP(h(u) + sum_w h(w)), and f(C) = MLP(log(1 + sum_u relu(U h(u)))).
+
+    The rooted form (Appendix C) marks the root, and is g(f(C_0), sum_j f(C_j)) with the root's own h as a
+    part of f(C_0). In evaluation mode no layer looks across draws, so those of a batch stay independent.
+    """
+
+    def __init__(self, model: Rbs, dropout: float = 0.0) -> None:
+        """Without `model.weights` it starts untrained."""
+        super().__init__()
+        hidden, self.rooted = model.hidden, model.shape.rooted
+        self.with_degree = model.inputs.kind != "none"
+        steps = _INNER_STEPS + self.with_degree * _DEGREE_STEPS
+        self.embed = nn.Linear(steps + self.with_degree + self.rooted + model.inputs.width, hidden)
+        # From zero, steps that training never reaches stay silent: a larger degree acts as the largest seen.
+        nn.init.zeros_(self.embed.weight[:, :steps])
+        self.layers = nn.ModuleList(_mlp(hidden, hidden, hidden) for _ in range(model.layers))
+        self.spread = nn.Sequential(nn.BatchNorm1d(hidden), nn.Linear(hidden, 2 * hidden), nn.ReLU())
+        self.component = _mlp(2 * hidden, 2 * hidden, 2 * hidden)
+        self.head = _mlp((6 if self.rooted else 2) * hidden, 2 * hidden, len(model.classes), dropout)
+        if model.weights:
+            self.load_state_dict({name: torch.tensor(array) for name, array in model.weights.items()})
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Logits, one row a draw."""
+        hidden = self.embed(self.describe(batch))
+        for layer in self.layers:
+            hidden = hidden + layer(hidden + batch.neighbors(hidden))
+        hidden = self.spread(hidden)
+        each = self.component(batch.members(hidden).log1p())
+        total = batch.parts(each)
+        if self.rooted:
+            own = each[batch.root_components]
+            total = torch.cat([hidden[batch.roots], own, total - own], dim=1)
+        logits: Tensor = self.head(total)
+        return logits
+
+    def describe(self, batch: Batch) -> Tensor:
+        """Each place's input, all in [0, 1]."""
+        inner = batch.neighbors.offsets.diff()
+        columns = [_steps(inner, _INNER_STEPS)]
+        if self.with_degree:
+            share = (inner / batch.degrees.clamp(min=1)).clamp(max=1)
+            columns += [_steps(batch.degrees, _DEGREE_STEPS), share[:, None]]
+        if self.rooted:
+            columns.append(torch.zeros_like(columns[0][:, :1]).index_fill_(0, batch.roots, 1))
+        return torch.cat([*columns, batch.features], dim=1)
+
+
+def _steps(degrees: Tensor, count: int) -> Tensor:
+    """log(1 + degree) as a thermometer: the first columns are 1, one is between, and the rest are 0."""
+    height = _STEPS_AN_OCTAVE * torch.log2(degrees + 1.0)
+    return (height[:, None] - torch.arange(count, device=degrees.device)).clamp_(0, 1)
+
+
+def _mlp(inputs: int, hidden: int, outputs: int, dropout: float = 0.0) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, hidden),
+        nn.BatchNorm1d(hidden),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+        nn.Linear(hidden, outputs),
+    )

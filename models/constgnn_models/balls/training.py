@@ -1,0 +1,172 @@
+"""Train an RBS-GNN on fresh balls each epoch, and keep the weights that did best on held-out examples."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from constgnn_models.balls.classifier import Classifier, read_inputs
+from constgnn_models.balls.gnn import RbsGnn, make_batch
+from constgnn_models.balls.model import Inputs, Rbs, Shape
+from constgnn_models.balls.sampling import Draws, ball_words, grow
+from constgnn_models.device import pick_device
+from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.collection import Collection
+from constgnn_storage.data import Progress, no_progress
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph import Graph
+from constgnn_storage.memory import MemoryGraph
+from constgnn_storage.meter import Meter
+from constgnn_storage.streams import each_below
+
+_MOST_CLASSES = 1000
+_VALIDATIONS, _VALIDATION_DRAWS = 10, 8
+_RANGE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Example i's balls start among `sizes[i]` vertices from `firsts[i]` on, and at `roots[i]` if any."""
+
+    graph: Graph
+    firsts: Ints
+    sizes: Ints
+    roots: Ints | None
+    labels: Sequence[str]
+
+    @staticmethod
+    def of_graphs(collection: Collection) -> "Examples":
+        graph, offsets = MemoryGraph("training", collection.data), collection.offsets
+        return Examples(graph, offsets[:-1], np.diff(offsets), None, collection.labels)
+
+    @staticmethod
+    def of_nodes(graph: Graph, roots: Ints, labels: Sequence[str]) -> "Examples":
+        return Examples(graph, np.zeros_like(roots), np.full_like(roots, graph.info.nodes), roots, labels)
+
+    def draw(self, model: Rbs, which: Ints, random: np.random.Generator) -> tuple[Draws, Floats]:
+        """One fresh draw for each of these examples, with its vertices' inputs."""
+        meter, keys = Meter(self.graph, 1), random.integers(2**64, size=len(which), dtype=np.uint64)
+        words = ball_words(keys, model.shape.balls + model.shape.rooted)
+        places = each_below(words.ravel(), np.repeat(self.sizes[which], words.shape[1]))
+        centres = self.firsts[which, None] + places.reshape(words.shape)
+        if self.roots is not None:
+            centres[:, 0] = self.roots[which]
+        draws = grow(meter, model.shape, keys, centres)
+        return draws, read_inputs(meter, model.inputs, draws)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int = 60
+    hidden: int = 64
+    layers: int = 3
+    batch: int = 64
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    dropout: float = 0.1
+    validation: float = 0.1
+    seed: int = 0
+
+
+class Trained(NamedTuple):
+    model: Rbs
+    epoch: int
+    """The one whose weights were kept."""
+    held_out: int
+    accuracy: float | None
+    """On the held-out examples, which also chose the epoch."""
+    majority: float | None
+    """What always answering the commonest label scores there."""
+
+
+def train(
+    examples: Examples,
+    shape: Shape,
+    inputs: str,
+    recipe: Recipe,
+    device: str = "cpu",
+    progress: Progress = no_progress,
+    among: Ints | None = None,
+) -> Trained:
+    """Only the examples `among` are looked at, or all."""
+    random, where = np.random.default_rng(recipe.seed), pick_device(device)
+    classes = _classes(examples.labels)
+    numbers = {label: number for number, label in enumerate(classes)}
+    targets = np.array([numbers[label] for label in examples.labels])
+    fit, held = _hold_out(
+        np.arange(len(targets)) if among is None else among, targets, recipe.validation, random
+    )
+    model = Rbs(shape, _fit_inputs(examples.graph, inputs, random), classes, recipe.hidden, recipe.layers, {})
+    torch.manual_seed(int(random.integers(2**63)))
+    module, steps = RbsGnn(model, recipe.dropout).to(where), math.ceil(len(fit) / recipe.batch)
+    optimizer = torch.optim.AdamW(module.parameters(), weight_decay=recipe.weight_decay, fused=True)
+    best, least, total = Trained(model, 0, 0, None, None), math.inf, recipe.epochs * steps
+    for epoch in range(1, recipe.epochs + 1):
+        for step, which in enumerate(np.array_split(random.permutation(fit), steps), (epoch - 1) * steps):
+            optimizer.param_groups[0]["lr"] = recipe.learning_rate * _pace((step + 0.5) / total)
+            logits = module(make_batch(*examples.draw(model, which, random), where, training=True))
+            wanted = torch.from_numpy(targets[which]).to(where, non_blocking=True)
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(logits, wanted).backward()  # type: ignore[no-untyped-call]
+            torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+            optimizer.step()
+            progress("Training", step + 1, total)
+        if (recipe.epochs - epoch) % math.ceil(recipe.epochs / _VALIDATIONS):
+            continue
+        weights = {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+        model = replace(model, weights=weights)
+        if not len(held):
+            best = Trained(model, epoch, 0, None, None)
+            continue
+        # The same balls each time, so that epochs differ only by their weights.
+        means = predict(Classifier(model, device), examples, held, _VALIDATION_DRAWS, recipe.seed)
+        if (loss := -np.log(means[np.arange(len(held)), targets[held]] + 1e-9).mean()) < least:
+            accuracy = float((means.argmax(axis=1) == targets[held]).mean())
+            majority = float((targets[held] == np.bincount(targets[fit]).argmax()).mean())
+            best, least = Trained(model, epoch, len(held), accuracy, majority), loss
+    if not best.model.weights or not all(np.isfinite(array).all() for array in best.model.weights.values()):
+        raise InvalidRequest("training diverged: lower the learning rate")
+    return best
+
+
+def predict(classifier: Classifier, examples: Examples, which: Ints, draws: int, seed: int) -> Doubles:
+    """Each example's probabilities, averaged over a fixed number of draws. They carry no bound."""
+    random, repeated = np.random.default_rng([seed, 1]), np.repeat(which, draws)
+    rows = [
+        classifier.forward(*examples.draw(classifier.model, part, random))
+        for part in np.array_split(repeated, math.ceil(len(repeated) / 256))
+    ]
+    means: Doubles = np.concatenate(rows).reshape(len(which), draws, -1).mean(axis=1)
+    return means
+
+
+def _pace(done: float) -> float:
+    """A short linear rise, then half a cosine down to zero."""
+    return min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
+
+
+def _classes(labels: Sequence[str]) -> tuple[str, ...]:
+    classes = tuple(sorted(set(labels), key=lambda label: (len(label) if label.isdigit() else 0, label)))
+    if not 2 <= len(classes) <= _MOST_CLASSES:
+        raise InvalidRequest(
+            f"a classifier needs 2 to {_MOST_CLASSES} different labels, and there are {len(classes)}"
+        )
+    return classes
+
+
+def _hold_out(among: Ints, targets: Ints, share: float, random: np.random.Generator) -> tuple[Ints, Ints]:
+    """The same share of each class, rounded so that every class keeps an example to learn from."""
+    held = np.zeros(len(among), np.bool_)
+    for target in np.unique(targets[among]):
+        members = random.permutation(np.flatnonzero(targets[among] == target))
+        held[members[: min(round(share * len(members)), len(members) - 1)]] = True
+    return among[~held], among[held]
+
+
+def _fit_inputs(graph: Graph, kind: str, random: np.random.Generator) -> Inputs:
+    rows = graph.info.nodes if kind == "labels" and isinstance(graph, MemoryGraph) else _RANGE_ROWS
+    vertices = random.choice(graph.info.nodes, min(rows, graph.info.nodes), replace=False)
+    return Inputs.fit(kind, graph.feature(vertices if kind in ("labels", "features") else vertices[:0]))
