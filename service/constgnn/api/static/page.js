@@ -55,6 +55,7 @@ async function connect(api) {
   offer("model", models.filter((model) => model.error || model.kind === "sage"));
   if (!byId("graph").value) throw new Error("There is no graph yet: run `constgnn load`, or try `constgnn demo`.");
   if (!byId("model").value) throw new Error("There is no node model yet: run `constgnn import-model` or `constgnn train sage`.");
+  byId("ask").inert = false;
   plotted.terms = null;
   await embed(api);
 }
