@@ -1,13 +1,14 @@
 """What a caller asks for, and what comes back: the guarantee travels with the value."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import ConstgnnError, InvalidRequest
 from constgnn_storage.meter import Queries
+from constgnn_storage.reads import WHOLE
 
 MAX_QUERIES = 10**7
 
@@ -26,6 +27,21 @@ class Ask:
             raise InvalidRequest(f"delta must lie strictly between 0 and 1, not {self.delta}")
         if self.max_queries < 1:
             raise InvalidRequest(f"max_queries must be at least 1, not {self.max_queries}")
+
+
+class Pace(NamedTuple):
+    """How a scheduler keeps control of a batch. It changes no answer."""
+
+    most_queries: int = WHOLE
+    """A node that needs more gets `Postponed`."""
+    checkpoint: Callable[[], None] = lambda: None
+    """Called between groups of nodes. It may raise to give the batch up."""
+
+
+class Postponed(ConstgnnError):
+    """Never seen by a caller: the scheduler that set the pace asks again."""
+
+    code = "postponed"
 
 
 class Embedding(NamedTuple):
@@ -48,6 +64,7 @@ class Embeddings:
     values: Floats
     bounds: Doubles
     exact: Bools
+    degrees: Ints
     counts: Ints
     """One row a node and one column an oracle. A refused node's row holds what it spent first."""
     budgets: list[int | None]

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from constgnn_models.answers import Ask, Embeddings
+from constgnn_models.answers import Ask, Embeddings, Pace, Postponed
 from constgnn_models.network import Network
 from constgnn_models.plan import Plan, make_plan, smallest_epsilon
 from constgnn_models.radii import radii
@@ -17,7 +17,7 @@ from constgnn_storage.meter import Meter
 
 _GROUP_ROWS = 1 << 17
 """Nodes are answered together only while all that they could reach stays near this many hidden vectors."""
-_DEFAULT = Ask()
+_DEFAULT, _FREE = Ask(), Pace()
 _FIRST = np.zeros(1, np.int64)
 _radii = lru_cache(maxsize=64)(radii)
 
@@ -38,40 +38,55 @@ class Estimator:
         return make_plan(self.radii, self.graph.info.mean_threshold, float(epsilon), float(delta))
 
     def embed(
-        self, nodes: Sequence[str], ask: Ask = _DEFAULT, seeds: int | Sequence[int] | None = None
+        self,
+        nodes: Sequence[str],
+        ask: Ask = _DEFAULT,
+        seeds: int | Sequence[int] | None = None,
+        pace: Pace = _FREE,
     ) -> Embeddings:
         """`seeds` is one seed, or one for each node. Without it the graph's own is used."""
         keys, roots = self._seeds(seeds, len(nodes)), self.graph.find(nodes)
-        plan, meter = self.plan(ask.epsilon, ask.delta), Meter(self.graph, len(nodes), ask.max_queries)
-        if len(nodes) > 1 or ask.best_effort or not nodes or roots[0] < 0:
-            return self._in_groups(nodes, ask, plan, meter, keys, roots)
+        if len(nodes) != 1 or ask.best_effort or roots[0] < 0:
+            return self._in_groups(nodes, ask, pace, keys, roots)
         # A lone node is a batch with nothing to split or merge.
-        rounds = Rounds(self.network, self.radii, meter, plan, keys, roots, meter.degree(_FIRST, roots))
-        answer = Embeddings(nodes, *rounds.run(ask.epsilon), meter.counts, [plan.budget], keys, {})
+        plan, meter = (
+            self.plan(ask.epsilon, ask.delta),
+            Meter(self.graph, 1, min(ask.max_queries, pace.most_queries)),
+        )
+        degrees = meter.degree(_FIRST, roots)
+        estimates = Rounds(self.network, self.radii, meter, plan, keys, roots, degrees).run(ask.epsilon)
+        answer = Embeddings(nodes, *estimates, degrees, meter.counts, [plan.budget], keys, {})
         if meter.refused:
-            _fail(answer, 0, self._refusal(nodes[0], ask))
+            self._stopped(answer, 0, ask, pace)
         return answer
 
-    def _in_groups(
-        self, nodes: Sequence[str], ask: Ask, plan: Plan, meter: Meter, keys: Words, roots: Ints
-    ) -> Embeddings:
-        count, width = len(nodes), self.network.widths[-1]
-        columns = np.empty((count, width), np.float32), np.empty(count), np.empty(count, np.bool_)
-        out = Embeddings(nodes, *columns, meter.counts, [plan.budget] * count, keys, {})
+    def _in_groups(self, nodes: Sequence[str], ask: Ask, pace: Pace, keys: Words, roots: Ints) -> Embeddings:
+        count, plan = len(nodes), self.plan(ask.epsilon, ask.delta)
+        meter, known = Meter(self.graph, count), np.flatnonzero(roots >= 0)
+        columns = (
+            np.empty((count, self.network.widths[-1]), np.float32),
+            np.empty(count),
+            np.empty(count, bool),
+        )
+        out = Embeddings(
+            nodes, *columns, np.zeros(count, np.int64), meter.counts, [plan.budget] * count, keys, {}
+        )
         for index in np.flatnonzero(roots < 0).tolist():
             _fail(
                 out, index, UnknownNode(f"graph {self.graph.info.name!r} has no node {nodes[index][:600]!r}")
             )
-        known = np.flatnonzero(roots >= 0)
-        degrees = meter.degree(known, roots[known])
-        for chosen, group in self._groups(plan, ask, degrees):
-            at, part = known[group], Meter(self.graph, len(group), ask.max_queries - 1)
-            rounds = Rounds(self.network, self.radii, part, chosen, keys[at], roots[at], degrees[group])
+        out.degrees[known] = meter.degree(known, roots[known])
+        for chosen, group in self._groups(plan, ask, out.degrees[known]):
+            pace.checkpoint()
+            at, part = (
+                known[group],
+                Meter(self.graph, len(group), min(ask.max_queries, pace.most_queries) - 1),
+            )
+            rounds = Rounds(self.network, self.radii, part, chosen, keys[at], roots[at], out.degrees[at])
             out.values[at], out.bounds[at], out.exact[at] = rounds.run(ask.epsilon)
             out.counts[at] += part.counts
             for index in at[part.over].tolist():
-                if not ask.best_effort or out.bounds[index] == np.inf:
-                    _fail(out, index, self._refusal(nodes[index], ask))
+                self._stopped(out, index, ask, pace)
             for index in () if chosen is plan else at.tolist():
                 out.budgets[index] = chosen.budget
         return out
@@ -105,6 +120,13 @@ class Estimator:
 
     def smallest_epsilon(self, ask: Ask) -> float | None:
         return smallest_epsilon(self.radii, self.graph.info.mean_threshold, ask.delta, ask.max_queries)
+
+    def _stopped(self, answers: Embeddings, index: int, ask: Ask, pace: Pace) -> None:
+        """Settle an answer that the meter cut short."""
+        if pace.most_queries < ask.max_queries:
+            _fail(answers, index, Postponed(f"it needs more than {pace.most_queries} queries"))
+        elif not ask.best_effort or answers.bounds[index] == np.inf:
+            _fail(answers, index, self._refusal(answers.nodes[index], ask))
 
     def _refusal(self, node: str, ask: Ask) -> BudgetExceeded:
         epsilon = self.smallest_epsilon(ask)

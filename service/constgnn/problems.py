@@ -6,6 +6,8 @@ from typing import Any
 from constgnn_storage.errors import BudgetExceeded, ConstgnnError
 
 _STATUS = {
+    "unauthorized": 401,
+    "forbidden": 403,
     "unknown_node": 404,
     "unknown_graph": 404,
     "unknown_model": 404,
@@ -14,8 +16,25 @@ _STATUS = {
     "budget_exceeded": 422,
     "not_estimable": 422,
     "overloaded": 429,
+    "postponed": 429,
     "unavailable": 503,
+    "deadline_exceeded": 503,
 }
+
+
+CODES = tuple(code for code in _STATUS if code != "postponed")
+
+
+class Unauthorized(ConstgnnError):
+    code = "unauthorized"
+
+
+class Forbidden(ConstgnnError):
+    code = "forbidden"
+
+
+class DeadlineExceeded(ConstgnnError):
+    code = "deadline_exceeded"
 
 
 def problem(error: ConstgnnError, **members: Any) -> dict[str, Any]:

@@ -1,15 +1,22 @@
 """Listening, in one process or several."""
 
+import ipaddress
+import math
 import os
+import signal
 import socket
+import sys
 import tempfile
+from typing import Any
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from constgnn.access import Keys
 from constgnn.api.app import create_app
+from constgnn.logs import LOG_CONFIG
 from constgnn.settings import Settings
-from constgnn_models.network import pick_device
+from constgnn_models.device import pick_device
 from constgnn_storage.errors import InvalidRequest
 
 
@@ -28,19 +35,34 @@ def bind(settings: Settings) -> tuple[socket.socket, str]:
         raise InvalidRequest(
             f"cannot listen on {settings.host} port {settings.port}: {error.strerror}; try another --port"
         ) from error
+    address = ipaddress.ip_address(listener.getsockname()[0])
+    if not (address.is_loopback or Keys(settings).required or settings.allow_no_keys):
+        listener.close()
+        raise InvalidRequest(
+            f"anyone who can reach {settings.host} could read and change the graphs: set CONSTGNN_READ_KEYS "
+            "and CONSTGNN_WRITE_KEYS, or pass --allow-no-keys"
+        )
     host = f"[{settings.host}]" if ipv6 else settings.host
     return listener, f"http://{host}:{listener.getsockname()[1]}"
 
 
 def serve(settings: Settings, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM. Then no new connection is taken, and accepted requests are answered."""
+    # Uvicorn raises the signal again once it has drained. Exiting then lets temporary folders be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    options: dict[str, Any] = {
+        "access_log": False,
+        "log_config": LOG_CONFIG,
+        "timeout_graceful_shutdown": math.ceil(settings.timeout_seconds) + 5,
+    }
     if settings.workers == 1:
-        uvicorn.Server(uvicorn.Config(create_app(settings), access_log=False)).run([listener])
+        uvicorn.Server(uvicorn.Config(create_app(settings), **options)).run([listener])
         return
     if pick_device(settings.device).type != "cpu":
         raise InvalidRequest("one process owns a GPU: use --workers 1, or --device cpu")
     with tempfile.TemporaryDirectory(prefix="constgnn-metrics-") as counters:
         os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=counters)
         config = uvicorn.Config(
-            "constgnn.api.app:create_app", factory=True, workers=settings.workers, access_log=False
+            "constgnn.api.app:create_app", factory=True, workers=settings.workers, **options
         )
         Multiprocess(config, sockets=[listener]).run()

@@ -27,6 +27,14 @@ class Settings(BaseSettings):
     max_batch: PositiveInt = 4096
     max_body_bytes: PositiveInt = 8 << 20
     queue_size: PositiveInt = 1024
+    timeout_seconds: float = Field(30, gt=0, allow_inf_nan=False)
+    read_keys: str = Field("", repr=False)
+    write_keys: str = Field("", repr=False)
+    allow_no_keys: bool = False
+    log_requests: bool = True
+    audit_share: float = Field(0.01, ge=0, le=1)
+    audit_max_queries: PositiveInt = 10**7
+    audit_queries_per_second: PositiveInt = 10**6
 
     def environment(self) -> dict[str, str]:
         """These settings as variables, for a child process."""

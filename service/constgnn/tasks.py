@@ -1,25 +1,40 @@
 """The work that the engine is asked for, and its replies. The HTTP routes and the command line share it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from constgnn.engine import Engine
 from constgnn.problems import problem
-from constgnn_models.answers import Ask
+from constgnn_models.answers import Ask, Embeddings, Pace
+from constgnn_models.estimator import Estimator
 from constgnn_models.paper import paper_samples
+from constgnn_storage.errors import Interrupted
 from constgnn_storage.graph import ORACLES
 from constgnn_storage.reads import WHOLE
 
 Reply = dict[str, Any]
+_RETRIES = 3
 
 
 class Task(Protocol):
     """Tasks that compare equal may have their items run as one batch."""
 
+    def cost(self, engine: Engine, items: Sequence[Any]) -> float:
+        """A cheap estimate of the queries that `run` would make."""
+
     def run(self, engine: Engine, items: Sequence[Any]) -> list[Reply]:
         """One reply an item. An item that fails alone has an `error` in its reply."""
+
+
+def retrying(read: Callable[[], list[Reply]]) -> list[Reply]:
+    """A read that a racing write cut short starts again, on a new handle."""
+    for _ in range(_RETRIES):
+        with suppress(Interrupted):
+            return read()
+    return read()
 
 
 def query_counts(counts: Sequence[int]) -> dict[str, int]:
@@ -34,15 +49,28 @@ class Embed:
     model: str
     ask: Ask
 
-    def run(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> list[Reply]:
+    def cost(self, engine: Engine, items: Sequence[Any]) -> float:
+        """Not known before the degrees are. The worker learns it, and paces the first try."""
+        return 0
+
+    def run(
+        self,
+        engine: Engine,
+        items: Sequence[tuple[str, int | None]],
+        pace: Pace = Pace(),  # noqa: B008
+        watch: Callable[[Estimator, Ask, Embeddings], None] | None = None,
+    ) -> list[Reply]:
         estimator, model = engine.estimator(self.graph, self.model)
         info = estimator.graph.info
         nodes, seeds = [node for node, _ in items], [info.seed if seed is None else seed for _, seed in items]
-        batch = estimator.embed(nodes, self.ask, seeds)
+        batch = estimator.embed(nodes, self.ask, seeds, pace)
         engine.spend(batch.counts.sum(axis=0).tolist())
+        if watch:
+            watch(estimator, self.ask, batch)
         consistent, counts = estimator.graph.consistent(), batch.counts.tolist()
         columns = (
             nodes,
+            batch.degrees.tolist(),
             batch.values.tolist(),
             batch.bounds.tolist(),
             batch.exact.tolist(),
@@ -52,6 +80,7 @@ class Embed:
         replies: list[Reply] = [
             {
                 "node": node,
+                "degree": degree,
                 "embedding": embedding,
                 "epsilon": self.ask.epsilon,
                 "delta": self.ask.delta,
@@ -66,7 +95,9 @@ class Embed:
                 "model": model.name,
                 "model_version": model.version,
             }
-            for node, embedding, bound, exact, spent, budget, seed in zip(*columns, seeds, strict=True)
+            for node, degree, embedding, bound, exact, spent, budget, seed in zip(
+                *columns, seeds, strict=True
+            )
         ]
         for index, error in batch.errors.items():
             replies[index] = {
@@ -83,6 +114,9 @@ class Explain:
     graph: str
     model: str
     ask: Ask
+
+    def cost(self, engine: Engine, items: Sequence[None]) -> float:
+        return 0
 
     def run(self, engine: Engine, items: Sequence[None]) -> list[Reply]:
         estimator, model = engine.estimator(self.graph, self.model)

@@ -1,6 +1,8 @@
 """The query counter: the one wrapper through which estimators reach a graph."""
 
+import threading
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +14,23 @@ from constgnn_storage.jit import kernel
 from constgnn_storage.reads import WHOLE, Reads, slot_count
 
 _DEGREE, _NEIGHBOR, _FEATURE, _NEIGHBOR_MEAN, _VERTEX, _ADJACENCY = range(len(ORACLES))
+_Result = TypeVar("_Result")
 _Item = TypeVar("_Item", bound=np.generic)
+
+
+class _Clock(threading.local):
+    seconds = 0.0
+
+
+store_clock = _Clock()
+"""The time that this thread has spent inside the oracles."""
+
+
+def _timed(oracle: Callable[..., _Result], *arguments: Any) -> _Result:
+    start = perf_counter()
+    result = oracle(*arguments)
+    store_clock.seconds += perf_counter() - start
+    return result
 
 
 class Queries(NamedTuple):
@@ -70,7 +88,7 @@ class Meter:
         )
         if self.refused:
             reads = reads._replace(degrees=np.where(self.over[owners], 0, reads.degrees))
-        return self._graph.draw(reads)
+        return _timed(self._graph.draw, reads)
 
     def gather(self, owners: Ints, reads: Reads) -> Callable[[slice | Ints | None], Floats]:
         """Pay for `Graph.gather` of all the entries. The result fetches a block of them, or all."""
@@ -82,9 +100,9 @@ class Meter:
         def fetch(rows: slice | Ints | None) -> Floats:
             block = reads if rows is None else reads.part(rows)
             if not self.refused:
-                return self._graph.gather(block)
+                return _timed(self._graph.gather, block)
             paid = ~self.over[owners if rows is None else owners[rows]]
-            return _spread(self._graph.gather(block.part(paid)), paid)
+            return _spread(_timed(self._graph.gather, block.part(paid)), paid)
 
         return fetch
 
@@ -93,9 +111,9 @@ class Meter:
     ) -> NDArray[_Item]:
         self.refused = _charge_each(self.counts, self.over, self._cap, owners, column)
         if not self.refused:
-            return oracle(*arguments)
+            return _timed(oracle, *arguments)
         paid = ~self.over[owners]
-        return _spread(oracle(*(argument[paid] for argument in arguments)), paid)
+        return _spread(_timed(oracle, *(argument[paid] for argument in arguments)), paid)
 
 
 def _spread(values: NDArray[_Item], paid: Bools) -> NDArray[_Item]:

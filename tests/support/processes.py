@@ -60,3 +60,9 @@ def service(*arguments, command="serve", stdout=None, stderr=None, **variables):
             yield Service(process, client)
         finally:
             process.terminate()
+
+
+def scrape(client):
+    """Each series of /metrics, as it is printed there, and its value."""
+    lines = (line.rpartition(" ") for line in client.get("/metrics").text.splitlines() if line[0] != "#")
+    return {series: float(value) for series, _, value in lines}

@@ -8,25 +8,29 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from constgnn.api import changes, classify, embed, listings, status
+from constgnn.api import changes, classify, embed, listings, page, status
+from constgnn.api.gate import Gate, document_keys
 from constgnn.api.wire import refuse
 from constgnn.engine import Engine
 from constgnn.metrics import Metrics
 from constgnn.problems import document, problem
+from constgnn.readiness import Readiness
 from constgnn.settings import Settings, read_settings
 from constgnn.worker import Worker
 from constgnn_storage.errors import ConstgnnError
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
-    engine, metrics = Engine(settings or read_settings()), Metrics()
+    engine = Engine(settings or read_settings())
+    metrics = Metrics(engine.store)
     worker = Worker(engine, metrics)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        await worker.start()
-        yield
-        await worker.stop()
+        with engine.store:
+            await worker.start()
+            yield
+            await worker.stop()
 
     app = FastAPI(
         title="constgnn",
@@ -34,10 +38,15 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         summary="Graph neural network answers with a proven error bound, at a cost that ignores graph size.",
         lifespan=lifespan,
         redirect_slashes=False,
+        redoc_url=None,
     )
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
-    for routes in (status, embed, classify, changes, listings):
+    app.state.readiness = Readiness(engine, worker)
+    app.add_middleware(Gate, settings=engine.settings, metrics=metrics)
+    for routes in (status, embed, classify, changes, listings, page):
         app.include_router(routes.router)
+
+    document_keys(app)
 
     @app.exception_handler(ConstgnnError)
     async def refusal(request: Request, error: ConstgnnError) -> Response:
@@ -51,6 +60,6 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
     @app.exception_handler(ClientDisconnect)
     async def gone(request: Request, error: ClientDisconnect) -> Response:
-        return refuse(document(400, "invalid_request", "the body was cut short"))
+        return refuse(document(400, "abandoned", "the caller hung up"))
 
     return app

@@ -83,6 +83,7 @@ class Versions(BaseModel):
 class EmbedReply(Versions):
     model_config = example(
         node="42",
+        degree=18000,
         embedding=[0.12, -0.4],
         epsilon=0.1,
         delta=0.05,
@@ -98,6 +99,7 @@ class EmbedReply(Versions):
     )
 
     node: str
+    degree: int
     embedding: list[float]
     epsilon: float
     delta: float

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
-from constgnn.api.schemas import example
+from constgnn.api.schemas import Problem, example
 from constgnn.api.wire import reply
 
 router = APIRouter(tags=["status"])
@@ -20,6 +20,13 @@ class Health(BaseModel):
 async def healthz() -> Response:
     """Answers while the process is up."""
     return reply({"status": "ok"})
+
+
+@router.get("/readyz", response_model=Health, responses={503: {"model": Problem}})
+def readyz(request: Request) -> Response:
+    """200 while the worker runs, the store answers, and every stored graph and model opens."""
+    request.app.state.readiness.check()
+    return reply({"status": "ready"})
 
 
 @router.get("/metrics", response_class=Response)

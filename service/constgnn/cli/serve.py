@@ -19,6 +19,9 @@ def serve(
     device: Device = None,
     workers: Annotated[int | None, Option(help="Processes, each with one worker.", show_default="1")] = None,
     max_queries: MaxQueries = None,
+    allow_no_keys: Annotated[
+        bool, Option("--allow-no-keys", help="Listen beyond loopback although no access key is set.")
+    ] = False,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
@@ -34,6 +37,7 @@ def serve(
         device=device,
         workers=workers,
         max_queries=max_queries,
+        allow_no_keys=allow_no_keys or None,
     )
     listener, url = server.bind(settings)
     with listener:
@@ -57,7 +61,9 @@ def demo(
     from constgnn_models.answers import MAX_QUERIES, Ask
 
     with tempfile.TemporaryDirectory(prefix="constgnn-demo-") as scratch:
-        settings = read_settings(home=home or scratch, port=port, device=device, workers=1)
+        settings = read_settings(
+            home=home or scratch, port=port, device=device, workers=1, store="", log_requests=False
+        )
         listener, url = server.bind(settings)
         with listener:
             engine = Engine(settings)
@@ -79,8 +85,7 @@ def demo(
                 f"and delta is {ask.delta:g}."
             )
             print_table(demo.COLUMNS, demo.rows(estimator, ask))
-            print("Serving until Ctrl-C. Try:\n")
-            print(
-                f"""  curl {url}/embed/0 -d '{{"epsilon": {ask.epsilon:g}, "delta": 0.05}}'\n""", flush=True
-            )
+            print(f"Serving until Ctrl-C. Open {url} in a browser, or try:\n")
+            print(f"""  curl {url}/embed/0 -d '{{"epsilon": {ask.epsilon:g}, "delta": 0.05}}'""")
+            print(f"  curl {url}/classify-graph -X POST\n", flush=True)
             server.serve(settings, listener)

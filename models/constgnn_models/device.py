@@ -1,0 +1,50 @@
+"""Choosing a device, and moving blocks to it and back without waiting."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from constgnn_storage.arrays import Floats
+from constgnn_storage.errors import InvalidRequest, Unavailable
+
+
+def pick_device(name: str) -> torch.device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`. Also turns off TF32, whose rounding no bound counts."""
+    torch.set_float32_matmul_precision("highest")
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, index = name.partition(":")
+    if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
+        raise InvalidRequest(f"device {name!r} is not one of auto, cpu, cuda, cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InvalidRequest(f"device {name!r} is not there: torch sees {torch.cuda.device_count()} GPUs")
+    return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+class Pending(NamedTuple):
+    """Rows on their way back to the host."""
+
+    rows: torch.Tensor
+    arrived: torch.Event | None = None
+
+    def result(self) -> Floats:
+        if self.arrived is not None:
+            self.arrived.synchronize()
+        return self.rows.numpy()
+
+
+def launch(function: Callable[[torch.Tensor], torch.Tensor], block: Floats, device: torch.device) -> Pending:
+    """Start a row-by-row function on the device. A block that does not fit there is split until it does."""
+    rows, remote = torch.from_numpy(block), device.type != "cpu"
+    try:
+        rows = (rows.pin_memory() if remote else rows).to(device, non_blocking=True)
+        rows = function(rows).to("cpu", non_blocking=True)
+        return Pending(rows, torch.cuda.current_stream(device).record_event() if remote else None)
+    except torch.OutOfMemoryError as error:
+        if len(block) <= 1:
+            raise Unavailable(f"device {device} has no memory left, even for one row") from error
+    del rows
+    halves = [launch(function, half, device).result() for half in np.array_split(block, 2)]
+    return Pending(torch.from_numpy(np.concatenate(halves)))
