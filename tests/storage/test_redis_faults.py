@@ -1,7 +1,6 @@
 """Writers, servers, replies and disks that fail. No acknowledged batch is lost, and none is left in part."""
 
 import itertools
-import resource
 import signal
 import subprocess
 import sys
@@ -229,11 +228,21 @@ def test_a_node_that_comes_back_with_older_data_is_refused_and_not_served():
         assert whole_spokes(store) == set()
 
 
-def fill_disk(server, room):
-    """Let the append-only file grow by `room` bytes more, or without limit."""
-    [log] = server.folder.glob("appendonlydir/*.incr.aof")
-    limit = resource.RLIM_INFINITY if room is None else log.stat().st_size + room
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+def test_a_snapshot_taken_in_mid_batch_restores_whole():
+    def save_at_second_step(command):
+        if is_step(command) and next(applied) == 1:
+            server.client.save()
+
+    with deployment(appendonly="no") as started, RedisStore(started.url + "?partitions=3") as store:
+        [server], applied = started.servers, itertools.count()
+        store.publish("g", mixed_graph())
+        with relay(server) as between, RedisStore(between.url) as writer:
+            between.meddle = save_at_second_step
+            writer.apply("g", spokes("saved"))
+            writer.apply("g", spokes("later"))
+        server.kill()
+        server.start()
+        assert whole_spokes(store) == {"saved"}
 
 
 def write_until_refused(store, prefix):
@@ -245,7 +254,7 @@ def test_a_full_disk_loses_no_acknowledged_batch(server, store):
     """With appendfsync always, Redis exits when it cannot write. The rooms end in different steps."""
     acknowledged = set()
     for room in range(30_000, 48_000, 3000):
-        fill_disk(server, room)
+        server.fill_disk(room)
         acknowledged |= write_until_refused(store, f"room{room}-")
         assert server.process.wait(60) == 1
         with pytest.raises(Unavailable):
@@ -259,10 +268,10 @@ def test_a_full_disk_loses_no_acknowledged_batch(server, store):
 def test_writes_resume_when_a_full_disk_is_cleared(server, store):
     """With any other appendfsync, Redis stays up and refuses writes."""
     server.client.config_set("appendfsync", "everysec")
-    fill_disk(server, 30_000)
+    server.fill_disk(30_000)
     acknowledged = write_until_refused(store, "new")
     with pytest.raises(Unavailable, match="MISCONF"):
         store.apply("g", spokes("refused"))
-    fill_disk(server, None)
+    server.fill_disk(None)
     wait_until(lambda: succeeds(lambda: store.apply("g", spokes("resumed"))))
     assert whole_spokes(store) - {f"new{len(acknowledged)}"} == acknowledged | {"resumed"}

@@ -1,5 +1,6 @@
 """Real Redis servers on loopback: one alone, or a cluster of three primaries."""
 
+import resource
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -50,6 +51,12 @@ class Server:
         self.process.kill()
         self.process.wait()
         self.client.connection_pool.disconnect()
+
+    def fill_disk(self, room):
+        """Let the append-only file grow by `room` bytes more, or without limit if that is None."""
+        [log] = self.folder.glob("appendonlydir/*.incr.aof")
+        limit = resource.RLIM_INFINITY if room is None else log.stat().st_size + room
+        resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
 
     def _answers(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
