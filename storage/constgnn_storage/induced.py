@@ -49,10 +49,12 @@ def induced_edges(
 ) -> tuple[Ints, Ints]:
     """Sources and targets, as places, in two calls to the graph. An undirected edge comes both ways."""
     directed = meter.info.directed
-    starts, listed = meter.draw(lone(int(read.sum())), Reads.whole(vertices[read], degrees[read]))
+    # A list that several sets want is read once.
+    wanted, firsts, lists = np.unique(vertices[read], return_index=True, return_inverse=True)
+    starts, listed = meter.draw(lone(len(wanted)), Reads.whole(wanted, degrees[read][firsts]))
     sources, targets = _pairs(offsets, read, directed)
     found = meter.adjacency(lone(len(sources)), vertices[sources], vertices[targets])
-    return _collect(offsets, vertices, read, starts, listed, sources, targets, found, directed)
+    return _collect(offsets, vertices, read, lists, starts, listed, sources, targets, found, directed)
 
 
 @kernel
@@ -93,6 +95,7 @@ def _collect(
     offsets: Ints,
     vertices: Ints,
     read: Bools,
+    lists: Ints,
     starts: Ints,
     listed: Ints,
     sources: Ints,
@@ -100,14 +103,14 @@ def _collect(
     found: Bools,
     directed: bool,
 ) -> tuple[Ints, Ints]:
-    room = (len(listed) + found.sum()) * (1 if directed else 2)
+    room = ((starts[lists + 1] - starts[lists]).sum() + found.sum()) * (1 if directed else 2)
     tails, heads = np.empty(room, np.int64), np.empty(room, np.int64)
     count = entry = 0
     for i in range(len(offsets) - 1):
         for target in range(offsets[i], offsets[i + 1]):
             if not read[target]:
                 continue
-            for neighbor in listed[starts[entry] : starts[entry + 1]]:
+            for neighbor in listed[starts[lists[entry]] : starts[lists[entry] + 1]]:
                 source, size = offsets[i], offsets[i + 1] - offsets[i]
                 while size > 1:
                     source += size // 2 * (vertices[source + size // 2] <= neighbor)

@@ -13,6 +13,7 @@ from constgnn_storage.induced import group
 
 _STEPS_AN_OCTAVE = 4
 _INNER_STEPS, _DEGREE_STEPS = 8 * _STEPS_AN_OCTAVE, 14 * _STEPS_AN_OCTAVE
+_BINS_AN_OCTAVE, _BINS, _BIN_HEIGHT = 16, 16 * 9, 3.0
 
 
 class Sums(NamedTuple):
@@ -90,9 +91,9 @@ class RbsGnn(nn.Module):
         super().__init__()
         hidden, self.rooted = model.hidden, model.shape.rooted
         self.with_degree = model.inputs.kind != "none"
-        steps = _INNER_STEPS + self.with_degree * _DEGREE_STEPS
+        steps = _INNER_STEPS + self.with_degree * (_DEGREE_STEPS + _BINS)
         self.embed = nn.Linear(steps + self.with_degree + self.rooted + model.inputs.width, hidden)
-        # From zero, steps that training never reaches stay silent: a larger degree acts as the largest seen.
+        # From zero, the columns of degrees that training never met stay silent.
         nn.init.zeros_(self.embed.weight[:, :steps])
         self.layers = nn.ModuleList(_mlp(hidden, hidden, hidden) for _ in range(model.layers))
         self.spread = nn.Sequential(nn.BatchNorm1d(hidden), nn.Linear(hidden, 2 * hidden), nn.ReLU())
@@ -116,12 +117,12 @@ class RbsGnn(nn.Module):
         return logits
 
     def describe(self, batch: Batch) -> Tensor:
-        """Each place's input, all in [0, 1]."""
+        """Each place's input. Every column is bounded, whatever the graph."""
         inner = batch.neighbors.offsets.diff()
         columns = [_steps(inner, _INNER_STEPS)]
         if self.with_degree:
             share = (inner / batch.degrees.clamp(min=1)).clamp(max=1)
-            columns += [_steps(batch.degrees, _DEGREE_STEPS), share[:, None]]
+            columns += [_steps(batch.degrees, _DEGREE_STEPS), _bins(batch.degrees), share[:, None]]
         if self.rooted:
             columns.append(torch.zeros_like(columns[0][:, :1]).index_fill_(0, batch.roots, 1))
         return torch.cat([*columns, batch.features], dim=1)
@@ -131,6 +132,13 @@ def _steps(degrees: Tensor, count: int) -> Tensor:
     """log(1 + degree) as a thermometer: the first columns are 1, one is between, and the rest are 0."""
     height = _STEPS_AN_OCTAVE * torch.log2(degrees + 1.0)
     return (height[:, None] - torch.arange(count, device=degrees.device)).clamp_(0, 1)
+
+
+def _bins(degrees: Tensor) -> Tensor:
+    """The degree, close to one-hot: it is shared between the two nearest of many narrow bins."""
+    height = _BINS_AN_OCTAVE * torch.log2(degrees + 1.0)
+    gaps = (height[:, None] - torch.arange(_BINS, device=degrees.device)).abs_()
+    return gaps.clamp_(max=1).sub_(1).mul_(-_BIN_HEIGHT)
 
 
 def _mlp(inputs: int, hidden: int, outputs: int, dropout: float = 0.0) -> nn.Sequential:
