@@ -25,7 +25,7 @@ class CheckReport:
     info: GraphInfo
     """The version that was checked."""
     findings: list[str]
-    """A sentence for each kind of difference. None means that the graph is clean."""
+    """A sentence for each kind of difference. A clean graph has none."""
     smallest_radius: float
     """That of the ball which a fresh load would choose."""
     written: GraphInfo | None = None
@@ -43,6 +43,9 @@ def check_graph(
     progress: Progress = no_progress,
 ) -> CheckReport:
     """`shrink` repairs too. Both keep other writers waiting until they are done."""
+    if findings := store.audit(name, progress):
+        info = store.open(name).info
+        return CheckReport(info, findings, info.ball.radius, repairable=False)
     if not (repair or shrink):
         return store.read_whole(name, lambda graph: _inspect(graph, False, scratch, progress)[0])
     reports = []

@@ -83,6 +83,10 @@ class Store(ABC):
     def close(self) -> None:
         """Let go of connections and threads."""
 
+    def audit(self, name: str, progress: Progress = no_progress) -> list[str]:
+        """Damage that no oracle can show and `check` cannot repair: a sentence each, saying what to do."""
+        return []
+
     def __enter__(self) -> Self:
         return self
 
@@ -185,7 +189,9 @@ class Store(ABC):
 
 
 def graph_exists(name: str) -> InvalidRequest:
-    return InvalidRequest(f"graph {name!r} exists: choose another name, drop it, or pass --replace")
+    return InvalidRequest(
+        f"graph {name!r} exists: choose another name or drop it first; load and copy take --replace"
+    )
 
 
 def unknown_graph(name: str, names: list[str]) -> UnknownGraph:

@@ -77,6 +77,6 @@ def test_exact_answers_after_changes_equal_pygs(store, name, directed, threshold
     torch.manual_seed(0)
     module = nn.GraphSAGE(5, 8, 2, 3)
     final = change_alike([store], name, mixed_graph(directed), mean_threshold=threshold).data()
-    model, _ = from_pyg({key: value.numpy() for key, value in module.state_dict().items()}, "mean", "relu")
+    model, _ = from_pyg(module.state_dict(), "mean", "relu")
     answers = Estimator(store.open(name), Network(model)).embed(final.ids.to_pylist(), Ask(0))
     np.testing.assert_allclose(answers.values, embeddings(module, final), atol=1e-5)

@@ -1,3 +1,129 @@
-from fastapi import APIRouter
+"""Routes that create, change and drop graphs."""
 
-router = APIRouter()
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from threading import BoundedSemaphore
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Path, Request, Response
+from pydantic import BaseModel, Field, WithJsonSchema
+
+from constgnn.api.listings import GraphEntry
+from constgnn.api.schemas import Body, NodeId, example
+from constgnn.api.wire import describe, read_body, reply
+from constgnn.catalog import describe_graph
+from constgnn_storage.errors import InvalidRequest, Overloaded
+from constgnn_storage.store import MAX_WIDTH, MEAN_THRESHOLD, Store
+from constgnn_storage.writes import Changes
+
+router = APIRouter(tags=["changes"])
+
+GraphName = Annotated[str, Path(examples=["payments"])]
+_Body = TypeVar("_Body", bound=Body)
+_Result = TypeVar("_Result")
+_MOST_WRITES = 64
+# Writes wait for locks and disks on threads of their own, so they hold up neither answers nor probes.
+_writers, _places = ThreadPoolExecutor(_MOST_WRITES, "constgnn-write"), BoundedSemaphore(_MOST_WRITES)
+
+
+class Node(Body):
+    id: NodeId
+    features: list[float] = Field([], description="May be left out where the graph has no features.")
+
+
+class ChangesBody(Body):
+    model_config = example(
+        upsert_nodes=[{"id": "ann", "features": [0.1, 0.9]}, {"id": 7, "features": [0.5, 0.2]}],
+        add_edges=[["ann", 7]],
+        batch_id="orders-1042",
+    )
+
+    upsert_nodes: list[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = []
+    add_edges: list[tuple[NodeId, NodeId]] = Field([], description="Pairs of source and target.")
+    remove_edges: list[tuple[NodeId, NodeId]] = []
+    remove_nodes: list[NodeId] = Field([], description="Their edges go with them.")
+    batch_id: NodeId | None = Field(None, description="A later batch with the same id is ignored.")
+
+
+class ChangesReply(BaseModel):
+    model_config = example(graph="payments", graph_version=2, nodes=2, edges=1)
+
+    graph: str
+    graph_version: int = Field(description="Every answer from now on is of this version or a later one.")
+    nodes: int
+    edges: int
+
+
+class CreateBody(Body):
+    model_config = example(features=2, directed=True)
+
+    features: int = Field(ge=0, le=MAX_WIDTH, description="How many features each node has.")
+    directed: bool = False
+    neighbor_means: bool = Field(True, description="Keep hubs' mean neighbour features: cheaper answers.")
+    seed: int | None = Field(None, ge=0, lt=2**64, description="Drives every draw. Default: a random one.")
+
+
+class LimitBody(Body):
+    model_config = example(radius_limit=25.0)
+
+    radius_limit: float | None = Field(ge=0, description="How far the feature ball may grow. Null: no limit.")
+
+
+@router.post("/graphs/{graph}/changes", **describe(ChangesBody, ChangesReply))
+async def change_graph(request: Request, graph: GraphName) -> Response:
+    """Apply a batch whole or not at all, in the order of its fields. It is safe to send twice."""
+    body = await _read_json(request, ChangesBody)
+    upserts = [(node.id, node.features) for node in body.upsert_nodes]
+    changes = Changes(upserts, body.add_edges, body.remove_edges, body.remove_nodes, body.batch_id)
+    info = await _write(request, lambda store: store.apply(graph, changes))
+    return reply({"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges})
+
+
+@router.put("/graphs/{graph}", status_code=201, **describe(CreateBody, GraphEntry))
+async def create_graph(request: Request, graph: GraphName) -> Response:
+    """Create an empty graph. One that exists is never replaced."""
+    body = await _read_json(request, CreateBody)
+    threshold = MEAN_THRESHOLD if body.neighbor_means else None
+
+    def create(store: Store) -> Response:
+        store.create(graph, body.features, directed=body.directed, mean_threshold=threshold, seed=body.seed)
+        return reply(describe_graph(store, graph))
+
+    response = await _write(request, create)
+    response.status_code = 201
+    return response
+
+
+@router.patch("/graphs/{graph}", **describe(LimitBody, GraphEntry))
+async def limit_radius(request: Request, graph: GraphName) -> Response:
+    """Set the radius limit, beyond which a write of features is refused."""
+    body = await _read_json(request, LimitBody)
+
+    def limit(store: Store) -> Response:
+        store.set_radius_limit(graph, body.radius_limit)
+        return reply(describe_graph(store, graph))
+
+    return await _write(request, limit)
+
+
+@router.delete("/graphs/{graph}", status_code=204, responses=describe(Body, GraphEntry)["responses"])
+async def drop_graph(request: Request, graph: GraphName) -> Response:
+    """Delete a graph. A later one of this name goes on from its version number."""
+    await _write(request, lambda store: store.drop(graph))
+    return Response(status_code=204)
+
+
+async def _read_json(request: Request, schema: type[_Body]) -> _Body:
+    """A page on another site can post a form or plain text here unasked, but not JSON."""
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise InvalidRequest("a route that changes data needs the header 'Content-Type: application/json'")
+    return await read_body(request, schema)
+
+
+async def _write(request: Request, action: Callable[[Store], _Result]) -> _Result:
+    if not _places.acquire(blocking=False):
+        raise Overloaded(f"{_MOST_WRITES} writes are waiting: send fewer and larger batches")
+    future = _writers.submit(action, request.app.state.engine.store)
+    future.add_done_callback(lambda _: _places.release())
+    return await asyncio.wrap_future(future)

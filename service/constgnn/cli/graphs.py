@@ -1,6 +1,8 @@
-"""Commands that put graphs into a store."""
+"""Commands that put graphs into a store, or take them out."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,9 +14,13 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
 if TYPE_CHECKING:
-    from constgnn_storage.store import LoadReport
+    from constgnn_storage.graph import GraphInfo
+    from constgnn_storage.store import LoadReport, Store
 
 app = Typer()
+
+Directed = Annotated[bool, Option("--directed", help="A node aggregates only the edges into it.")]
+NeighborMeans = Annotated[bool, Option(help="Keep hubs' mean neighbour features: cheaper answers.")]
 
 
 @app.command()
@@ -24,40 +30,88 @@ def load(
         Path | None, Option(help="A table with the id first, or a .npy whose row i is node i.")
     ] = None,
     graph: GraphName = "default",
-    directed: Annotated[bool, Option("--directed", help="A node aggregates only the edges into it.")] = False,
+    directed: Directed = False,
     header: Annotated[
         bool | None,
         Option(help="Whether a text table's first row names its columns.", show_default="detected"),
     ] = None,
-    neighbor_means: Annotated[
-        bool, Option(help="Keep hubs' mean neighbour features: cheaper answers.")
-    ] = True,
+    neighbor_means: NeighborMeans = True,
     replace: Annotated[bool, Option("--replace", help="Replace a graph of this name.")] = False,
     seed: Seed = None,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
     """Load a graph from CSV, Parquet or .npy files. It is published whole or not at all."""
-    from constgnn.home import open_store
-    from constgnn.settings import read_settings
     from constgnn_storage.readers import read_graph
     from constgnn_storage.store import MEAN_THRESHOLD
 
-    settings = read_settings(home=home, store=store_url)
-    store, folder = open_store(settings), settings.home.expanduser()
-    if check_name(graph, "graph") in store.names() and not replace:
-        raise InvalidRequest(f"graph {graph!r} exists: pass --replace, or another --graph")
-    folder.mkdir(parents=True, exist_ok=True)
-    # Beside the store, since the system's temporary folder may live in memory.
-    with tempfile.TemporaryDirectory(prefix=".load-", dir=folder) as scratch, progress_bars() as progress:
+    with opened_store(home, store_url) as (store, scratch), progress_bars() as progress:
+        if check_name(graph, "graph") in store.names() and not replace:
+            raise InvalidRequest(f"graph {graph!r} exists: pass --replace, or another --graph")
         data = read_graph(
-            edges, features, scratch=Path(scratch), directed=directed, header=header, progress=progress
+            edges, features, scratch=scratch, directed=directed, header=header, progress=progress
         )
         threshold = MEAN_THRESHOLD if neighbor_means else None
         report = store.publish(
-            graph, data, mean_threshold=threshold, replace=replace, seed=seed, progress=progress
+            graph,
+            data,
+            mean_threshold=threshold,
+            replace=replace,
+            seed=seed,
+            scratch=scratch,
+            progress=progress,
         )
     _print_report(report, data.notes, as_pyg_holds_it=edges.suffix.lower() == ".npy")
+
+
+@app.command()
+def create(
+    graph: Annotated[str, Argument(help="The new graph's name.")],
+    features: Annotated[int, Option(help="How many features each node has.")],
+    directed: Directed = False,
+    neighbor_means: NeighborMeans = True,
+    seed: Seed = None,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Create an empty graph, to be filled through POST /graphs/{graph}/changes."""
+    from constgnn_storage.store import MEAN_THRESHOLD
+
+    with opened_store(home, store_url) as (store, _):
+        threshold = MEAN_THRESHOLD if neighbor_means else None
+        info = store.create(graph, features, directed=directed, mean_threshold=threshold, seed=seed)
+    print(f"Created {summary(info)}, {info.width:,} features a node.")
+
+
+@app.command()
+def drop(
+    graph: Annotated[str, Argument(help="The graph's name.")], home: Home = None, store_url: StoreUrl = None
+) -> None:
+    """Delete a graph. A later one of this name goes on from its version number."""
+    with opened_store(home, store_url) as (store, _):
+        store.drop(graph)
+    print(f"Dropped graph {graph!r}.")
+
+
+@contextmanager
+def opened_store(home: Path | None, url: str | None) -> Iterator[tuple["Store", Path]]:
+    """The store, and a folder for large temporary files: in the home, since /tmp may live in memory."""
+    from constgnn.home import open_store
+    from constgnn.settings import read_settings
+
+    settings = read_settings(home=home, store=url)
+    with open_store(settings) as store:
+        folder = settings.home.expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
+            yield store, Path(scratch)
+
+
+def summary(info: "GraphInfo") -> str:
+    return (
+        f"graph {info.name!r}, version {info.version}, with {info.nodes:,} nodes and {info.edges:,} "
+        f"{'directed' if info.directed else 'undirected'} edges"
+    )
 
 
 def _print_report(report: "LoadReport", notes: tuple[str, ...], as_pyg_holds_it: bool) -> None:

@@ -1,3 +1,101 @@
-from typer import Typer
+"""Commands that look after a stored graph."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from constgnn.cli.display import progress_bars
+from constgnn.cli.graphs import opened_store, summary
+from constgnn.cli.options import GraphName, Home, StoreUrl
+from constgnn_storage.errors import InvalidRequest
 
 app = Typer()
+_WORTH_SHRINKING = 0.95
+
+
+@app.command()
+def copy(
+    to: Annotated[str, Option(help="A store's URL, or a home folder for its embedded store.")],
+    graph: GraphName = "default",
+    new_name: Annotated[str | None, Option("--as", help="The copy's name.", show_default="the same")] = None,
+    replace: Annotated[bool, Option("--replace", help="Replace a graph of that name.")] = False,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Copy one version of a graph to another store, where it gives the same answers for the same seed."""
+    from constgnn.home import open_store
+    from constgnn.settings import read_settings
+
+    # A mistyped URL must not become a folder, least of all one named after a password.
+    is_url = ":" in to and not Path(to).is_absolute()
+    place = read_settings(store=to) if is_url else read_settings(home=Path(to), store="")
+    with (
+        opened_store(home, store_url) as (store, scratch),
+        open_store(place) as target,
+        progress_bars() as progress,
+    ):
+        info = store.copy(
+            graph, target, new_name=new_name, replace=replace, scratch=scratch, progress=progress
+        )
+    print(f"Copied to {summary(info)}.")
+
+
+@app.command()
+def check(
+    graph: GraphName = "default",
+    repair: Annotated[bool, Option("--repair", help="Correct what differs. Writers wait meanwhile.")] = False,
+    shrink: Annotated[bool, Option("--shrink", help="Repair, and fit the ball to today's features.")] = False,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Recompute degrees and neighbour means, and test the feature ball. Fails if a difference remains."""
+    from constgnn_storage.check import check_graph
+
+    with opened_store(home, store_url) as (store, scratch), progress_bars() as progress:
+        report = check_graph(store, graph, repair=repair, shrink=shrink, scratch=scratch, progress=progress)
+    print(f"Checked {summary(report.info)}: {'it is damaged' if report.findings else 'it is clean'}.")
+    for finding in report.findings:
+        print(f"problem: {finding}")
+    if report.written:
+        done = "Repaired it" if report.findings else "Shrank its ball"
+        print(f"{done}: version {report.written.version} has radius {report.written.ball.radius:.4g}.")
+    elif report.findings:
+        if report.repairable:
+            print("Run again with --repair to correct this.")
+        raise Exit(1)
+    elif report.smallest_radius < _WORTH_SHRINKING * report.info.ball.radius:
+        print(
+            f"note: --shrink would take the radius from {report.info.ball.radius:.4g} to "
+            f"{report.smallest_radius:.4g}, which makes sampled answers cheaper."
+        )
+
+
+@app.command()
+def limit(
+    radius: Annotated[str, Argument(help="A number, or none.")],
+    graph: GraphName = "default",
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Set how far a graph's feature ball may grow. A write of features beyond it is refused."""
+    try:
+        number = None if radius.lower() == "none" else float(radius)
+    except ValueError:
+        raise InvalidRequest(f"a radius limit is a number or 'none', not {radius!r}") from None
+    with opened_store(home, store_url) as (store, _):
+        info = store.set_radius_limit(graph, number)
+    stated = "no radius limit" if number is None else f"the radius limit {number:g}"
+    print(f"Graph {graph!r}, version {info.version}, has radius {info.ball.radius:.4g} and {stated}.")
+
+
+@app.command()
+def compact(graph: GraphName = "default", home: Home = None, store_url: StoreUrl = None) -> None:
+    """Fold an embedded graph's log into its arrays now. Writers do so by themselves as the log grows."""
+    from constgnn_storage.embedded import EmbeddedStore
+
+    with opened_store(home, store_url) as (store, _), progress_bars() as progress:
+        if not isinstance(store, EmbeddedStore):
+            raise InvalidRequest("only the embedded store has a log to compact")
+        info = store.compact(graph, progress)
+    print(f"Compacted {summary(info)}.")
