@@ -42,6 +42,12 @@ def store(server):
         yield opened
 
 
+@pytest.fixture
+def replica(server):
+    with RedisStore(f"redis://127.0.0.1:{server.port}") as opened:
+        yield opened
+
+
 def is_step(command):
     """Whether it moves a partition's stamp."""
     return b"SET" in command and command[0] == b"EVALSHA" and command[3].endswith(b":stamp")
@@ -132,12 +138,12 @@ def test_a_load_cut_short_is_never_seen_and_is_swept_by_the_next(server, store):
     assert server.client.dbsize() == keys + 1
 
 
-def test_a_writer_that_outlives_its_lease_is_fenced(server, store):
+def test_a_writer_that_outlives_its_lease_is_fenced(server, store, replica):
     def stalled(graph):
         effects = plan_changes(graph, spokes("late"))
         expire_leases(server)
         if overtaken:
-            store.apply("g", spokes("prompt"))
+            replica.apply("g", spokes("prompt"))
         return effects
 
     for overtaken in False, True:
@@ -146,13 +152,13 @@ def test_a_writer_that_outlives_its_lease_is_fenced(server, store):
         assert whole_spokes(store) == ({"prompt"} if overtaken else set())
 
 
-def test_a_slow_writer_keeps_its_lease_and_others_are_told_to_wait(store, monkeypatch):
+def test_a_slow_writer_keeps_its_lease_and_others_are_told_to_wait(store, replica, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 2)
     monkeypatch.setattr(lease, "WAIT_SECONDS", 3)
 
     def slow(graph):
         with pytest.raises(Unavailable, match="another writer"):
-            store.apply("g", spokes("second"))
+            replica.apply("g", spokes("second"))
         return plan_changes(graph, spokes("first"))
 
     store.commit("g", slow)

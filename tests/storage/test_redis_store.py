@@ -9,6 +9,7 @@ from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.check import check_graph
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
+from constgnn_storage.reads import Reads
 from constgnn_storage.redis import RedisStore
 from constgnn_storage.redis.link import Link
 from constgnn_storage.writes import Changes
@@ -244,6 +245,15 @@ def test_the_ball_is_one_object_until_it_grows(server):
         assert store.open("g").info.ball is ball
         store.apply("g", Changes([("far", np.full(5, 9))]))
         assert store.open("g").info.ball.radius > ball.radius
+
+
+def test_a_gather_too_large_for_one_round_trip_gives_the_same_rows(server):
+    with RedisStore(server.url) as store:
+        store.publish("g", mixed_graph())
+        graph, vertices = store.open("g"), np.arange(400)
+        reads = Reads.whole(vertices, graph.degree(vertices))
+        at_once, graph.block_bytes = graph.gather(reads), 1
+        np.testing.assert_allclose(graph.gather(reads), at_once, rtol=1e-6)
 
 
 @pytest.fixture

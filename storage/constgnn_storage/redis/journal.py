@@ -13,7 +13,7 @@ import hiredis
 from constgnn_storage.redis import scripts
 from constgnn_storage.redis.keys import HOME, GraphKeys
 from constgnn_storage.redis.lease import Lease
-from constgnn_storage.redis.link import Call, Command, Link
+from constgnn_storage.redis.link import Call, Command, Link, pack
 from constgnn_storage.redis.manifest import Manifest, decode, lost_writes, stamp_version
 from constgnn_storage.redis.steps import guarded, in_steps, stamped
 
@@ -59,7 +59,7 @@ def commit(
 
     pending = b"%s:%d" % (new.stamp, len(steps))
     *early, last = in_steps(
-        ("HSET", keys.journal, b"%s:%d" % (new.stamp, index), hiredis.pack_command((number, *words)))
+        ("HSET", keys.journal, b"%s:%d" % (new.stamp, index), pack((number, *words)))
         for index, (number, words) in enumerate(steps)
     )
     for entries in early:

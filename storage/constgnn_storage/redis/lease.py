@@ -4,9 +4,11 @@ import secrets
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from weakref import WeakValueDictionary
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.names import check_name
 from constgnn_storage.redis import scripts
 from constgnn_storage.redis.keys import HOME, GraphKeys
 from constgnn_storage.redis.link import Command, Link
@@ -36,24 +38,42 @@ class Lease:
         terms = self._token, int(1000 * LEASE_SECONDS), _PLACE_MILLISECONDS
         return bool(self.link.ask(HOME, *scripts.ACQUIRE, 2, self.keys.lease, self.keys.next_writer, *terms))
 
+    def release(self) -> None:
+        with suppress(Unavailable):  # then it expires
+            self.write([("DEL", self.keys.lease)], even_if_full=True)
+
     def renew_until(self, done: threading.Event) -> None:
         while not done.wait(LEASE_SECONDS / 5):
             with suppress(Unavailable):  # the writer finds out at its next step
                 self.write([("PEXPIRE", self.keys.lease, int(1000 * LEASE_SECONDS))], even_if_full=True)
 
 
-@contextmanager
-def leased(link: Link, keys: GraphKeys) -> Iterator[Lease]:
-    lease, deadline = Lease(link, keys), time.monotonic() + WAIT_SECONDS
-    while not lease.acquire():
-        if time.monotonic() > deadline:
-            raise Unavailable(f"another writer is busy with graph {keys.name!r}: try again shortly")
-        time.sleep(_POLL_SECONDS)
-    done = threading.Event()
-    threading.Thread(target=lease.renew_until, args=[done], name="constgnn-lease", daemon=True).start()
-    try:
-        yield lease
-    finally:
-        done.set()
-        with suppress(Unavailable):  # then it expires
-            lease.write([("DEL", keys.lease)], even_if_full=True)
+class Leases:
+    """The threads of one process queue here, so that only one of them at a time polls Redis."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+
+    @contextmanager
+    def hold(self, name: str) -> Iterator[Lease]:
+        lease, deadline = (
+            Lease(self._link, GraphKeys(check_name(name, "graph"))),
+            time.monotonic() + WAIT_SECONDS,
+        )
+        busy = Unavailable(f"another writer is busy with graph {name!r}: try again shortly")
+        queue, done = self._queues.setdefault(name, threading.Lock()), threading.Event()
+        with ExitStack() as stack:
+            if not queue.acquire(timeout=WAIT_SECONDS):
+                raise busy
+            stack.callback(queue.release)
+            while not lease.acquire():
+                if time.monotonic() > deadline:
+                    raise busy
+                time.sleep(_POLL_SECONDS)
+            stack.callback(lease.release)
+            stack.callback(done.set)
+            threading.Thread(
+                target=lease.renew_until, args=[done], name="constgnn-lease", daemon=True
+            ).start()
+            yield lease

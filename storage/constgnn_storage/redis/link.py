@@ -6,9 +6,9 @@ the round trip made once more.
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import hiredis
 from redis import exceptions
@@ -23,6 +23,9 @@ Command = tuple[bytes | str | int, ...]
 Call = tuple[int, Command]
 """A partition, and a command on its keys."""
 
+pack = cast(Callable[[Command], bytes], hiredis.pack_command)
+
+_Connection = Any  # redis-py leaves most of its methods untyped
 _STALE = (
     exceptions.ConnectionError,
     exceptions.NoScriptError,
@@ -38,7 +41,7 @@ class Link:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._idle: defaultdict[Node, list[Connection]] = defaultdict(list)
+        self._idle: defaultdict[Node, list[_Connection]] = defaultdict(list)
         self._ranges: list[tuple[int, int, Node]] = []
         self._owners: dict[int, Node] = {}
         self._known = list(address.nodes)
@@ -78,11 +81,11 @@ class Link:
         for index, (partition, _) in enumerate(calls):
             shares[self._owners.get(partition) or self._locate(partition)].append(index)
         replies: list[Any] = [None] * len(calls)
-        busy: dict[Node, Connection] = {}
+        busy: dict[Node, _Connection] = {}
         try:
             for node, share in shares.items():
                 busy[node] = self._take(node)
-                packed = b"".join([hiredis.pack_command(calls[index][1]) for index in share])
+                packed = b"".join([pack(calls[index][1]) for index in share])
                 busy[node].send_packed_command([packed], check_health=False)
             for node, share in shares.items():
                 for index in share:
@@ -93,11 +96,11 @@ class Link:
                 connection.disconnect()
         return replies
 
-    def _take(self, node: Node) -> Connection:
+    def _take(self, node: Node) -> _Connection:
         with suppress(IndexError):
             return self._idle[node].pop()
         kind = SSLConnection if self.address.tls else Connection
-        connection = kind(host=node[0], port=node[1], protocol=2, **self.address.connection)
+        connection: _Connection = kind(host=node[0], port=node[1], protocol=2, **self.address.connection)
         try:
             connection.send_command(*_INFO)
             self._admit(node, _fields(connection.read_response()))
@@ -159,7 +162,12 @@ class Link:
         raise failures[0]
 
     def _explain(self, error: exceptions.RedisError) -> Unavailable:
-        where = "Redis at {}:{}".format(*self.address.nodes[0])
+        host, port = self.address.nodes[0]
+        where = (
+            f"a node of the Redis cluster at {host}:{port}"
+            if self.address.cluster
+            else f"Redis at {host}:{port}"
+        )
         if isinstance(error, exceptions.AuthenticationError):
             return Unavailable(f"{where} refused the login: check the user and password in the store's URL")
         if isinstance(error, exceptions.OutOfMemoryError):

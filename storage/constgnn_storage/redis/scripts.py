@@ -83,7 +83,9 @@ local holder, waiter = redis.call('GET', KEYS[1]), redis.call('GET', KEYS[2])
 if holder == ARGV[1] then return 1 end
 if waiter and waiter ~= ARGV[1] then return 0 end
 if holder then
-  redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[3])
+  if redis.call('PTTL', KEYS[2]) < ARGV[3] / 2 then  -- not at every poll, since a write may cost an fsync
+    redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[3])
+  end
   return 0
 end
 redis.call('DEL', KEYS[2])

@@ -1,7 +1,7 @@
 """Finding, opening, loading, changing and dropping the graphs of one server or cluster."""
 
 import dataclasses
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from constgnn_storage.redis.changes import Batch
 from constgnn_storage.redis.generation import LIVE, sweep, write_generation
 from constgnn_storage.redis.handle import RedisGraph
 from constgnn_storage.redis.keys import HOME, GraphKeys, names_key
-from constgnn_storage.redis.lease import Lease, leased
+from constgnn_storage.redis.lease import Leases
 from constgnn_storage.redis.link import Command, Link
 from constgnn_storage.redis.manifest import Manifest
 from constgnn_storage.redis.url import parse_url
@@ -28,6 +28,7 @@ class RedisStore(Store):
 
     def __init__(self, url: str) -> None:
         self._link = Link(parse_url(url))
+        self._leases = Leases(self._link)
 
     def names(self) -> list[str]:
         return sorted(name.decode() for name in self._link.ask(HOME, "SMEMBERS", names_key()))
@@ -38,7 +39,7 @@ class RedisStore(Store):
     def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
         link, name, partitions = self._link, snapshot.info.name, self._link.address.partitions
         check_degrees(np.diff(snapshot.incoming.offsets))
-        with self._writing(name) as lease:
+        with self._leases.hold(name) as lease:
             keys = lease.keys
             existing, last_version = link.ask(HOME, "MGET", keys.manifest, keys.version)
             if existing is not None and not replace:
@@ -67,7 +68,7 @@ class RedisStore(Store):
         return info
 
     def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
-        with self._writing(name) as lease:
+        with self._leases.hold(name) as lease:
             old = self._newest(lease.keys, patient=False)
             self._link.inspect(old.partitions)
             remember = [] if batch_id is None else self._remembering(lease.keys, batch_id)
@@ -83,7 +84,7 @@ class RedisStore(Store):
             return new.info
 
     def drop(self, name: str) -> None:
-        with self._writing(name) as lease:
+        with self._leases.hold(name) as lease:
             keys = lease.keys
             existed = self._link.ask(HOME, "EXISTS", keys.manifest)
             forget: list[Command] = [
@@ -98,9 +99,6 @@ class RedisStore(Store):
 
     def close(self) -> None:
         self._link.close()
-
-    def _writing(self, name: str) -> AbstractContextManager[Lease]:
-        return leased(self._link, GraphKeys(check_name(name, "graph")))
 
     def _newest(self, keys: GraphKeys, *, patient: bool) -> Manifest:
         if (manifest := journal.settled(self._link, keys, patient=patient)) is None:
