@@ -52,6 +52,10 @@ class Server:
         with self._process:
             self._process.kill()
 
+    def stop(self):
+        """A clean stop spares the next start its recovery."""
+        self._process.communicate()
+
     def __enter__(self):
         self.start()
         return self

@@ -29,6 +29,13 @@ class User:
         with self.driver.session() as session:
             return total(session.run(f"PROFILE {query}", parameters).consume().profile)
 
+    def committed(self):
+        """The bookmark of the last transaction that wrote anything."""
+        with self.driver.session() as session:
+            session.run("RETURN 1").consume()
+            (bookmark,) = session.last_bookmarks().raw_values
+        return bookmark
+
     def put(self, label, data, direction=None):
         """Nodes with an integer `uid` and a list `x`, and one relationship for each listed edge."""
         self(f"CREATE CONSTRAINT {label}_uid IF NOT EXISTS FOR (n:{label}) REQUIRE n.uid IS UNIQUE")
@@ -52,8 +59,8 @@ class User:
         return (
             self(f"MATCH (n:{label}) RETURN elementId(n) AS id, labels(n), properties(n) ORDER BY id"),
             self(
-                f"MATCH (a:{label})-[r]->(b) RETURN elementId(r) AS id, elementId(a), elementId(b), properties(r) "
-                "ORDER BY id"
+                f"MATCH (a:{label})-[r]->(b) RETURN elementId(r) AS id, elementId(a), elementId(b), "
+                "properties(r) ORDER BY id"
             ),
         )
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -64,7 +65,7 @@ def embed(
 
     from constgnn.engine import Engine
     from constgnn.settings import read_settings
-    from constgnn.tasks import Embed
+    from constgnn.tasks import Embed, retrying
     from constgnn_models.answers import Ask
     from constgnn_storage.durable import replacing
 
@@ -78,7 +79,7 @@ def embed(
         file = stack.enter_context(replacing(output)) if output else None if target else sys.stdout.buffer
         progress = stack.enter_context(progress_bars()) if every and not (file and file.isatty()) else None
         for batch in _batches(estimator.graph, nodes):
-            replies = task.run(engine, [(node, seed) for node in batch])
+            replies = retrying(partial(task.run, engine, [(node, seed) for node in batch]))
             for reply in replies:
                 if file:
                     file.write(to_json(reply) + b"\n")

@@ -1,4 +1,4 @@
-"""Give a user's graph its slots. Only what differs is written, so the same run resumes, repairs and checks."""
+"""Give a user's graph its slots. Only what differs is written, so a second run resumes or repairs."""
 
 from dataclasses import dataclass, replace
 
@@ -97,7 +97,7 @@ def audit(connection: Connection, record: Record, progress: Progress) -> list[st
     features, findings = repairs.scan.data.features, []
     if len(repairs.nodes) or len(repairs.edges):
         findings.append(
-            f"{len(repairs.nodes):,} nodes and {len(repairs.edges):,} relationships have stale or no slots or sums"
+            f"{len(repairs.nodes):,} nodes and {len(repairs.edges):,} relationships are out of date"
         )
     if (real := (len(features), repairs.lists.count)) != (info.nodes, info.edges):
         findings.append(

@@ -99,7 +99,7 @@ class Catalog:
 
     @contextmanager
     def locked(self, name: str, builder: int | None = None) -> Iterator[Entry]:
-        """One transaction, under the graph's lock. With `builder`, only while that token is the current one."""
+        """One transaction, under the graph's lock. With `builder`, only while that token is current."""
         notice = None
         with self.connection.transaction() as run:
             rows = run(f"MATCH {NODE} SET g.lock = true RETURN properties(g)", name=name)

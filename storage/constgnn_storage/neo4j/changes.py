@@ -1,7 +1,7 @@
 """Apply a batch's effects inside its transaction.
 
-Effects speak of numbers, and a removal hands a number to another node. Here nodes and relationships are objects
-that may be the user's own, so a number's change must move the number and leave the object alone.
+Effects speak of numbers, and a removal hands a number to another node. Here nodes and relationships are
+objects that may be the user's own, so the number moves and the object stays.
 """
 
 from typing import Any
@@ -149,8 +149,8 @@ class Writer:
             if self._run(f"RETURN COUNT {{ (:{layout.label}) }}")[0][0] != numbered:
                 for (node,) in self._run(known, ids=[value for row in rows for value in row[1:]]):
                     raise InvalidRequest(
-                        f"node {str(node)!r} is in Neo4j but not yet in graph {self._effects.info.name!r}: "
-                        "run `constgnn neo4j attach` again"
+                        f"node {str(node)!r} is in Neo4j but not yet in graph "
+                        f"{self._effects.info.name!r}: run `constgnn neo4j attach` again"
                     )
         fields = (
             f"{layout['vertex']}: row[0], {layout['id']}: row[1], {layout['degree']}: 0, {layout['links']}: 0"

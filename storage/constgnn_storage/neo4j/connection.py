@@ -51,7 +51,7 @@ class Connection:
             or "@" in parts.path + parts.fragment
         ):
             raise InvalidRequest(
-                "a Neo4j URL is bolt://USER:PASSWORD@HOST:PORT/DATABASE?timeout=SECONDS&scan_timeout=SECONDS, "
+                "a Neo4j URL is bolt://USER:PASSWORD@HOST:PORT/DATABASE?timeout=SECONDS&scan_timeout=SECONDS "
                 f"with one of {', '.join(SCHEMES)} as its scheme and with '/', '?' and '#' in the password "
                 "percent-encoded"
             )

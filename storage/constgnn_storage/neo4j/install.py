@@ -76,7 +76,7 @@ def _write_nodes(
 def _write_edges(
     catalog: Catalog, builder: int, layout: Layout, snapshot: Snapshot, progress: Progress
 ) -> None:
-    """An undirected edge is one relationship, from its lower vertex to its higher, with a slot at each end."""
+    """An undirected edge is one relationship, which points at the higher vertex and has two slots."""
     offsets, items = snapshot.incoming
     owners = np.repeat(np.arange(snapshot.info.nodes), np.diff(offsets))
     places = backs = np.arange(len(items))

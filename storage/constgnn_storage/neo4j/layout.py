@@ -139,14 +139,9 @@ class Layout:
         edges, nodes = f"()-[x:{self.type}]->()", f"(x:{self.label})"
         # Attached nodes are not looked for by label, since one may have lost it.
         for pattern, fields in ((edges, self.edge_fields), ("(x)" if self.attached else nodes, NODE_FIELDS)):
-            properties = [f"x.{self[field]}" for field in fields]
-            if self.attached:
-                where, action = (
-                    f"WHERE coalesce({', '.join(properties)}) IS NOT NULL",
-                    f"REMOVE {', '.join(properties)}",
-                )
-            else:
-                where, action = "", "DETACH DELETE x"
+            names = ", ".join(f"x.{self[field]}" for field in fields)
+            where = f"WHERE coalesce({names}) IS NOT NULL" if self.attached else ""
+            action = f"REMOVE {names}" if self.attached else "DETACH DELETE x"
             connection.run_long(
                 f"MATCH {pattern} {where} CALL (x) {{ {action} }} IN TRANSACTIONS OF {BATCH} ROWS"
             )

@@ -44,7 +44,7 @@ class Repairs:
         self._find_edges()
 
     def writes(self, progress: Progress) -> Iterator[tuple[str, list[Any]]]:
-        """Queries and their rows. An element id can be reused, so each row also says what it expects there."""
+        """Queries and their rows. An element id can be reused, so a row also says what it expects there."""
         layout, ids = self._layout, self.scan.data.ids
         own = escape(layout.source.id)
         values = ", ".join(f"n.{layout[field]} = row[{at}]" for at, field in enumerate(NODE_FIELDS, 1))
@@ -62,7 +62,8 @@ class Repairs:
             )
         ends = self._layout.source.edge().replace(f":{layout.type}", "", 1)
         query = (
-            f"UNWIND $rows AS pair WITH pair[0] AS element, pair[1] AS row MATCH {ends} WHERE elementId(r) = element "
+            f"UNWIND $rows AS pair WITH pair[0] AS element, pair[1] AS row "
+            f"MATCH {ends} WHERE elementId(r) = element "
             f"WITH r, row WHERE r:{layout.type} AND (row[2] < 0 OR "
             f"[a.{layout['vertex']}, b.{layout['vertex']}] = row[..2]) {layout.set_edge(2)}"
         )

@@ -73,7 +73,7 @@ class Neo4jStore(Store):
         self._connection.close()
 
     def audit(self, name: str, progress: Progress = no_progress) -> list[str]:
-        """Hold an attached graph to the user's nodes and relationships, of which the oracles see only part."""
+        """Hold an attached graph to the user's nodes and relationships, of which oracles see only part."""
         record = self._ready(name, self._catalog.read(check_name(name, "graph"))[0])
         if not record.layout.attached:
             return []
@@ -107,7 +107,7 @@ class Neo4jStore(Store):
         seed: int | None = None,
         progress: Progress = no_progress,
     ) -> attach.AttachReport:
-        """Serve a graph where it is. Called again, it finishes an interrupted run and takes in others' writes."""
+        """Serve a graph where it is. Called again, it resumes, and takes in others' writes."""
         return attach.attach(self._catalog, check_name(name, "graph"), source, mean_threshold, seed, progress)
 
     def detach(self, name: str) -> None:
@@ -127,6 +127,6 @@ class Neo4jStore(Store):
             raise unknown_graph(name, self.names())
         if not record.ready:
             raise Unavailable(
-                f"graph {name!r} is being attached. If that was interrupted, run `constgnn neo4j attach` again"
+                f"graph {name!r} is being attached. If that was cut short, run `constgnn neo4j attach` again"
             )
         return record

@@ -30,6 +30,7 @@ public class Launcher {
         }
         System.out.println("ready");
         System.in.read();
-        Runtime.getRuntime().halt(0);
+        service.shutdown();
+        System.exit(0);
     }
 }

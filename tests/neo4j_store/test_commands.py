@@ -1,0 +1,108 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from constgnn_models.pyg import from_pyg
+from constgnn_models.registry import Registry
+from constgnn_models.synthetic import random_sage
+from support.graphs import full_forward, graph_data, mixed_graph
+from support.processes import service
+from support.pyg import embeddings, nn
+from support.real_data import real_graph
+
+pytestmark = pytest.mark.neo4j
+DATA, MODEL = mixed_graph(nodes=80), random_sage([5, 8, 4])
+
+
+def options(name):
+    return "--graph", name, "--label", name, "--type", f"{name}_TO", "--id-property", "uid", "--feature", "x"
+
+
+def vectors(outcome):
+    assert outcome.code == 0, outcome.err
+    return np.array([json.loads(line)["embedding"] for line in outcome.out.splitlines()])
+
+
+def test_attach_write_back_search_and_detach(cli, home, url, user, name):
+    user.put(name, DATA)
+    Registry(home / "models").save("default", MODEL)
+    before, place = user.contents(name), ("--graph", name, "--store", url)
+    plan = cli("neo4j", "attach", *options(name), "--store", url, "--dry-run")
+    assert f"index constgnn_{name}_slot" in plan.out and user.contents(name) == before
+    assert "80 nodes" in cli("neo4j", "attach", *options(name), "--store", url).out
+    assert "Wrote to 0 nodes and 0 relationships" in cli("neo4j", "attach", *place).out
+    assert cli("check", *place).code == 0
+
+    assert "constgnn reads" in cli("embed", "--all", "--write-property", "x", *place).err
+    wrote = cli("embed", "--all", "--epsilon", 0, "--write-property", "z", *place)
+    assert "Wrote 80 embeddings" in wrote.out
+    stored = [row[0] for row in user(f"MATCH (n:{name}) RETURN n.z ORDER BY n.uid")]
+    np.testing.assert_allclose(stored, full_forward(MODEL, DATA), atol=1e-5)
+    user(wrote.out.splitlines()[-1])
+    ((index,),) = user(
+        "SHOW VECTOR INDEXES YIELD name, labelsOrTypes WHERE $l IN labelsOrTypes RETURN name", l=name
+    )
+    user("CALL db.awaitIndex($index)", index=index)
+    search = "CALL db.index.vector.queryNodes($index, 3, $z) YIELD node RETURN node.uid"
+    assert user(search, index=index, z=stored[7])[0] == [7]
+
+    user(f"MATCH (n:{name}) REMOVE n.z")
+    user(f"CREATE (:{name} {{uid: 80, x: [1, 1, 1, 1, 1]}})")
+    checked = cli("check", *place)
+    assert checked.code == 1 and "neo4j attach" in checked.out + checked.err
+    user(f"MATCH (n:{name} {{uid: 80}}) DELETE n")
+    assert cli("neo4j", "detach", *place).code == 0
+    assert user.contents(name) == before
+
+
+def test_a_mirror_writes_nothing_and_is_swapped_in_while_the_service_answers(cli, home, url, user, name):
+    user.put(name, DATA)
+    Registry(home / "models").save("default", MODEL)
+    command = "neo4j", "mirror", "--from", url, *options(name)
+    assert "names Neo4j" in cli(*command, "--store", url).err
+    before = user.committed()
+    assert cli(*command).code == 0
+    assert user.committed() == before
+    with service("--home", home) as (_, client):
+        first = client.post("/embed/0", json={"graph": name, "epsilon": 0}).json()
+        np.testing.assert_allclose(first["embedding"], full_forward(MODEL, DATA)[0], atol=1e-5)
+        user(f"CREATE (:{name} {{uid: 80, x: [1, 1, 1, 1, 1]}})")
+        assert user.committed() != before
+        with ThreadPoolExecutor(1) as pool:
+            mirroring = pool.submit(cli, *command)
+            while not mirroring.done():
+                assert client.post("/embed/0", json={"graph": name}).status_code == 200
+        assert mirroring.result().code == 0
+        assert client.post("/embed/80", json={"graph": name}).json()["graph_version"] == 2
+
+
+def test_mistakes_are_named(cli, url, user, name):
+    user.put(name, DATA)
+    assert (
+        "no node has the label"
+        in cli("neo4j", "attach", *options(name), "--label", "nope", "--store", url).err
+    )
+    assert (
+        "has the property 'y'" in cli("neo4j", "attach", *options(name), "--feature", "y", "--store", url).err
+    )
+    assert "--store" in cli("neo4j", "detach").err
+    assert "writes to Neo4j" in cli("embed", "--all", "--write-property", "z").err
+
+
+def test_tolokers_put_in_with_cypher_gives_pygs_answers(cli, home, url, user, name):
+    edges, features, _ = real_graph("tolokers")
+    data = graph_data(*edges, features)
+    torch.manual_seed(0)
+    module = nn.GraphSAGE(features.shape[1], 16, 2)
+    Registry(home / "models").save("default", from_pyg(module.state_dict(), "mean", "relu")[0])
+    user.put(name, data)
+    assert "11,758 nodes, 519,000 undirected" in cli("neo4j", "attach", *options(name), "--store", url).out
+    by_degree = np.argsort(np.bincount(edges.ravel()))
+    nodes = np.append(by_degree[::600], by_degree[-1])
+    found = vectors(cli("embed", *nodes, "--epsilon", 0, "--graph", name, "--store", url))
+    expected = embeddings(module, data)[nodes]
+    print(f"{len(nodes)} nodes differ from PyG by at most {np.abs(found - expected).max():.1e}")
+    np.testing.assert_allclose(found, expected, atol=1e-5)
