@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Doubles, Floats, Ints, Words
 from constgnn_storage.graph import StoredGraph, block_rows
-from constgnn_storage.jit import kernel
+from constgnn_storage.means import own_and_mean
 from constgnn_storage.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.redis import scripts
 from constgnn_storage.redis.keys import Partition
@@ -118,7 +118,7 @@ class RedisGraph(StoredGraph):
         distinct, places = np.unique(np.concatenate([reads.vertices, neighbors]), return_inverse=True)
         hubs = reads.vertices[kept]
         rows, sums = self._vectors(distinct, hubs)
-        out = _own_and_mean(rows, places, offsets)
+        out = own_and_mean(rows, places, offsets, 0, len(kept))
         if len(hubs):
             out[kept, self.info.width :] = self._means(hubs, sums)
         return out
@@ -241,20 +241,3 @@ def _in_order(groups: list[tuple[int, Ints]], replies: list[list[Any]]) -> list[
         return replies[0] if replies else []
     found = [value for reply in replies for value in reply]
     return [found[place] for place in np.concatenate([at for _, at in groups]).argsort().tolist()]
-
-
-@kernel
-def _own_and_mean(rows: Floats, places: Ints, offsets: Ints) -> Floats:
-    """`places` are the rows of the entries, and then of their neighbours."""
-    count, width = len(offsets) - 1, rows.shape[1]
-    out, total = np.empty((count, 2 * width), np.float32), np.empty(width)
-    for i in range(count):
-        total[:] = 0
-        for place in places[count + offsets[i] : count + offsets[i + 1]]:
-            row = rows[place]
-            for j in range(width):
-                total[j] += row[j]
-        size = max(offsets[i + 1] - offsets[i], 1)
-        for j in range(width):
-            out[i, j], out[i, width + j] = rows[places[i], j], total[j] / size
-    return out
