@@ -18,6 +18,7 @@ from constgnn_storage.meter import Meter
 _GROUP_ROWS = 1 << 17
 """Nodes are answered together only while all that they could reach stays near this many hidden vectors."""
 _DEFAULT, _FREE = Ask(), Pace()
+_MEANT_AS_EXACT = 1e-4
 _FIRST = np.zeros(1, np.int64)
 _radii = lru_cache(maxsize=64)(radii)
 
@@ -35,6 +36,11 @@ class Estimator:
         self.radii = _radii(network.model, network.gains, info.ball)
 
     def plan(self, epsilon: float, delta: float) -> Plan:
+        if _MEANT_AS_EXACT * self.radii.signal < epsilon <= self.radii.rounding:
+            raise InvalidRequest(
+                f"float32 rounding could reach {self.radii.rounding:.2g} here, more than epsilon, because the "
+                "features lie far from zero for their spread: centre them, or ask for epsilon 0"
+            )
         return make_plan(self.radii, self.graph.info.mean_threshold, float(epsilon), float(delta))
 
     def embed(

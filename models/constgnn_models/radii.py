@@ -42,7 +42,9 @@ class Radii:
     """W_L c_{L-1}."""
     includes_self: bool
     rounding: float
-    """An epsilon this small is lost in float32 rounding."""
+    """A generous estimate of float32 rounding in an output. It follows the size of each product's inputs."""
+    signal: float
+    """How large an output can be for reasons other than the features' distance from zero."""
 
 
 def gains(model: Sage) -> tuple[Gain, ...]:
@@ -60,13 +62,17 @@ def gains(model: Sage) -> tuple[Gain, ...]:
 
 def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
     centre, radius = features.centre, features.radius
-    messages = []
+    messages, rounding, reach = [], 0.0, radius
     for layer, gain in zip(model.layers, layer_gains, strict=True):
         if (_length(centre) + radius) * max(1, 2 * gain.joint) + _length(layer.bias) > _LARGEST:
             raise InvalidRequest("these features and weights are so large that float32 could overflow")
+        both = gain.root + gain.neighbor
+        rounding += _ROUNDING * (_length(centre) + radius)
+        rounding = gain.slope * (both * rounding + _ROUNDING * _length(layer.bias))
+        reach *= gain.slope * both
         messages.append(gain.neighbor * radius)
         message_centre = layer.neighbor @ centre
-        spread = min(gain.root + gain.neighbor, math.sqrt(2) * gain.joint) * radius
+        spread = min(both, math.sqrt(2) * gain.joint) * radius
         if model.aggregator == "mean":  # an isolated node's mean is zero, wherever the ball lies
             spread = max(spread, gain.root * radius + _length(message_centre))
         centre = activate(layer.activation, layer.root @ centre + message_centre + layer.bias)
@@ -74,8 +80,9 @@ def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
         low, high = _RANGE.get(layer.activation, (-math.inf, math.inf))
         if (corner := (high - low) / 2 * math.sqrt(len(centre)) * _SAFE_SIDE) < radius:
             centre, radius = np.full(len(centre), (low + high) / 2), corner
-    rounding = _ROUNDING * (_length(centre) + radius)
-    return Radii(layer_gains, tuple(messages), message_centre, model.aggregator == "gcn", rounding)
+    rounding += _ROUNDING * _length(centre)
+    includes_self, signal = model.aggregator == "gcn", _length(centre) + reach
+    return Radii(layer_gains, tuple(messages), message_centre, includes_self, rounding, signal)
 
 
 def activate(activation: str, values: Doubles) -> Doubles:

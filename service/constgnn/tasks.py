@@ -136,6 +136,7 @@ class Explain:
             "query_budget": plan.budget,
             "paper_samples": paper,
             "paper_total": paper and math.prod(paper),
+            "rounding": estimator.radii.rounding,
             "max_queries": ask.max_queries,
             "smallest_epsilon": estimator.smallest_epsilon(ask),
             "graph": info.name,

@@ -4,17 +4,17 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from support.graphs import ACTIVATE, full_forward, graph_data, mixed_graph
 
 from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
-from constgnn_models.sage import ACTIVATIONS
+from constgnn_models.sage import ACTIVATIONS, Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.meter import Queries
 from constgnn_storage.reads import Reads
 from constgnn_storage.streams import substreams
+from support.graphs import ACTIVATE, full_forward, graph_data, mixed_graph
 
 EVERY = [str(node) for node in range(400)]
 DEVICES = [
@@ -111,6 +111,14 @@ def test_counts_on_a_path(publish):
 def test_an_epsilon_lost_in_rounding_asks_for_the_exact_answer(on_hubs):
     answer = on_hubs().embed(["0"], Ask(1e-7))[0]
     assert answer.exact and answer.query_budget is None
+
+
+@pytest.mark.parametrize(("aggregator", "activation"), [("gcn", "none"), ("mean", "tanh"), ("mean", "none")])
+def test_an_epsilon_lost_to_cancelling_features_is_refused(publish, aggregator, activation):
+    graph = publish(graph_data(range(1, 100), [0] * 99, 1e7 + np.arange(100)[:, None] % 2))
+    layer = Layer(np.float32([[0]]), np.float32([[0.7]]), np.float32([-0.7e7]), activation)
+    with pytest.raises(InvalidRequest, match="centre them"):
+        Estimator(graph, Network(Sage((layer,), aggregator))).embed(["0"], Ask(0.1))
 
 
 def test_one_failure_leaves_the_rest_of_the_batch_alone(on_hubs):

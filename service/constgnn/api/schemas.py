@@ -132,6 +132,7 @@ class PlanReply(Versions):
         query_budget=113096,
         paper_samples=[9100000, 240000],
         paper_total=2184000000000,
+        rounding=4.1e-6,
         max_queries=10**7,
         smallest_epsilon=0.0104,
         **_VERSIONS,
@@ -145,6 +146,7 @@ class PlanReply(Versions):
     query_budget: int | None
     paper_samples: list[int] | None = Field(description="Draws by layer in Algorithms 2 and 3 of Sato et al.")
     paper_total: int | None = Field(description="Their product: the feature vectors that the paper reads.")
+    rounding: float = Field(description="A generous estimate of float32 rounding, which no bound counts.")
     max_queries: int
     smallest_epsilon: float | None = Field(
         description="The smallest epsilon whose budget fits `max_queries`."
