@@ -158,7 +158,7 @@ class Writer:
         self._each(rows, f"CREATE (n:{layout.label} {{{fields}}}) SET n.{escape(source.id)} = row[2]")
 
     def _rekey_edges(self) -> None:
-        """An undirected relationship may point either way, and `slot` belongs to the end that it points at."""
+        """An undirected relationship may point either way, and `slot` belongs to the end it points at."""
         layout = self._layout
         query = f"{layout.seek('pair', 'row[0]')} "
         if not layout.source.directed:
@@ -167,7 +167,7 @@ class Writer:
         self._each(self._kept.tolist(), query + layout.set_edge(3))
 
     def _each(self, rows: list[Any], query: str) -> list[Any]:
-        return self._run(f"UNWIND $rows AS row {query}", rows=rows) if rows else []
+        return self._run(f"UNWIND $batch.rows AS row {query}", batch={"rows": rows}) if rows else []
 
 
 def _own_id(node: str, layout: Layout) -> str | int:

@@ -77,11 +77,11 @@ class Connection:
 
     def run(self, query: str, /, **parameters: Any) -> list[neo4j.Record]:
         """One round trip. The query must be safe to repeat, since a pooled connection may have died."""
-        return self._repeatable(neo4j.Query(query, timeout=self.timeout), parameters)  # type: ignore[arg-type]
+        return self._repeatable(neo4j.Query(query, timeout=self.timeout), parameters)
 
     def run_long(self, query: str, /, **parameters: Any) -> list[neo4j.Record]:
         """As `run`, for work that grows with the graph."""
-        return self._repeatable(neo4j.Query(query, timeout=self.scan_timeout), parameters)  # type: ignore[arg-type]
+        return self._repeatable(neo4j.Query(query, timeout=self.scan_timeout), parameters)
 
     @contextmanager
     def transaction(self) -> Iterator[Run]:

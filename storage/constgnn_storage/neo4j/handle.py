@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
@@ -21,7 +22,7 @@ _ROUNDING = 1e-6
 
 
 class Neo4jGraph(StoredGraph):
-    """`locked`: `run` holds the lock, so no write of ours can race. `settled`: no commit was under way."""
+    """`locked`: the caller holds the lock, so no write of ours races. `settled`: no commit was under way."""
 
     def __init__(self, run: Run, record: Record, *, locked: bool = False, settled: bool = True) -> None:
         self.info, self._layout = record.info, record.layout
@@ -107,7 +108,7 @@ class Neo4jGraph(StoredGraph):
             raise self._fault("a neighbour sum is missing")
         means = self._unpack([row[1] for row in rows], "<f8") / np.array([row[0] for row in rows])[:, None]
         self._hold_to_ball(means, vertices, "neighbour mean", _ROUNDING)
-        return means.astype(np.float32)[places]
+        return np.asarray(means[places], np.float32)
 
     def neighbor_sum(self, vertices: Ints) -> Doubles:
         rows, places = self._nodes(vertices, f"n.{self._layout['sum']}", self.info.width)
@@ -169,17 +170,17 @@ class Neo4jGraph(StoredGraph):
 
     def _ask(self, match: str, value: str, items: list[Any], width: int = 0) -> list[Any]:
         """`value` of each match of each `item`, which is at place `at` of the list."""
+        # The items travel in a map, since Neo4j would plan the query anew for each size of a bare list.
         query = (
-            "UNWIND range(0, size($items) - 1) AS place WITH $items[place] AS item, $first + place AS at "
+            "UNWIND range(0, size($ask.items) - 1) AS i WITH $ask.items[i] AS item, $ask.first + i AS at "
             f"{match} WITH collect({value}) AS found RETURN found, {STAMPS}"
         )
         found: list[Any] = []
         step = max(1, min(_ITEMS_AT_ONCE, _NUMBERS_AT_ONCE // max(width, 1)))
         for first in range(0, len(items), step):
+            ask = {"items": items[first : first + step], "first": first}
             try:
-                ((part, stamps),) = self._run(
-                    query, items=items[first : first + step], first=first, name=self.info.name
-                )
+                ((part, stamps),) = self._run(query, ask=ask, name=self.info.name)
             except MissingIndex as error:
                 self._notice(self._run(f"RETURN {STAMPS}", name=self.info.name)[0][0])
                 cure = "run `constgnn neo4j attach` again" if self._layout.attached else "load it again"
@@ -194,14 +195,16 @@ class Neo4jGraph(StoredGraph):
             if not stamps or any(each is None or each[1] != self._stamp[1] for each in stamps):
                 raise self._interrupted()
 
-    def _unpack(self, rows: list[Any], dtype: str) -> Any:
+    def _unpack(self, rows: list[Any], dtype: str) -> NDArray[Any]:
         size = self.info.width * np.dtype(dtype).itemsize
         if not all(isinstance(row, bytes | bytearray) and len(row) == size for row in rows):
             raise self._fault("a stored vector was overwritten")
         return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), self.info.width)
 
     def _hold_to_ball(self, rows: Floats | Doubles, vertices: Ints, kind: str, slack: float) -> None:
-        """Every bound rests on the ball. NaN is outside it too."""
+        """Every bound rests on the ball. A loaded graph's rows leave it only by a write that grew it."""
+        if self._consistent and not self._layout.attached:
+            return
         ball = self.info.ball
         limit = ball.radius + slack * (ball.radius + float(np.linalg.norm(ball.centre)))
         if len(outside := np.flatnonzero(~(np.linalg.norm(rows - ball.centre, axis=1) <= limit))):

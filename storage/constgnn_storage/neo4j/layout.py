@@ -125,9 +125,8 @@ class Layout:
     def create_indexes(self, connection: Connection, fields: tuple[str, ...]) -> None:
         for field in fields:
             target = f"(x:{self.label})" if field in NODE_FIELDS else f"()-[x:{self.type}]-()"
-            connection.run(
-                f"CREATE RANGE INDEX {escape(self.name(field))} IF NOT EXISTS FOR {target} ON (x.{self[field]})"
-            )
+            title = escape(self.name(field))
+            connection.run(f"CREATE RANGE INDEX {title} IF NOT EXISTS FOR {target} ON (x.{self[field]})")
         for field in fields:
             seconds = int(connection.scan_timeout) + 1
             connection.run_long("CALL db.awaitIndex($name, $seconds)", name=self.name(field), seconds=seconds)

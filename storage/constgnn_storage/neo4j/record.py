@@ -54,7 +54,7 @@ def decode(name: str, text: str) -> Record:
 
 def decode_layout(stored: dict[str, Any]) -> Layout:
     source = Source(**stored["source"] | {"features": tuple(stored["source"]["features"])})
-    return Layout(**stored | {"source": source, "lengths": tuple(stored["lengths"])})
+    return Layout(stored["stem"], source, stored["attached"], tuple(stored["lengths"]), stored["integer_ids"])
 
 
 @lru_cache(maxsize=256)

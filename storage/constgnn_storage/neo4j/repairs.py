@@ -121,7 +121,7 @@ def dense_numbers(groups: Ints, wishes: Ints) -> Ints:
     places = np.full(len(groups), -1)
     places[fitting[first]] = taken
     places[places < 0] = np.delete(np.arange(len(groups)), taken)
-    return places - starts
+    return np.asarray(places - starts)
 
 
 def _close(stored: bytes | None, wanted: bytes | None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from constgnn_storage.arrays import Floats, Ints32
+from constgnn_storage.arrays import Bools, Floats, Ints32
 from constgnn_storage.data import GraphData, Progress, no_progress
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.features import checked_blocks
@@ -25,7 +25,7 @@ class Scan:
     data: GraphData
     lengths: tuple[int | None, ...]
     integer_ids: bool
-    inside: np.ndarray[Any, np.dtype[np.bool_]]
+    inside: Bools
     """For each relationship of the type, whether both its ends are nodes of the graph."""
     node_extras: list[pa.ChunkedArray]
     edge_extras: list[pa.ChunkedArray]
@@ -96,7 +96,7 @@ def scan(
         )
         edge_columns.add(extras)
     pairs = np.hstack(ends)
-    inside = (pairs >= 0).all(axis=0)
+    inside = (pairs[0] >= 0) & (pairs[1] >= 0)
 
     notes = []
     if outside := len(inside) - int(inside.sum()):

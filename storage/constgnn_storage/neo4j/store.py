@@ -51,7 +51,8 @@ class Neo4jStore(Store):
     def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
         with self._catalog.locked(check_name(name, "graph")) as entry:
             record = self._ready(name, entry.record)
-            graph = Neo4jGraph(entry.run, record, locked=True)
+            # All reads precede all writes, so they can run outside the transaction, where plans are cached.
+            graph = Neo4jGraph(self._connection.run, record, locked=True)
             graph.require_indexes()
             if (batch_id is not None and not entry.spend(batch_id)) or not (effects := plan(graph)):
                 return record.info
