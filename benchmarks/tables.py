@@ -5,7 +5,7 @@ import json
 import multiprocessing
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,7 @@ class Run:
     options: argparse.Namespace
 
 
-@lru_cache(1)
+@cache
 def load(folder: Path, name: str, graphs: int | None) -> tuple[Collection, Examples, list[Ints]]:
     """The set, ready to train on, and each graph's edges. An .npz has `edge_index`, `graph_ptr` and `y`."""
     if (folder / name).is_dir():
@@ -136,7 +136,7 @@ def main() -> None:
     targets = ["label"] if options.table == 2 else ["global clustering", "max degree"]
     count = options.runs or (FOLDS if options.table == 2 else 3)
     runs = [
-        Run(name, target, n, options) for name in options.sets for target in targets for n in range(count)
+        Run(name, target, n, options) for n in range(count) for target in targets for name in options.sets
     ]
     results = defaultdict(list)
     with multiprocessing.get_context("spawn").Pool(options.processes) as pool:

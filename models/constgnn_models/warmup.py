@@ -7,7 +7,6 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.balls.parameters import PARAMETERS, estimate
-from constgnn_models.bounds import empirical_error
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
@@ -16,11 +15,11 @@ from constgnn_storage.graph import Graph
 from constgnn_storage.meter import Meter
 from constgnn_storage.reads import WHOLE
 from constgnn_storage.subgraphs import inline_graph, read_part
+from constgnn_storage.writes import Changes
 
 
 def warm_up(device: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        store = EmbeddedStore(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, EmbeddedStore(Path(folder)) as store:
         store.publish("warm", hub_graph(500, 5000, 4), mean_threshold=None, seed=0)
         for widths, aggregator in (([4, 4], "gcn"), ([4, 4, 4], "mean")):
             estimator = Estimator(
@@ -28,6 +27,8 @@ def warm_up(device: str) -> None:
             )
             estimator.embed(["0", "499"], Ask(epsilon=1.0))
         _warm_balls(store.open("warm"), device)
+        store.publish("live", hub_graph(500, 5000, 4))
+        store.apply("live", Changes([("0", [0] * 4)], [("0", "0")], [], ["1"]))
 
 
 def _warm_balls(stored: Graph, device: str) -> None:
@@ -36,5 +37,4 @@ def _warm_balls(stored: Graph, device: str) -> None:
     for graph in (stored, part, inline_graph([("a", "b")], None, None, False)):
         classifier.classify(Meter(graph, 1), ask, 0)
     for parameter in PARAMETERS.values():
-        estimate(Meter(stored, 1), parameter, ask, 0)
-    empirical_error(0.5, 0.0, 0.0, 2, 1.0)
+        estimate(Meter(stored, 1), parameter, Ask(), 0)

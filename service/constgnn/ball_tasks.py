@@ -83,7 +83,8 @@ class ClassifyGraph(_Sampled):
 
     def _answer(self, engine: Engine, bill: _Bill) -> Reply:
         network, model = engine.classifier(self.model, rooted=False)
-        graph = stored = engine.store.open(self.graph)
+        stored = engine.store.open(self.graph)
+        graph: Graph = stored
         inputs, extra = network.model.inputs, 0
         if self.nodes is not None:
             inputs.check(stored.info)

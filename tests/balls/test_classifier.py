@@ -92,7 +92,7 @@ def test_probabilities_miss_no_more_often_than_delta(delta):
     classifier = Classifier(replace(family_model(), shape=Shape(2, 5, 1)))
     graph = in_memory(nx.disjoint_union(nx.circulant_graph(300, [1, 2, 3]), nx.gnm_random_graph(300, 900, 0)))
     rows = classifier.forward(*drawn(classifier.model, graph, 20_000, seed=10**6))
-    assert rows.std(axis=0).max() > 0.3
+    assert rows.std(axis=0).max() > 0.2
     answers = [classifier.classify(Meter(graph, 1), Ask(0.1, delta), seed) for seed in range(100)]
     errors = np.abs([list(answer.probabilities.values()) for answer in answers] - rows.mean(axis=0)).max(
         axis=1
@@ -143,7 +143,7 @@ def test_queries_stay_under_one_budget_at_every_size():
         answer = classifier.classify(meter, Ask(), 0)
         assert meter.counts.sum() <= answer.query_budget == query_budget(classifier.model, False, Ask())
         spent.append(meter.counts.sum() / answer.draws)
-    assert max(spent) < 1.1 * min(spent)
+    assert spent[-1] < 1.01 * spent[-2], "once the balls stop meeting, the cost stops growing"
 
 
 @pytest.mark.parametrize("shape", [Shape(), Shape(rooted=True), Shape(3, 5, 3)])

@@ -3,9 +3,17 @@ import math
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from constgnn_models.answers import Ask
-from constgnn_models.balls.averaging import Source, average, schedule, smallest_epsilon
+from constgnn_models.balls.averaging import (
+    Source,
+    average,
+    chernoff_error,
+    hoeffding_error,
+    schedule,
+    smallest_epsilon,
+)
 from constgnn_models.balls.parameters import PARAMETERS, estimate
 from constgnn_storage.meter import Meter
 from support.balls import from_networkx, in_memory
@@ -72,12 +80,28 @@ def test_stopping_early_keeps_the_promise(chance):
         assert np.mean([answer.draws for answer in answers]) < schedule(1, 0.02, 0.2).checks[-1] / 2
 
 
+@pytest.mark.parametrize("draws", [2, 10, 100, 1000])
+def test_the_chernoff_bound_by_exact_binomial_sums(draws):
+    counts, surprise = np.arange(draws + 1), -math.log(0.05)
+    errors = np.array([chernoff_error(count / draws, draws, surprise) for count in counts])
+    assert (errors <= hoeffding_error(draws, surprise) + 1e-9).all()
+    assert errors[[0, -1]] == pytest.approx(1 - 0.025 ** (1 / draws))
+    for chance in np.linspace(0, 1, 201):
+        assert binom.pmf(counts, draws, chance)[abs(counts / draws - chance) > errors].sum() <= 0.05
+
+
+def test_draws_that_agree_stop_early_at_any_mean():
+    source = Source(lambda first, count: np.full((count, 1), 0.5), 1, 1, 1, 1000)
+    answer = average(source, Meter(in_memory(nx.empty_graph(1)), 1), Ask(0.01))
+    assert answer.draws < answer.query_budget / 10
+
+
 @pytest.mark.parametrize("means", [1, 5])
 @pytest.mark.parametrize("delta", [1e-300, 0.05, 0.99])
 @pytest.mark.parametrize("epsilon", [1e-300, 0.001, 0.1, 0.5, 1e300])
 def test_the_shares_of_delta_add_up(means, delta, epsilon):
     checks, early, last = schedule(means, epsilon, delta)
     assert checks == sorted(set(checks))
-    assert means * ((len(checks) - 1) * math.exp(-early) + math.exp(-last)) <= delta * (1 + 1e-9)
+    assert means * (2 * (len(checks) - 1) * math.exp(-early) + math.exp(-last)) <= delta * (1 + 1e-9)
     if fitting := smallest_epsilon(means, delta, checks[-1]):
         assert schedule(means, fitting, delta).checks[-1] <= checks[-1]

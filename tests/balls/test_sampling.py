@@ -12,7 +12,9 @@ from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.induced import pair_count, split
 from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.meter import Meter, Queries
+from constgnn_storage.redis import RedisStore
 from constgnn_storage.subgraphs import part_budget, read_part
+from support import redis_servers
 from support.balls import from_networkx, in_memory
 from support.graphs import adjacency_matrix, mixed_graph
 
@@ -42,12 +44,15 @@ def test_a_draw_is_the_induced_subgraph(publish, directed, shape):
 
 
 @pytest.mark.parametrize("directed", [False, True])
-def test_memory_and_store_give_the_same_draws(publish, directed):
+def test_memory_and_stores_give_the_same_draws(publish, directed):
     data = mixed_graph(directed)
-    meters = Meter(publish(data), 1), Meter(MemoryGraph("memory", data), 1)
-    one, two = (sample(meter, Shape(), draw_keys(3, 0, 50)) for meter in meters)
-    assert all(np.array_equal(*pair) for pair in zip(one, two, strict=True))
-    assert (meters[0].counts == meters[1].counts).all()
+    with redis_servers.single() as url, RedisStore(url) as remote:
+        remote.publish("remote", data)
+        meters = [Meter(graph, 1) for graph in (publish(data), MemoryGraph("g", data), remote.open("remote"))]
+        first, *others = (sample(meter, Shape(), draw_keys(3, 0, 50)) for meter in meters)
+    for draws, meter in zip(others, meters[1:], strict=True):
+        assert all(np.array_equal(*pair) for pair in zip(first, draws, strict=True))
+        assert (meter.counts == meters[0].counts).all()
 
 
 @pytest.mark.parametrize("directed", [False, True])

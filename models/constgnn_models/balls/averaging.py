@@ -7,17 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds import empirical_error, first_useful_check
+from constgnn_models.bounds import empirical_error
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
+from constgnn_storage.jit import kernel
 from constgnn_storage.meter import Meter
 
 _GROWTH = 1.5
+_BISECTIONS = 50
 _MOST_DRAWS = 2.0**62
 
 
 class Schedule(NamedTuple):
-    """Fixed before any draw. A surprise is ln(1/d), for one mean's share d of delta at one check."""
+    """Fixed before any draw. A surprise is ln(1/d), for the share d of delta that one bound has."""
 
     checks: list[int]
     early_surprise: float
@@ -49,6 +51,24 @@ def hoeffding_error(draws: int, surprise: float) -> float:
     return math.sqrt((math.log(2) + surprise) / (2 * draws))
 
 
+@kernel
+def chernoff_error(mean: float, draws: int, surprise: float) -> float:
+    """How far `mean` is from the farthest p with draws * KL(mean, p) <= ln(2/d). Sharp near 0 and 1."""
+    error = 0.0
+    for start in (mean, 1 - mean):
+        inside, outside = start, 1.0
+        for _ in range(_BISECTIONS):
+            p = (inside + outside) / 2
+            divergence = start * math.log(start / p) if start > 0 else 0.0
+            divergence += (1 - start) * math.log((1 - start) / (1 - p)) if p < 1 else np.inf
+            if draws * divergence <= math.log(2) + surprise:
+                inside = p
+            else:
+                outside = p
+        error = max(error, outside - start)
+    return error
+
+
 def schedule(means: int, epsilon: float, delta: float) -> Schedule:
     """Hoeffding's count ends the series and has half of delta, or all if no earlier check could pass."""
     if epsilon <= 0:
@@ -61,13 +81,14 @@ def schedule(means: int, epsilon: float, delta: float) -> Schedule:
 
     whole = math.log(means) - math.log(delta)
     half = whole + math.log(2)
-    early, draws = [], max(2, first_useful_check(0.5, epsilon, half + 1))
+    # Even unanimous draws cannot pass much sooner. The choice affects only the cost.
+    early, draws = [], max(2, math.ceil(min((half + 3) / epsilon, _MOST_DRAWS)))
     while draws < needed(whole):
         early.append(draws)
         draws = math.ceil(_GROWTH * draws)
     if not early:
         return Schedule([needed(whole)], math.inf, whole)
-    return Schedule([*early, needed(half)], half + math.log(len(early)), half)
+    return Schedule([*early, needed(half)], half + math.log(2 * len(early)), half)
 
 
 def smallest_epsilon(means: int, delta: float, draws: int) -> float | None:
@@ -75,7 +96,7 @@ def smallest_epsilon(means: int, delta: float, draws: int) -> float | None:
     if draws < 1 or (epsilon := hoeffding_error(draws, math.log(2 * means) - math.log(delta))) >= 1:
         return None
     digits = 2 - math.floor(math.log10(epsilon))
-    return round(math.floor(epsilon * 10**digits + 1) / 10**digits, digits)
+    return round(math.floor(epsilon * 10.0**digits + 1) / 10.0**digits, digits)
 
 
 def average(source: Source, meter: Meter, ask: Ask, reserved: int = 0) -> Average:
@@ -116,7 +137,11 @@ def _bound(plan: Schedule, draws: int, means: Doubles, squares: Doubles) -> floa
     if draws == plan.checks[-1]:
         return min(1.0, hoeffding_error(draws, plan.last_surprise))
     variances = np.maximum(squares - draws * means**2, 0) / (draws - 1)
+    surprise = plan.early_surprise
     return max(
-        empirical_error(0.5, abs(mean - 0.5), variance, draws, plan.early_surprise)
+        min(
+            empirical_error(0.5, abs(mean - 0.5), variance, draws, surprise),
+            chernoff_error(mean, draws, surprise),
+        )
         for mean, variance in zip(means.tolist(), variances.tolist(), strict=True)
     )

@@ -26,7 +26,7 @@ class Sums(NamedTuple):
 
     def __call__(self, rows: Tensor) -> Tensor:
         if self.reverse is not None:
-            out: Tensor = _Differentiable.apply(rows, self._replace(reverse=None), self.reverse)  # type: ignore[no-untyped-call]
+            out: Tensor = _Differentiable.apply(rows, self._replace(reverse=None), self.reverse)
             return out
         return nn.functional.embedding_bag(
             self.items, rows.detach(), self.offsets, mode="sum", include_last_offset=True

@@ -88,7 +88,7 @@ class Inputs:
                 features = (features / 2 - low) / np.where(high > low, high - low, np.inf)
         elif features.shape[1] == 1:
             features = (features == self.known).astype(np.float32)
-        return np.clip(features, 0, 1, dtype=np.float32)
+        return np.asarray(features.clip(0, 1), np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ _BLOCK = 1 << 15
 def triangle_density(meter: Meter, words: Words) -> Bools:
     """Algorithm 2: whether three uniform vertices are a triangle. The mean is 6T / n^3."""
     u, v, q = _vertices(meter, words)
-    bits = (u != v) & (u != q) & (q != v)
+    bits: Bools = (u != v) & (u != q) & (q != v)
     for one, two in ((u, v), (u, q), (q, v)):
         bits = _adjacent(meter, one, two, bits)
     return bits

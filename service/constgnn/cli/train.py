@@ -1,5 +1,6 @@
 """Commands that train a model."""
 
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,8 @@ from typer import Argument, Option, Typer
 from constgnn.cli.display import progress_bars
 from constgnn.cli.options import Device, GraphName, Home, Seed, StoreUrl
 from constgnn_storage.errors import InvalidRequest
+
+_CLASSES_SHOWN = 20
 
 app, kinds = Typer(), Typer(help="Train a model.", no_args_is_help=True)
 app.add_typer(kinds, name="train")
@@ -70,6 +73,9 @@ def rbs(
         )
     saved = registry.save(name, trained.model)
     print(f"Trained {model_line(describe_model(registry, '@'.join(saved)))}")
+    counts = Counter(examples.labels)
+    shown = ", ".join(f"{label!r} ({counts[label]:,})" for label in trained.model.classes[:_CLASSES_SHOWN])
+    print(f"Labels: {shown}{', ...' if len(counts) > _CLASSES_SHOWN else '.'}")
     if trained.held_out:
         print(
             f"Kept epoch {trained.epoch} of {epochs}. Validation accuracy {trained.accuracy:.1%} on "
