@@ -38,8 +38,8 @@ class Estimator:
     def plan(self, epsilon: float, delta: float) -> Plan:
         if _MEANT_AS_EXACT * self.radii.signal < epsilon <= self.radii.rounding:
             raise InvalidRequest(
-                f"float32 rounding could reach {self.radii.rounding:.2g} here, more than epsilon, because the "
-                "features lie far from zero for their spread: centre them, or ask for epsilon 0"
+                f"float32 rounding could reach {self.radii.rounding:.2g} here, more than epsilon, because "
+                "the features lie far from zero for their spread: centre them, or ask for epsilon 0"
             )
         return make_plan(self.radii, self.graph.info.mean_threshold, float(epsilon), float(delta))
 

@@ -7,6 +7,7 @@ from constgnn_models.network import Network
 from constgnn_models.plan import Plan
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.graph import block_rows
+from constgnn_storage.means import own_and_mean
 from constgnn_storage.meter import Meter
 from constgnn_storage.reads import WHOLE, Reads
 from constgnn_storage.streams import substreams
@@ -48,7 +49,7 @@ class SampledNetwork:
 
         def fetch(part: slice | None) -> Floats:
             start, stop = (0, len(owners)) if part is None else (part.start, part.stop)
-            return kernels.own_and_mean(values, rows, offsets, start, stop)
+            return own_and_mean(values, rows, offsets, start, stop)
 
         return network.run(level, fetch, reads.degrees, block_rows(2 * network.widths[level - 1]))
 

@@ -147,7 +147,7 @@ def test_readiness_follows_the_models_and_the_store(client, hub_home):
     files = hub_home / f"models/fresh/{saved.version}.safetensors", hub_home / "graphs/broken" / FILE
     for path, cause in zip(files, ("model", "store"), strict=True):
         path.parent.mkdir(exist_ok=True)
-        path.write_text("{")
+        path.write_text("damaged" * 999)
         assert cause in wait_until(lambda: client.get("/readyz").json().get("detail"))
         assert client.get("/healthz").is_success and scrape(client)["constgnn_store_up"] == (cause == "model")
         for file in path.parent.iterdir():
