@@ -34,7 +34,9 @@ def by_degree(store: EmbeddedStore, top: int) -> None:
     sources = np.concatenate([np.arange(3, 3 + degree, dtype=np.int32) for degree in degrees])
     ids = pa.array(np.arange(top + 3)).cast(pa.large_string())
     features = random.random((top + 3, WIDTHS[0]), np.float32)
-    store.publish("stars", GraphData(ids, sources, np.repeat(np.int32([0, 1, 2]), degrees), features, False))
+    store.publish(
+        "stars", GraphData(ids, sources, np.repeat(np.arange(3, dtype=np.int32), degrees), features, False)
+    )
     times = np.empty((300, len(degrees), 2))
     for turn in times:
         for hub, degree in enumerate(degrees):

@@ -120,7 +120,8 @@ def _true_lists(graph: StoredGraph, listed: Lists, progress: Progress) -> tuple[
         stands[valid] = graph.slot(vertices, neighbors) == valid - listed.offsets[vertices]
     standing = _keep(listed, stands)
     mirrored = transposed(_out_lists(graph, progress) if graph.info.directed else standing)
-    if stands.all() and all(map(np.array_equal, transposed(transposed(standing)), mirrored)):
+    offsets, rising = transposed(transposed(standing))
+    if stands.all() and np.array_equal(offsets, mirrored.offsets) and np.array_equal(rising, mirrored.items):
         return listed, _NONE
     ours, theirs = (_owners(lists).astype(np.int64) << 32 | lists.items for lists in (standing, mirrored))
     missing = np.setdiff1d(theirs, ours)

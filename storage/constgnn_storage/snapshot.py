@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.data import Progress
+from constgnn_storage.errors import Unavailable
 from constgnn_storage.features import neighbor_sums, spill
 from constgnn_storage.graph import Graph, GraphInfo, block_rows
 from constgnn_storage.lists import Lists, transposed
@@ -25,6 +26,13 @@ class Snapshot:
     """In slot order, which after changes is not the neighbours' order."""
     features: Floats
     """Finite, contiguous, and perhaps memory-mapped."""
+
+    def sound(self) -> "Snapshot":
+        """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
+        items = self.incoming.items
+        if len(items) and not 0 <= items.min() <= items.max() < self.info.nodes:
+            raise Unavailable(f"graph {self.info.name!r} is damaged: run `constgnn check --repair` first")
+        return self
 
     def outgoing(self) -> Lists:
         return transposed(self.incoming) if self.info.directed else self.incoming

@@ -183,7 +183,7 @@ class Store(ABC):
         new_name = check_name(name if new_name is None else new_name, "graph")
         if not replace and new_name in target.names():
             raise graph_exists(new_name)
-        snapshot = self.read_whole(name, lambda graph: take_snapshot(graph, scratch, progress))
+        snapshot = self.read_whole(name, lambda graph: take_snapshot(graph, scratch, progress)).sound()
         renamed = dataclasses.replace(snapshot, info=dataclasses.replace(snapshot.info, name=new_name))
         return target.install(renamed, replace=replace, progress=progress)
 

@@ -39,9 +39,9 @@ class ChangesBody(Body):
         batch_id="orders-1042",
     )
 
-    upsert_nodes: list[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = []
+    upsert_nodes: list[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = Field([])
     add_edges: list[tuple[NodeId, NodeId]] = Field([], description="Pairs of source and target.")
-    remove_edges: list[tuple[NodeId, NodeId]] = []
+    remove_edges: list[tuple[NodeId, NodeId]] = Field([])
     remove_nodes: list[NodeId] = Field([], description="Their edges go with them.")
     batch_id: NodeId | None = Field(None, description="A later batch with the same id is ignored.")
 

@@ -45,7 +45,7 @@ def load(
     from constgnn_storage.readers import read_graph
     from constgnn_storage.store import MEAN_THRESHOLD
 
-    with opened_store(home, store_url) as (store, scratch), progress_bars() as progress:
+    with opened_store(home, store_url) as store, scratch_folder(home) as scratch, progress_bars() as progress:
         if check_name(graph, "graph") in store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass --replace, or another --graph")
         data = read_graph(
@@ -77,7 +77,7 @@ def create(
     """Create an empty graph, to be filled through POST /graphs/{graph}/changes."""
     from constgnn_storage.store import MEAN_THRESHOLD
 
-    with opened_store(home, store_url) as (store, _):
+    with opened_store(home, store_url) as store:
         threshold = MEAN_THRESHOLD if neighbor_means else None
         info = store.create(graph, features, directed=directed, mean_threshold=threshold, seed=seed)
     print(f"Created {summary(info)}, {info.width:,} features a node.")
@@ -88,23 +88,27 @@ def drop(
     graph: Annotated[str, Argument(help="The graph's name.")], home: Home = None, store_url: StoreUrl = None
 ) -> None:
     """Delete a graph. A later one of this name goes on from its version number."""
-    with opened_store(home, store_url) as (store, _):
+    with opened_store(home, store_url) as store:
         store.drop(graph)
     print(f"Dropped graph {graph!r}.")
 
 
-@contextmanager
-def opened_store(home: Path | None, url: str | None) -> Iterator[tuple["Store", Path]]:
-    """The store, and a folder for large temporary files: in the home, since /tmp may live in memory."""
+def opened_store(home: Path | None, url: str | None) -> "Store":
     from constgnn.home import open_store
     from constgnn.settings import read_settings
 
-    settings = read_settings(home=home, store=url)
-    with open_store(settings) as store:
-        folder = settings.home.expanduser()
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
-            yield store, Path(scratch)
+    return open_store(read_settings(home=home, store=url))
+
+
+@contextmanager
+def scratch_folder(home: Path | None) -> Iterator[Path]:
+    """For large temporary files. It is in the home, since the system's own may live in memory."""
+    from constgnn.settings import read_settings
+
+    folder = read_settings(home=home).home.expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
+        yield Path(scratch)
 
 
 def summary(info: "GraphInfo") -> str:

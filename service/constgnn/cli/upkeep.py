@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.graphs import opened_store, summary
+from constgnn.cli.graphs import opened_store, scratch_folder, summary
 from constgnn.cli.options import GraphName, Home, StoreUrl
 from constgnn_storage.errors import InvalidRequest
 
@@ -24,15 +24,13 @@ def copy(
     store_url: StoreUrl = None,
 ) -> None:
     """Copy one version of a graph to another store, where it gives the same answers for the same seed."""
-    from constgnn.home import open_store
-    from constgnn.settings import read_settings
-
     # A mistyped URL must not become a folder, least of all one named after a password.
     is_url = ":" in to and not Path(to).is_absolute()
-    place = read_settings(store=to) if is_url else read_settings(home=Path(to), store="")
+    place = (None, to) if is_url else (Path(to), "")
     with (
-        opened_store(home, store_url) as (store, scratch),
-        open_store(place) as target,
+        opened_store(home, store_url) as store,
+        scratch_folder(home) as scratch,
+        opened_store(*place) as target,
         progress_bars() as progress,
     ):
         info = store.copy(
@@ -52,7 +50,7 @@ def check(
     """Recompute degrees and neighbour means, and test the feature ball. Fails if a difference remains."""
     from constgnn_storage.check import check_graph
 
-    with opened_store(home, store_url) as (store, scratch), progress_bars() as progress:
+    with opened_store(home, store_url) as store, scratch_folder(home) as scratch, progress_bars() as progress:
         report = check_graph(store, graph, repair=repair, shrink=shrink, scratch=scratch, progress=progress)
     print(f"Checked {summary(report.info)}: {'it is damaged' if report.findings else 'it is clean'}.")
     for finding in report.findings:
@@ -83,7 +81,7 @@ def limit(
         number = None if radius.lower() == "none" else float(radius)
     except ValueError:
         raise InvalidRequest(f"a radius limit is a number or 'none', not {radius!r}") from None
-    with opened_store(home, store_url) as (store, _):
+    with opened_store(home, store_url) as store:
         info = store.set_radius_limit(graph, number)
     stated = "no radius limit" if number is None else f"the radius limit {number:g}"
     print(f"Graph {graph!r}, version {info.version}, has radius {info.ball.radius:.4g} and {stated}.")
@@ -94,7 +92,7 @@ def compact(graph: GraphName = "default", home: Home = None, store_url: StoreUrl
     """Fold an embedded graph's log into its arrays now. Writers do so by themselves as the log grows."""
     from constgnn_storage.embedded import EmbeddedStore
 
-    with opened_store(home, store_url) as (store, _), progress_bars() as progress:
+    with opened_store(home, store_url) as store, progress_bars() as progress:
         if not isinstance(store, EmbeddedStore):
             raise InvalidRequest("only the embedded store has a log to compact")
         info = store.compact(graph, progress)

@@ -43,8 +43,7 @@ class Cells:
             size = 1 << (4 * (len(newest) + len(keys))).bit_length()
             old, self.array = self.array, np.zeros(4 * size, np.int64)
             self.horizon = _append(self.array, size, old[newest], old[newest + 1])
-        if len(keys):
-            self.horizon = _append(self.array, self.horizon, keys, values)
+        self.horizon = _append(self.array, self.horizon, keys, values)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,16 @@ class Follower:
         self._overlay: Overlay | None = None
         self._graph: EmbeddedGraph | None = None
 
+    @cached_property
+    def writer(self) -> Log:
+        """A second connection, for whoever holds the write lock. Readers never wait for its syncs."""
+        return Log(self._folder)
+
     def exists(self) -> bool:
         with self._lock:
-            return self._log.head()[1] is not None
+            if (head := self._log.head())[1] is None:  # let go of the deleted files
+                self._head, self._overlay, self._graph = head, None, None
+            return head[1] is not None
 
     def newest(self) -> EmbeddedGraph | None:
         """None if the graph was dropped. Without news this is one small query."""

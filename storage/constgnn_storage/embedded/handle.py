@@ -26,13 +26,13 @@ class EmbeddedGraph(StoredGraph):
         self.info, self._overlay = info, overlay
         base, patch = self._base, self._patch = overlay.base, overlay.patch()
         lists, changes = (base.in_offsets, base.in_items), (patch.cells, patch.horizon, patch.marks)
-        rows = base.features, base.sum_rows, base.sums
         threshold = WHOLE if info.mean_threshold is None else info.mean_threshold
+        stored = *lists, base.id_hashes, base.features, base.sum_rows, base.sums, threshold
         self._degree = partial(kernels.degree, base.in_offsets, *changes)
-        self._neighbor = partial(kernels.neighbor, *lists, *changes)
+        self._neighbor = partial(kernels.neighbor, *(lists + changes))
         self._slot = partial(kernels.slot, *lists, base.in_order, patch.cells, patch.horizon)
-        self._draw = partial(kernels.draw, *lists, base.id_hashes, *changes)
-        self._gather = partial(kernels.gather, *lists, base.id_hashes, *rows, threshold, *patch)
+        self._draw = partial(kernels.draw, base.in_offsets, base.in_items, base.id_hashes, *changes)
+        self._gather = partial(kernels.gather, *(stored + changes), patch.features, patch.sums)
         self._patched = partial(kernels.patched, patch.cells, patch.horizon)
         self._patched(
             ID_NUMBER, _NONE
@@ -100,7 +100,7 @@ class EmbeddedGraph(StoredGraph):
             np.union1d(items[start:end], later[vertex][:]) if vertex in later else items[start:end]
             for vertex, start, end in zip(vertices.tolist(), starts, ends, strict=True)
         ]
-        bounds, found = np.cumsum([0, *map(len, lists)]), np.concatenate([_NONE, *lists])
+        bounds, found = np.cumsum([0, *map(len, lists)]), np.concatenate([_NONE, *lists], dtype=np.int64)
         if not self._patch.horizon and not later:
             return bounds, found
         present = np.flatnonzero(self.slot(found, np.repeat(vertices, np.diff(bounds))) >= 0)

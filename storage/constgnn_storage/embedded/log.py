@@ -3,7 +3,7 @@
 import sqlite3
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -76,7 +76,8 @@ class Log:
     def remembers(self, batch_id: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM batch_ids WHERE id = ?", (batch_id.encode(),)).fetchall())
 
-    def append(self, effects: Effects | None, batch_id: str | None) -> None:
+    def append(self, effects: Effects | None, batch_id: str | None) -> int:
+        """Returns the log's weight afterwards."""
         with self.transaction():
             if effects:
                 weight = self._insert(effects) + _BATCH_WEIGHT
@@ -88,28 +89,36 @@ class Log:
                 self._db.execute(
                     "DELETE FROM batch_ids WHERE number <= ? - ?", (added.lastrowid, REMEMBERED_BATCHES)
                 )
+            return self.weight()
 
     def restart(self, generation: str, info: GraphInfo) -> None:
         """Begin again from a generation that owes nothing to the graph so far."""
-        with self.transaction():
+        with self._shrinking():
             self._clear(generation)
             self._db.execute("UPDATE head SET version = ?", (info.version,))
             self._insert(Effects.none(info))
 
     def drop(self) -> None:
-        with self.transaction():
+        with self._shrinking():
             self._clear(None)
-        self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
 
     def rebase(self, generation: str, info: GraphInfo) -> None:
         """Switch to a generation that holds every batch up to `info.version`. Later ones stay."""
-        with self.transaction():
+        with self._shrinking():
             self._db.execute("DELETE FROM batches WHERE version <= ?", (info.version,))
             self._db.execute(
                 "UPDATE head SET generation = ?, weight = (SELECT total(length(effects) + ?) FROM batches)",
                 (generation, _BATCH_WEIGHT),
             )
             self._insert(Effects.none(info))
+
+    @contextmanager
+    def _shrinking(self) -> Iterator[None]:
+        """A transaction that deletes batches. Giving their room back may fail without undoing it."""
+        with self.transaction():
+            yield
+        with suppress(sqlite3.OperationalError):
+            self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

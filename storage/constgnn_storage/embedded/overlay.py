@@ -66,8 +66,8 @@ class Overlay:
 
     def apply(self, effects: Effects) -> None:
         named, removed = self._number(effects.ids), self._number(effects.removed_ids)
-        facts = [
-            (DEGREE, *effects.degrees.T),
+        facts: list[tuple[int, Ints, Ints]] = [
+            (DEGREE, effects.degrees[:, 0], effects.degrees[:, 1]),
             (FEATURE_ROW, effects.featured, self._features.append(effects.features)),
             (SUM_ROW, effects.summed, self._sums.append(effects.sums)),
             (SUM_ROW, effects.unsummed, np.full(len(effects.unsummed), -1)),

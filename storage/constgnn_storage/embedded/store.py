@@ -49,13 +49,7 @@ class EmbeddedStore(Store):
         return sorted(name for name in found if NAME.fullmatch(name) and self._holds(name))
 
     def open(self, name: str) -> StoredGraph:
-        try:
-            graph = (follower := self._follower(name)) and follower.newest()
-        except (OSError, sqlite3.Error) as error:
-            raise self._failure("read", name, error) from error
-        if graph is None:
-            raise unknown_graph(name, self.names())
-        return graph
+        return self._newest(name)[1]
 
     def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
         name = check_name(snapshot.info.name, "graph")
@@ -71,21 +65,14 @@ class EmbeddedStore(Store):
         return info
 
     def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
-        self.open(name)  # also keeps a connection, without which closing the writer's would checkpoint
+        self.open(name)  # an unknown graph has no folder for the lock
         with self._failing(name), self._write_lock(name):
-            graph, log = self.open(name), Log(self._folder / name)
-            try:
-                if batch_id is not None and log.remembers(batch_id):
-                    return graph.info
-                effects = plan(graph)
-                log.append(effects, batch_id)
-                weight = log.weight()
-            finally:
-                log.close()
-        if (follower := self._followers.get(name)) and weight > max(
-            COMPACT_ABOVE, follower.generation_bytes / 2
-        ):
-            self._compact_soon(name)
+            follower, graph = self._newest(name)
+            if batch_id is not None and follower.writer.remembers(batch_id):
+                return graph.info
+            effects = plan(graph)
+            if follower.writer.append(effects, batch_id) > max(COMPACT_ABOVE, follower.generation_bytes / 2):
+                self._compact_soon(name)
         self._catch_up(name)
         return effects.info if effects else graph.info
 
@@ -101,7 +88,9 @@ class EmbeddedStore(Store):
         self.open(name)
         with self._making(name, wait=wait) as log:
             graph = self.open(name)
-            generation = self._write_generation(take_snapshot(graph, self._folder / name, progress), progress)
+            generation = self._write_generation(
+                take_snapshot(graph, self._folder / name, progress).sound(), progress
+            )
             with self._write_lock(name):
                 log.rebase(generation, graph.info)
         self._catch_up(name)
@@ -111,6 +100,14 @@ class EmbeddedStore(Store):
         for thread in list(self._compactions.values()):
             thread.join()
         self._followers.clear()
+
+    def _newest(self, name: str) -> tuple[Follower, StoredGraph]:
+        try:
+            if (follower := self._follower(name)) and (graph := follower.newest()):
+                return follower, graph
+        except (OSError, sqlite3.Error) as error:
+            raise self._failure("read", name, error) from error
+        raise unknown_graph(name, self.names())
 
     def _follower(self, name: str) -> Follower | None:
         """The inode tells when a folder was swapped for another, whose log needs its own connection."""

@@ -48,9 +48,11 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     draft.link(added)
     draft.unlink(removed + draft.arcs_at(gaps))
     draft.read_degrees(chain(names, moves))
-    summed, sums = changed_sums(graph, draft, features, list(moves))
-    draft.renumber(moves)
     arcs = draft.differences()
+    summed, sums = changed_sums(graph, draft, arcs, features, list(moves))
+    if moves:
+        draft.renumber(moves)
+        arcs = draft.differences()
     if not (len(arcs) or written or gaps):
         return None
 

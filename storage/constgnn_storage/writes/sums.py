@@ -32,16 +32,16 @@ class NewFeatures:
 
 
 def changed_sums(
-    graph: StoredGraph, draft: Draft, features: NewFeatures, wanted: list[int]
+    graph: StoredGraph, draft: Draft, arcs: Ints, features: NewFeatures, wanted: list[int]
 ) -> tuple[Ints, Doubles]:
     """The vertices above the threshold whose sum changes, or that are `wanted` anyway, and their sums.
 
-    A kept sum moves by one term for each edge gained or lost, and for each neighbour with new features.
+    `arcs` is `draft.differences()`. A kept sum moves by one term for each edge gained or lost, and for each
+    neighbour with new features.
     """
     info, threshold = graph.info, graph.info.mean_threshold
     if threshold is None:
         return np.empty(0, np.int64), np.empty((0, info.width))
-    arcs = draft.differences()
     gained, lost = arcs[arcs[:, 3] < 0, :2], arcs[arcs[:, 2] < 0, :2]
     rewritten = _arcs_out_of(graph, features.vertices[features.vertices < info.nodes])
     touched = np.unique(
@@ -63,7 +63,7 @@ def changed_sums(
     if kept.any():
         sums[kept] = graph.neighbor_sum(vertices[kept])
         gained, lost, rewritten = (
-            arcs[np.isin(arcs[:, 0], vertices[kept])] for arcs in (gained, lost, rewritten)
+            terms[np.isin(terms[:, 0], vertices[kept])] for terms in (gained, lost, rewritten)
         )
         add(rewritten, -np.ones(len(rewritten)), stored=True)
         signs = np.repeat([1.0, -1.0], [len(rewritten) + len(gained), len(lost)])
