@@ -5,9 +5,9 @@ Draws are therefore the same in any batch, on any thread and in any store. The g
 """
 
 from collections.abc import Iterable
+from hashlib import blake2b
 
 import numpy as np
-import xxhash
 
 from constgnn_storage.arrays import Ints, Words
 from constgnn_storage.jit import kernel
@@ -18,8 +18,11 @@ _LOW_HALF = np.uint64(0xFFFFFFFF)
 
 
 def hash_ids(ids: Iterable[bytes]) -> Words:
-    """The stable hash of UTF-8 node ids. It is part of every stored format."""
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, ids), np.uint64)
+    """The stable hash of UTF-8 node ids. It is part of every stored format.
+
+    It is cryptographic because users may choose ids, and ids with one hash would share their draws.
+    """
+    return np.frombuffer(bytearray().join([blake2b(node, digest_size=8).digest() for node in ids]), np.uint64)
 
 
 @kernel

@@ -16,7 +16,7 @@ def test_words_are_splitmix64():
 
 
 def test_the_id_hash_is_stable():
-    assert streams.hash_ids([b""])[0] == 0x2D06800538D394C2
+    assert streams.hash_ids([b""]).tobytes().hex() == "e4a6a0577479b2b4"
 
 
 @pytest.mark.parametrize("bound", [2, 7, 1000])
