@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,8 @@ def main() -> None:
     parser.add_argument("--degree", type=int, default=1_000_000, help="of the largest hub")
     parser.add_argument("--epsilon", type=float, default=0.1)
     options = parser.parse_args()
+    if options.degree < 100:
+        parser.error("--degree is at least 100")
     degrees = [10**power for power in range(2, 9) if 10**power < options.degree] + [options.degree]
     folder = WORK / f"neo4j-{options.degree}"
     home = folder / "home"
@@ -86,6 +89,9 @@ def main() -> None:
         with closing(User(server.url)) as user, Neo4jStore(server.url) as store:
             if not built:
                 build(server.url, user, home, degrees)
+            for seed in range(300):  # the JVM compiles what runs often
+                sample(store, "hub100", seed)
+                user(PEER, hub="hub100")
             print_row("degree", "25 neighbours", "ORDER BY rand()", "ratio")
             print_row(*["---:"] * 4)
             for degree in degrees:
@@ -95,8 +101,9 @@ def main() -> None:
                 print_row(f"{degree:,}", f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.1f}x")
 
         cells: dict[int, list[str]] = {degree: [] for degree in degrees}
+        serving = partial(service, stdout=DEVNULL, stderr=DEVNULL, CONSTGNN_AUDIT_SHARE="0")
         for place in (["--store", server.url], []):
-            with service("--home", home, *place, CONSTGNN_AUDIT_SHARE="0") as (_, client):
+            with serving("--home", home, *place) as (_, client):
 
                 def embed(degree: int, seed: int) -> Any:
                     body = {"epsilon": options.epsilon, "seed": seed}

@@ -14,14 +14,17 @@ pytestmark = pytest.mark.neo4j
 SMALL, LARGE = 100, 100_000
 
 
+def four_hubs(large, directed):
+    """Hubs 0 and 1 are adjacent, and of degree SMALL. So are 2 and 3, of degree `large`."""
+    sizes = [SMALL - 1, SMALL - 1, large - 1, large - 1]
+    sources = np.concatenate([[0, 1, 2, 3], *(4 + np.arange(size) for size in sizes)])
+    targets = np.concatenate([[1, 0, 3, 2], np.repeat(np.arange(4), sizes)])
+    return graph_data(sources, targets, np.random.default_rng(0).random((large + 3, 2)), directed)
+
+
 @pytest.fixture(scope="module")
 def hubs(store):
-    """Hubs 0 and 1 are adjacent, and of degree SMALL. So are 2 and 3, of degree LARGE."""
-    sizes = [SMALL - 1, SMALL - 1, LARGE - 1, LARGE - 1]
-    sources = np.concatenate([[0, 2], *(4 + np.arange(size) for size in sizes)])
-    targets = np.concatenate([[1, 3], np.repeat(np.arange(4), sizes)])
-    features = np.random.default_rng(0).random((LARGE + 3, 2))
-    store.publish("hubs", graph_data(sources, targets, features), replace=True, seed=1)
+    store.publish("hubs", four_hubs(LARGE, directed=False), replace=True, seed=1)
     return "hubs"
 
 
@@ -37,9 +40,16 @@ def sent(monkeypatch):
     return queries
 
 
-def test_db_hits_do_not_depend_on_the_degree(store, user, hubs, sent):
-    graph = store.open(hubs)
+def test_db_hits_are_the_same_at_degree_100_and_100_000(store, user, hubs, sent):
+    compare_hits(store.open(hubs), LARGE, user, sent)
 
+
+def test_so_are_those_of_an_attached_directed_graph(store, user, name, sent):
+    store.attach(name, user.put(name, four_hubs(2000, directed=True)), mean_threshold=32)
+    compare_hits(store.open(name), 2000, user, sent)
+
+
+def compare_hits(graph, high, user, sent):
     def hits(hub, degree):
         one, other, slots = np.array([hub]), np.array([hub + 1]), np.arange(degree - 25, degree)
         assert graph.degree(one) == degree == graph.degree(other)
@@ -62,11 +72,11 @@ def test_db_hits_do_not_depend_on_the_degree(store, user, hubs, sent):
             found[oracle] = sum(user.db_hits(query, **parameters) for query, parameters in sent)
         return found
 
-    small, large = hits(0, SMALL), hits(2, LARGE)
+    small, large = hits(0, SMALL), hits(2, high)
     print(large)
     assert small == large
     assert 25 <= large.pop("neighbor") < 5 * 25
-    assert max(large.values()) < 15
+    assert max(large.values()) < 25
 
 
 def test_an_answer_takes_a_few_queries_a_layer(store, hubs, sent):

@@ -124,7 +124,8 @@ def mirror(
     with open_store(read_settings(home=home, store=store_url)) as store, progress_bars() as progress:
         if isinstance(store, Neo4jStore):
             raise InvalidRequest(
-                "a mirror goes to Redis or the embedded store, but --store or CONSTGNN_STORE names Neo4j"
+                "--store or CONSTGNN_STORE names Neo4j, and a mirror goes to Redis or to the embedded store, "
+                "which is --store ''"
             )
         store.names()  # a store that is down should be found before the long read
         data, threshold = read_source(url, source, progress), MEAN_THRESHOLD if neighbor_means else None

@@ -11,6 +11,7 @@ from constgnn_storage.neo4j.connection import Connection
 from constgnn_storage.neo4j.layout import BATCH, EDGE_FIELDS, NODE_FIELDS, Layout
 from constgnn_storage.neo4j.record import Record, new_number
 from constgnn_storage.neo4j.repairs import Repairs
+from constgnn_storage.neo4j.scan import require_names
 from constgnn_storage.neo4j.source import Source
 from constgnn_storage.store import RADIUS_LIMIT_FACTOR
 
@@ -47,6 +48,8 @@ def attach(
             f"graph {name!r} exists, with another label, type or direction: choose another name, or "
             f"{'detach' if old.layout.attached else 'drop'} it first"
         )
+    if not old:
+        require_names(catalog.connection, source)
     repairs = Repairs(catalog.connection, layout, threshold, progress)
     catalog.create(name)
     with catalog.locked(name) as entry:

@@ -35,16 +35,15 @@ def read_source(url: str, source: Source, progress: Progress = no_progress) -> G
     """The graph, over a connection on which the server itself refuses writes."""
     connection = Connection(url, read_only=True)
     try:
+        require_names(connection, source)
         return scan(connection, source, progress).data
     finally:
         connection.close()
 
 
-def count(connection: Connection, source: Source) -> tuple[int, int]:
-    """Nodes and relationships. A name that matches nothing is an error that lists those there are."""
-    nodes, edges = connection.run(
-        f"RETURN COUNT {{ (:{escape(source.label)}) }}, COUNT {{ ()-[:{escape(source.type)}]->() }}"
-    )[0]
+def require_names(connection: Connection, source: Source) -> None:
+    """A label or type that matches nothing is an error that lists those there are."""
+    nodes, edges = _count(connection, source)
     for found, name, kind, listing in (
         (nodes, source.label, "node has the label", "db.labels"),
         (edges, source.type, "relationship has the type", "db.relationshipTypes"),
@@ -52,7 +51,6 @@ def count(connection: Connection, source: Source) -> tuple[int, int]:
         if not found:
             known = ", ".join(sorted(repr(row[0]) for row in connection.run(f"CALL {listing}()"))[:30])
             raise InvalidRequest(f"no {kind} {name!r}; there are: {known or 'none'}")
-    return nodes, edges
 
 
 def scan(
@@ -63,7 +61,7 @@ def scan(
     edge_extras: Extras = (),
 ) -> Scan:
     """Nodes are read first, and numbered in the order they come."""
-    nodes, edges = count(connection, source)
+    nodes, edges = _count(connection, source)
     label, key, lengths = escape(source.label), escape(source.id), _lengths(connection, source)
     width = sum(1 if length is None else length for length in lengths)
     vertices: dict[str, int] = {}
@@ -112,6 +110,12 @@ def scan(
     for _ in checked_blocks(data, no_progress):  # refuses what is not finite
         pass
     return Scan(data, lengths, integer_ids, inside, node_columns.arrays(), edge_columns.arrays())
+
+
+def _count(connection: Connection, source: Source) -> tuple[int, int]:
+    query = f"RETURN COUNT {{ (:{escape(source.label)}) }}, COUNT {{ ()-[:{escape(source.type)}]->() }}"
+    nodes, edges = connection.run(query)[0]
+    return nodes, edges
 
 
 def _lengths(connection: Connection, source: Source) -> tuple[int | None, ...]:

@@ -96,7 +96,8 @@ class Neo4jStore(Store):
 
     def additions(self, name: str, source: Source, *, mean_threshold: int | None = None) -> list[str]:
         """What `attach` would add, a line each. It only reads."""
-        scan.count(self._connection, source)
+        if not self.attached(name):
+            scan.require_names(self._connection, source)
         return attach.additions(check_name(name, "graph"), source, mean_threshold is not None)
 
     def attach(
