@@ -71,7 +71,7 @@ def _inspect(
             findings.append(f"{len(vertices):,} of the nodes, such as {examples}, {fault}")
 
     reach = distances(stored.features, info.ball.centre)
-    note(np.flatnonzero(~np.isfinite(reach)), "have features that are not finite: write them again")
+    note(np.flatnonzero(~np.isfinite(reach)), "have features that are not finite: upsert them again")
     if findings:
         return CheckReport(info, findings, info.ball.radius, repairable=False), None
     lists, relisted = _true_lists(graph, stored.incoming, progress)

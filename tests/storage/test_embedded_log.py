@@ -210,6 +210,18 @@ def test_a_degree_beyond_its_list_stops_a_copy_until_it_is_repaired(store, plain
     plain.assert_equals(store.open("h"))
 
 
+def test_check_indexes_a_lost_id_again_and_leaves_a_lost_feature_to_its_owner(store, plain):
+    store.commit("g", lambda graph: replace(Effects.after(graph.info), removed_ids=["5"]))
+    assert "'5', cannot be found" in check_graph(store, "g", repair=True).findings[0]
+    plain.assert_equals(store.open("g"))
+    lost = {"featured": np.array([5]), "features": np.full((1, 5), np.nan, np.float32)}
+    store.commit("g", lambda graph: replace(Effects.after(graph.info), **lost))
+    report = check_graph(store, "g", repair=True)
+    assert "not finite" in report.findings[0] and not report.written
+    store.apply("g", Changes([("5", plain.features["5"])]))
+    plain.assert_equals(store.open("g"))
+
+
 def test_a_log_that_cannot_be_read_is_named(store, tmp_path):
     store.close()
     with closing(sqlite3.connect(tmp_path / "g" / log.FILE)) as database:
