@@ -16,7 +16,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, Recipe, predict, train
-from constgnn_storage.arrays import Doubles, Ints
+from constgnn_storage.arrays import Doubles, Ints, Ints32
 from constgnn_storage.collection import Collection
 from constgnn_storage.data import GraphData
 from constgnn_storage.memory import MemoryGraph
@@ -61,7 +61,7 @@ def load(folder: Path, name: str, graphs: int | None) -> tuple[Collection, Examp
     return collection, Examples.of_graphs(collection), edges
 
 
-def plain(ends: Ints, nodes: int) -> GraphData:
+def plain(ends: Ints | Ints32, nodes: int) -> GraphData:
     sources, targets = np.ascontiguousarray(ends, np.int32)
     return GraphData(counting_ids(nodes), sources, targets, np.empty((nodes, 0), np.float32), False)
 

@@ -3,6 +3,8 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Inputs, Rbs, Shape
@@ -13,7 +15,7 @@ from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.embedded import EmbeddedStore
 from constgnn_storage.graph import Graph
 from constgnn_storage.meter import Meter
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.reads import WHOLE, Reads
 from constgnn_storage.subgraphs import inline_graph, read_part
 from constgnn_storage.writes import Changes
 
@@ -26,7 +28,10 @@ def warm_up(device: str) -> None:
                 store.open("warm"), Network(random_sage(widths, aggregator=aggregator), device)
             )
             estimator.embed(["0", "499"], Ask(epsilon=1.0))
-        _warm_balls(store.open("warm"), device)
+            estimator.embed(["498", "499"], Ask(epsilon=0))
+        graph, first = store.open("warm"), np.zeros(1, np.int64)
+        Graph.draw(graph, Reads.whole(first, graph.degree(first)))  # the unfused form, for remote stores
+        _warm_balls(graph, device)
         store.publish("live", hub_graph(500, 5000, 4))
         store.apply("live", Changes([("0", [0] * 4)], [("0", "0")], [], ["1"]))
 
