@@ -15,7 +15,8 @@ from support.processes import service
 
 SCHEMATHESIS = [sys.executable, "-m", "schemathesis.cli"]
 CONFIG = Path(__file__).with_name("schemathesis.toml")
-OPTIONS = ["--phases=examples,coverage,fuzzing", "--checks=not_a_server_error,response_schema_conformance"]
+CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformance"
+OPTIONS = ["--phases=examples,coverage,fuzzing", f"--checks={CHECKS}"]
 VARIABLES = {"CONSTGNN_WRITE_KEYS": "a-write-key-for-the-tests", "CONSTGNN_MAX_QUERIES": "200000"}
 
 

@@ -11,8 +11,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
-from constgnn.api.schemas import example
-from constgnn.api.wire import reply
+from constgnn.api.schemas import Body, example
+from constgnn.api.wire import describe, reply
 from constgnn_models.survey import sample_vertices
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph import Graph
@@ -39,7 +39,9 @@ def page() -> Response:
     return HTMLResponse(html, headers={"Content-Security-Policy": policy})
 
 
-@router.get("/graphs/{graph}/examples", response_model=Examples)
+@router.get(
+    "/graphs/{graph}/examples", response_model=Examples, responses=describe(Body, Examples)["responses"]
+)
 def examples(request: Request, graph: str) -> Response:
     """A few nodes to try, from hubs down to leaves. They are found by sampling, the same each time."""
     handle = request.app.state.engine.store.open(graph)
