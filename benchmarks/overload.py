@@ -4,6 +4,7 @@ Requests leave on a fixed schedule whatever the server's pace, and latency count
 """
 
 import asyncio
+import gc
 import json
 import random
 import re
@@ -76,7 +77,7 @@ async def fairness(traffic: Traffic, nodes: int, epsilon: float) -> None:
     def mixed(number: int) -> Request:
         return ("costly", random.randrange(3), epsilon / 50) if number % 20 == 19 else cheap(number)
 
-    await traffic.at_rate(1000, 10, cheap)
+    await traffic.at_rate(1000, 5, cheap)
     print_row("200 requests a second", "kind", "statuses", "p50 ms", "p99 ms")
     tails = []
     for name, pick in (("quiet", cheap), ("one in twenty a top hub at epsilon / 50", mixed)):
@@ -111,6 +112,7 @@ def main() -> None:
     workload = prepare(options.nodes)
     epsilon = tenth_of_the_norm(workload.engine()).epsilon
     random.seed(0)
+    gc.freeze()  # or this process's own pauses would count as latency
     print(processor())
     with running(workload, "--device", "cpu") as (pid, port):
         uvloop.run(fairness(Traffic(port), workload.nodes, epsilon))

@@ -102,6 +102,8 @@ class Rounds:
         elif not reads.skip:
             self._own[owners] = self._meter.feature(owners, reads.vertices)
         askers, step = np.repeat(owners, np.diff(offsets)), block_rows(self._own.shape[1])
+        if self._meter.over[owners].all():
+            return
         for start in range(0, len(askers), step):
             part = slice(start, start + step)
             if self._depth > 1:

@@ -1,5 +1,7 @@
 """The sampled network of docs/guarantee.md, evaluated only where a batch of requests reaches it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from constgnn_models import kernels
@@ -30,6 +32,7 @@ class SampledNetwork:
             self.inner_errors += plan.deep_error + plan.below.error
         self._network, self._meter, self._plan = network, meter, plan
         self._seeds, self._roots, self._root_degrees = seeds, roots, degrees
+        self._feature_step = block_rows(2 * network.widths[0], meter.block_bytes)
         self._reached: dict[int, tuple[Ints, Floats, Ints | None]] = {}
 
     def reads(
@@ -42,10 +45,17 @@ class SampledNetwork:
         """h_level of the vertices in `reads`."""
         network, meter = self._network, self._meter
         if level == 1:
-            step = block_rows(2 * network.widths[0], meter.block_bytes)
-            return network.run(1, meter.gather(owners, reads), reads.degrees, step)
+            fetch_features = meter.gather(owners, reads)
+            if not meter.refused:
+                return network.run(1, fetch_features, reads.degrees, self._feature_step)
+            paid = np.flatnonzero(~meter.over[owners])
+            out = np.zeros((len(owners), network.widths[1]), np.float32)
+            out[paid] = self._first_layer_of(paid, fetch_features, reads)
+            return out
         offsets, neighbors = meter.draw(owners, reads)
         values, rows = self.reach(level - 1, owners, reads.vertices, offsets, neighbors)
+        if meter.refused and meter.over[owners].all():
+            return np.zeros((len(owners), network.widths[level]), np.float32)
 
         def fetch(part: slice | None) -> Floats:
             start, stop = (0, len(owners)) if part is None else (part.start, part.stop)
@@ -79,11 +89,13 @@ class SampledNetwork:
         """An exact h_1 is the same for every owner: each pays for it, and it is computed once."""
         fetch = self._meter.gather(owners, reads)
         places, firsts = kernels.distinct(reads.vertices, self._meter.over[owners])
-        step = block_rows(2 * self._network.widths[0], self._meter.block_bytes)
-        values = self._network.run(
-            1, lambda part: fetch(firsts if part is None else firsts[part]), reads.degrees[firsts], step
-        )
-        return values, places
+        return self._first_layer_of(firsts, fetch, reads), places
+
+    def _first_layer_of(self, entries: Ints, fetch: Callable[[Ints], Floats], reads: Reads) -> Floats:
+        def fetch_part(part: slice | None) -> Floats:
+            return fetch(entries if part is None else entries[part])
+
+        return self._network.run(1, fetch_part, reads.degrees[entries], self._feature_step)
 
     def _is_exact(self, level: int) -> bool:
         return not self._plan.epsilon or (level == 1 and self._meter.info.mean_threshold is not None)

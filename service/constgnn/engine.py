@@ -1,5 +1,7 @@
 """A store, a model folder and a device, joined: names go in and estimators come out."""
 
+import os
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -19,11 +21,18 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph import ORACLES
 
 _MODELS_HELD = 32
+_NICENESS = 10
 _ROUTES = {"sage": "/embed", "rbs": "/classify-graph", "rooted-rbs": "/classify-node"}
 
 
+def lower_priority() -> None:
+    """Make the calling thread give way to those that answer cheap requests."""
+    if sys.platform == "linux":  # elsewhere the call would slow the whole process
+        os.nice(_NICENESS)
+
+
 class Engine:
-    """One thread at a time may compute with it. Listing its store and registry is safe from any thread."""
+    """Threads may share it but for the tally of queries, so each that computes takes a shallow copy."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -32,7 +41,7 @@ class Engine:
         self._network = lru_cache(_MODELS_HELD)(self._load)
         self._spent = [0] * len(ORACLES)
         others = settings.threads - 1  # the caller's thread works too
-        self._pool = ThreadPoolExecutor(others, "constgnn-block") if others else None
+        self._pool = ThreadPoolExecutor(others, "constgnn-block", lower_priority) if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
 
     def warm(self) -> None:

@@ -6,8 +6,7 @@ lane. One that is known to be costly, or turns out to be, moves to the slow lane
 
 import asyncio
 import copy
-import os
-import sys
+import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from itertools import islice
 from typing import Any
 
 from constgnn.audit import Audit
-from constgnn.engine import Engine
+from constgnn.engine import Engine, lower_priority
 from constgnn.jobs import Job, JobQueue
 from constgnn.metrics import Metrics
 from constgnn.tasks import Embed, Reply, Task, retrying
@@ -32,7 +31,6 @@ _QUICK_BATCH = 100_000
 """The queries that a batch of the quick lane is expected to make."""
 _FIRST_GUESS = 1000
 _SLOW_SHARE_OF_QUEUE = 16
-_SLOW_NICENESS = 10
 _TASKS_REMEMBERED = 1024
 
 
@@ -60,6 +58,8 @@ class Worker:
         """Returns once the kernels are warm."""
         self._loop = asyncio.get_running_loop()
         await asyncio.to_thread(self._engine.warm)
+        gc.collect()
+        gc.freeze()  # a full collection would walk all of torch and numba, and stall requests for 0.2 s
         for thread in self._threads:
             thread.start()
 
@@ -83,8 +83,7 @@ class Worker:
 
     def _slow_lane(self) -> None:
         engine = copy.copy(self._engine)
-        if sys.platform == "linux":  # elsewhere the call would slow the whole process, not this thread
-            os.nice(_SLOW_NICENESS)
+        lower_priority()
         while not self._slow.finished:
             if job := self._slow.take(self._audit.pause()):
                 self._guarded([job], partial(self._run, engine, "slow"))

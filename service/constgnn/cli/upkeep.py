@@ -24,6 +24,8 @@ def copy(
     store_url: StoreUrl = None,
 ) -> None:
     """Copy one version of a graph to another store, where it gives the same answers for the same seed."""
+    if not to:
+        raise InvalidRequest("--to is empty: give a store's URL or a folder")
     # A mistyped URL must not become a folder, least of all one named after a password.
     is_url = ":" in to and not Path(to).is_absolute()
     place = (None, to) if is_url else (Path(to), "")
