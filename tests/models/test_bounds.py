@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.graphs import full_forward, mixed_graph
 
 from constgnn_models import bounds
 from constgnn_models.paper import paper_samples
@@ -13,6 +12,7 @@ from constgnn_models.radii import gains, radii
 from constgnn_models.sage import ACTIVATIONS, Layer, Sage
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.graph import Ball
+from support.graphs import full_forward, mixed_graph
 
 UNIT = Ball(np.zeros(5), 1.0)
 

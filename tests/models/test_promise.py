@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.graphs import full_forward, graph_data
 
 from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
@@ -16,6 +15,7 @@ from constgnn_models.network import Network
 from constgnn_models.rounds import Rounds
 from constgnn_models.sage import Layer, Sage
 from constgnn_storage.meter import Meter
+from support.graphs import full_forward, graph_data
 
 DELTA, TRIALS = 0.05, 300
 

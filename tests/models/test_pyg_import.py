@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support.graphs import mixed_graph
-from support.pyg import embeddings, nn, utils
 
 from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.pyg import from_pyg, read_state_dict
 from constgnn_storage.errors import InvalidRequest
+from support.graphs import mixed_graph
+from support.pyg import embeddings, nn, utils
 
 
 class Stack(torch.nn.Module):

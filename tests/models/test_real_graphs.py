@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from support.graphs import adjacency_matrix, graph_data
-from support.pyg import nn, utils
-from support.real_data import real_graph
 
 from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.pyg import from_pyg
+from support.graphs import adjacency_matrix, graph_data
+from support.pyg import nn, utils
+from support.real_data import real_graph
 
 
 def train(edges, features, labels):

@@ -1,7 +1,6 @@
 """The audit's verdicts, on answers made to deserve each."""
 
 import pytest
-from support.redis_servers import single
 
 from constgnn.audit import Audit
 from constgnn.engine import Engine
@@ -11,6 +10,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.writes import Changes
+from support.redis_servers import single
 
 FAR = Changes(upsert_nodes=[("0", [3.0] * 8)])
 

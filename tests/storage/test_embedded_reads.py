@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support.graphs import adjacency_matrix, graph_data, mixed_graph
 
 from constgnn_storage.graph import Graph
 from constgnn_storage.meter import Meter, Queries
 from constgnn_storage.reads import WHOLE, Reads
+from support.graphs import adjacency_matrix, graph_data, mixed_graph
 
 EVERY = np.arange(400)
 

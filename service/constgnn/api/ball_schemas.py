@@ -34,7 +34,6 @@ class EstimateBody(Accuracy):
     model_config = example(epsilon=0.01, delta=0.05)
 
     epsilon: float = Field(0.1, ge=0, description=_EPSILON)
-    best_effort: bool = Field(False, description="Past `max_queries`, give a larger bound, not an error.")
 
 
 class NodeBody(EstimateBody):

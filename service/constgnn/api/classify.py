@@ -3,10 +3,9 @@
 from fastapi import APIRouter, Request, Response
 
 from constgnn.api.ball_schemas import EstimateBody, EstimateReply, GraphBody, GraphReply, NodeBody, NodeReply
-from constgnn.api.wire import describe, read_body, refuse, reply, worker
+from constgnn.api.caller import answer, ask_of
+from constgnn.api.wire import describe, read_body
 from constgnn.ball_tasks import ClassifyGraph, ClassifyInline, ClassifyNode, Estimate
-from constgnn.tasks import Task
-from constgnn_models.answers import Ask
 from constgnn_models.balls.parameters import PARAMETERS, find_parameter
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.subgraphs import check_size
@@ -21,24 +20,24 @@ async def classify_graph(request: Request) -> Response:
     """Class probabilities for a stored graph, a part of one, or an inline graph, each within `epsilon`."""
     body = await read_body(request, GraphBody)
     check_size(len(body.nodes or ()), len(body.edges or ()))
-    ask = _ask(request, body)
+    ask = ask_of(request, body)
     if body.edges is None:
         if body.features is not None or body.directed:
             raise InvalidRequest(
                 "features and directed describe an inline graph: send its edges too, even if []"
             )
-        return await _answer(request, ClassifyGraph(ask, body.seed, body.model, body.graph, body.nodes))
+        return await answer(request, ClassifyGraph(ask, body.seed, body.model, body.graph, body.nodes))
     if "graph" in body.model_fields_set:
         raise InvalidRequest("name a stored graph or send edges, but not both")
     task = ClassifyInline(ask, body.seed, body.model, body.edges, body.nodes, body.features, body.directed)
-    return await _answer(request, task)
+    return await answer(request, task)
 
 
 @router.post("/classify-node/{node:id}", **describe(NodeBody, NodeReply, path="node"))
 async def classify_node(request: Request) -> Response:
     """Class probabilities for one node, from a rooted RBS-GNN, each within `epsilon`."""
     body, node = await read_body(request, NodeBody), request.path_params["node"]
-    return await _answer(request, ClassifyNode(_ask(request, body), body.seed, body.model, body.graph, node))
+    return await answer(request, ClassifyNode(ask_of(request, body), body.seed, body.model, body.graph, node))
 
 
 @router.post("/estimate/{parameter}", **_ESTIMATE)
@@ -46,15 +45,4 @@ async def estimate(request: Request) -> Response:
     """`triangle-density`, `local-clustering` or `edge-density` of an undirected graph, within `epsilon`."""
     body, parameter = await read_body(request, EstimateBody), request.path_params["parameter"]
     find_parameter(parameter)
-    return await _answer(request, Estimate(_ask(request, body), body.seed, body.graph, parameter))
-
-
-def _ask(request: Request, body: EstimateBody) -> Ask:
-    return Ask(
-        body.epsilon, body.delta, request.app.state.engine.max_queries(body.max_queries), body.best_effort
-    )
-
-
-async def _answer(request: Request, task: Task) -> Response:
-    (result,) = await worker(request).submit(task, [None])
-    return refuse(result["error"]) if "error" in result else reply(result)
+    return await answer(request, Estimate(ask_of(request, body), body.seed, body.graph, parameter))

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
+from constgnn.api.caller import Caller, answer, ask_of
 from constgnn.api.schemas import BatchBody, BatchReply, EmbedBody, EmbedReply, PlanReply
-from constgnn.api.wire import describe, read_body, refuse, reply, worker
+from constgnn.api.wire import describe, read_body, reply
 from constgnn.tasks import Embed, Explain
-from constgnn_models.answers import Ask
 from constgnn_storage.errors import TooLarge
 
 router = APIRouter(tags=["embeddings"])
@@ -15,9 +15,8 @@ router = APIRouter(tags=["embeddings"])
 async def embed_node(request: Request) -> Response:
     """One node's embedding, within `epsilon` of the full-neighbourhood one with probability 1 - `delta`."""
     body = await read_body(request, EmbedBody)
-    task = Embed(body.graph, body.model, _ask(request, body))
-    (result,) = await worker(request).submit(task, [(request.path_params["node"], body.seed)])
-    return refuse(result["error"]) if "error" in result else reply(result)
+    task = Embed(body.graph, body.model, ask_of(request, body))
+    return await answer(request, task, (request.path_params["node"], body.seed))
 
 
 @router.post("/embed", **describe(BatchBody, BatchReply))
@@ -26,19 +25,12 @@ async def embed_nodes(request: Request) -> Response:
     body = await read_body(request, BatchBody)
     if len(body.nodes) > (limit := request.app.state.engine.settings.max_batch):
         raise TooLarge(f"{len(body.nodes)} nodes are more than this server's limit of {limit} a request")
-    task = Embed(body.graph, body.model, _ask(request, body))
-    return reply({"results": await worker(request).submit(task, [(node, body.seed) for node in body.nodes])})
+    task = Embed(body.graph, body.model, ask_of(request, body))
+    return reply({"results": await Caller(request).submit(task, [(node, body.seed) for node in body.nodes])})
 
 
 @router.post("/plan", **describe(EmbedBody, PlanReply))
 async def plan(request: Request) -> Response:
     """The sample sizes and query budget of a request, beside the paper's counts. It makes no query."""
     body = await read_body(request, EmbedBody)
-    (result,) = await worker(request).submit(Explain(body.graph, body.model, _ask(request, body)), [None])
-    return reply(result)
-
-
-def _ask(request: Request, body: EmbedBody) -> Ask:
-    return Ask(
-        body.epsilon, body.delta, request.app.state.engine.max_queries(body.max_queries), body.best_effort
-    )
+    return await answer(request, Explain(body.graph, body.model, ask_of(request, body)))

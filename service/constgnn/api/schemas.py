@@ -32,13 +32,13 @@ class Accuracy(Body):
     graph: str = "default"
     seed: int | None = Field(None, ge=0, lt=2**64, description="Drives every draw. Default: the graph's own.")
     max_queries: int | None = Field(None, ge=1, description="The most to spend. Default: the server's cap.")
+    best_effort: bool = Field(False, description="Past `max_queries`, give a larger bound, not an error.")
 
 
 class EmbedBody(Accuracy):
     model_config = example(epsilon=0.1, delta=0.05)
 
     model: str = Field("default", description="`name` for its newest version, or `name@hash`.")
-    best_effort: bool = Field(False, description="Past `max_queries`, give a larger bound, not an error.")
 
 
 class BatchBody(EmbedBody):

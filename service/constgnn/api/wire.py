@@ -1,23 +1,17 @@
 """Requests in and replies out: JSON bodies, ids in paths, and problem documents."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_json
 from starlette.convertors import PathConvertor, register_url_convertor
-from starlette.requests import ClientDisconnect
 
 from constgnn.api.schemas import Problem
-from constgnn.problems import DeadlineExceeded
-from constgnn.tasks import Reply, Task
 from constgnn_storage.errors import InvalidRequest, TooLarge
 
 _Body = TypeVar("_Body", bound=BaseModel)
-_UNWATCHED_SECONDS = 0.02
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _PROBLEM = "application/problem+json"
 
@@ -27,53 +21,6 @@ class _IdConvertor(PathConvertor):
 
 
 register_url_convertor("id", _IdConvertor())
-
-
-class Caller:
-    """One request's access to the worker. Its work is dropped if it disconnects or its deadline passes."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._watcher: asyncio.Task[None] | None = None
-
-    async def submit(self, task: Task, items: Sequence[Any]) -> list[Reply]:
-        state, seconds = self._request.app.state, self._timeout()
-        future: asyncio.Future[list[Reply]] = state.worker.submit(task, items)
-        # Most answers come sooner than this, and are spared the cost of a watching task.
-        delay = min(seconds, _UNWATCHED_SECONDS)
-        timer = asyncio.get_running_loop().call_later(delay, self._start_watching, future, seconds, delay)
-        try:
-            return await future
-        finally:
-            timer.cancel()
-            if self._watcher:
-                self._watcher.cancel()
-
-    def _timeout(self) -> float:
-        limit: float = self._request.app.state.engine.settings.timeout_seconds
-        if (asked := self._request.headers.get("request-timeout")) is None:
-            return limit
-        with suppress(ValueError):
-            if float(asked) > 0:
-                return min(float(asked), limit)
-        raise InvalidRequest("the Request-Timeout header must be a positive number of seconds")
-
-    def _start_watching(self, future: asyncio.Future[list[Reply]], seconds: float, waited: float) -> None:
-        async def watch() -> None:
-            error: Exception = ClientDisconnect()
-            try:
-                async with asyncio.timeout(seconds - waited):
-                    while (await self._request.receive())["type"] != "http.disconnect":
-                        pass
-            except TimeoutError:
-                error = DeadlineExceeded(f"no answer was ready within {seconds:g} s")
-            if not future.done():
-                future.set_exception(error)
-
-        self._watcher = asyncio.create_task(watch())
-
-
-worker = Caller
 
 
 async def read_body(request: Request, schema: type[_Body]) -> _Body:
