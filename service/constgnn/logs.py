@@ -2,23 +2,30 @@
 
 import json
 import logging
+import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+
+
+def _line(level: str, message: str, fields: dict[str, Any]) -> str:
+    return json.dumps({"time": datetime.now(UTC).isoformat(), "level": level, "message": message, **fields})
 
 
 class JsonLines(logging.Formatter):
     """Members of the record's `fields`, given through `extra`, become members of the line."""
 
     def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            **getattr(record, "fields", {}),
-        }
+        fields = dict(getattr(record, "fields", {}))
         if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
-        return json.dumps(line)
+            fields["exception"] = self.formatException(record.exc_info)
+        return _line(record.levelname.lower(), record.getMessage(), fields)
+
+
+def log_request(fields: dict[str, Any]) -> None:
+    """Not through `logging`, whose record would cost a good share of a cheap answer."""
+    with suppress(OSError):  # a full disk must not fail the request
+        sys.stderr.write(_line("info", "request", fields) + "\n")
 
 
 LOG_CONFIG: dict[str, Any] = {

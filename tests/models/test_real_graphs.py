@@ -72,7 +72,5 @@ def test_real_graph(publish, name):
             sampled += (~answers.exact).sum()
             if not answers.exact.all():
                 ratio = (found[~answers.exact] / answers.bounds[~answers.exact]).max()
-                print(
-                    f"  epsilon {share:.0%}: {(~answers.exact).sum()} sampled, error at most {ratio:.1%} of the bound"
-                )
+                print(f"  epsilon {share:.0%}: {(~answers.exact).sum()} sampled, error/bound {ratio:.1%}")
         assert sampled >= 5

@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-# PyG 2.8 scripts a few pooling classes as it is imported, and torch 2.16 has no TorchScript. None is used here.
+# PyG 2.8 scripts a few pooling classes on import, and torch 2.16 has no TorchScript. None is used here.
 if not hasattr(torch.jit, "script"):
     torch.jit.script = lambda definition: definition
 

@@ -15,13 +15,12 @@ from constgnn.tasks import Reply, Task
 from constgnn_models.answers import Ask
 from constgnn_storage.errors import InvalidRequest
 
-_UNWATCHED_SECONDS = 0.02
+_UNWATCHED_SECONDS = 0.1
 
 
 def ask_of(request: Request, body: Accuracy) -> Ask:
-    return Ask(
-        body.epsilon, body.delta, request.app.state.engine.max_queries(body.max_queries), body.best_effort
-    )
+    max_queries = request.app.state.engine.max_queries(body.max_queries)
+    return Ask(body.epsilon, body.delta, max_queries, body.best_effort)
 
 
 async def answer(request: Request, task: Task, item: Any = None) -> Response:

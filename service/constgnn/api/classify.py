@@ -4,13 +4,13 @@ from fastapi import APIRouter, Request, Response
 
 from constgnn.api.ball_schemas import EstimateBody, EstimateReply, GraphBody, GraphReply, NodeBody, NodeReply
 from constgnn.api.caller import answer, ask_of
-from constgnn.api.wire import describe, read_body
+from constgnn.api.wire import DirectRoute, describe, read_body
 from constgnn.ball_tasks import ClassifyGraph, ClassifyInline, ClassifyNode, Estimate
 from constgnn_models.balls.parameters import PARAMETERS, find_parameter
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.subgraphs import check_size
 
-router = APIRouter(tags=["random balls"])
+router = APIRouter(tags=["random balls"], route_class=DirectRoute)
 _ESTIMATE = describe(EstimateBody, EstimateReply, path="parameter")
 _ESTIMATE["openapi_extra"]["parameters"][0]["example"] = next(iter(PARAMETERS))
 

@@ -4,11 +4,11 @@ from fastapi import APIRouter, Request, Response
 
 from constgnn.api.caller import Caller, answer, ask_of
 from constgnn.api.schemas import BatchBody, BatchReply, EmbedBody, EmbedReply, PlanReply
-from constgnn.api.wire import describe, read_body, reply
+from constgnn.api.wire import DirectRoute, describe, read_body, reply
 from constgnn.tasks import Embed, Explain
 from constgnn_storage.errors import TooLarge
 
-router = APIRouter(tags=["embeddings"])
+router = APIRouter(tags=["embeddings"], route_class=DirectRoute)
 
 
 @router.post("/embed/{node:id}", **describe(EmbedBody, EmbedReply, path="node"))

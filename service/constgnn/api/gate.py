@@ -1,6 +1,5 @@
 """What every request passes through: its id, its key, and its line in the log and the metrics."""
 
-import logging
 import random
 import re
 import time
@@ -11,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from constgnn.access import Keys
 from constgnn.api.wire import refuse
+from constgnn.logs import log_request
 from constgnn.metrics import Metrics
 from constgnn.problems import problem
 from constgnn.settings import Settings
@@ -22,7 +22,6 @@ _KEYLESS = _PROBES | {"/", "/docs", "/openapi.json"}
 _READS = ("/embed", "/plan", "/classify-", "/estimate/")
 """The routes that take a POST but change nothing. Any other request but a GET needs a write key."""
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
-_log = logging.getLogger("constgnn.requests")
 
 
 class Gate:
@@ -71,7 +70,7 @@ class Gate:
             self._metrics.refusals.labels(outcome["code"]).inc()
         if self._log_requests:
             request = {"request_id": request_id, "method": scope["method"], "path": scope["path"][:600]}
-            _log.info("request", extra={"fields": {**request, **outcome, "seconds": round(seconds, 6)}})
+            log_request({**request, **outcome, "seconds": round(seconds, 6)})
 
 
 def document_keys(app: FastAPI) -> None:

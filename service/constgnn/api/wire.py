@@ -1,9 +1,10 @@
 """Requests in and replies out: JSON bodies, ids in paths, and problem documents."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
+from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_json
 from starlette.convertors import PathConvertor, register_url_convertor
@@ -21,6 +22,13 @@ class _IdConvertor(PathConvertor):
 
 
 register_url_convertor("id", _IdConvertor())
+
+
+class DirectRoute(APIRoute):
+    """For endpoints that take the request and return a response: it skips FastAPI's parameter solving."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 async def read_body(request: Request, schema: type[_Body]) -> _Body:
