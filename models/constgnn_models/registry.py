@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from constgnn_models.balls.model import Inputs, Rbs, Shape
-from constgnn_models.sage import Layer, Sage
+from constgnn_models.sage import Layer, Linear, Sage
 from constgnn_storage.durable import replace_file, sync_folder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name
@@ -131,9 +131,13 @@ def _encode(model: Model) -> bytes:
         header |= {
             "aggregator": model.aggregator,
             "activations": [layer.activation for layer in model.layers],
+            "normalize": [layer.normalize for layer in model.layers],
+            "classes": model.classes,
         }
+        tensors = _linear_tensors("head", model.head)
         for index, layer in enumerate(model.layers):
             tensors |= {f"{index}.{part}": getattr(layer, part) for part in _PARTS}
+            tensors |= _linear_tensors(f"{index}.projection", layer.projection)
     else:
         header |= {"shape": asdict(model.shape), "inputs": model.inputs.kind, "classes": model.classes}
         header |= {"hidden": model.hidden, "layers": model.layers}
@@ -155,9 +159,22 @@ def _decode_rbs(header: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> Rbs
     )
 
 
+def _linear_tensors(name: str, linear: Linear | None) -> dict[str, NDArray[Any]]:
+    return {f"{name}.weight": linear.weight, f"{name}.bias": linear.bias} if linear else {}
+
+
 def _decode_sage(header: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> Sage:
+    def linear(name: str) -> Linear | None:
+        weight = tensors.get(f"{name}.weight")
+        return None if weight is None else Linear(weight, tensors[f"{name}.bias"])
+
     layers = (
-        Layer(activation=activation, **{part: tensors[f"{index}.{part}"] for part in _PARTS})
+        Layer(
+            activation=activation,
+            normalize=header["normalize"][index],
+            projection=linear(f"{index}.projection"),
+            **{part: tensors[f"{index}.{part}"] for part in _PARTS},
+        )
         for index, activation in enumerate(header["activations"])
     )
-    return Sage(tuple(layers), header["aggregator"])
+    return Sage(tuple(layers), header["aggregator"], linear("head"), tuple(header["classes"]))

@@ -14,6 +14,7 @@ _STATUS = {
     "too_large": 413,
     "invalid_request": 422,
     "budget_exceeded": 422,
+    "not_approximable": 422,
     "not_estimable": 422,
     "overloaded": 429,
     "postponed": 429,

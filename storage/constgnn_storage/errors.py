@@ -37,6 +37,12 @@ class BudgetExceeded(ConstgnnError):
         self.smallest_epsilon = smallest_epsilon
 
 
+class NotApproximable(ConstgnnError):
+    """No bound can be proved for this model, and the exact answer needs more than `max_queries`."""
+
+    code = "not_approximable"
+
+
 class NotEstimable(ConstgnnError):
     """No algorithm estimates this graph parameter in constant time."""
 
