@@ -1,13 +1,13 @@
-"""Commands that bring in a model and say what it does on a graph."""
+"""Commands that say what a model does on a graph."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+from typer import Exit, Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
 from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName, StoreUrl
-from constgnn_storage.errors import InvalidRequest, UnknownGraph, UnknownModel
+from constgnn_storage.errors import UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
     from constgnn_models.balls.model import Rbs
@@ -20,39 +20,8 @@ app = Typer()
 
 
 @app.command()
-def import_model(
-    weights: Annotated[Path, Argument(help="A state_dict, as .safetensors or .pt.")],
-    source: Annotated[str, Option("--from", help="The library that trained it: pyg.")],
-    aggregator: Annotated[str, Option(help="mean, or gcn for a mean that includes the node itself.")],
-    activation: Annotated[str, Option(help="Between layers: relu, sigmoid, tanh or none.")],
-    final_activation: Annotated[str, Option(help="After the last layer.")] = "none",
-    normalize: Annotated[str, Option(help="L2-normalised layers. Only none can be served.")] = "none",
-    model: ModelName = "default",
-    home: Home = None,
-) -> None:
-    """Import GraphSAGE weights. A state_dict does not say how it was used, so run `verify` afterwards."""
-    if source.lower() != "pyg":
-        raise InvalidRequest(f"cannot import from {source!r}: the only source is pyg")
-    if normalize.lower() != "none":
-        raise InvalidRequest("cannot reproduce L2-normalised layers (normalize=True)")
-
-    from constgnn.catalog import describe_model, model_line
-    from constgnn.home import open_registry
-    from constgnn.settings import read_settings
-    from constgnn_models.pyg import from_pyg, read_state_dict
-
-    state = read_state_dict(weights)
-    sage, names = from_pyg(state, aggregator.lower(), activation.lower(), final_activation.lower())
-    registry = open_registry(read_settings(home=home))
-    saved = registry.save(model, sage)
-    print(f"Imported {model_line(describe_model(registry, '@'.join(saved)))}")
-    print(f"Layers in order: {', '.join(name or 'the one SAGEConv' for name in names)}.")
-    print("Check the flags against your own embeddings with: constgnn verify --expected Z.npy")
-
-
-@app.command()
 def verify(
-    expected: Annotated[Path, Option(help="A .npy of your own code's embeddings, one row a node.")],
+    expected: Annotated[Path, Option(help="A .npy of your own code's outputs, one row a node.")],
     graph: GraphName = "default",
     model: ModelName = "default",
     nodes: Sample = 2000,
@@ -112,7 +81,10 @@ def inspect(
     try:
         entry = describe_model(engine.registry, model)
         print(model_line(entry))
-        print("It can be approximated in constant time, with a proven bound.")
+        if reason := entry.get("not_approximable"):
+            print(f"It has no query budget: {reason}.")
+        else:
+            print("It can be approximated in constant time, with a proven bound.")
         if entry["kind"] != "sage" and not (missing and graph != "default"):
             _print_budgets(engine.classifier(model, entry["kind"] != "rbs")[0].model, delta)
             return
@@ -135,6 +107,16 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
     nodes = estimator.graph.ids(survey.sample_vertices(estimator.graph, count))
     scale = survey.scale(estimator, nodes, max_queries)
     print(f"Typical norm {scale.typical_norm:.4g} and spread {scale.spread:.4g}, over {scale.nodes:,} nodes.")
+    if estimator.network.before_unit:
+        print("An answer is still certified wherever the vector before normalisation is long enough.")
+    elif estimator.network.obstacle:
+        spent = survey.costs(estimator, nodes, Ask(0, max_queries=max_queries))
+        fitting = spent[np.isfinite(spent)]
+        print(
+            f"Answers are exact, or refused past --max-queries: {len(fitting):,} of {len(spent):,} such nodes "
+            f"fit, and the dearest took {fitting.max(initial=0):,.0f} queries."
+        )
+        return
     print(f"Queries an answer at delta {delta:g}, measured on such nodes, and the budget for any node:")
     rows = []
     for share in _SHARES:
