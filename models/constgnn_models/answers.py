@@ -19,6 +19,13 @@ class Ask:
     delta: float = 0.05
     max_queries: int = MAX_QUERIES
     best_effort: bool = False
+    gain: float = 1.0
+    """Epsilon is about something that moves at most this many times as far as the embedding does."""
+
+    @property
+    def distance(self) -> float:
+        """The error allowed in the embedding."""
+        return min(self.epsilon / self.gain, 1e300)
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < math.inf:

@@ -1,6 +1,7 @@
 """Certified embeddings for batches of nodes: plan, sample and gather, forward, certify."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,8 +11,15 @@ from constgnn_models.network import Network
 from constgnn_models.plan import Plan, make_plan, smallest_epsilon
 from constgnn_models.radii import radii
 from constgnn_models.rounds import Rounds
+from constgnn_models.unit import Ladder
 from constgnn_storage.arrays import Ints, Words
-from constgnn_storage.errors import BudgetExceeded, ConstgnnError, InvalidRequest, UnknownNode
+from constgnn_storage.errors import (
+    BudgetExceeded,
+    ConstgnnError,
+    InvalidRequest,
+    NotApproximable,
+    UnknownNode,
+)
 from constgnn_storage.graph import Graph
 from constgnn_storage.meter import Meter
 
@@ -36,6 +44,9 @@ class Estimator:
         self.radii = _radii(network.model, network.gains, info.ball)
 
     def plan(self, epsilon: float, delta: float) -> Plan:
+        """An exact plan for a model with no bound."""
+        if self.network.obstacle:
+            epsilon = 0
         if _MEANT_AS_EXACT * self.radii.signal < epsilon <= self.radii.rounding:
             raise InvalidRequest(
                 f"float32 rounding could reach {self.radii.rounding:.2g} here, more than epsilon, because "
@@ -52,22 +63,22 @@ class Estimator:
     ) -> Embeddings:
         """`seeds` is one seed, or one for each node. Without it the graph's own is used."""
         keys, roots = self._seeds(seeds, len(nodes)), self.graph.find(nodes)
-        if len(nodes) != 1 or ask.best_effort or roots[0] < 0:
+        if len(nodes) != 1 or ask.best_effort or roots[0] < 0 or self.network.before_unit:
             return self._in_groups(nodes, ask, pace, keys, roots)
         # A lone node is a batch with nothing to split or merge.
         plan, meter = (
-            self.plan(ask.epsilon, ask.delta),
+            self.plan(ask.distance, ask.delta),
             Meter(self.graph, 1, min(ask.max_queries, pace.most_queries)),
         )
         degrees = meter.degree(_FIRST, roots)
-        estimates = Rounds(self.network, self.radii, meter, plan, keys, roots, degrees).run(ask.epsilon)
+        estimates = Rounds(self.network, self.radii, meter, plan, keys, roots, degrees).run(ask.distance)
         answer = Embeddings(nodes, *estimates, degrees, meter.counts, [plan.budget], keys, {})
         if meter.refused:
             self._stopped(answer, 0, ask, pace)
         return answer
 
     def _in_groups(self, nodes: Sequence[str], ask: Ask, pace: Pace, keys: Words, roots: Ints) -> Embeddings:
-        count, plan = len(nodes), self.plan(ask.epsilon, ask.delta)
+        count, plan = len(nodes), self.plan(ask.distance, ask.delta)
         meter, known = Meter(self.graph, count), np.flatnonzero(roots >= 0)
         columns = (
             np.empty((count, self.network.widths[-1]), np.float32),
@@ -82,20 +93,49 @@ class Estimator:
                 out, index, UnknownNode(f"graph {self.graph.info.name!r} has no node {nodes[index][:600]!r}")
             )
         out.degrees[known] = meter.degree(known, roots[known])
-        for chosen, group in self._groups(plan, ask, out.degrees[known]):
+        if self.network.before_unit:
+            self._fill_units(Estimator(self.graph, self.network.before_unit), out, known, roots, ask, pace)
+        else:
+            self._fill(out, known, roots, ask, pace)
+        return out
+
+    def _fill(self, out: Embeddings, members: Ints, roots: Ints, ask: Ask, pace: Pace) -> None:
+        """Answer these entries of `out`. What they have spent so far counts against their cap."""
+        plan = self.plan(ask.distance, ask.delta)
+        for chosen, group in self._groups(plan, ask, out.degrees[members]):
             pace.checkpoint()
-            at, part = (
-                known[group],
-                Meter(self.graph, len(group), min(ask.max_queries, pace.most_queries) - 1),
-            )
-            rounds = Rounds(self.network, self.radii, part, chosen, keys[at], roots[at], out.degrees[at])
-            out.values[at], out.bounds[at], out.exact[at] = rounds.run(ask.epsilon)
-            out.counts[at] += part.counts
+            at, part = members[group], Meter(self.graph, len(group), min(ask.max_queries, pace.most_queries))
+            part.counts[:] = out.counts[at]
+            rounds = Rounds(self.network, self.radii, part, chosen, out.seeds[at], roots[at], out.degrees[at])
+            out.values[at], out.bounds[at], out.exact[at] = rounds.run(ask.distance)
+            out.counts[at] = part.counts
             for index in at[part.over].tolist():
                 self._stopped(out, index, ask, pace)
             for index in () if chosen is plan else at.tolist():
                 out.budgets[index] = chosen.budget
-        return out
+
+    def _fill_units(
+        self, inner: "Estimator", out: Embeddings, members: Ints, roots: Ints, ask: Ask, pace: Pace
+    ) -> None:
+        """Estimate the vectors that enter the normalisation ever more tightly, until each is long enough."""
+        ladder, rungs = Ladder(self.network.model, inner.radii, ask), np.zeros(len(out), np.int64)
+        raw = replace(
+            out, values=out.values.copy(), bounds=out.bounds.copy(), exact=out.exact.copy(), errors={}
+        )
+        out.bounds[members] = np.inf
+        while len(members):
+            rung = int(rungs[members].min())
+            at, members = members[rungs[members] == rung], members[rungs[members] > rung]
+            inner._fill(raw, at, roots, ladder.ask(rung), pace)
+            stopped = np.isinf(raw.bounds[at])
+            for index in at[stopped].tolist():
+                self._stopped(out, index, ask, pace)
+            at = at[~stopped]
+            out.values[at], out.bounds[at] = ladder.certify(raw.values[at], raw.bounds[at], raw.exact[at])
+            out.exact[at] = raw.exact[at]
+            at = at[out.bounds[at] > ask.distance]
+            rungs[at] = ladder.next_rungs(rung, raw.values[at], raw.bounds[at])
+            members = np.append(members, at)
 
     def _seeds(self, seeds: int | Sequence[int] | None, count: int) -> Words:
         keys = np.empty(count, np.uint64)
@@ -115,7 +155,7 @@ class Estimator:
             if risky.any() and (epsilon := self.smallest_epsilon(ask)) is not None:
                 parts = [
                     (plan, np.flatnonzero(~risky)),
-                    (self.plan(epsilon, ask.delta), np.flatnonzero(risky)),
+                    (self.plan(epsilon / ask.gain, ask.delta), np.flatnonzero(risky)),
                 ]
         for chosen, members in parts:
             short = degrees[members] <= chosen.checks[0].draws
@@ -125,7 +165,11 @@ class Estimator:
                 yield from ((chosen, group) for group in np.split(alike, np.flatnonzero(np.diff(ends)) + 1))
 
     def smallest_epsilon(self, ask: Ask) -> float | None:
-        return smallest_epsilon(self.radii, self.graph.info.mean_threshold, ask.delta, ask.max_queries)
+        if self.network.obstacle:
+            return None
+        return smallest_epsilon(
+            self.radii, self.graph.info.mean_threshold, ask.delta, ask.max_queries, ask.gain
+        )
 
     def _stopped(self, answers: Embeddings, index: int, ask: Ask, pace: Pace) -> None:
         """Settle an answer that the meter cut short."""
@@ -134,7 +178,13 @@ class Estimator:
         elif not ask.best_effort or answers.bounds[index] == np.inf:
             _fail(answers, index, self._refusal(answers.nodes[index], ask))
 
-    def _refusal(self, node: str, ask: Ask) -> BudgetExceeded:
+    def _refusal(self, node: str, ask: Ask) -> ConstgnnError:
+        if self.network.obstacle:
+            way = "to certify its direction" if self.network.before_unit else "for its exact answer"
+            return NotApproximable(
+                f"node {node!r} needs more than max_queries = {ask.max_queries} {way}, "
+                f"and {self.network.obstacle}"
+            )
         epsilon = self.smallest_epsilon(ask)
         advice = (
             "no epsilon is sure to fit so few"

@@ -121,6 +121,20 @@ def add_draws(
 
 
 @kernel
+def add_maxima(entries: Ints, rows: Floats, maxima: Doubles) -> None:
+    for i, entry in enumerate(entries):
+        for j in range(rows.shape[1]):
+            maxima[entry, j] = max(maxima[entry, j], rows[i, j])
+
+
+@kernel
+def add_weighted(entries: Ints, rows: Floats, weights: Doubles, sums: Doubles) -> None:
+    for i, entry in enumerate(entries):
+        for j in range(rows.shape[1]):
+            sums[entry, j] += weights[i] * rows[i, j]
+
+
+@kernel
 def empirical_errors(
     owners: Ints, firsts: Doubles, seconds: Doubles, radius: float, draws: int, surprise: float
 ) -> Doubles:

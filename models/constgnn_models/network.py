@@ -8,42 +8,47 @@ import numpy as np
 import torch
 
 from constgnn_models import kernels
+from constgnn_models.approximability import ends_in_unit, obstacle
 from constgnn_models.device import Pending, launch, pick_device
+from constgnn_models.head import Head
+from constgnn_models.layers import finish
 from constgnn_models.radii import gains
 from constgnn_models.sage import ACTIVATIONS, Layer, Sage
+from constgnn_models.unit import before_unit
 from constgnn_storage.arrays import Floats, Ints
 
 _FEW_PRODUCTS = 1 << 20
 """A block with fewer multiplications costs less in a plain loop on the host than a call into torch does."""
 _HELPERS = 15
-_ACTIVATE: tuple[Callable[[torch.Tensor], torch.Tensor], ...] = (
-    torch.relu_,
-    torch.sigmoid_,
-    torch.tanh_,
-    lambda tensor: tensor,
-)
 
 
 class _Prepared(NamedTuple):
     weight: torch.Tensor
     bias: torch.Tensor
-    activation: int
-    """A place in `ACTIVATIONS`."""
+    activation: str
+    normalize: str
     host_weight: Floats
     host_bias: Floats
     few_rows: int
 
 
 class Network:
-    """A model's layers, numbered from 1, each as one matrix product on rows [h(u) | mean_w h(w)]."""
+    """A model's layers, numbered from 1, each as one matrix product on rows [h(u) | aggregate_w h(w)]."""
 
     def __init__(self, model: Sage, device: str = "cpu", pool: Executor | None = None) -> None:
         """With a `pool`, its idle threads take blocks of a large batch alongside the caller."""
         self.model, self.widths, self.gains = model, model.widths, gains(model)
         self.device = pick_device(device)
+        self.obstacle = obstacle(model)
+        self.before_unit = Network(before_unit(model), device, pool) if ends_in_unit(model) else None
+        self.head = Head(model) if model.classes else None
         self._pool = pool
         self._includes_self = model.aggregator == "gcn"
         self._layers = [self._prepare(layer) for layer in model.layers]
+        self._projections = [
+            self._prepare_matrix(*layer.projection, "relu") if layer.projection else None
+            for layer in model.layers
+        ]
         last = model.layers[-1]
         self._messages = self._prepare_matrix(last.neighbor, np.zeros_like(last.bias), "none")
 
@@ -87,28 +92,34 @@ class Network:
         """W_L h for each row h: what a neighbour adds to the last layer's mean."""
         return self._apply(self._messages, inputs)
 
+    def project(self, level: int, inputs: Floats) -> Floats:
+        """What each neighbour offers to a pooling layer's maximum."""
+        projection = self._projections[level - 1]
+        return self._apply(projection, inputs) if projection else inputs
+
     def _inputs(self, block: Floats, degrees: Ints) -> Floats:
         return kernels.mean_with_self(block, degrees) if self._includes_self else block
 
     def _apply(self, layer: _Prepared, block: Floats) -> Floats:
         if len(block) <= layer.few_rows:
-            return kernels.small_layer(block, layer.host_weight, layer.host_bias, layer.activation)
+            activation = ACTIVATIONS.index(layer.activation)
+            return kernels.small_layer(block, layer.host_weight, layer.host_bias, activation)
         return self._launch(layer, block).result()
 
     def _launch(self, layer: _Prepared, block: Floats) -> Pending:
         def product(rows: torch.Tensor) -> torch.Tensor:
-            return _ACTIVATE[layer.activation](torch.addmm(layer.bias, rows, layer.weight))
+            return finish(torch.addmm(layer.bias, rows, layer.weight), layer.activation, layer.normalize)
 
         return launch(product, block, self.device)
 
     def _prepare(self, layer: Layer) -> _Prepared:
         weight = layer.neighbor if self._includes_self else np.hstack([layer.root, layer.neighbor])
-        return self._prepare_matrix(weight, layer.bias, layer.activation)
+        return self._prepare_matrix(weight, layer.bias, layer.activation, layer.normalize)
 
-    def _prepare_matrix(self, weight: Floats, bias: Floats, activation: str) -> _Prepared:
+    def _prepare_matrix(
+        self, weight: Floats, bias: Floats, activation: str, normalize: str = "none"
+    ) -> _Prepared:
         weight, bias = weight.copy(order="C"), bias.copy()
         on_device = (torch.from_numpy(array).to(self.device) for array in (weight.T.copy(), bias))
-        few_rows = min(64, _FEW_PRODUCTS // weight.size)
-        return _Prepared(
-            next(on_device), next(on_device), ACTIVATIONS.index(activation), weight, bias, few_rows
-        )
+        few_rows = min(64, _FEW_PRODUCTS // weight.size) if normalize == "none" else 0
+        return _Prepared(next(on_device), next(on_device), activation, normalize, weight, bias, few_rows)

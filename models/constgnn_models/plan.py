@@ -139,7 +139,9 @@ def make_plan(radii: Radii, mean_threshold: int | None, epsilon: float, delta: f
 
 
 @lru_cache(maxsize=256)
-def smallest_epsilon(radii: Radii, mean_threshold: int | None, delta: float, queries: int) -> float | None:
+def smallest_epsilon(
+    radii: Radii, mean_threshold: int | None, delta: float, queries: int, gain: float = 1.0
+) -> float | None:
     """The smallest epsilon of three digits whose budget is at most `queries`. None if there is none."""
 
     def epsilon(step: int) -> float:
@@ -147,7 +149,7 @@ def smallest_epsilon(radii: Radii, mean_threshold: int | None, delta: float, que
         return float(f"{100 + digits}e{exponent}")
 
     def fits(step: int) -> bool:
-        budget = make_plan.__wrapped__(radii, mean_threshold, epsilon(step), delta).budget
+        budget = make_plan.__wrapped__(radii, mean_threshold, epsilon(step) / gain, delta).budget
         return budget is not None and budget <= queries
 
     low, high = -60 * 900, 60 * 900

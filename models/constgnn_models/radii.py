@@ -15,7 +15,7 @@ _LARGEST = 1e30
 _ROUNDING = 8 * float(np.finfo(np.float32).eps)
 
 # Each activation rises with a slope of at most K, which "The layer below the last" also relies on.
-_SLOPE = {"relu": 1.0, "sigmoid": 0.25, "tanh": 1.0, "none": 1.0}
+SLOPE = {"relu": 1.0, "sigmoid": 0.25, "tanh": 1.0, "none": 1.0}
 _RANGE = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
 
 
@@ -50,7 +50,7 @@ class Radii:
 def gains(model: Sage) -> tuple[Gain, ...]:
     return tuple(
         Gain(
-            _SLOPE[layer.activation],
+            SLOPE[layer.activation],
             _norm(layer.root),
             _norm(layer.neighbor),
             _norm(np.hstack([layer.root, layer.neighbor])),

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models import kernels
+from constgnn_models.approximability import AVERAGING
 from constgnn_models.network import Network
 from constgnn_models.plan import Check, Plan
 from constgnn_models.radii import Radii
 from constgnn_models.sampled import SampledNetwork
+from constgnn_models.whole import WholeNetwork
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.graph import block_rows
 from constgnn_storage.meter import Meter
@@ -36,7 +38,8 @@ class Rounds:
     ) -> None:
         self._network, self._radii, self._meter, self._plan = network, radii, meter, plan
         self._roots, self._degrees, self._depth = roots, degrees, len(plan.slots)
-        self._sampled = SampledNetwork(network, meter, plan, seeds, roots, degrees)
+        kind = SampledNetwork if network.model.aggregator in AVERAGING else WholeNetwork
+        self._sampled = kind(network, meter, plan, seeds, roots, degrees)
 
     def run(self, epsilon: float) -> Estimates:
         """Go on until each bound is at most `epsilon`, the checks end, or the answer's queries run out."""

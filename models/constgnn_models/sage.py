@@ -92,7 +92,9 @@ class Sage:
             return
         outputs = len(self.head.weight) if self.head else self.widths[-1]
         if len(self.classes) != outputs:
-            raise InvalidRequest(f"the model has {outputs} outputs, but {len(self.classes)} classes are named")
+            raise InvalidRequest(
+                f"the model has {outputs} outputs, but {len(self.classes)} classes are named"
+            )
         if outputs < 2 or len(set(self.classes)) < outputs:
             raise InvalidRequest("a classifier needs two or more classes, with different names")
         if self.head:

@@ -23,6 +23,8 @@ class SampledNetwork:
     Its counts and draws are those it would have had alone.
     """
 
+    shares_first_layer = True
+
     def __init__(self, network: Network, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints):
         self.exact: Bools = degrees >= 0
         """Whether an owner has read whole every list that it reached below the last layer."""
@@ -74,7 +76,8 @@ class SampledNetwork:
         rows, known, owners, vertices = kernels.intern(known, owners, vertices, offsets, neighbors)
         if values is None or len(owners):
             reads = self._inner_reads(level, owners, vertices, self._meter.degree(owners, vertices))
-            if values is None and level == 1 and len(self._roots) > 1 and self._is_exact(level):
+            shared = level == 1 and len(self._roots) > 1 and self.shares_first_layer
+            if values is None and shared and self._is_exact(level):
                 values, places = self._shared_first_layer(owners, reads)
             elif values is None:
                 values = self.layer(level, owners, reads)

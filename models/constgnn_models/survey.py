@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from constgnn_models.answers import Ask, Embeddings
 from constgnn_models.estimator import Estimator
-from constgnn_storage.arrays import Doubles, Ints
+from constgnn_models.network import Network
+from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.data import Progress, no_progress
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.graph import Graph
@@ -52,9 +53,11 @@ def compare(
     progress: Progress = no_progress,
 ) -> Parity:
     """Exact answers against `expected`, whose row i is node `i` or, where ids are not 0, 1, 2, ..., the
-    i-th node loaded."""
-    graph, shape = estimator.graph, (estimator.graph.info.nodes, estimator.network.widths[-1])
-    if expected.shape != shape:
+    i-th node loaded. For a classifier it may hold any of `_readings`, and the closest counts."""
+    graph, network = estimator.graph, estimator.network
+    shape = graph.info.nodes, network.widths[-1]
+    widths = {reading.shape[1] for reading in _readings(network, np.zeros((1, shape[1]), np.float32))}
+    if expected.shape not in [(shape[0], width) for width in widths]:
         raise InvalidRequest(
             f"the expected embeddings have shape {expected.shape}, but this graph and model give {shape}"
         )
@@ -69,13 +72,24 @@ def compare(
     for batch in _batches(estimator, nodes, Ask(0, max_queries=max_queries)):
         batches.append(batch.values)
         progress("Comparing", sum(map(len, batches)), len(nodes))
-    norms = np.linalg.norm(wanted, axis=1)
-    errors = np.linalg.norm(np.concatenate(batches) - wanted, axis=1)
-    errors /= np.maximum(norms, _root_mean_square(wanted) or 1)
+    norms = np.maximum(np.linalg.norm(wanted, axis=1), _root_mean_square(wanted) or 1)
+    readings = (rows for rows in _readings(network, np.concatenate(batches)) if rows.shape == wanted.shape)
+    errors = min((np.linalg.norm(rows - wanted, axis=1) / norms for rows in readings), key=np.nansum)
     if (skipped := int(np.isnan(errors).sum())) == len(nodes):
         raise BudgetExceeded(f"no exact answer fits max_queries = {max_queries}: raise --max-queries")
     worst = int(np.nanargmax(errors))
     return Parity(len(nodes) - skipped, skipped, int((errors > TOLERANCE).sum()), nodes[worst], errors[worst])
+
+
+def _readings(network: Network, values: Floats) -> list[NDArray[Any]]:
+    """The embeddings, and a classifier's logits and probabilities, as modules return them."""
+    if not network.head:
+        return [values]
+    logits = network.head.logits(values)
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    logs = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    binary = [logs[:, 1:] - logs[:, :1], np.exp(logs[:, 1:])] if logs.shape[1] == 2 else []
+    return [values, logits, logs, np.exp(logs), *binary]
 
 
 def scale(estimator: Estimator, nodes: Sequence[str], max_queries: int) -> Scale:

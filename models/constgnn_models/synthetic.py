@@ -38,6 +38,6 @@ def random_sage(widths: list[int], activation: str = "relu", aggregator: str = "
             (random.uniform(-1, 1, shape) / np.sqrt(inputs)).astype(np.float32)
             for shape in ((outputs, inputs), (outputs, inputs), outputs)
         )
-        root *= aggregator == "mean"
+        root *= aggregator in ("mean", "pool")
         layers.append(Layer(root, neighbor, bias, activation if number < len(widths) else "none"))
     return Sage(tuple(layers), aggregator)

@@ -29,6 +29,9 @@ def warm_up(device: str) -> None:
             )
             estimator.embed(["0", "499"], Ask(epsilon=1.0))
             estimator.embed(["498", "499"], Ask(epsilon=0))
+        for aggregator in ("pool", "symmetric"):
+            network = Network(random_sage([4, 4, 4], aggregator=aggregator), device)
+            Estimator(store.open("warm"), network).embed(["498", "499"])
         graph, first = store.open("warm"), np.zeros(1, np.int64)
         Graph.draw(graph, Reads.whole(first, graph.degree(first)))  # the unfused form, for remote stores
         _warm_balls(graph, device)

@@ -118,7 +118,7 @@ class ClassifyInline(_Sampled):
 
 
 @dataclass(frozen=True, eq=False)
-class ClassifyNode(_Sampled):
+class ClassifyRooted(_Sampled):
     model: str
     graph: str
     node: str

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from constgnn_models.approximability import obstacle
 from constgnn_models.registry import Registry, kind_of
 from constgnn_models.sage import Sage
 from constgnn_storage.store import Store
@@ -32,8 +33,14 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
         "kind": kind_of(model),
     }
     if isinstance(model, Sage):
-        activations = [layer.activation for layer in model.layers]
-        return entry | {"aggregator": model.aggregator, "widths": model.widths, "activations": activations}
+        return entry | {
+            "aggregator": model.aggregator,
+            "widths": model.widths,
+            "activations": [layer.activation for layer in model.layers],
+            "normalize": [layer.normalize for layer in model.layers],
+            "classes": list(model.classes),
+            "not_approximable": obstacle(model),
+        }
     return entry | {
         "radius": model.shape.radius,
         "branching": model.shape.branching,
@@ -47,10 +54,12 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
 def model_line(model: dict[str, Any]) -> str:
     """What `describe_model` says, as a sentence."""
     if model["kind"] == "sage":
-        return (
-            f"model {model['name']}@{model['version']}: GraphSAGE-{model['aggregator']}, widths "
-            f"{' > '.join(map(str, model['widths']))}, activations {', '.join(model['activations'])}."
-        )
+        family = "GCN" if model["aggregator"] == "symmetric" else f"GraphSAGE-{model['aggregator']}"
+        parts = [family, f"widths {' > '.join(map(str, model['widths']))}"]
+        parts += [f"activations {', '.join(model['activations'])}"]
+        parts += [f"layer {n} normalised" for n, kind in enumerate(model["normalize"], 1) if kind != "none"]
+        parts += [f"{len(model['classes'])} classes"] if model["classes"] else []
+        return f"model {model['name']}@{model['version']}: {', '.join(parts)}."
     return (
         "model {name}@{version}: {form}RBS-GNN, {balls} balls of radius {radius} and branching {branching}, "
         "inputs {inputs}, {count} classes."

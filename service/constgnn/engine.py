@@ -39,6 +39,7 @@ class Engine:
         self.store, self.registry = open_store(settings), open_registry(settings)
         self.device = str(pick_device(settings.device))
         self._network = lru_cache(_MODELS_HELD)(self._load)
+        self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
         self._spent = [0] * len(ORACLES)
         others = settings.threads - 1  # the caller's thread works too
         self._pool = ThreadPoolExecutor(others, "constgnn-block", lower_priority) if others else None
@@ -61,6 +62,10 @@ class Engine:
         if not isinstance(network, Classifier) or network.model.shape.rooted != rooted:
             raise _wrong_kind(model_id, network, "rooted-rbs" if rooted else "rbs")
         return network, model_id
+
+    def kind(self, model: str) -> str:
+        """It leaves the device alone, so any thread may ask."""
+        return self._kind(self.registry.resolve(model))
 
     def max_queries(self, asked: int | None) -> int:
         cap = self.settings.max_queries

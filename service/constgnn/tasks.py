@@ -63,28 +63,19 @@ class Embed:
         estimator, model = engine.estimator(self.graph, self.model)
         info = estimator.graph.info
         nodes, seeds = [node for node, _ in items], [info.seed if seed is None else seed for _, seed in items]
-        batch = estimator.embed(nodes, self.ask, seeds, pace)
+        batch = estimator.embed(nodes, self._ask(estimator), seeds, pace)
         engine.spend(batch.counts.sum(axis=0).tolist())
         if watch:
             watch(estimator, self.ask, batch)
         consistent, counts = estimator.graph.consistent(), batch.counts.tolist()
-        columns = (
-            nodes,
-            batch.degrees.tolist(),
-            batch.values.tolist(),
-            batch.bounds.tolist(),
-            batch.exact.tolist(),
-            counts,
-            batch.budgets,
-        )
+        columns = nodes, batch.degrees.tolist(), batch.exact.tolist(), counts, batch.budgets, seeds
         replies: list[Reply] = [
             {
                 "node": node,
                 "degree": degree,
-                "embedding": embedding,
+                **answer,
                 "epsilon": self.ask.epsilon,
                 "delta": self.ask.delta,
-                "error_bound": bound,
                 "exact": exact,
                 "consistent": consistent,
                 "queries": query_counts(spent),
@@ -95,8 +86,8 @@ class Embed:
                 "model": model.name,
                 "model_version": model.version,
             }
-            for node, degree, embedding, bound, exact, spent, budget, seed in zip(
-                *columns, seeds, strict=True
+            for node, degree, exact, spent, budget, seed, answer in zip(
+                *columns, self._answers(estimator, batch), strict=True
             )
         ]
         for index, error in batch.errors.items():
@@ -105,6 +96,13 @@ class Embed:
                 "error": problem(error, queries=query_counts(counts[index])),
             }
         return replies
+
+    def _ask(self, estimator: Estimator) -> Ask:
+        return self.ask
+
+    def _answers(self, estimator: Estimator, batch: Embeddings) -> list[Reply]:
+        rows = zip(batch.values.tolist(), batch.bounds.tolist(), strict=True)
+        return [{"embedding": value, "error_bound": bound} for value, bound in rows]
 
 
 @dataclass(frozen=True)
@@ -126,11 +124,16 @@ class Explain:
         for index, size in enumerate(samples):
             if size == WHOLE or (index == 0 and info.mean_threshold is not None):
                 samples[index] = None
-        paper = paper_samples(network.model, network.gains, info.ball, ask.epsilon, ask.delta)
+        paper = (
+            None
+            if network.obstacle
+            else paper_samples(network.model, network.gains, info.ball, ask.epsilon, ask.delta)
+        )
         reply = {
             "epsilon": ask.epsilon,
             "delta": ask.delta,
-            "exact": not any(samples),
+            "exact": not any(samples) and not (network.before_unit and ask.epsilon),
+            "not_approximable": network.obstacle,
             "samples": samples,
             "checks": [check.draws for check in plan.checks if check.draws != WHOLE],
             "query_budget": plan.budget,

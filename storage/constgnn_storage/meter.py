@@ -106,10 +106,20 @@ class Meter:
 
         return fetch
 
+    def features(self, owners: Ints, vertices: Ints) -> Callable[[slice], Floats]:
+        """Pay for the features of all the vertices. The result fetches a block of them."""
+        self.refused = _charge_each(self.counts, self.over, self._cap, owners, _FEATURE)
+        return lambda rows: self._paid(owners[rows], self._graph.feature, vertices[rows])
+
     def _ask(
         self, column: int, owners: Ints, oracle: Callable[..., NDArray[_Item]], *arguments: NDArray[Any]
     ) -> NDArray[_Item]:
         self.refused = _charge_each(self.counts, self.over, self._cap, owners, column)
+        return self._paid(owners, oracle, *arguments)
+
+    def _paid(
+        self, owners: Ints, oracle: Callable[..., NDArray[_Item]], *arguments: NDArray[Any]
+    ) -> NDArray[_Item]:
         if not self.refused:
             return _timed(oracle, *arguments)
         paid = ~self.over[owners]

@@ -39,12 +39,31 @@ def adjacency_matrix(data):
     return matrix
 
 
+def aggregate(aggregator, matrix, hidden):
+    if aggregator == "pool":
+        lists = np.split(matrix.indices, matrix.indptr[1:-1])
+        return np.array([hidden[row].max(axis=0) if len(row) else 0 * hidden[0] for row in lists])
+    if aggregator != "mean":
+        matrix = matrix + scipy.sparse.eye_array(len(hidden))
+    if aggregator == "symmetric":
+        matrix = matrix.astype(bool).astype(float)
+        scales = matrix.sum(axis=1)[:, None] ** -0.5
+        return scales * (matrix @ (scales * hidden))
+    return matrix @ hidden / np.maximum(matrix.sum(axis=1), 1)[:, None]
+
+
+def unit(rows):
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+
+
 def full_forward(model, data):
     matrix, hidden = adjacency_matrix(data), np.asarray(data.features, np.float64)
-    if model.aggregator == "gcn":
-        matrix = matrix + scipy.sparse.eye_array(len(hidden))
-    sizes = np.maximum(matrix.sum(axis=1), 1)[:, None]
     for layer in model.layers:
-        mean = matrix @ hidden / sizes
-        hidden = ACTIVATE[layer.activation](hidden @ layer.root.T + mean @ layer.neighbor.T + layer.bias)
+        offered = hidden
+        if layer.projection:
+            offered = np.maximum(hidden @ layer.projection.weight.T + layer.projection.bias, 0)
+        total = aggregate(model.aggregator, matrix, offered)
+        hidden = hidden @ layer.root.T + total @ layer.neighbor.T + layer.bias
+        hidden = ACTIVATE[layer.activation](unit(hidden) if layer.normalize == "before" else hidden)
+        hidden = unit(hidden) if layer.normalize == "after" else hidden
     return hidden

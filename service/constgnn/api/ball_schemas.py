@@ -1,4 +1,4 @@
-"""The bodies and replies of the routes that sample random balls."""
+"""The bodies and replies of the routes that classify and estimate."""
 
 from typing import Annotated, Any
 
@@ -39,7 +39,9 @@ class EstimateBody(Accuracy):
 class NodeBody(EstimateBody):
     model_config = example(epsilon=0.1, delta=0.05)
 
-    model: str = Field("default", description="A rooted RBS-GNN: `name`, or `name@hash`.")
+    model: str = Field(
+        "default", description="A GraphSAGE with classes or a rooted RBS-GNN: `name`, or `name@hash`."
+    )
 
 
 class GraphBody(EstimateBody):
@@ -63,7 +65,7 @@ class Sampled(BaseModel):
     draws: int
     consistent: bool = Field(description="False if writes landed during the read.")
     queries: Queries
-    query_budget: int = Field(description="The most it could cost, whatever the graph's size.")
+    query_budget: int | None = Field(description="The most it could cost, whatever the graph's size.")
     seed: int
     graph: str | None = Field(description="Null for an inline graph.")
     graph_version: int | None
@@ -73,7 +75,7 @@ class GraphReply(Sampled):
     model_config = example(**_CLASSIFIED)
 
     label: str
-    probabilities: dict[str, float] = Field(description="Estimates of the model's mean over all draws.")
+    probabilities: dict[str, float] = Field(description="Each within `error_bound` of the model's own.")
     label_certified: bool = Field(
         description="Whether the bound fixes the model's label. It may still be wrong."
     )
@@ -85,6 +87,9 @@ class NodeReply(GraphReply):
     model_config = example(node="42", **_CLASSIFIED)
 
     node: str
+    draws: int | None = Field(None, description="From an RBS-GNN only.")  # type: ignore[assignment]
+    degree: int | None = Field(None, description="From a GraphSAGE only.")
+    exact: bool | None = Field(None, description="From a GraphSAGE only: whether nothing was sampled.")
 
 
 class EstimateReply(Sampled):

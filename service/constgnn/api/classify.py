@@ -1,16 +1,17 @@
-"""Routes that answer from random balls."""
+"""Routes that classify graphs and nodes, and estimate graph parameters."""
 
 from fastapi import APIRouter, Request, Response
 
+from constgnn import node_classes
 from constgnn.api.ball_schemas import EstimateBody, EstimateReply, GraphBody, GraphReply, NodeBody, NodeReply
 from constgnn.api.caller import answer, ask_of
 from constgnn.api.wire import DirectRoute, describe, read_body
-from constgnn.ball_tasks import ClassifyGraph, ClassifyInline, ClassifyNode, Estimate
+from constgnn.ball_tasks import ClassifyGraph, ClassifyInline, Estimate
 from constgnn_models.balls.parameters import PARAMETERS, find_parameter
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.subgraphs import check_size
 
-router = APIRouter(tags=["random balls"], route_class=DirectRoute)
+router = APIRouter(tags=["classes and parameters"], route_class=DirectRoute)
 _ESTIMATE = describe(EstimateBody, EstimateReply, path="parameter")
 _ESTIMATE["openapi_extra"]["parameters"][0]["example"] = next(iter(PARAMETERS))
 
@@ -35,9 +36,12 @@ async def classify_graph(request: Request) -> Response:
 
 @router.post("/classify-node/{node:id}", **describe(NodeBody, NodeReply, path="node"))
 async def classify_node(request: Request) -> Response:
-    """Class probabilities for one node, from a rooted RBS-GNN, each within `epsilon`."""
+    """Class probabilities for one node, from a GraphSAGE or a rooted RBS-GNN, each within `epsilon`."""
     body, node = await read_body(request, NodeBody), request.path_params["node"]
-    return await answer(request, ClassifyNode(ask_of(request, body), body.seed, body.model, body.graph, node))
+    engine, ask = request.app.state.engine, ask_of(request, body)
+    return await answer(
+        request, *node_classes.classify_node(engine, body.graph, body.model, ask, node, body.seed)
+    )
 
 
 @router.post("/estimate/{parameter}", **_ESTIMATE)

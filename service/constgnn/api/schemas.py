@@ -127,6 +127,7 @@ class PlanReply(Versions):
         epsilon=0.1,
         delta=0.05,
         exact=False,
+        not_approximable=None,
         samples=[None, 1012],
         checks=[300, 450, 675, 1012],
         query_budget=113096,
@@ -141,6 +142,7 @@ class PlanReply(Versions):
     epsilon: float
     delta: float
     exact: bool = Field(description="Whether no layer samples.")
+    not_approximable: str | None = Field(description="Why the model has no query budget, if it has none.")
     samples: list[int | None] = Field(description="Draws from a hub's list, by layer. Null where exact.")
     checks: list[int] = Field(description="The last layer's sample sizes at which it may stop early.")
     query_budget: int | None

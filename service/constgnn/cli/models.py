@@ -113,7 +113,7 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
         spent = survey.costs(estimator, nodes, Ask(0, max_queries=max_queries))
         fitting = spent[np.isfinite(spent)]
         print(
-            f"Answers are exact, or refused past --max-queries: {len(fitting):,} of {len(spent):,} such nodes "
+            f"Answers are exact, or refused past --max-queries: {len(fitting):,} of {len(spent):,} nodes "
             f"fit, and the dearest took {fitting.max(initial=0):,.0f} queries."
         )
         return

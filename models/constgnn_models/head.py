@@ -1,0 +1,48 @@
+"""From certified embeddings to certified classes. Proof: "Classes" in docs/guarantee.md."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from constgnn_models.sage import Sage
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
+
+_SAFE_SIDE = 1 + 1e-9
+
+
+class Classes(NamedTuple):
+    """One row an embedding."""
+
+    probabilities: Doubles
+    bounds: Doubles
+    """On each probability."""
+    top: Ints
+    certified: Bools
+    """Whether every embedding within the bound has the same top class."""
+
+
+class Head:
+    def __init__(self, model: Sage) -> None:
+        """For a model with `classes`."""
+        weight, bias = model.head or (np.eye(len(model.classes)), np.zeros(len(model.classes)))
+        self._weight, self._bias = weight.astype(np.float64), bias.astype(np.float64)
+        self._gaps = _SAFE_SIDE * np.array(
+            [np.linalg.norm(self._weight - row, axis=1) for row in self._weight]
+        )
+        self.gain: float = max(self._gaps.max() / 4, 1e-30)
+        """The most that a probability moves for each unit that the embedding moves."""
+
+    def logits(self, values: Floats) -> Doubles:
+        return values @ self._weight.T + self._bias
+
+    def classify(self, values: Floats, bounds: Doubles, rounding: float) -> Classes:
+        logits = self.logits(values)
+        top, leads = logits.argmax(axis=1), logits.max(axis=1, keepdims=True) - logits
+        weights = np.exp(-leads)
+        beaten = leads > self._gaps[top] * np.minimum(bounds + rounding, 1e100)[:, None]
+        return Classes(
+            weights / weights.sum(axis=1, keepdims=True),
+            np.minimum(self.gain * bounds, 1),
+            top,
+            beaten.sum(axis=1) == len(self._bias) - 1,
+        )

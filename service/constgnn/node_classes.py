@@ -1,0 +1,52 @@
+"""Classifying a node: a GraphSAGE does it from a certified embedding, and a rooted RBS-GNN from balls."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from constgnn.ball_tasks import ClassifyRooted
+from constgnn.engine import Engine
+from constgnn.tasks import Embed, Reply, Task
+from constgnn_models.answers import Ask, Embeddings
+from constgnn_models.estimator import Estimator
+from constgnn_models.head import Head
+from constgnn_storage.errors import InvalidRequest
+
+
+def classify_node(
+    engine: Engine, graph: str, model: str, ask: Ask, node: str, seed: int | None
+) -> tuple[Task, Any]:
+    """The task that suits the model, and its item."""
+    if engine.kind(model) == "sage":
+        return ClassifyEmbedded(graph, model, ask), (node, seed)
+    return ClassifyRooted(ask, seed, model, graph, node), None
+
+
+@dataclass(frozen=True)
+class ClassifyEmbedded(Embed):
+    """It is batched, paced and audited as the embeddings behind it are."""
+
+    def _ask(self, estimator: Estimator) -> Ask:
+        return replace(self.ask, gain=self._head(estimator).gain)
+
+    def _answers(self, estimator: Estimator, batch: Embeddings) -> list[Reply]:
+        names = estimator.network.model.classes
+        classes = self._head(estimator).classify(batch.values, batch.bounds, estimator.radii.rounding)
+        return [
+            {
+                "label": names[top],
+                "probabilities": dict(zip(names, probabilities, strict=True)),
+                "label_certified": certified,
+                "error_bound": bound,
+            }
+            for probabilities, bound, top, certified in zip(
+                *(column.tolist() for column in classes), strict=True
+            )
+        ]
+
+    def _head(self, estimator: Estimator) -> Head:
+        if estimator.network.head is None:
+            raise InvalidRequest(
+                f"model {self.model!r} has no classes, and answers at /embed only: train one with --labels, "
+                "or import it again with --classes if its outputs are logits"
+            )
+        return estimator.network.head

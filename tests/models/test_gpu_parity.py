@@ -1,0 +1,44 @@
+"""A GPU gives the CPU's answers: the same draws, and values equal up to rounding."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from constgnn_models.answers import Ask
+from constgnn_models.balls.classifier import Classifier
+from constgnn_models.balls.model import Shape
+from constgnn_models.balls.training import Examples, Recipe, train
+from constgnn_models.estimator import Estimator
+from constgnn_models.network import Network
+from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_storage.memory import MemoryGraph
+from constgnn_storage.meter import Meter
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return MemoryGraph("hubs", hub_graph(20_000, 100_000, 16))
+
+
+@pytest.mark.parametrize("normalize", ["none", "before"])
+@pytest.mark.parametrize("aggregator", ["mean", "gcn", "pool", "symmetric"])
+def test_embeddings(graph, aggregator, normalize):
+    model = random_sage([16, 64, 32], aggregator=aggregator)
+    model = replace(model, layers=(model.layers[0], replace(model.layers[1], normalize=normalize)))
+    nodes = [str(node) for node in range(0, 20_000, 100)]
+    cpu, gpu = (Estimator(graph, Network(model, name)).embed(nodes, Ask(0.5)) for name in ("cpu", "cuda"))
+    assert (cpu.counts == gpu.counts).all() and not gpu.errors
+    np.testing.assert_allclose(gpu.values, cpu.values, atol=1e-5)
+    np.testing.assert_allclose(gpu.bounds, cpu.bounds, rtol=1e-4)
+
+
+def test_random_balls(graph):
+    vertices = np.arange(0, 20_000, 100)
+    examples = Examples.of_nodes(graph, vertices, [str(vertex < 5000) for vertex in vertices])
+    model = train(examples, Shape(rooted=True), "features", Recipe(epochs=2), "cuda").model
+    cpu, gpu = (Classifier(model, name).classify(Meter(graph, 1), Ask(), 0, 7) for name in ("cpu", "cuda"))
+    assert gpu.probabilities == pytest.approx(cpu.probabilities, abs=1e-5) and gpu.queries == cpu.queries

@@ -1,0 +1,80 @@
+"""What follows from a bound on the embedding: unit vectors, probabilities and labels."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from constgnn_models.answers import Ask
+from constgnn_models.estimator import Estimator
+from constgnn_models.head import Head
+from constgnn_models.network import Network
+from constgnn_models.sage import Layer, Linear, Sage
+from constgnn_models.unit import unit_error
+from constgnn_storage.errors import NotApproximable
+from support.graphs import full_forward, graph_data, unit
+
+DELTA, TRIALS, EYE = 0.05, 200, np.eye(2, dtype=np.float32)
+
+
+def sideways_star(length, degree=400_000):
+    """The neighbours' mean is (length, 0), and all their scatter turns it."""
+    features = np.column_stack([np.full(degree + 1, length), np.resize([1, -1], degree + 1)])
+    return graph_data(np.arange(1, degree + 1), np.zeros(degree), features, True)
+
+
+def normalising(activation="none", normalize="after"):
+    return Sage((Layer(0 * EYE, EYE, np.zeros(2, np.float32), activation, normalize),), "mean")
+
+
+def test_the_unit_error_is_attained_and_never_passed():
+    angles = np.linspace(0, 2 * np.pi, 20_000)
+    for error in (0.01, 0.5, 2.9, 3.1):
+        truths = unit(np.column_stack([3 + error * np.cos(angles), error * np.sin(angles)]))
+        worst, bound = np.linalg.norm(truths - [1, 0], axis=1).max(), unit_error(np.array([error]), 3.0)[0]
+        assert 0.999 * bound <= worst <= bound + 1e-12
+
+
+@pytest.mark.parametrize(
+    ("activation", "normalize"),
+    [("none", "after"), ("relu", "after"), ("relu", "before"), ("sigmoid", "before")],
+)
+def test_a_normalised_last_layer_keeps_its_bound(publish, activation, normalize):
+    data, model = sideways_star(0.3, 100_000), normalising(activation, normalize)
+    estimator = Estimator(publish(data, mean_threshold=None), Network(model))
+    ask = Ask(0.05 if activation == "sigmoid" else 0.2, DELTA)
+    answers = estimator.embed(["0"] * TRIALS, ask, range(TRIALS))
+    errors = np.linalg.norm(answers.values - full_forward(model, data)[0], axis=1)
+    assert not answers.exact.any() and answers.bounds.max() <= ask.epsilon and set(answers.budgets) == {None}
+    assert (errors > answers.bounds).mean() <= DELTA < (errors > answers.bounds / 10).mean()
+    alone = estimator.embed(["0"], ask, 7)[0]
+    assert (alone.error_bound, alone.queries) == (pytest.approx(answers[7].error_bound), answers[7].queries)
+
+
+def test_a_short_vector_costs_more_and_is_then_refused(publish):
+    def answer(length, ask):
+        return Estimator(publish(sideways_star(length), mean_threshold=None), Network(normalising())).embed(
+            ["0"], ask
+        )[0]
+
+    long, short = (answer(length, Ask(0.2)) for length in (1, 0.2))
+    assert not short.exact and short.queries.total > 4 * long.queries.total
+    with pytest.raises(NotApproximable, match="Theorem 6"):
+        answer(0, Ask(0.2, max_queries=100_000))
+    assert answer(0, Ask(0.2, max_queries=100_000, best_effort=True)).error_bound == 2
+    zero = answer(0, Ask(0.2))
+    assert zero.exact and zero.error_bound == 0 and not zero.value.any()
+
+
+def test_the_bound_on_probabilities_is_attained_and_never_passed():
+    random = np.random.default_rng(0)
+    for classes in (2, 5):
+        weight = random.normal(size=(classes, 2)).astype(np.float32)
+        linear = Linear(weight, np.zeros(classes, np.float32))
+        head = Head(Sage(normalising().layers, "mean", linear, tuple("abcde"[:classes])))
+        values = random.normal(0, 0.1, (20_000, 2)).astype(np.float32)
+        moved = (values + 0.05 * unit(random.normal(size=values.shape))) @ weight.T
+        found = head.classify(values, np.full(len(values), 0.05), 0)
+        ratios = np.abs(softmax(moved, axis=1) - found.probabilities).max(axis=1) / found.bounds
+        assert (0.99 if classes == 2 else 0.2) < ratios.max() <= 1
+        flipped = moved.argmax(axis=1) != found.top
+        assert flipped.any() and found.certified.any() and not (flipped & found.certified).any()
