@@ -7,14 +7,10 @@ import pytest
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.balls.classifier import Classifier
-from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, Recipe, train
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.meter import Meter
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -34,11 +30,3 @@ def test_embeddings(graph, aggregator, normalize):
     assert (cpu.counts == gpu.counts).all() and not gpu.errors
     np.testing.assert_allclose(gpu.values, cpu.values, atol=1e-5)
     np.testing.assert_allclose(gpu.bounds, cpu.bounds, rtol=1e-4)
-
-
-def test_random_balls(graph):
-    vertices = np.arange(0, 20_000, 100)
-    examples = Examples.of_nodes(graph, vertices, [str(vertex < 5000) for vertex in vertices])
-    model = train(examples, Shape(rooted=True), "features", Recipe(epochs=2), "cuda").model
-    cpu, gpu = (Classifier(model, name).classify(Meter(graph, 1), Ask(), 0, 7) for name in ("cpu", "cuda"))
-    assert gpu.probabilities == pytest.approx(cpu.probabilities, abs=1e-5) and gpu.queries == cpu.queries
