@@ -1,8 +1,9 @@
 """Sample sizes and shares of epsilon and delta, fixed before any draw. "The plan" in docs/guarantee.md."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -126,7 +127,7 @@ def make_plan(radii: Radii, mean_threshold: int | None, epsilon: float, delta: f
 
     share = epsilon / (depth - len(exact)) * _SAFE_SIDE
     surprise = math.log(depth - len(exact)) - math.log(delta)
-    checks, last_error = _series(radii.gains[-1].slope * radii.messages[-1], share, surprise)
+    checks, last_error = series(radii.gains[-1].slope * radii.messages[-1], share, surprise)
     slots, deep_error = list(exact), 0.0
     for index in range(len(exact), depth - 2):
         later = math.prod(gain.slope * (gain.root + gain.neighbor) for gain in radii.gains[index + 1 :])
@@ -142,6 +143,11 @@ def make_plan(radii: Radii, mean_threshold: int | None, epsilon: float, delta: f
 def smallest_epsilon(
     radii: Radii, mean_threshold: int | None, delta: float, queries: int, gain: float = 1.0
 ) -> float | None:
+    plan = partial(make_plan.__wrapped__, radii, mean_threshold)
+    return smallest_fitting(lambda epsilon: plan(epsilon / gain, delta).budget, queries)
+
+
+def smallest_fitting(budget_at: Callable[[float], int | None], queries: int) -> float | None:
     """The smallest epsilon of three digits whose budget is at most `queries`. None if there is none."""
 
     def epsilon(step: int) -> float:
@@ -149,7 +155,7 @@ def smallest_epsilon(
         return float(f"{100 + digits}e{exponent}")
 
     def fits(step: int) -> bool:
-        budget = make_plan.__wrapped__(radii, mean_threshold, epsilon(step) / gain, delta).budget
+        budget = budget_at(epsilon(step))
         return budget is not None and budget <= queries
 
     low, high = -60 * 900, 60 * 900
@@ -161,7 +167,7 @@ def smallest_epsilon(
     return epsilon(high)
 
 
-def _series(radius: float, error: float, surprise: float) -> tuple[tuple[Check, ...], float]:
+def series(radius: float, error: float, surprise: float) -> tuple[tuple[Check, ...], float]:
     """Half of the layer's delta goes to Bound 1 at the end, and 1 / ((j+1)(j+2)) of the rest to check j."""
     half = surprise + math.log(2)
     constant = bounds.mean_constant(radius, half)

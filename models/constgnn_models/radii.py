@@ -36,6 +36,8 @@ class Radii:
     """All that the bounds need to know of a model on a feature ball. Entry i is layer i + 1."""
 
     gains: tuple[Gain, ...]
+    balls: tuple[Ball, ...]
+    """(c_{l-1}, rho_{l-1}): each layer's inputs lie in its ball."""
     messages: tuple[float, ...]
     """R_l: each message W_l h lies this close to the messages' centre."""
     last_centre: Doubles
@@ -62,7 +64,7 @@ def gains(model: Sage) -> tuple[Gain, ...]:
 
 def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
     centre, radius = features.centre, features.radius
-    messages, rounding, reach = [], 0.0, radius
+    balls, messages, rounding, reach = [], [], 0.0, radius
     for layer, gain in zip(model.layers, layer_gains, strict=True):
         if (_length(centre) + radius) * max(1, 2 * gain.joint) + _length(layer.bias) > _LARGEST:
             raise InvalidRequest("these features and weights are so large that float32 could overflow")
@@ -70,6 +72,7 @@ def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
         rounding += _ROUNDING * (_length(centre) + radius)
         rounding = gain.slope * (both * rounding + _ROUNDING * _length(layer.bias))
         reach *= gain.slope * both
+        balls.append(Ball(centre, radius))
         messages.append(gain.neighbor * radius)
         message_centre = layer.neighbor @ centre
         spread = min(both, math.sqrt(2) * gain.joint) * radius
@@ -82,7 +85,7 @@ def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
             centre, radius = np.full(len(centre), (low + high) / 2), corner
     rounding += _ROUNDING * _length(centre)
     includes_self, signal = model.aggregator == "gcn", _length(centre) + reach
-    return Radii(layer_gains, tuple(messages), message_centre, includes_self, rounding, signal)
+    return Radii(layer_gains, tuple(balls), tuple(messages), message_centre, includes_self, rounding, signal)
 
 
 def activate(activation: str, values: Doubles) -> Doubles:

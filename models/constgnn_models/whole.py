@@ -8,6 +8,7 @@ from constgnn_models import kernels
 from constgnn_models.sampled import SampledNetwork
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph import block_rows
+from constgnn_storage.meter import Meter
 from constgnn_storage.reads import Reads
 
 
@@ -22,7 +23,7 @@ class WholeNetwork(SampledNetwork):
         entries = np.repeat(np.arange(count), np.diff(offsets))
         askers, vertices = np.append(owners, owners[entries]), np.append(reads.vertices, neighbors)
         pooled, width = network.model.aggregator == "pool", network.widths[level - 1]
-        weights = None if pooled else self._symmetric_weights(askers, vertices, entries)
+        weights = None if pooled else symmetric_weights(meter, askers, vertices, entries)
         inputs = self._inputs(level, owners, askers, vertices, offsets)
         if meter.over[owners].all():
             return np.zeros((count, network.widths[level]), np.float32)
@@ -56,10 +57,14 @@ class WholeNetwork(SampledNetwork):
         table, rows = self.reach(level - 1, owners, vertices[: len(owners)], offsets, vertices[len(owners) :])
         return lambda positions: table.take(rows[positions], axis=0)
 
-    def _symmetric_weights(self, askers: Ints, vertices: Ints, entries: Ints) -> Doubles:
-        """Every node counts one self-loop, whether or not the graph holds it, as in PyG's GCNConv."""
-        looped = self._meter.adjacency(askers, vertices, vertices)
-        scales = 1 / np.sqrt(self._meter.degree(askers, vertices) + ~looped)
-        count = len(vertices) - len(entries)
-        others = scales[entries] * scales[count:] * (vertices[entries] != vertices[count:])
-        return np.append(scales[:count] ** 2, others)
+
+def symmetric_weights(meter: Meter, askers: Ints, vertices: Ints, entries: Ints) -> Doubles:
+    """GCN's weight for some vertices and then for their neighbours, whose vertices `entries` number.
+
+    Every node counts one self-loop, whether or not the graph holds it, as in PyG's GCNConv.
+    """
+    looped = meter.adjacency(askers, vertices, vertices)
+    scales = 1 / np.sqrt(meter.degree(askers, vertices) + ~looped)
+    count = len(vertices) - len(entries)
+    others = scales[entries] * scales[count:] * (vertices[entries] != vertices[count:])
+    return np.append(scales[:count] ** 2, others)

@@ -1,24 +1,12 @@
-"""Classifying a node: a GraphSAGE does it from a certified embedding, and a rooted RBS-GNN from balls."""
+"""Classifying nodes from their certified embeddings."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
-from constgnn.ball_tasks import ClassifyRooted
-from constgnn.engine import Engine
-from constgnn.tasks import Embed, Reply, Task
+from constgnn.tasks import Embed, Reply
 from constgnn_models.answers import Ask, Embeddings
 from constgnn_models.estimator import Estimator
 from constgnn_models.head import Head
 from constgnn_storage.errors import InvalidRequest
-
-
-def classify_node(
-    engine: Engine, graph: str, model: str, ask: Ask, node: str, seed: int | None
-) -> tuple[Task, Any]:
-    """The task that suits the model, and its item."""
-    if engine.kind(model) == "sage":
-        return ClassifyEmbedded(graph, model, ask), (node, seed)
-    return ClassifyRooted(ask, seed, model, graph, node), None
 
 
 @dataclass(frozen=True)

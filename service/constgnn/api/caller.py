@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from constgnn.api.schemas import Accuracy
 from constgnn.api.wire import refuse, reply
+from constgnn.engine import Engine
 from constgnn.problems import DeadlineExceeded
 from constgnn.tasks import Reply, Task
 from constgnn_models.answers import Ask
@@ -18,9 +19,8 @@ from constgnn_storage.errors import InvalidRequest
 _UNWATCHED_SECONDS = 0.1
 
 
-def ask_of(request: Request, body: Accuracy) -> Ask:
-    max_queries = request.app.state.engine.max_queries(body.max_queries)
-    return Ask(body.epsilon, body.delta, max_queries, body.best_effort)
+def ask_of(engine: Engine, body: Accuracy) -> Ask:
+    return Ask(body.epsilon, body.delta, engine.max_queries(body.max_queries), body.best_effort)
 
 
 async def answer(request: Request, task: Task, item: Any = None) -> Response:

@@ -15,7 +15,7 @@ router = APIRouter(tags=["embeddings"], route_class=DirectRoute)
 async def embed_node(request: Request) -> Response:
     """One node's embedding, within `epsilon` of the full-neighbourhood one with probability 1 - `delta`."""
     body = await read_body(request, EmbedBody)
-    task = Embed(body.graph, body.model, ask_of(request, body))
+    task = Embed(body.graph, body.model, ask_of(request.app.state.engine, body))
     return await answer(request, task, (request.path_params["node"], body.seed))
 
 
@@ -25,7 +25,7 @@ async def embed_nodes(request: Request) -> Response:
     body = await read_body(request, BatchBody)
     if len(body.nodes) > (limit := request.app.state.engine.settings.max_batch):
         raise TooLarge(f"{len(body.nodes)} nodes are more than this server's limit of {limit} a request")
-    task = Embed(body.graph, body.model, ask_of(request, body))
+    task = Embed(body.graph, body.model, ask_of(request.app.state.engine, body))
     return reply({"results": await Caller(request).submit(task, [(node, body.seed) for node in body.nodes])})
 
 
@@ -33,4 +33,4 @@ async def embed_nodes(request: Request) -> Response:
 async def plan(request: Request) -> Response:
     """The sample sizes and query budget of a request, beside the paper's counts. It makes no query."""
     body = await read_body(request, EmbedBody)
-    return await answer(request, Explain(body.graph, body.model, ask_of(request, body)))
+    return await answer(request, Explain(body.graph, body.model, ask_of(request.app.state.engine, body)))
