@@ -1,9 +1,8 @@
 """Embeddings from the command line, with no server."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,11 +23,11 @@ from constgnn.cli.options import (
 from constgnn_storage.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from constgnn_storage.graph import Graph
     from constgnn_storage.neo4j.vectors import VectorProperty
     from constgnn_storage.store import Store
 
-_BATCH = 1024
+_FAILURES_SHOWN = 10
+_MISLEADING = (".csv", ".tsv", ".npz", ".pt", ".pq", ".gz")
 
 app = Typer()
 
@@ -39,7 +38,18 @@ def embed(
     every: Annotated[bool, Option("--all", help="Embed every node.")] = False,
     epsilon: Epsilon = 0.1,
     delta: Delta = 0.05,
-    output: Annotated[Path | None, Option(help="Write the lines to this file.")] = None,
+    joint: Annotated[
+        bool, Option("--joint", help="Make delta hold for all rows together, over all shards.")
+    ] = False,
+    output: Annotated[
+        Path | None, Option(help="A .parquet or .npy file, which resumes if interrupted, or a .jsonl file.")
+    ] = None,
+    shard: Annotated[
+        str, Option(metavar="I/N", help="Embed only part I of N, counted from 1.", show_default=False)
+    ] = "1/1",
+    restart: Annotated[
+        bool, Option("--restart", help="Discard an unfinished export to --output, and do not resume it.")
+    ] = False,
     write_property: Annotated[
         str | None,
         Option(help="With a Neo4j store: put each embedding in this node property, and print no lines."),
@@ -51,50 +61,100 @@ def embed(
     best_effort: Annotated[
         bool, Option("--best-effort", help="Past --max-queries, give a larger bound, not an error.")
     ] = False,
+    threads: Annotated[int | None, Option(help="Batches embedded at once.", show_default="all cores")] = None,
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Print the HTTP reply for each node as one line of JSON. Exits with 1 if any node failed."""
+    """Embed nodes to Parquet, .npy, or one line of JSON each. Exits with 1 if any node failed."""
     if bool(nodes) == every:
         raise InvalidRequest("name some nodes, or pass --all, but not both")
-    if output and output.suffix.lower() in (".npy", ".parquet", ".csv"):
-        raise InvalidRequest(f"the output is JSON lines, not {output.suffix}: name it .jsonl")
+    if output:
+        _check_output(output)
 
     from pydantic_core import to_json
 
     from constgnn.engine import Engine
+    from constgnn.export.files import FileExport
+    from constgnn.export.formats import WRITERS
+    from constgnn.export.lines import reply_batches
+    from constgnn.export.selection import Selection, Shard
+    from constgnn.export.threads import cores
     from constgnn.settings import read_settings
-    from constgnn.tasks import Embed, retrying
+    from constgnn.tasks import Embed
     from constgnn_models.answers import Ask
+    from constgnn_storage.data import no_progress
     from constgnn_storage.durable import replacing
 
-    settings = read_settings(home=home, store=store_url, device=device, max_queries=max_queries)
-    ask, engine = Ask(epsilon, delta, settings.max_queries, best_effort), Engine(settings)
-    target = None if write_property is None else _vector_property(engine.store, graph, write_property)
-    estimator, model_id = engine.estimator(graph, model)
-    task = Embed(graph, "@".join(model_id), ask)
-    total, done, failed, written = len(nodes) if nodes else estimator.graph.info.nodes, 0, 0, 0
+    table = output if output and output.suffix.lower() in WRITERS else None
+    if table and write_property is not None:
+        raise InvalidRequest(f"write to {table.suffix} or to --write-property, but not both at once")
+    settings = read_settings(
+        home=home, store=store_url, device=device, max_queries=max_queries, threads=threads
+    )
+    threads = settings.threads if "threads" in settings.model_fields_set else cores()
+    ask, part = Ask(epsilon, delta, settings.max_queries, best_effort), Shard.parse(shard)
+    named = [node.encode(errors="backslashreplace").decode() for node in nodes] if nodes else None
+    engine = Engine(settings.model_copy(update={"threads": 1}))  # whole batches run side by side instead
+    failures, written = _Failures(), 0
     with engine.store, ExitStack() as stack:
-        file = stack.enter_context(replacing(output)) if output else None if target else sys.stdout.buffer
-        progress = stack.enter_context(progress_bars()) if every and not (file and file.isatty()) else None
-        for batch in _batches(estimator.graph, nodes):
-            replies = retrying(partial(task.run, engine, [(node, seed) for node in batch]))
-            for reply in replies:
-                if file:
-                    file.write(to_json(reply) + b"\n")
-                if "error" in reply and (failed := failed + 1) <= 10:
-                    print(f"error: {reply['error']['detail']}", file=sys.stderr)
-            if target:
-                written += target.write({r["node"]: r["embedding"] for r in replies if "error" not in r})
-            done += len(batch)
-            if progress:
-                progress("Embedding", done, total)
+        target = None if write_property is None else _vector_property(engine.store, graph, write_property)
+        estimator, model_id = engine.estimator(graph, model)
+        selection = Selection(estimator.graph, named, part)
+        if joint:  # the union bound
+            ask = replace(ask, delta=delta / max(selection.total, 1))
+        shown = every and (output or target or not sys.stdout.isatty())
+        progress = stack.enter_context(progress_bars()) if shown else no_progress
+        if table:
+            export = FileExport(engine, estimator, model_id, selection, ask, seed)
+            resumed = export.write(table, threads, restart, progress, failures.add)
+        else:
+            file = stack.enter_context(replacing(output)) if output else None if target else sys.stdout.buffer
+            task = Embed(graph, "@".join(model_id), ask)
+            batches = reply_batches(engine, task, selection, seed, threads, progress)
+            for replies in stack.enter_context(closing(batches)):
+                for reply in replies:
+                    if file:
+                        file.write(to_json(reply) + b"\n")
+                    if "error" in reply:
+                        failures.add(reply["error"]["detail"])
+                if target:
+                    written += target.write({r["node"]: r["embedding"] for r in replies if "error" not in r})
+    if table:
+        earlier = f", {resumed:,} of them from an earlier run" if resumed else ""
+        print(
+            f"Wrote {len(selection.rows):,} rows to {table}{earlier}: graph {graph!r}, version "
+            f"{estimator.graph.info.version}, model {'@'.join(model_id)}.\nWith probability 1 - {delta:g}, "
+            f"{'all rows at once are' if joint else 'any one row is'} within the error bound."
+        )
     if target:
         print(f"Wrote {written:,} embeddings to the property {target.name!r}. To search them, run:")
         print(target.index_statement(estimator.network.widths[-1]))
-    if failed:
+    if failures.count:
+        marked = ": their rows hold NaN, and a bound of infinity" if table else ""
+        print(f"error: {failures.count:,} of {len(selection.rows):,} nodes failed{marked}", file=sys.stderr)
         raise Exit(1)
+
+
+class _Failures:
+    count = 0
+
+    def add(self, detail: str) -> None:
+        self.count += 1
+        if self.count <= _FAILURES_SHOWN:
+            print(f"error: {detail}", file=sys.stderr)
+
+
+def _check_output(output: Path) -> None:
+    """Before the work, which may take hours."""
+    if output.is_dir():
+        raise InvalidRequest(f"{output} is a folder: name a .parquet, .npy or .jsonl file")
+    if not output.parent.is_dir():
+        raise InvalidRequest(f"cannot write {output}: there is no folder {output.parent}")
+    if output.suffix.lower() in _MISLEADING:
+        raise InvalidRequest(
+            f"embeddings are not written as {output.suffix}: name a .parquet, .npy or .jsonl file"
+        )
 
 
 def _vector_property(store: "Store", graph: str, name: str) -> "VectorProperty":
@@ -103,13 +163,3 @@ def _vector_property(store: "Store", graph: str, name: str) -> "VectorProperty":
     if not isinstance(store, Neo4jStore):
         raise InvalidRequest("--write-property writes to Neo4j: name the database with --store")
     return store.vector_property(graph, name)
-
-
-def _batches(graph: "Graph", nodes: list[str] | None) -> Iterator[list[str]]:
-    import numpy as np
-
-    for start in range(0, len(nodes) if nodes else graph.info.nodes, _BATCH):
-        if nodes:
-            yield [node.encode(errors="backslashreplace").decode() for node in nodes[start : start + _BATCH]]
-        else:
-            yield graph.ids(np.arange(start, min(start + _BATCH, graph.info.nodes)))
