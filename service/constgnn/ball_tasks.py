@@ -129,7 +129,11 @@ class ClassifyRooted(_Sampled):
         if (root := graph.find([self.node]).item()) < 0:
             raise UnknownNode(f"graph {self.graph!r} has no node {self.node[:600]!r}")
         answer = network.classify(bill.meter(graph), self.ask, self._seed(graph), root)
-        return {"node": self.node} | _classified(answer, model) | self._context(graph)
+        return (
+            {"node": self.node, "degree": None, "exact": False}
+            | _classified(answer, model)
+            | self._context(graph)
+        )
 
     def _budget(self, engine: Engine) -> int:
         return _draws_budget(engine, self.model, True, self.ask)

@@ -70,7 +70,7 @@ class Metrics:
             if "queries" in reply:
                 queries = reply["queries"]["total"]
                 kinds[reply.get("exact", False)] += 1
-                if "degree" in reply:
+                if reply.get("degree") is not None:
                     self._by_band[bisect_right(_BAND_STARTS, reply["degree"])].observe(queries)
                 if reply.get("query_budget"):
                     self._share.observe(queries / reply["query_budget"])

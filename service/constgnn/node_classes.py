@@ -25,6 +25,7 @@ class ClassifyEmbedded(Embed):
                 "probabilities": dict(zip(names, probabilities, strict=True)),
                 "label_certified": certified,
                 "error_bound": bound,
+                "draws": None,
             }
             for probabilities, bound, top, certified in zip(
                 *(column.tolist() for column in classes), strict=True

@@ -84,12 +84,12 @@ class GraphReply(Sampled):
 
 
 class NodeReply(GraphReply):
-    model_config = example(node="42", **_CLASSIFIED)
+    model_config = example(node="42", degree=None, exact=False, **_CLASSIFIED)
 
     node: str
-    draws: int | None = Field(None, description="From an RBS-GNN only.")  # type: ignore[assignment]
-    degree: int | None = Field(None, description="From a GraphSAGE only.")
-    exact: bool | None = Field(None, description="From a GraphSAGE only: whether nothing was sampled.")
+    draws: int | None = Field(description="Null from a GraphSAGE.")  # type: ignore[assignment]
+    degree: int | None = Field(description="Null from an RBS-GNN.")
+    exact: bool = Field(description="Whether the whole neighbourhood was taken into account.")
 
 
 class EstimateReply(Sampled):
