@@ -1,15 +1,25 @@
+import copy
+
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.nn.functional as F
+from torch.nn import BatchNorm1d, Linear, ModuleDict, ModuleList
 
+from constgnn.cli import app
 from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
+from constgnn_models.importers import from_module, from_state_dict, read_state_dict
+from constgnn_models.importers.parity import probe_graph
 from constgnn_models.network import Network
-from constgnn_models.pyg import from_pyg, read_state_dict
+from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
-from support.graphs import mixed_graph
+from constgnn_storage.memory import MemoryGraph
+from support.graphs import adjacency_matrix, mixed_graph
 from support.pyg import embeddings, nn, utils
+
+GRAPH = mixed_graph(directed=True, nodes=120)
 
 
 class Stack(torch.nn.Module):
@@ -26,33 +36,315 @@ class Stack(torch.nn.Module):
         return x
 
 
-@pytest.mark.parametrize("directed", [False, True])
+class Written(torch.nn.Module):
+    """A hand-written forward. Its layers are declared out of order."""
+
+    def __init__(self, function, conv=nn.SAGEConv, options=(), **parts):
+        super().__init__()
+        self.function, self.conv2, self.conv1 = (
+            function,
+            conv(6, 4, **dict(options)),
+            conv(5, 6, **dict(options)),
+        )
+        for name, part in parts.items():
+            self.add_module(name, part)
+
+    def forward(self, x, edges):
+        return self.function(self, x, edges)
+
+
+def body(m, x, e):
+    return m.conv2(F.dropout(m.conv1(x, e).relu(), 0.5, m.training), e)
+
+
+def normed_after(m, x, e):
+    return m.conv2(m.bn1(m.conv1(x, e).sigmoid()), e)
+
+
+def trained(build):
+    """PyG starts biases at zero and BatchNorm as the identity, which would hide a wrong fold."""
+    torch.manual_seed(0)
+    module = build()
+    for key, tensor in module.state_dict().items():
+        if tensor.dim() == 1:
+            tensor.uniform_(0.5 if key.endswith("running_var") else -1, 2)
+    return module
+
+
+def outputs(model, data=GRAPH):
+    values = Estimator(MemoryGraph("g", data), Network(model)).embed(data.ids.to_pylist(), Ask(0)).values
+    return values @ model.head.weight.T + model.head.bias if model.head else values
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, atol=2e-5, rtol=2e-5)
+
+
+AFTER = {"batch_norm_at": "after"}
+MODELS = [
+    (lambda: nn.GraphSAGE(5, 8, 2, 3), "mean relu", {}),
+    (lambda: nn.GraphSAGE(5, 8, 3, act="sigmoid", dropout=0.5), "mean sigmoid", {}),
+    (lambda: nn.GraphSAGE(5, 8, 2, act=None, bias=False), "mean none", {}),
+    (lambda: nn.SAGEConv(5, 2), "mean relu", {}),
+    (lambda: Stack(11), "mean tanh tanh", {}),
+    (lambda: Stack(2, root_weight=False), "mean tanh tanh", {}),
+    (lambda: Stack(2, loops=True, root_weight=False), "gcn tanh tanh", {}),
+    (lambda: nn.GraphSAGE(5, 8, 2, aggr="max", act="tanh"), "max tanh", {}),
+    (lambda: nn.GraphSAGE(5, 8, 2, aggr="max", project=True), "pool relu", {}),
+    (lambda: nn.GCNConv(5, 2), "symmetric relu", {}),
+    (lambda: nn.GCN(5, 8, 3, 2, norm="batch_norm"), "symmetric relu", {}),
+    (lambda: nn.GCN(5, 8, 2, 3, jk="last"), "symmetric relu relu", {}),
+    (
+        lambda: Written(lambda *a: a[0].lin(body(*a)), nn.GCNConv, lin=Linear(4, 3, False)),
+        "symmetric relu",
+        {},
+    ),
+    (
+        lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", norm_kwargs={"eps": 0.1}),
+        "mean relu",
+        {"batch_norm_eps": 0.1},
+    ),
+    (lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", norm_kwargs={"affine": False}), "mean relu", {}),
+    (lambda: nn.GraphSAGE(5, 8, 3, 3, norm="batch_norm", act_first=True, jk="last"), "mean relu relu", AFTER),
+    (lambda: nn.GCN(5, 8, 2, norm="batch_norm", act="tanh", act_first=True), "symmetric tanh", AFTER),
+    (lambda: Written(normed_after, bn1=BatchNorm1d(6)), "mean sigmoid", AFTER),
+    (
+        lambda: Written(normed_after, options={"aggr": "max", "project": True}, bn1=BatchNorm1d(6)),
+        "pool sigmoid",
+        AFTER,
+    ),
+    (lambda: Written(lambda *a: a[0].bn2(body(*a)), bn2=BatchNorm1d(4)), "mean relu", {}),
+    (lambda: Stack(2, normalize=True), "mean tanh tanh", {"normalize": "all"}),
+    (lambda: Written(lambda *a: F.normalize(body(*a))), "mean relu", {"normalize": "last"}),
+    (
+        lambda: Written(lambda *a: F.normalize(a[0].bn2(body(*a)).relu_(), dim=-1), bn2=BatchNorm1d(4)),
+        "mean relu relu",
+        {"normalize": "last", "normalize_at": "after"},
+    ),
+    (
+        lambda: nn.Sequential(
+            "x, e",
+            [
+                (nn.SAGEConv(5, 6), "x, e -> x"),
+                BatchNorm1d(6),
+                torch.nn.ReLU(inplace=True),
+                (nn.SAGEConv(6, 4), "x, e -> x"),
+                Linear(4, 3),
+            ],
+        ),
+        "mean relu",
+        {},
+    ),
+]
+
+
+@pytest.mark.parametrize(("build", "flags", "options"), MODELS)
+def test_a_file_and_a_live_module_both_give_pygs_outputs(tmp_path, build, flags, options):
+    module = trained(build)
+    safetensors.torch.save_file(module.state_dict(), tmp_path / "weights.safetensors")
+    state = read_state_dict(tmp_path / "weights.safetensors")
+    for imported in from_state_dict(state, "pyg", *flags.split(), **options), from_module(module):
+        for data in GRAPH, mixed_graph(directed=False, nodes=120):
+            assert_close(outputs(imported.model, data), embeddings(module, data))
+
+
+def test_batch_normalisation_of_the_features_and_a_second_l2_normalisation_are_folded():
+    def forward(m, x, e):
+        e = utils.add_self_loops(e)[0]
+        return F.normalize(m.conv2(m.conv1(m.bn(x), e), e).relu())
+
+    module = trained(
+        lambda: Written(forward, options={"root_weight": False, "normalize": True}, bn=BatchNorm1d(5))
+    )
+    linked = mixed_graph(directed=False, nodes=120)
+    linked.sources[0] = 119  # without num_nodes, add_self_loops stops at the last node that has an edge
+    assert_close(outputs(from_module(module).model, linked), embeddings(module, linked))
+
+
+def test_batch_normalisation_passes_a_maximum_only_if_it_keeps_the_order():
+    module = trained(lambda: Written(normed_after, options={"aggr": "max"}, bn1=BatchNorm1d(6)))
+    with pytest.raises(InvalidRequest, match="into a minimum"):
+        from_module(module)
+    module.bn1.weight.data.abs_()
+    assert_close(outputs(from_module(module).model), embeddings(module, GRAPH))
+
+
+class Dgl(torch.nn.Module):
+    """DGL's SAGEConv by its documented formulas. `biases` says where a version of it keeps them."""
+
+    def __init__(self, aggregator, biases):
+        super().__init__()
+        self.aggregator, self.fc_neigh = aggregator, Linear(5, 5, "fc_neigh" in biases)
+        self.fc_self = None if aggregator == "gcn" else Linear(5, 5, "fc_self" in biases)
+        self.fc_pool = Linear(5, 5) if aggregator == "pool" else None
+        self.bias = torch.nn.Parameter(torch.zeros(5)) if "bias" in biases else 0
+
+    def forward(self, linked, x):
+        degrees = linked.sum(1, keepdim=True)
+        if self.aggregator == "gcn":
+            return self.fc_neigh((linked @ x + x) / (degrees + 1)) + self.bias
+        if self.aggregator == "pool":
+            joined = (linked[:, :, None] * self.fc_pool(x).relu()).amax(1)
+        else:
+            joined = linked @ x / degrees.clamp(min=1)
+        return self.fc_self(x) + self.fc_neigh(joined) + self.bias
+
+
+@pytest.mark.parametrize("aggregator", ["mean", "gcn", "pool"])
+@pytest.mark.parametrize("biases", [("fc_self", "fc_neigh"), ("bias",), ("fc_self",)])
+def test_dgls_weights_give_its_formulas(aggregator, biases):
+    layers = trained(lambda: ModuleList([Dgl(aggregator, biases), Dgl(aggregator, biases)]))
+    linked, x = torch.tensor(adjacency_matrix(GRAPH).toarray()).float(), torch.tensor(GRAPH.features)
+    expected = F.normalize(layers[1](linked, F.normalize(layers[0](linked, x).tanh()))).detach()
+    model, _ = from_state_dict(layers.state_dict(), "dgl", aggregator, "tanh", normalize="all")
+    assert_close(outputs(model), expected)
+
+
 @pytest.mark.parametrize(
-    ("build", "flags"),
+    ("build", "classes", "names", "width"),
     [
-        (lambda: nn.GraphSAGE(5, 8, 2, 3), ("mean", "relu")),
-        (lambda: nn.GraphSAGE(5, 8, 3, act="sigmoid", dropout=0.5), ("mean", "sigmoid")),
-        (lambda: nn.GraphSAGE(5, 8, 2, act=None, bias=False), ("mean", "none")),
-        (lambda: nn.SAGEConv(5, 2), ("mean", "relu")),
-        (lambda: Stack(11), ("mean", "tanh", "tanh")),
-        (lambda: Stack(2, root_weight=False), ("mean", "tanh", "tanh")),
-        (lambda: Stack(2, loops=True, root_weight=False), ("gcn", "tanh", "tanh")),
+        (lambda: Written(lambda *a: F.log_softmax(body(*a), dim=1)), (), "0123", 4),
+        (lambda: Written(lambda *a: a[0].fc(body(*a)).softmax(-1), fc=Linear(4, 3)), list("abc"), "abc", 4),
+        (lambda: Written(lambda *a: a[0].fc(body(*a)).squeeze(-1).sigmoid(), fc=Linear(4, 1)), (), "01", 4),
+        (
+            lambda: nn.Sequential("x, e", [(nn.SAGEConv(5, 1), "x, e -> x"), torch.nn.Sigmoid()]),
+            ["n", "y"],
+            "ny",
+            1,
+        ),
     ],
 )
-def test_imported_weights_give_pygs_embeddings(publish, tmp_path, directed, build, flags):
-    torch.manual_seed(0)
-    module, data = build(), mixed_graph(directed)
-    safetensors.torch.save_file(module.state_dict(), tmp_path / "weights.safetensors")
-    model, _ = from_pyg(read_state_dict(tmp_path / "weights.safetensors"), *flags)
-    nodes = np.arange(0, 400, 7)
-    answers = Estimator(publish(data), Network(model)).embed(list(map(str, nodes)), Ask(0))
-    np.testing.assert_allclose(answers.values, embeddings(module, data)[nodes], atol=1e-5)
+def test_a_classifier_gives_the_modules_probabilities(build, classes, names, width):
+    module = trained(build)
+    model, _ = from_module(module, classes=classes)
+    assert (model.classes, model.widths[-1]) == (tuple(names), width)
+    expected = embeddings(module, GRAPH).reshape(120, -1)
+    expected = np.exp(expected) if (expected < 0).all() else expected
+    assert_close(torch.tensor(outputs(model)).softmax(1)[:, -expected.shape[1] :], expected)
+
+
+def test_the_command_passes_every_flag_on_and_says_what_it_understood(tmp_path, capsys):
+    def forward(m, x, e):
+        return m.fc(F.normalize(normed_after(m, x, e).tanh()))
+
+    module = trained(lambda: Written(forward, bn1=BatchNorm1d(6, eps=0.5), fc=Linear(4, 1)))
+    torch.save(module.state_dict(), tmp_path / "w.pt")
+    flags = (
+        "--from PyG --aggregator mean --activation Sigmoid --final-activation tanh --normalize last "
+        "--normalize-at after --batch-norm-at after --batch-norm-eps 0.5"
+    )
+    more = ["--classes", 'fine, "fraud, surely"', "--home", str(tmp_path)]
+    app(["import-model", str(tmp_path / "w.pt"), *flags.split(), *more], standalone_mode=False)
+    assert capsys.readouterr().out.splitlines()[1:4] == [
+        "Layer 1: conv1 (mean), sigmoid, bn1 (batch normalisation)",
+        "Layer 2: conv2 (mean), tanh, L2 normalisation",
+        "Head: fc (linear)",
+    ]
+    registry = Registry(tmp_path / "models")
+    model = registry.load(registry.resolve("default"))
+    assert model.classes == ("fine", "fraud, surely")
+    assert_close(outputs(model) @ [[-1], [1]], embeddings(module, GRAPH))
+
+
+def test_the_module_is_left_as_it_was():
+    class Tutorial(Written):
+        def forward(self, data):
+            self.hidden = self.bn(self.conv1(data.x, data.edge_index, data.edge_weight))
+            return self.conv2(self.hidden.relu(), data.edge_index)
+
+    def call(module, x, edges):
+        return module(type("Data", (), {"x": x, "edge_index": edges, "edge_weight": None}))
+
+    module = trained(lambda: Tutorial(None, nn.GCNConv, {"cached": True}, bn=BatchNorm1d(6))).double()
+    x, edges = torch.tensor(GRAPH.features).double(), torch.tensor(np.stack([GRAPH.sources, GRAPH.targets]))
+    edges = utils.coalesce(edges.long())
+    call(module, x, edges)
+    module.conv2.eval()
+    kept = module.hidden, module.conv1._cached_edge_index
+    state, random = copy.deepcopy(module.state_dict()), torch.get_rng_state()
+    models = [from_module(module).model, from_module(module, forward=call).model]
+    assert module.hidden is kept[0] and module.conv1._cached_edge_index is kept[1]
+    assert module.training and module.bn.training and not module.conv2.training
+    assert not module._forward_hooks and torch.equal(random, torch.get_rng_state())
+    torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+    for model in models:
+        assert_close(outputs(model), call(module.eval(), x, edges).detach())
+
+
+def test_the_probe_has_every_kind_of_node():
+    linked = adjacency_matrix(probe_graph(3)).toarray() > 0
+    incoming, outgoing = linked.sum(1), linked.sum(0)
+    assert (incoming + outgoing == 0).any() and ((incoming == 0) & (outgoing > 0)).any()
+    assert {1, 2} <= set(incoming[linked.diagonal()]) and not linked.diagonal().all()
+    assert (linked & ~linked.T).any() and (linked & linked.T).sum() > linked.trace()
+    assert incoming.max() > 50 and len(set(incoming)) > 10
+
+
+def hooked():
+    module = Written(body)
+    module.conv1.register_forward_hook(lambda conv, inputs, output: output * 1.01)
+    return module
+
+
+class Subclass(nn.SAGEConv):
+    pass
 
 
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm"), "batch normalisation"),
+        (lambda: Written(lambda m, x, e: body(m, x, e) + m.fc(x), fc=Linear(5, 4)), "skip connection"),
+        (lambda: Written(lambda m, x, e: body(m, m.fc(x), e), fc=Linear(7, 5)), "linear layer fc"),
+        (lambda: Written(lambda *a: a[0].fc(body(*a)).sigmoid(), fc=Linear(4, 2)), "linear layer fc"),
+        (lambda: nn.GraphSAGE(5, 8, 2, jk="max"), "jumping knowledge"),
+        (lambda: nn.GraphSAGE(5, 8, 2, flow="target_to_source"), "flow='target_to_source'"),
+        (lambda: nn.GraphSAGE(5, 8, 2, aggr="sum"), "aggregator sum"),
+        (lambda: nn.GraphSAGE(5, 8, 2, project=True), "project=True"),
+        (lambda: nn.GraphSAGE(5, 8, 2, act="elu"), "`elu` in act"),
+        (lambda: nn.GraphSAGE(5, 8, 2, norm="layer_norm"), "LayerNorm"),
+        (
+            lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", norm_kwargs={"track_running_stats": False}),
+            "whole graph",
+        ),
+        (
+            lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True),
+            "between L2 normalisation and relu",
+        ),
+        (
+            lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True, act_first=True),
+            "depends on the neigh",
+        ),
+        (lambda: Written(lambda *a: a[0].bn(body(*a).relu()), bn=BatchNorm1d(4)), "no head follows"),
+        (lambda: nn.GraphSAGE(-1, 8, 2), "run the model once"),
+        (lambda: nn.GCN(5, 8, 2, improved=True), "improved=True"),
+        (lambda: nn.GCN(5, 8, 2, add_self_loops=False), "add_self_loops=False"),
+        (lambda: nn.GAT(5, 8, 2), "GATConv"),
+        (lambda: Subclass(5, 2), "Subclass"),
+        (lambda: Written(body, conv2=nn.GCNConv(6, 4)), "mix aggregators"),
+        (lambda: Written(lambda m, x, e: m.conv1(x, e, torch.ones(e.shape[1])), nn.GCNConv), "edge weights"),
+        (lambda: Written(lambda m, x, e: body(m, x, e.flip(0))), "change to edge_index"),
+        (lambda: Stack(2, loops=True), "add_self_loops"),
+        (lambda: Written(lambda *a: F.dropout(body(*a))), "training=self.training"),
+        (lambda: Written(lambda *a: F.normalize(body(*a), dim=0)), "across nodes"),
+        (lambda: Written(lambda *a: F.normalize(body(*a), p=1)), "another p"),
+        (lambda: Written(lambda *a: body(*a).relu().tanh()), "one activation"),
+        (lambda: Written(lambda m, x, e: body(m, F.normalize(x), e)), "of the features"),
+        (lambda: Written(lambda *a: (body(*a), 1)), "returns a tuple"),
+        (lambda: Written(lambda *a: body(*a).reshape(4, -1)), "returns shape"),
+        (lambda: Written(lambda m, x, e: x.labels), "cannot run"),
+        (lambda: Written(lambda *a: (h := body(*a), h.data.mul_(2))[0]), "in place"),
+        (hooked, "differs from its layers"),
+        (lambda: Linear(5, 2), "no PyG convolution"),
+    ],
+)
+def test_a_module_that_would_not_be_reproduced_is_refused_by_name(build, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        from_module(build())
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
         (lambda: nn.GraphSAGE(5, 8, 2, norm="layer_norm"), "normalisation layer"),
         (lambda: nn.GraphSAGE(5, 8, 2, jk="cat"), "jumping knowledge"),
         (lambda: nn.GraphSAGE(5, 8, 2, project=True), "project=True"),
@@ -61,32 +353,45 @@ def test_imported_weights_give_pygs_embeddings(publish, tmp_path, directed, buil
         (lambda: nn.GraphSAGE(5, 8, 2, aggr=["mean", "max"]), "shapes that do not fit"),
         (lambda: nn.GraphSAGE(-1, 8, 2), "run the model once"),
         (lambda: nn.GAT(5, 8, 2), "attention"),
-        (lambda: nn.GCN(5, 8, 2), "GCNConv"),
-        (lambda: torch.nn.Linear(5, 2), "other than SAGEConv"),
-        (lambda: torch.nn.ModuleDict({"top": nn.SAGEConv(5, 5), "low": nn.SAGEConv(5, 5)}), "the order"),
-        (lambda: torch.nn.ModuleList([nn.SAGEConv(5, 4), nn.SAGEConv(5, 5)]), "layer 2 takes 5 inputs"),
-        (lambda: torch.nn.ModuleList([Stack(2), Stack(2)]), "not one numbered stack"),
+        (lambda: nn.GCN(5, 8, 2), "GCNConv, .* symmetric"),
+        (lambda: Dgl("mean", ()), "import them from dgl"),
+        (lambda: ModuleDict({"fc_neigh": Linear(5, 5), "lstm": torch.nn.LSTM(5, 5)}), "lstm"),
+        (lambda: Linear(5, 2), "other than SAGEConv"),
+        (lambda: Written(None, fc1=Linear(4, 4), fc2=Linear(4, 2)), "one linear head"),
+        (lambda: Written(None, skip=Linear(4, 4)), "skip connection"),
+        (lambda: Written(None, emb=torch.nn.Embedding(9, 4)), "embedding table"),
+        (lambda: Written(None, conv3=nn.SAGEConv(4, 4), bn=BatchNorm1d(4)), "cannot tell which"),
+        (lambda: ModuleDict({"top": nn.SAGEConv(5, 5), "low": nn.SAGEConv(5, 5)}), "the order"),
+        (lambda: ModuleList([nn.SAGEConv(5, 4), nn.SAGEConv(5, 5)]), "takes 5 inputs"),
+        (lambda: ModuleList([Stack(2), Stack(2)]), "not one numbered stack"),
         (torch.nn.ReLU, "no SAGEConv"),
     ],
 )
-def test_what_cannot_be_reproduced_is_refused_by_name(build, cause):
+def test_weights_that_cannot_be_reproduced_are_refused_by_name(build, cause):
     with pytest.raises(InvalidRequest, match=cause):
-        from_pyg(build().state_dict(), "mean", "relu")
+        from_state_dict(build().state_dict(), "pyg", "mean", "relu")
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
-    [(("max", "relu"), "'max'"), (("mean", "gelu"), "'gelu'"), (("gcn", "relu"), "root weight")],
+    ("flags", "options", "cause"),
+    [
+        ("pyg sum relu", {}, "'sum'"),
+        ("pyg mean gelu", {}, "'gelu'"),
+        ("pyg gcn relu", {}, "root weight"),
+        ("pyg mean relu", {"normalize": "first"}, "'first'"),
+        ("pyg mean relu", {"classes": ["a", "b"]}, "5 outputs, but 2 classes"),
+        ("pyg mean relu", {"classes": "abcde"}, "list of names"),
+    ],
 )
-def test_flags_that_do_not_fit_are_refused(flags, cause):
+def test_flags_that_do_not_fit_are_refused(flags, options, cause):
     with pytest.raises(InvalidRequest, match=cause):
-        from_pyg(Stack(2).state_dict(), *flags)
+        from_state_dict(Stack(2).state_dict(), *flags.split(), **options)
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (torch.nn.Linear(2, 2), "not unpickled"),
+        (Linear(2, 2), "not unpickled"),
         ({"epoch": 3, "model": {}}, "checkpoint"),
         (torch.zeros(2), "not a state_dict"),
     ],

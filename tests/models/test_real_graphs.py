@@ -6,8 +6,8 @@ import torch
 
 from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
+from constgnn_models.importers import from_state_dict
 from constgnn_models.network import Network
-from constgnn_models.pyg import from_pyg
 from support.graphs import adjacency_matrix, graph_data
 from support.pyg import nn, utils
 from support.real_data import real_graph
@@ -47,7 +47,7 @@ def test_real_graph(publish, name):
     module, data = train(edges, features, labels), graph_data(*edges, features)
     expected = full_graph_forward(module, data)
     norm = np.sqrt((expected**2).sum(axis=1).mean())
-    network = Network(from_pyg(module.state_dict(), "mean", "relu")[0])
+    network = Network(from_state_dict(module.state_dict(), "pyg", "mean", "relu")[0])
     means, plain = (Estimator(publish(data, mean_threshold=t), network) for t in (32, None))
 
     def errors(estimator, vertices, ask):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from constgnn_models.pyg import from_pyg
+from constgnn_models.importers import from_state_dict
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
 from support.graphs import full_forward, graph_data, mixed_graph
@@ -97,7 +97,7 @@ def test_tolokers_put_in_with_cypher_gives_pygs_answers(cli, home, url, user, na
     data = graph_data(*edges, features)
     torch.manual_seed(0)
     module = nn.GraphSAGE(features.shape[1], 16, 2)
-    Registry(home / "models").save("default", from_pyg(module.state_dict(), "mean", "relu")[0])
+    Registry(home / "models").save("default", from_state_dict(module.state_dict(), "pyg", "mean", "relu")[0])
     user.put(name, data)
     assert "11,758 nodes, 519,000 undirected" in cli("neo4j", "attach", *options(name), "--store", url).out
     by_degree = np.argsort(np.bincount(edges.ravel()))

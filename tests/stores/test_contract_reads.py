@@ -7,8 +7,8 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.sampling import draw_keys, sample
 from constgnn_models.estimator import Estimator
+from constgnn_models.importers import from_state_dict
 from constgnn_models.network import Network
-from constgnn_models.pyg import from_pyg
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.meter import Meter
 from constgnn_storage.reads import Reads
@@ -77,6 +77,6 @@ def test_exact_answers_after_changes_equal_pygs(store, name, directed, threshold
     torch.manual_seed(0)
     module = nn.GraphSAGE(5, 8, 2, 3)
     final = change_alike([store], name, mixed_graph(directed), mean_threshold=threshold).data()
-    model, _ = from_pyg(module.state_dict(), "mean", "relu")
+    model, _ = from_state_dict(module.state_dict(), "pyg", "mean", "relu")
     answers = Estimator(store.open(name), Network(model)).embed(final.ids.to_pylist(), Ask(0))
     np.testing.assert_allclose(answers.values, embeddings(module, final), atol=1e-5)

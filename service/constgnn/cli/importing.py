@@ -1,12 +1,12 @@
 """The command that brings in a model."""
 
+import csv
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from constgnn.cli.options import Home, ModelName
-from constgnn_storage.errors import InvalidRequest
 
 app = Typer()
 
@@ -14,29 +14,58 @@ app = Typer()
 @app.command()
 def import_model(
     weights: Annotated[Path, Argument(help="A state_dict, as .safetensors or .pt.")],
-    source: Annotated[str, Option("--from", help="The library that trained it: pyg.")],
-    aggregator: Annotated[str, Option(help="mean, or gcn for a mean that includes the node itself.")],
+    source: Annotated[str, Option("--from", help="The library that trained it: pyg or dgl.")],
+    aggregator: Annotated[
+        str,
+        Option(help="mean; gcn, a mean that includes the node itself; pool (max); symmetric, for GCNConv."),
+    ],
     activation: Annotated[str, Option(help="Between layers: relu, sigmoid, tanh or none.")],
-    final_activation: Annotated[str, Option(help="After the last layer.")] = "none",
-    normalize: Annotated[str, Option(help="L2-normalised layers. Only none can be served.")] = "none",
+    final_activation: Annotated[
+        str,
+        Option(help="After the last convolution, before any head. softmax or log_softmax ends a classifier."),
+    ] = "none",
+    normalize: Annotated[str, Option(help="The layers that are L2-normalised: none, last or all.")] = "none",
+    normalize_at: Annotated[
+        str | None,
+        Option(
+            help="before the activation, like normalize=True, or after it, like F.normalize at the end.",
+            show_default="before for pyg, after for dgl",
+        ),
+    ] = None,
+    batch_norm_at: Annotated[str, Option(help="before the activation, or after it.")] = "before",
+    batch_norm_eps: Annotated[float, Option(help="The eps of the BatchNorm layers.")] = 1e-5,
+    classes: Annotated[
+        str,
+        Option(
+            help="Names of the outputs, comma-separated. Without a head, it makes them logits.",
+            show_default="0,1,... with a head",
+        ),
+    ] = "",
     model: ModelName = "default",
     home: Home = None,
 ) -> None:
-    """Import GraphSAGE weights. A state_dict does not say how it was used, so run `verify` afterwards."""
-    if source.lower() != "pyg":
-        raise InvalidRequest(f"cannot import from {source!r}: the only source is pyg")
-    if normalize.lower() != "none":
-        raise InvalidRequest("cannot reproduce L2-normalised layers (normalize=True)")
-
+    """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so run `verify` next."""
     from constgnn.catalog import describe_model, model_line
     from constgnn.home import open_registry
     from constgnn.settings import read_settings
-    from constgnn_models.pyg import from_pyg, read_state_dict
+    from constgnn_models.importers import from_state_dict, read_state_dict
 
-    state = read_state_dict(weights)
-    sage, names = from_pyg(state, aggregator.lower(), activation.lower(), final_activation.lower())
+    sage, steps = from_state_dict(
+        read_state_dict(weights),
+        source,
+        aggregator,
+        activation,
+        final_activation,
+        normalize=normalize,
+        normalize_at=normalize_at,
+        batch_norm_at=batch_norm_at,
+        batch_norm_eps=batch_norm_eps,
+        classes=[
+            name.strip() for row in csv.reader(classes.splitlines(), skipinitialspace=True) for name in row
+        ],
+    )
     registry = open_registry(read_settings(home=home))
     saved = registry.save(model, sage)
     print(f"Imported {model_line(describe_model(registry, '@'.join(saved)))}")
-    print(f"Layers in order: {', '.join(name or 'the one SAGEConv' for name in names)}.")
-    print("Check the flags against your own embeddings with: constgnn verify --expected Z.npy")
+    print("\n".join(steps))
+    print("Check the flags against your own outputs with: constgnn verify --expected Z.npy")
