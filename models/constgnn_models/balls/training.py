@@ -13,6 +13,7 @@ from constgnn_models.balls.gnn import RbsGnn, make_batch
 from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.balls.sampling import Draws, ball_words, grow
 from constgnn_models.device import pick_device
+from constgnn_models.training.labels import hold_out, majority_score, number_classes
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.collection import Collection
 from constgnn_storage.data import Progress, no_progress
@@ -22,7 +23,6 @@ from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.meter import Meter
 from constgnn_storage.streams import each_below
 
-_MOST_CLASSES = 1000
 _VALIDATIONS, _VALIDATION_DRAWS = 10, 8
 _RANGE_ROWS = 20_000
 
@@ -93,10 +93,8 @@ def train(
 ) -> Trained:
     """Only the examples `among` are looked at, or all."""
     random, where = np.random.default_rng(recipe.seed), pick_device(device)
-    classes = _classes(examples.labels)
-    numbers = {label: number for number, label in enumerate(classes)}
-    targets = np.array([numbers[label] for label in examples.labels])
-    fit, held = _hold_out(
+    classes, targets = number_classes(examples.labels)
+    fit, held = hold_out(
         np.arange(len(targets)) if among is None else among, targets, recipe.validation, random
     )
     model = Rbs(shape, _fit_inputs(examples.graph, inputs, random), classes, recipe.hidden, recipe.layers, {})
@@ -125,7 +123,7 @@ def train(
         means = predict(Classifier(model, device), examples, held, _VALIDATION_DRAWS, recipe.seed)
         if (loss := -np.log(means[np.arange(len(held)), targets[held]] + 1e-9).mean()) < least:
             accuracy = float((means.argmax(axis=1) == targets[held]).mean())
-            majority = float((targets[held] == np.bincount(targets[fit]).argmax()).mean())
+            majority = majority_score(targets, fit, held)
             best, least = Trained(model, epoch, len(held), accuracy, majority), loss
     if not best.model.weights or not all(np.isfinite(array).all() for array in best.model.weights.values()):
         raise InvalidRequest("training diverged: lower the learning rate")
@@ -146,24 +144,6 @@ def predict(classifier: Classifier, examples: Examples, which: Ints, draws: int,
 def _pace(done: float) -> float:
     """A short linear rise, then half a cosine down to zero."""
     return min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
-
-
-def _classes(labels: Sequence[str]) -> tuple[str, ...]:
-    classes = tuple(sorted(set(labels), key=lambda label: (len(label) if label.isdigit() else 0, label)))
-    if not 2 <= len(classes) <= _MOST_CLASSES:
-        raise InvalidRequest(
-            f"a classifier needs 2 to {_MOST_CLASSES} different labels, and there are {len(classes)}"
-        )
-    return classes
-
-
-def _hold_out(among: Ints, targets: Ints, share: float, random: np.random.Generator) -> tuple[Ints, Ints]:
-    """The same share of each class, rounded so that every class keeps an example to learn from."""
-    held = np.zeros(len(among), np.bool_)
-    for target in np.unique(targets[among]):
-        members = random.permutation(np.flatnonzero(targets[among] == target))
-        held[members[: min(round(share * len(members)), len(members) - 1)]] = True
-    return among[~held], among[held]
 
 
 def _fit_inputs(graph: Graph, kind: str, random: np.random.Generator) -> Inputs:

@@ -1,20 +1,109 @@
 """Commands that train a model."""
 
+import signal
+import sys
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from types import FrameType
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
 from constgnn.cli.options import Device, GraphName, Home, Seed, StoreUrl
+from constgnn_models.training.recipe import Recipe
 from constgnn_storage.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from constgnn.settings import Settings
+    from constgnn_models.registry import Model, Registry
+    from constgnn_storage.data import Progress
 
 _CLASSES_SHOWN = 20
 
 app, kinds = Typer(), Typer(help="Train a model.", no_args_is_help=True)
 app.add_typer(kinds, name="train")
+
+
+@kinds.command()
+def sage(
+    labels: Annotated[
+        Path | None, Option(help="A table of id and label. Without it, embeddings are learnt from the edges.")
+    ] = None,
+    graph: GraphName = "default",
+    model: Annotated[str, Option(envvar="CONSTGNN_MODEL", help="The model's name.")] = "default",
+    aggregator: Annotated[str, Option(help="mean or gcn.")] = Recipe.aggregator,
+    layers: Annotated[int, Option(help="The depth. Each layer multiplies the cost.")] = Recipe.layers,
+    hidden: Annotated[int, Option(help="The width of each layer, and of the embedding.")] = Recipe.hidden,
+    activation: Annotated[str, Option(help="relu, sigmoid or tanh.")] = Recipe.activation,
+    max_norm: Annotated[
+        float | None,
+        Option(
+            help="The largest operator norm of a saved matrix, or inf. Lower makes answers cheaper.",
+            show_default="a bound that follows the features' scale",
+        ),
+    ] = Recipe.max_norm,
+    steps: Annotated[int, Option(help="The most steps to take.")] = Recipe.steps,
+    batch: Annotated[int, Option(help="Examples in a step.")] = Recipe.batch,
+    fanout: Annotated[int, Option(help="Neighbours drawn for a node in each layer.")] = Recipe.fanout,
+    learning_rate: float = Recipe.learning_rate,
+    weight_decay: float = Recipe.weight_decay,
+    dropout: float = Recipe.dropout,
+    validation: Annotated[float, Option(help="The share held out to pick the step.")] = Recipe.validation,
+    patience: Annotated[int, Option(help="Stop after this many validations with no gain.")] = Recipe.patience,
+    seed: Seed = Recipe.seed,
+    device: Device = None,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Train a GraphSAGE on a stored graph, for /embed and, with --labels, for /classify-node."""
+    recipe = Recipe(
+        layers=layers,
+        hidden=hidden,
+        aggregator=aggregator.lower(),
+        activation=activation.lower(),
+        max_norm=max_norm,
+        steps=steps,
+        batch=batch,
+        fanout=fanout,
+        learning_rate=learning_rate,
+        weight_decay=weight_decay,
+        dropout=dropout,
+        validation=validation,
+        patience=patience,
+        seed=seed or 0,
+    )
+    with _stoppable(model) as progress:
+        from constgnn.home import open_store
+        from constgnn_models.training.trainer import train
+        from constgnn_storage.readers import read_labels
+
+        settings, registry = _prepare(home, store_url, device)
+        registry.check_kind(model, "sage")
+        with open_store(settings) as store:
+            labelled = None
+            if labels:
+                vertices, texts = read_labels(labels, stored := store.open(graph))
+                labelled = dict(zip(stored.ids(vertices), texts, strict=True))
+            trained = train(partial(store.open, graph), labelled, recipe, settings.device, progress)
+    _save(registry, model, trained.model)
+    if labelled:
+        _print_labels(labelled.values(), trained.model.classes)
+    kept = f"Kept step {trained.step:,} of {trained.steps:,}."
+    if trained.score is None or trained.baseline is None:
+        print(f"{kept} No example was held out, so its quality is not known.")
+    elif labelled:
+        print(kept, _accuracy(trained.score, trained.baseline, trained.held_out, len(labelled)))
+    else:
+        print(
+            f"{kept} Learnt from edges, without labels. On {trained.held_out:,} draws of held-out edges, a "
+            f"neighbour scores above a random node {trained.score:.1%} of the time; chance is 50%."
+        )
+    for note in trained.notes:
+        print(f"Note: {note}")
 
 
 @kinds.command()
@@ -44,43 +133,88 @@ def rbs(
     if (dataset is None) == (labels is None):
         raise InvalidRequest("name a TUDataset folder, or pass --labels for a stored graph, but not both")
 
-    import torch
-
-    from constgnn.catalog import describe_model, model_line
-    from constgnn.home import open_registry, open_store
-    from constgnn.settings import read_settings
-    from constgnn_models.balls.model import Shape
-    from constgnn_models.balls.training import Examples, Recipe, train
-    from constgnn_storage.readers import read_collection, read_labels
-
-    settings = read_settings(home=home, store=store_url, device=device)
-    shape, registry = Shape(radius, branching, balls, rooted=labels is not None), open_registry(settings)
     name, inputs = model or ("default" if labels else "rbs"), inputs.lower()
-    registry.check_kind(name, shape.kind)
-    recipe = Recipe(epochs=epochs, hidden=hidden, layers=layers, validation=validation, seed=seed or 0)
-    torch.set_num_threads(1)  # the products are small, and the weights then repeat on any number of cores
-    with ExitStack() as stack:
+    with _stoppable(name) as progress, ExitStack() as stack:
+        from constgnn.home import open_store
+        from constgnn_models.balls import training
+        from constgnn_models.balls.model import Shape
+        from constgnn_storage.readers import read_collection, read_labels
+
+        settings, registry = _prepare(home, store_url, device)
+        shape = Shape(radius, branching, balls, rooted=labels is not None)
+        registry.check_kind(name, shape.kind)
         if dataset:
             collection, inputs = read_collection(dataset, inputs)
-            examples = Examples.of_graphs(collection)
+            examples = training.Examples.of_graphs(collection)
         elif labels:
             stored = stack.enter_context(open_store(settings)).open(graph)
-            examples = Examples.of_nodes(stored, *read_labels(labels, stored))
+            examples = training.Examples.of_nodes(stored, *read_labels(labels, stored))
             if inputs == "auto":
                 inputs = "features" if stored.info.width else "degree"
-        trained = train(
-            examples, shape, inputs, recipe, settings.device, stack.enter_context(progress_bars())
-        )
-    saved = registry.save(name, trained.model)
-    print(f"Trained {model_line(describe_model(registry, '@'.join(saved)))}")
-    counts = Counter(examples.labels)
-    shown = ", ".join(f"{label!r} ({counts[label]:,})" for label in trained.model.classes[:_CLASSES_SHOWN])
-    print(f"Labels: {shown}{', ...' if len(counts) > _CLASSES_SHOWN else '.'}")
-    if trained.held_out:
-        print(
-            f"Kept epoch {trained.epoch} of {epochs}. Validation accuracy {trained.accuracy:.1%} on "
-            f"{trained.held_out:,} of {len(examples.labels):,} examples; the commonest label scores "
-            f"{trained.majority:.1%}."
-        )
-    else:
+        recipe = training.Recipe(epochs, hidden, layers, validation=validation, seed=seed or 0)
+        trained = training.train(examples, shape, inputs, recipe, settings.device, progress)
+    _save(registry, name, trained.model)
+    _print_labels(examples.labels, trained.model.classes)
+    if trained.accuracy is None or trained.majority is None:
         print("No example was held out, so the last epoch was kept and its accuracy is not known.")
+    else:
+        scored = _accuracy(trained.accuracy, trained.majority, trained.held_out, len(examples.labels))
+        print(f"Kept epoch {trained.epoch} of {epochs}. {scored}")
+
+
+def _prepare(home: Path | None, store_url: str | None, device: str | None) -> tuple["Settings", "Registry"]:
+    import torch
+
+    from constgnn.home import open_registry
+    from constgnn.settings import read_settings
+
+    torch.set_num_threads(1)  # the products are small, and the weights then repeat on any number of cores
+    settings = read_settings(home=home, store=store_url, device=device)
+    return settings, open_registry(settings)
+
+
+def _save(registry: "Registry", name: str, model: "Model") -> None:
+    from constgnn.catalog import describe_model, model_line
+
+    print(f"Trained {model_line(describe_model(registry, '@'.join(registry.save(name, model))))}")
+
+
+def _print_labels(labels: Iterable[str], classes: Sequence[str]) -> None:
+    counts = Counter(labels)
+    shown = ", ".join(f"{label!r} ({counts[label]:,})" for label in classes[:_CLASSES_SHOWN])
+    print(f"Labels: {shown}{', ...' if len(counts) > _CLASSES_SHOWN else '.'}")
+
+
+def _accuracy(accuracy: float, majority: float, held_out: int, examples: int) -> str:
+    return (
+        f"Validation accuracy {accuracy:.1%} on {held_out:,} of {examples:,} examples; the commonest label "
+        f"scores {majority:.1%}."
+    )
+
+
+@contextmanager
+def _stoppable(name: str) -> Iterator["Progress"]:
+    """Progress bars for work that Ctrl-C or `kill` may end, with a message and the shell's usual status."""
+    received: list[int] = []
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    def report(stage: str, done: int, total: int) -> None:
+        if received:  # raised inside a finalizer or a compiler's callback, the first was swallowed
+            raise KeyboardInterrupt
+        show(stage, done, total)
+
+    handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with progress_bars() as show:
+            yield report
+    except BaseException:
+        if not received:
+            raise
+        print(f"Training was interrupted. Nothing was saved: model {name!r} is as it was.", file=sys.stderr)
+        raise Exit(128 + received[0]) from None
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""Training GraphSAGE through the oracles. Nothing is imported here, since `--help` reads `recipe`."""

@@ -1,0 +1,132 @@
+"""GraphSAGE as a torch module. Its parameters are in standard units, and it computes on raw features."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from constgnn_models.sage import Layer, Linear, Sage
+from constgnn_models.training.blocks import Block
+from constgnn_models.training.recipe import Recipe
+from constgnn_models.training.scaling import Scaling
+from constgnn_storage.arrays import Floats
+
+_SAFE_SIDE = 1 - 1e-5
+_DEFAULT_NORM = {"relu": 2.0, "tanh": 2.0, "sigmoid": 8.0}
+"""Two over the activation's steepest slope."""
+
+
+class SageModule(nn.Module):
+    """h'(u) = activation(root h(u) + neighbor mean_w h(w) + bias), as `Sage` defines it.
+
+    With classes, a linear head follows. Without, the last layer has no activation, so that the product of
+    two embeddings can be negative.
+    """
+
+    centre: Tensor
+    unit: Tensor
+    damping: Tensor
+
+    def __init__(
+        self, recipe: Recipe, scaling: Scaling, classes: tuple[str, ...], random: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self._recipe, self._classes = recipe, classes
+        self._activations = [recipe.activation] * (recipe.layers - 1)
+        self._activations.append(recipe.activation if classes else "none")
+        for name in ("centre", "unit", "damping"):
+            self.register_buffer(name, torch.tensor(getattr(scaling, name), dtype=torch.float32))
+        inputs = [len(scaling.unit)] + [recipe.hidden] * (recipe.layers - 1)
+        self.neighbors = nn.ParameterList(_matrix(recipe.hidden, width, random) for width in inputs)
+        rooted = inputs if recipe.aggregator == "mean" else []
+        self.roots = nn.ParameterList(_matrix(recipe.hidden, width, random) for width in rooted)
+        self.heads = nn.ParameterList([_matrix(len(classes), recipe.hidden, random)] if classes else [])
+        self.biases = nn.ParameterList(torch.zeros(size) for size in [recipe.hidden] * recipe.layers)
+        self.head_bias = nn.Parameter(torch.zeros(len(classes)))
+        self.bound_norms()
+
+    def forward(self, block: Block, dropout: torch.Generator | None = None) -> Tensor:
+        """The embeddings of the block's roots."""
+        own, mean = self._tensor(block.features).chunk(2, dim=1)
+        for index, (root, neighbor, bias) in enumerate(self._layers()):
+            if root is None:
+                share = 1 / (1 + self._tensor(block.degrees[index]))[:, None]
+                hidden = torch.addmm(bias, torch.lerp(mean, own, share), neighbor.T)
+            else:
+                hidden = torch.addmm(torch.addmm(bias, own, root.T), mean, neighbor.T)
+            if (activation := self._activations[index]) != "none":
+                hidden = self._drop(getattr(torch, activation)(hidden), dropout)
+            if index < len(block.hops):
+                rows, neighbors, offsets = map(self._tensor, block.hops[index])
+                own = hidden.index_select(0, rows)
+                mean = nn.functional.embedding_bag(neighbors, hidden, offsets, include_last_offset=True)
+        return hidden
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        return torch.addmm(self.head_bias, embeddings, self.heads[0].T)
+
+    def matrices(self) -> list[Tensor]:
+        return [*self.roots, *self.neighbors, *self.heads]
+
+    @torch.no_grad()
+    def bound_norms(self) -> None:
+        """Assumption 1 of Sato et al.: move each matrix to the nearest one within `max_norm`."""
+        most, matrices = self._recipe.max_norm, self.matrices()
+        if most is None:
+            most, matrices = _DEFAULT_NORM[self._recipe.activation], [*self.roots, *self.neighbors]
+        for matrix in matrices if most < math.inf else ():
+            _clip_singular_values(matrix, most * _SAFE_SIDE)
+
+    @torch.no_grad()
+    def export(self) -> Sage:
+        layers = []
+        for (root, neighbor, bias), activation in zip(self._layers(), self._activations, strict=True):
+            own = torch.zeros_like(neighbor) if root is None else root
+            layers.append(Layer(_array(own), _array(neighbor), _array(bias), activation))
+        head = Linear(_array(self.heads[0]), _array(self.head_bias)) if self._classes else None
+        return Sage(tuple(layers), self._recipe.aggregator, head, self._classes)
+
+    def _layers(self) -> Iterator[tuple[Tensor | None, Tensor, Tensor]]:
+        """The weights as they are served. Scaling is folded in here, so training sees the same function."""
+        for index, (neighbor, bias) in enumerate(zip(self.neighbors, self.biases, strict=True)):
+            root = self.roots[index] if self.roots else None
+            if index == 0:
+                if root is not None:
+                    neighbor = neighbor - torch.outer(neighbor @ self.damping, self.damping)
+                    root = root / self.unit
+                    bias = bias - root @ self.centre
+                neighbor = neighbor / self.unit
+                bias = bias - neighbor @ self.centre
+            yield root, neighbor, bias
+
+    def _drop(self, hidden: Tensor, generator: torch.Generator | None) -> Tensor:
+        if generator is None or not self._recipe.dropout:
+            return hidden
+        kept = 1 - self._recipe.dropout
+        return hidden * (torch.rand(hidden.shape, generator=generator, device=hidden.device) < kept) / kept
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.unit.device)
+
+
+def _matrix(outputs: int, inputs: int, random: np.random.Generator) -> nn.Parameter:
+    """Uniform within 1 / sqrt(inputs), as torch starts them, but without its global generator."""
+    values = random.uniform(-1, 1, (outputs, inputs)) / math.sqrt(inputs)
+    return nn.Parameter(torch.tensor(values, dtype=torch.float32))
+
+
+def _clip_singular_values(matrix: Tensor, most: float) -> None:
+    """Through the Gram matrix of the shorter side, which costs far less than an SVD of a wide matrix."""
+    wide = matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
+    precise = wide.double()
+    squares, vectors = torch.linalg.eigh(precise @ precise.T)
+    factors = most / squares.clamp(min=0).sqrt().clamp(min=most)
+    wide.copy_((vectors * factors) @ vectors.T @ precise)
+
+
+def _array(tensor: Tensor) -> Floats:
+    return np.array(tensor.detach().cpu().numpy())
