@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from threading import BoundedSemaphore
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Path, Request, Response
-from pydantic import BaseModel, Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema
 
-from constgnn.api.listings import GraphEntry
 from constgnn.api.schemas import Body, NodeId, example
+from constgnn.api.store_schemas import ChangesReply, GraphEntry
 from constgnn.api.wire import describe, read_body, reply
 from constgnn.catalog import describe_graph
 from constgnn_storage.errors import InvalidRequest, Overloaded
@@ -45,14 +45,11 @@ class ChangesBody(Body):
     remove_nodes: list[NodeId] = Field([], description="Their edges go with them.")
     batch_id: NodeId | None = Field(None, description="A later batch with the same id is ignored.")
 
-
-class ChangesReply(BaseModel):
-    model_config = example(graph="payments", graph_version=2, nodes=2, edges=1)
-
-    graph: str
-    graph_version: int = Field(description="Every answer from now on is of this version or a later one.")
-    nodes: int
-    edges: int
+    def apply(self, store: Store, graph: str) -> dict[str, Any]:
+        upserts = [(node.id, node.features) for node in self.upsert_nodes]
+        changes = Changes(upserts, self.add_edges, self.remove_edges, self.remove_nodes, self.batch_id)
+        info = store.apply(graph, changes)
+        return {"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges}
 
 
 class CreateBody(Body):
@@ -63,34 +60,34 @@ class CreateBody(Body):
     neighbor_means: bool = Field(True, description="Keep hubs' mean neighbour features: cheaper answers.")
     seed: int | None = Field(None, ge=0, lt=2**64, description="Drives every draw. Default: a random one.")
 
+    def apply(self, store: Store, graph: str) -> dict[str, Any]:
+        threshold = MEAN_THRESHOLD if self.neighbor_means else None
+        store.create(graph, self.features, directed=self.directed, mean_threshold=threshold, seed=self.seed)
+        return describe_graph(store, graph)
+
 
 class LimitBody(Body):
     model_config = example(radius_limit=25.0)
 
     radius_limit: float | None = Field(ge=0, description="How far the feature ball may grow. Null: no limit.")
 
+    def apply(self, store: Store, graph: str) -> dict[str, Any]:
+        store.set_radius_limit(graph, self.radius_limit)
+        return describe_graph(store, graph)
+
 
 @router.post("/graphs/{graph}/changes", **describe(ChangesBody, ChangesReply))
 async def change_graph(request: Request, graph: GraphName) -> Response:
     """Apply a batch whole or not at all, in the order of its fields. It is safe to send twice."""
     body = await _read_json(request, ChangesBody)
-    upserts = [(node.id, node.features) for node in body.upsert_nodes]
-    changes = Changes(upserts, body.add_edges, body.remove_edges, body.remove_nodes, body.batch_id)
-    info = await _write(request, lambda store: store.apply(graph, changes))
-    return reply({"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges})
+    return reply(await _write(request, lambda store: body.apply(store, graph)))
 
 
 @router.put("/graphs/{graph}", status_code=201, **describe(CreateBody, GraphEntry))
 async def create_graph(request: Request, graph: GraphName) -> Response:
     """Create an empty graph. One that exists is never replaced."""
     body = await _read_json(request, CreateBody)
-    threshold = MEAN_THRESHOLD if body.neighbor_means else None
-
-    def create(store: Store) -> Response:
-        store.create(graph, body.features, directed=body.directed, mean_threshold=threshold, seed=body.seed)
-        return reply(describe_graph(store, graph))
-
-    response = await _write(request, create)
+    response = reply(await _write(request, lambda store: body.apply(store, graph)))
     response.status_code = 201
     return response
 
@@ -99,12 +96,7 @@ async def create_graph(request: Request, graph: GraphName) -> Response:
 async def limit_radius(request: Request, graph: GraphName) -> Response:
     """Set the radius limit, beyond which a write of features is refused."""
     body = await _read_json(request, LimitBody)
-
-    def limit(store: Store) -> Response:
-        store.set_radius_limit(graph, body.radius_limit)
-        return reply(describe_graph(store, graph))
-
-    return await _write(request, limit)
+    return reply(await _write(request, lambda store: body.apply(store, graph)))
 
 
 @router.delete("/graphs/{graph}", status_code=204, responses=describe(Body, GraphEntry)["responses"])

@@ -44,6 +44,10 @@ async def read_body(request: Request, schema: type[_Body]) -> _Body:
                 break
     if too_large:
         raise TooLarge(f"the body is larger than this server's limit of {limit} bytes")
+    return parse_body(content, schema)
+
+
+def parse_body(content: bytes | bytearray, schema: type[_Body]) -> _Body:
     try:
         return schema.model_validate_json(content or b"{}")
     except ValidationError as error:

@@ -1,0 +1,203 @@
+"""The methods that `Local` and `Client` share. Each makes a route's JSON body, and reads the route's reply.
+
+Defaults and checks stay with the routes' bodies, so the two cannot disagree about them.
+"""
+
+import json
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from itertools import islice
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+
+from constgnn import results
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.names import check_name
+
+Node: TypeAlias = str | int | np.integer[Any]
+"""An integer stands for its digits."""
+Edges: TypeAlias = Iterable[Iterable[Node]]
+_Result = TypeVar("_Result", bound=BaseModel)
+
+
+class Route(Enum):
+    EMBED = "POST", "/embed"
+    PLAN = "POST", "/plan"
+    CLASSIFY_NODE = "POST", "/classify-node/{}"
+    CLASSIFY_GRAPH = "POST", "/classify-graph"
+    ESTIMATE = "POST", "/estimate/{}"
+    CHANGE = "POST", "/graphs/{}/changes"
+    CREATE = "PUT", "/graphs/{}"
+    LIMIT = "PATCH", "/graphs/{}"
+    DROP = "DELETE", "/graphs/{}"
+    GRAPHS = "GET", "/graphs"
+    MODELS = "GET", "/models"
+
+
+class Accuracy(TypedDict, total=False):
+    epsilon: float
+    delta: float
+    graph: str
+    seed: int | None
+    max_queries: int | None
+    best_effort: bool
+
+
+class Options(Accuracy, total=False):
+    model: str
+
+
+class Interface(ABC):
+    @abstractmethod
+    def _send(self, route: Route, name: str, content: bytes) -> dict[str, Any]:
+        """The route's reply, or its error raised. `name` fills the gap in its path."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections and threads."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def embed(self, node: Node, **options: Unpack[Options]) -> results.Embedding:
+        """One node's embedding, within `epsilon` of the exact one with probability 1 - `delta`."""
+        return self.embed_many([node], **options)[0]
+
+    def embed_many(
+        self, nodes: Iterable[Node], *, batch_size: int = 1024, **options: Unpack[Options]
+    ) -> results.Embeddings:
+        """Any number of nodes, `batch_size` to a request. `delta` holds for each alone."""
+        if batch_size < 1:
+            raise InvalidRequest(f"batch_size must be at least 1, not {batch_size}")
+        ids = _ids(nodes)
+        waiting = iter(ids)
+        outcomes = (
+            results.error_of(reply["error"]) if "error" in reply else results.Embedding(**reply)
+            for batch in iter(lambda: list(islice(waiting, batch_size)), [])
+            for reply in self._ask(Route.EMBED, {"nodes": batch, **options})["results"]
+        )
+        return results.Embeddings(tuple(ids), tuple(outcomes))
+
+    def plan(self, **options: Unpack[Options]) -> results.Plan:
+        """What `embed` could cost with these options. It makes no query."""
+        return results.Plan(**self._ask(Route.PLAN, options))
+
+    def classify_node(self, node: Node, **options: Unpack[Options]) -> results.NodeClassification:
+        """A node's class probabilities, each within `epsilon`."""
+        return results.NodeClassification(**self._ask(Route.CLASSIFY_NODE, options, node_id(node)))
+
+    def classify_graph(
+        self,
+        *,
+        nodes: Iterable[Node] | None = None,
+        edges: Edges | None = None,
+        features: ArrayLike | None = None,
+        directed: bool = False,
+        **options: Unpack[Options],
+    ) -> results.GraphClassification:
+        """A stored graph, the part of it that `nodes` induce, or the graph that `edges` spell out."""
+        body = {"nodes": None if nodes is None else _ids(nodes), "edges": edges, "features": features}
+        reply = self._ask(Route.CLASSIFY_GRAPH, {**body, "directed": directed, **options})
+        return results.GraphClassification(**reply)
+
+    def estimate(self, parameter: str, **options: Unpack[Accuracy]) -> results.Estimate:
+        """`triangle-density`, `local-clustering` or `edge-density`, within `epsilon`."""
+        return results.Estimate(**self._ask(Route.ESTIMATE, options, check_name(parameter, "parameter")))
+
+    def change(
+        self,
+        graph: str = "default",
+        *,
+        upsert_nodes: Mapping[Any, ArrayLike] | None = None,
+        add_edges: Edges = (),
+        remove_edges: Edges = (),
+        remove_nodes: Iterable[Node] = (),
+        batch_id: str | int | None = None,
+    ) -> results.Changed:
+        """Apply a batch whole or not at all, in the order of the arguments. Upserts map ids to features."""
+        if not isinstance(upsert_nodes, Mapping | None):
+            raise InvalidRequest("upsert_nodes takes a dict from each node's id to its features")
+        body = {
+            "upsert_nodes": [{"id": node, "features": row} for node, row in (upsert_nodes or {}).items()],
+            "add_edges": add_edges,
+            "remove_edges": remove_edges,
+            "remove_nodes": _ids(remove_nodes),
+            "batch_id": batch_id,
+        }
+        return results.Changed(**self._ask(Route.CHANGE, body, check_name(graph, "graph")))
+
+    def create(
+        self,
+        graph: str = "default",
+        *,
+        features: int,
+        directed: bool = False,
+        neighbor_means: bool = True,
+        seed: int | None = None,
+    ) -> results.GraphEntry:
+        """An empty graph whose nodes will have this many features. One that exists is never replaced."""
+        body = {"features": features, "directed": directed, "neighbor_means": neighbor_means, "seed": seed}
+        return results.GraphEntry(**self._ask(Route.CREATE, body, check_name(graph, "graph")))
+
+    def set_radius_limit(self, graph: str, limit: float | None) -> results.GraphEntry:
+        """How far writes may grow the graph's feature ball. None for no limit."""
+        body = {"radius_limit": limit}
+        return results.GraphEntry(**self._ask(Route.LIMIT, body, check_name(graph, "graph")))
+
+    def drop(self, graph: str) -> None:
+        self._send(Route.DROP, check_name(graph, "graph"), b"")
+
+    def graphs(self) -> dict[str, results.GraphEntry]:
+        """By name. One that cannot be read is left out, with a warning."""
+        return _readable(self._send(Route.GRAPHS, "", b"")["graphs"], results.GraphEntry)
+
+    def models(self) -> dict[str, results.ModelEntry]:
+        """By name. One that cannot be read is left out, with a warning."""
+        return _readable(self._send(Route.MODELS, "", b"")["models"], results.ModelEntry)
+
+    def _ask(self, route: Route, body: Mapping[str, object], name: str = "") -> dict[str, Any]:
+        return self._send(route, name, to_content(body))
+
+
+def to_content(body: Mapping[str, object]) -> bytes:
+    return json.dumps(body, default=_plain, separators=(",", ":")).encode()
+
+
+def node_id(node: object) -> str:
+    plain = node.tolist() if hasattr(node, "tolist") else node
+    text = str(plain) if isinstance(plain, str | int) and not isinstance(plain, bool) else ""
+    if not text or text.encode(errors="replace").decode() != text:
+        raise InvalidRequest(f"{node!r:.80} cannot be a node id: use text or an integer")
+    return text
+
+
+def _ids(nodes: Iterable[Node]) -> list[str]:
+    if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
+        raise InvalidRequest(f"nodes are given as a list of ids, such as [{nodes!r:.80}]")
+    return [node_id(node) for node in nodes]
+
+
+def _plain(value: Any) -> Any:
+    """What JSON lacks: arrays, tensors and their scalars, sets, ranges and generators."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "to_numpy"):  # a data frame would iterate over its columns' names
+        return value.to_numpy().tolist()
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return list(value)
+    raise InvalidRequest(f"{value!r:.80} is not text, a number or a list of them")
+
+
+def _readable(entries: list[dict[str, Any]], kind: type[_Result]) -> dict[str, _Result]:
+    for entry in entries:
+        if "error" in entry:
+            warnings.warn(entry["error"]["detail"], stacklevel=3)
+    return {entry["name"]: kind(**entry) for entry in entries if "error" not in entry}

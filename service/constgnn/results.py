@@ -1,0 +1,135 @@
+"""What the Python API returns: the HTTP replies, frozen, with arrays for vectors and errors for problems."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, overload
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from constgnn import problems
+from constgnn.api import ball_schemas, schemas, store_schemas
+from constgnn_storage import errors
+from constgnn_storage.arrays import Doubles, Floats
+from constgnn_storage.errors import BudgetExceeded, ConstgnnError
+
+_FROZEN = ConfigDict(frozen=True)
+_ERRORS: dict[str, type[ConstgnnError]] = {
+    kind.code: kind
+    for module in (errors, problems)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and kind.__bases__ == (ConstgnnError,)
+}
+
+
+def error_of(problem: dict[str, Any]) -> ConstgnnError:
+    """The inverse of `problems.problem`. A code that this release lacks is told apart by its status."""
+    if problem["code"] == BudgetExceeded.code:
+        return BudgetExceeded(problem["detail"], problem.get("smallest_epsilon"))
+    nearest = errors.InvalidRequest if problem["status"] < 500 else errors.Unavailable
+    return _ERRORS.get(problem["code"], nearest)(problem["detail"])
+
+
+def _vector(values: Sequence[float]) -> Floats:
+    vector = np.array(values, np.float32)
+    vector.flags.writeable = False
+    return vector
+
+
+class Queries(schemas.Queries):
+    model_config = _FROZEN
+
+
+class Embedding(schemas.EmbedReply):
+    """With probability 1 - `delta`, `embedding` is within `error_bound` of the full-neighbourhood one."""
+
+    model_config = _FROZEN
+
+    embedding: Annotated[Floats, PlainValidator(_vector), PlainSerializer(lambda vector: vector.tolist())]  # type: ignore[assignment]
+    queries: Queries
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Embedding) and self.model_dump() == other.model_dump()
+
+
+@dataclass(frozen=True, repr=False)
+class Embeddings(Sequence[Embedding]):
+    """Answers in the order asked. Reading that of a failed node raises its error, as do the two arrays."""
+
+    nodes: tuple[str, ...]
+    _outcomes: tuple[Embedding | ConstgnnError, ...]
+
+    @property
+    def errors(self) -> dict[str, ConstgnnError]:
+        pairs = zip(self.nodes, self._outcomes, strict=True)
+        return {node: outcome for node, outcome in pairs if isinstance(outcome, ConstgnnError)}
+
+    @property
+    def matrix(self) -> Floats:
+        """One row a node."""
+        return np.stack([answer.embedding for answer in self]) if self else np.empty((0, 0), np.float32)
+
+    @property
+    def error_bounds(self) -> Doubles:
+        return np.array([answer.error_bound for answer in self], np.float64)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @overload
+    def __getitem__(self, index: int) -> Embedding: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Embeddings": ...
+
+    def __getitem__(self, index: int | slice) -> "Embedding | Embeddings":
+        if isinstance(index, slice):
+            return Embeddings(self.nodes[index], self._outcomes[index])
+        if isinstance(outcome := self._outcomes[index], ConstgnnError):
+            raise outcome
+        return outcome
+
+    def __repr__(self) -> str:
+        return f"<Embeddings of {len(self):,} nodes, {len(self.errors):,} failed>"
+
+
+class Plan(schemas.PlanReply):
+    model_config = _FROZEN
+
+
+class GraphClassification(ball_schemas.GraphReply):
+    model_config = _FROZEN
+
+    queries: Queries
+
+
+class NodeClassification(ball_schemas.NodeReply):
+    model_config = _FROZEN
+
+    queries: Queries
+
+
+class Estimate(ball_schemas.EstimateReply):
+    model_config = _FROZEN
+
+    queries: Queries
+
+
+class Changed(store_schemas.ChangesReply):
+    model_config = _FROZEN
+
+
+class GraphEntry(store_schemas.GraphEntry):
+    model_config = _FROZEN
+
+
+class ModelEntry(BaseModel):
+    """What every kind of model has. The other fields of `GET /models` are attributes too."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    name: str
+    version: str
+    versions: list[str]
+    kind: str
+    classes: list[str]
