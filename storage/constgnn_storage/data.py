@@ -33,3 +33,5 @@ class GraphData:
     directed: bool
     notes: tuple[str, ...] = ()
     """What the reader assumed or left out, one sentence each, for the load report."""
+    as_adjacency: bool = False
+    """The input lists an undirected edge both ways, as PyG and matrices do, so a one-way edge is suspect."""

@@ -110,7 +110,7 @@ def test_features_without_edges_are_isolated_nodes(load):
         ({"u": [1, 2, None], "v": [1, 2, 3]}, None, "row 3: the source is empty"),
         ({"u": [1.5], "v": [1]}, None, "row 1: the source is 1.5"),
         ({"u": [[1]], "v": [1]}, None, "text or integers"),
-        (EDGES, {"id": [0, 1, 3], "x": [[1, 2], [1, 2], [1]]}, "row 3: 1 features where row 1 has 2"),
+        (EDGES, {"id": [0, 1, 3], "x": [[1, 2], [1, 2], [1]]}, "row 3: 1 features .* above have 2"),
         (EDGES, {"id": [0, 1], "x": [[1, 2], [1, None]]}, "row 2: column 'x' is empty"),
         (EDGES, {"id": [0, 1], "x": [1.0, 1e300]}, "row 2: .*not a finite float32"),
         (EDGES, {"id": [0]}, "at least one column of numbers"),
@@ -137,7 +137,7 @@ def test_read_matrix(tmp_path, save):
     assert matrix.tolist() == FEATURES.tolist()
     for path, message in [
         (tmp_path / "absent.npy", "no such file"),
-        (tmp_path, "not a regular file"),
+        (tmp_path, "expected a .npy"),
         (save("z", {"x": [1]}), "expected a .npy"),
     ]:
         with pytest.raises(InvalidRequest, match=message):

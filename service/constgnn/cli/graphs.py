@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +16,7 @@ from constgnn_storage.names import check_name
 
 if TYPE_CHECKING:
     from constgnn_storage.graph import GraphInfo
-    from constgnn_storage.store import LoadReport, Store
+    from constgnn_storage.store import Store
 
 app = Typer()
 
@@ -23,11 +24,22 @@ Directed = Annotated[bool, Option("--directed", help="A node aggregates only the
 NeighborMeans = Annotated[bool, Option(help="Keep hubs' mean neighbour features: cheaper answers.")]
 
 
+class FillChoice(StrEnum):
+    zeros = "zeros"
+    mean = "mean"
+
+
 @app.command()
 def load(
-    edges: Annotated[Path, Argument(help="A table of source and target, or a .npy of shape (2, m).")],
+    edges: Annotated[
+        Path,
+        Argument(
+            help="A table of source and target, a .npy, .npz, .mtx or .graphml file, or a TUDataset folder."
+        ),
+    ],
     features: Annotated[
-        Path | None, Option(help="A table with the id first, or a .npy whose row i is node i.")
+        Path | None,
+        Option(help="A table with an id column, or a .npy, .npz or .mtx matrix with a row a node."),
     ] = None,
     graph: GraphName = "default",
     directed: Directed = False,
@@ -35,33 +47,56 @@ def load(
         bool | None,
         Option(help="Whether a text table's first row names its columns.", show_default="detected"),
     ] = None,
+    source_column: Annotated[
+        str | None, Option(help="Of the edge table: a name, or a number from 1.")
+    ] = None,
+    target_column: Annotated[str | None, Option(help="Of the edge table.")] = None,
+    id_column: Annotated[str | None, Option(help="Of the feature table.")] = None,
+    feature_columns: Annotated[
+        str | None, Option(help="Columns of the feature table, or GraphML node attributes: age,balance.")
+    ] = None,
+    fill: Annotated[
+        FillChoice | None,
+        Option(case_sensitive=False, help="What a missing feature becomes.", show_default="the load stops"),
+    ] = None,
+    clip: Annotated[
+        float | None, Option(metavar="RADIUS", help="Pull feature rows to within this of the median row.")
+    ] = None,
     neighbor_means: NeighborMeans = True,
     replace: Annotated[bool, Option("--replace", help="Replace a graph of this name.")] = False,
     seed: Seed = None,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Load a graph from CSV, Parquet or .npy files. It is published whole or not at all."""
-    from constgnn_storage.readers import read_graph
-    from constgnn_storage.store import MEAN_THRESHOLD
+    """Load a graph from files, and report what was assumed or left out. It is stored whole or not at all."""
+    from constgnn_storage.readers import Columns, load_graph, read_graph
 
+    chosen = [name.strip() for name in feature_columns.split(",")] if feature_columns else []
     with opened_store(home, store_url) as store, scratch_folder(home) as scratch, progress_bars() as progress:
         if check_name(graph, "graph") in store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass --replace, or another --graph")
         data = read_graph(
-            edges, features, scratch=scratch, directed=directed, header=header, progress=progress
+            edges,
+            features,
+            scratch=scratch,
+            directed=directed,
+            header=header,
+            columns=Columns(source_column, target_column, id_column, chosen),
+            fill=fill.value if fill else None,
+            progress=progress,
         )
-        threshold = MEAN_THRESHOLD if neighbor_means else None
-        report = store.publish(
+        report = load_graph(
+            store,
             graph,
             data,
-            mean_threshold=threshold,
+            clip=clip,
+            neighbor_means=neighbor_means,
             replace=replace,
             seed=seed,
             scratch=scratch,
             progress=progress,
         )
-    _print_report(report, data.notes, as_pyg_holds_it=edges.suffix.lower() == ".npy")
+    print(report)
 
 
 @app.command()
@@ -116,24 +151,3 @@ def summary(info: "GraphInfo") -> str:
         f"graph {info.name!r}, version {info.version}, with {info.nodes:,} nodes and {info.edges:,} "
         f"{'directed' if info.directed else 'undirected'} edges"
     )
-
-
-def _print_report(report: "LoadReport", notes: tuple[str, ...], as_pyg_holds_it: bool) -> None:
-    info = report.info
-    print(
-        f"Loaded graph {info.name!r}, version {info.version}: {info.nodes:,} nodes, {info.edges:,} "
-        f"{'directed' if info.directed else 'undirected'} edges, {report.self_loops:,} of them self-loops, "
-        f"{info.width:,} features within radius {info.ball.radius:.4g}."
-    )
-    for note in notes:
-        print(f"note: {note}")
-    if report.duplicates:
-        print(
-            f"warning: {report.duplicates:,} duplicate edges were collapsed. PyG counts each copy, so its "
-            "embeddings differ unless you coalesce its edge_index."
-        )
-    if report.one_way and as_pyg_holds_it:
-        print(
-            f"warning: {report.one_way:,} edges are listed one way only and were taken as undirected. "
-            "PyG follows them one way: pass --directed to do the same."
-        )

@@ -1,8 +1,25 @@
 """Graphs, labels and matrices from users' files. Every fault in a file is an `InvalidRequest`."""
 
+from constgnn_storage.readers.columns import Columns
+from constgnn_storage.readers.fill import Fill
 from constgnn_storage.readers.graph import read_graph
 from constgnn_storage.readers.labels import read_labels
+from constgnn_storage.readers.matrices import from_sparse, with_features
+from constgnn_storage.readers.networks import from_networkx
 from constgnn_storage.readers.npy import read_matrix
+from constgnn_storage.readers.report import Loaded, load_graph
 from constgnn_storage.readers.tu import read_collection
 
-__all__ = ["read_collection", "read_graph", "read_labels", "read_matrix"]
+__all__ = [
+    "Columns",
+    "Fill",
+    "Loaded",
+    "from_networkx",
+    "from_sparse",
+    "load_graph",
+    "read_collection",
+    "read_graph",
+    "read_labels",
+    "read_matrix",
+    "with_features",
+]

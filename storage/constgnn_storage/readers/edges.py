@@ -14,10 +14,15 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Bools, Ints32
 from constgnn_storage.data import MAX_NODES, Progress
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.readers.headers import edge_columns, plain
-from constgnn_storage.readers.ids import Numbering, read_ids
+from constgnn_storage.readers.columns import Columns, field, of_kind, plain
+from constgnn_storage.readers.fill import ADVICE
+from constgnn_storage.readers.headers import edge_columns
+from constgnn_storage.readers.ids import in_space, read_ids
+from constgnn_storage.readers.limits import check_graph_size
+from constgnn_storage.readers.lookalikes import check_edge_list
 from constgnn_storage.readers.npy import read_matrix
-from constgnn_storage.readers.table import Batch, Table, column_name, first
+from constgnn_storage.readers.numbering import Numbering
+from constgnn_storage.readers.table import Batch, Table, column_name, first, listing
 
 BATCH_EDGES = 1 << 19
 STAGE = "Reading edges"
@@ -32,24 +37,32 @@ class Edges:
 
 
 def read_edge_table(
-    table: Table, nodes: Numbering, features: Path | None, directed: bool, progress: Progress
+    table: Table,
+    columns: Columns,
+    nodes: Numbering,
+    features: Path | None,
+    directed: bool,
+    progress: Progress,
 ) -> Edges:
     """With `features`, every end must be in `nodes` already. Without, new ends are added."""
     if table.width < 2:
         raise InvalidRequest(f"{table.path}: expected two columns, source and target.")
-    source, target = edge_columns(table)
+    if columns.source is None:
+        check_edge_list(table)
+    (source, target), spaces = edge_columns(table, columns), id_spaces(table, columns)
     others = [column for column in range(table.width) if column not in (source, target)]
     kind = next((column for column in others if table.names and plain(table.names[column]) == "type"), None)
     parts = [np.empty((2, 0), np.int32)]
     one_way: list[Bools] = []
     for batch, done, total in table.batches():
         size = len(batch.places)
-        ids = pa.concat_arrays([read_ids(batch, source, "source"), read_ids(batch, target, "target")])
+        sides = read_ids(batch, source, "source"), read_ids(batch, target, "target")
+        ids = pa.concat_arrays(list(map(in_space, sides, spaces)))
         # Row by row, so that the numbering does not depend on where a batch ends.
         ids = ids.take(np.arange(2 * size).reshape(2, size).T.ravel())
         numbers = nodes.find(ids) if features else nodes.add(ids)
         if (end := first(numbers < 0)) is not None:
-            raise batch.error(end // 2, _no_features(ids[end].as_py(), features))
+            raise batch.error(end // 2, no_features(ids[end].as_py(), features))
         parts.append(numbers.reshape(size, 2).T)
         if kind is not None:
             if (stated := _directions(batch, kind, required=bool(one_way))) is None:
@@ -62,11 +75,30 @@ def read_edge_table(
     notes = []
     if (source, target) != (0, 1):
         notes.append(f"sources are column {column_name(table, source)}, targets {column_name(table, target)}")
-    if ignored := [column_name(table, column) for column in others if column != kind]:
-        listed = ", ".join(ignored[:20]) + (f" and {len(ignored) - 20} more" if ignored[20:] else "")
-        notes.append(f"ignored column(s) {listed}; edge weights, types and times are not used")
+    if any(spaces):
+        notes.append(f"has two kinds of node, so the ids are '{spaces[0]}:ID' and '{spaces[1]}:ID'")
+    if ignored := listing(column_name(table, column) for column in others if column != kind):
+        notes.append(f"ignored column(s) {ignored}; edge weights, types and times are not used")
+    # SNAP's and KONECT's own counts, which sometimes count an undirected edge twice.
+    stated_rows = _comment(table, r"#\s*nodes:\s*\d+\s+edges:\s*(\d+)|%\s*(\d+)\s+\d+\s+\d+$")
+    if stated_rows and (count := int(stated_rows[1] or stated_rows[2])) > ends.shape[1] != count / 2:
+        notes.append(f"has {ends.shape[1]:,} edges where a comment says {count:,}, so it may be cut short")
     ends, directed = _orient(table, ends, one_way, directed, notes)
     return Edges(ends, directed, table.notes + [f"{table.path.name}: {note}." for note in notes])
+
+
+def id_spaces(table: Table, columns: Columns) -> tuple[str, str]:
+    """The kinds of the sources and of the targets, where the file numbers two kinds separately."""
+    if _comment(table, r"%\s*bip\b"):
+        return "left", "right"
+    source, target = (
+        field(table.names[end]).space if table.names else "" for end in edge_columns(table, columns)
+    )
+    return ("", "") if source == target else (source, target)
+
+
+def _comment(table: Table, pattern: str) -> re.Match[str] | None:
+    return next(filter(None, (re.match(pattern, line, re.IGNORECASE) for line in table.comments)), None)
 
 
 def _directions(batch: Batch, column: int, required: bool) -> Bools | None:
@@ -89,15 +121,9 @@ def _orient(
     table: Table, ends: Ints32, one_way: list[Bools], directed: bool, notes: list[str]
 ) -> tuple[Ints32, bool]:
     """Applies what the file says of its direction, and adds to `notes`. `--directed` overrides the file."""
-
-    def declares(pattern: str) -> bool:
-        return any(re.match(pattern, comment, re.IGNORECASE) for comment in table.comments)
-
-    if declares(r"%\s*bip\b"):
-        notes.append("marked bipartite, but an id that is in both columns is taken as one node")
     two_way = ~np.concatenate(one_way) if one_way else np.zeros(0, np.bool_)
     if directed:
-        if two_way.any() or declares(r"%\s*sym\b"):
+        if two_way.any() or _comment(table, r"%\s*sym\b"):
             notes.append("marks edges as undirected, which --directed overrides")
     elif one_way and not two_way.all():
         directed = True
@@ -105,19 +131,24 @@ def _orient(
         if two_way.any():
             notes.append(f"{two_way.sum()} row(s) marked Undirected count in both directions")
             ends = np.concatenate([ends, ends[::-1, two_way & (ends[0] != ends[1])]], axis=1)
-    elif declares(r"%\s*asym\b"):
+    elif _comment(table, r"%\s*asym\b"):
         directed = True
         notes.append("directed, as its '% asym' line says")
-    elif declares(r"#\s*directed\b"):
+    elif _comment(table, r"#\s*directed\b"):
         # Not obeyed: SNAP writes this line above some undirected graphs too.
         notes.append("a comment calls the graph directed; pass --directed to load it so")
+    elif of_kind("start_id", table.names):
+        notes.append("relationships were taken as undirected; pass --directed to keep their direction")
     return np.ascontiguousarray(ends), directed
 
 
 def read_edge_array(
     path: Path, nodes: Numbering | int, features: Path | None, directed: bool, progress: Progress
 ) -> Edges:
-    """`nodes` is the ids of a feature table, or a count: the numbers below it are their own vertices."""
+    """`nodes` is the ids of a feature table, or a count: the numbers below it are their own vertices.
+
+    With `features`, every end must be among them. Without, new ends are added to the ids.
+    """
     array, notes = read_matrix(path), []
     if array.shape[0] != 2 and array.shape[1] == 2:
         notes.append(f"{path.name}: has shape {array.shape}, so each row was taken as an edge.")
@@ -126,15 +157,16 @@ def read_edge_array(
         raise InvalidRequest(
             f"{path}: holds {array.dtype} of shape {array.shape}; expected integers, (2, m)."
         )
+    check_graph_size(path, 0, array.shape[1])
     ends = np.empty(array.shape, np.int32)
     for start, values in _whole_numbers(path, array):
         if isinstance(nodes, Numbering):
-            numbers = nodes.find(pa.array(values).cast(pa.large_string()))
+            numbers = (nodes.find if features else nodes.add)(pa.array(values).cast(pa.large_string()))
             end = first(numbers < 0)
         else:
             numbers, end = values.astype(np.int32), first(values >= nodes)
         if end is not None:
-            cause = _no_features(str(values[end]), features) if features else _too_large(values[end])
+            cause = no_features(str(values[end]), features) if features else _too_large(values[end])
             raise InvalidRequest(f"{path}, edge {start + end // 2}: {cause}")
         stop = start + len(values) // 2
         ends[:, start:stop] = numbers.reshape(-1, 2).T
@@ -159,8 +191,8 @@ def _whole_numbers(path: Path, array: NDArray[Any]) -> Iterator[tuple[int, NDArr
         yield start, values.astype(np.uint64)
 
 
-def _no_features(node: str, features: Path | None) -> str:
-    return f"node {node!r} has no row in {features}. Add its features, or remove the edge."
+def no_features(node: str, features: Path | None) -> str:
+    return f"node {node!r} has no row in {features}. Add its features, or {ADVICE}."
 
 
 def _too_large(node: int) -> str:

@@ -1,23 +1,44 @@
 """An edge file and a feature file, put together as one graph."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from constgnn_storage.data import MAX_NODES, GraphData, Progress, no_progress
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.readers.edges import read_edge_array, read_edge_table
+from constgnn_storage.readers.columns import Columns
+from constgnn_storage.readers.edges import id_spaces, no_features, read_edge_array, read_edge_table
 from constgnn_storage.readers.features import read_features
-from constgnn_storage.readers.files import file_format
+from constgnn_storage.readers.files import Format, file_format
+from constgnn_storage.readers.fill import Fill, filled
+from constgnn_storage.readers.graphml import read_graphml
 from constgnn_storage.readers.headers import EdgeHeader, FeatureHeader
-from constgnn_storage.readers.ids import Numbering, counting_ids
+from constgnn_storage.readers.ids import counting_ids, id_notes, in_space
+from constgnn_storage.readers.limits import check_graph_size
+from constgnn_storage.readers.lookalikes import check_first_edge
+from constgnn_storage.readers.market import read_market, read_market_graph
+from constgnn_storage.readers.matrices import dense, from_sparse, read_sparse, with_features
 from constgnn_storage.readers.npy import read_matrix
+from constgnn_storage.readers.numbering import Numbering
 from constgnn_storage.readers.parquet import ParquetTable
 from constgnn_storage.readers.table import HeaderRule, Table, first
 from constgnn_storage.readers.text import TextTable
+from constgnn_storage.readers.tu import read_union
+
+_TABLES = ("text", "parquet")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Features:
+    path: Path
+    matrix: NDArray[Any]
+    nodes: Numbering | None = None
+    """A table's ids. A matrix has only the order of its rows."""
+    space: str = ""
+    notes: tuple[str, ...] = ()
 
 
 def read_graph(
@@ -27,45 +48,124 @@ def read_graph(
     scratch: Path,
     directed: bool = False,
     header: bool | None = None,
+    columns: Columns = Columns(),  # noqa: B008 (frozen)
+    fill: Fill | None = None,
     progress: Progress = no_progress,
 ) -> GraphData:
     """Reads the formats of docs/loading.md. The features may map a file in `scratch`, so keep it until done.
 
     `header` settles whether the edge file has one, and the feature file where that is unclear too.
     """
-    edges_are_array = file_format(edges) == "npy"  # First, so that a mistyped path fails at once.
-    nodes = Numbering()
-    matrix: NDArray[Any] | None = None
-    notes: list[str] = []
-    if features and file_format(features) == "npy":
-        matrix = read_matrix(features)
-        if not 0 < len(matrix) <= MAX_NODES:
-            raise InvalidRequest(f"{features}: has {len(matrix)} rows; expected 1 to {MAX_NODES}.")
-        if not edges_are_array:
-            nodes.add(counting_ids(len(matrix)))
-    elif features:
-        table = open_table(features, FeatureHeader(header))
-        nodes, matrix = read_features(table, scratch, progress)
-        notes = table.notes
-
-    if edges_are_array:
-        count = MAX_NODES if matrix is None else len(matrix)
-        listed = read_edge_array(edges, nodes or count, features, directed, progress)
-        if matrix is None:
-            count = int(listed.ends.max(initial=-1)) + 1
-        ids = nodes.ids() if nodes else counting_ids(count)
+    kind, gaps = file_format(edges), fill is not None
+    _check_options(kind, features and file_format(features), columns)
+    given = features and _read_features(features, header, columns, gaps, scratch, progress)
+    if kind in _TABLES:
+        data = _from_table(edges, given, directed, header, columns, gaps, progress)
+    elif kind == "npy":
+        data = _from_array(edges, given, directed, gaps, progress)
     else:
-        table = open_table(edges, EdgeHeader(header, nodes if features else None))
-        listed = read_edge_table(table, nodes, features, directed, progress)
-        ids = nodes.ids()
-    if not len(ids):
+        if kind == "graphml":
+            data = read_graphml(edges, () if given else columns.features, directed, fill, scratch)
+        elif kind == "mtx":
+            data = read_market_graph(edges, scratch, directed, progress)
+        elif kind == "npz":
+            data = from_sparse(read_sparse(edges), directed=directed, name=edges.name)
+        else:
+            data = read_union(edges, directed, scratch, own_features=not given)
+        data = _attach(edges, data, given, gaps) if given else data
+    if not len(data.ids):
         raise InvalidRequest(f"{edges}: the file has no edges.")
-    if (node := first(pc.match_substring_regex(ids, r"^\d+\.0+$|^\d\.\d+[eE]\+\d+$"))) is not None:
-        notes.append(f"Ids are text: {ids[node].as_py()!r} is not the same node as the integer it spells.")
-    if matrix is None:
-        matrix = np.empty((len(ids), 0), np.float32)
-    return GraphData(ids, listed.ends[0], listed.ends[1], matrix, listed.directed, (*listed.notes, *notes))
+    if given and len(data.sources) and min(data.sources.min(), data.targets.min()) >= len(given.matrix):
+        raise InvalidRequest(
+            f"{edges}: none of its nodes has a row in {features}. Its ids are like "
+            f"{data.ids[int(data.sources[0])].as_py()!r}, and that file's like {data.ids[0].as_py()!r}."
+        )
+    notes = (*data.notes, *(given.notes if given else ()), *(id_notes(data.ids) if kind in _TABLES else ()))
+    return filled(dataclasses.replace(data, notes=notes), fill, scratch)
 
 
 def open_table(path: Path, rule: HeaderRule) -> Table:
-    return ParquetTable(path) if file_format(path) == "parquet" else TextTable(path, rule)
+    if (kind := file_format(path)) not in _TABLES:
+        raise InvalidRequest(f"{path}: expected a table, as text or Parquet.")
+    return ParquetTable(path) if kind == "parquet" else TextTable(path, rule)
+
+
+def _check_options(edges: Format, features: Format | None, columns: Columns) -> None:
+    """An option that would do nothing is a misunderstanding."""
+    if (columns.source is None) != (columns.target is None):
+        raise InvalidRequest("--source-column and --target-column go together")
+    if columns.source is not None and edges not in _TABLES:
+        raise InvalidRequest("--source-column and --target-column need edges in a table, as text or Parquet")
+    if columns.id is not None and features not in _TABLES:
+        raise InvalidRequest("--id-column needs --features with a table, as text or Parquet")
+    if columns.features and features not in _TABLES and (features or edges != "graphml"):
+        raise InvalidRequest("--feature-columns needs --features with a table, or a GraphML file alone")
+
+
+def _read_features(
+    path: Path, header: bool | None, columns: Columns, gaps: bool, scratch: Path, progress: Progress
+) -> _Features:
+    kind = file_format(path)
+    if kind == "npy":
+        matrix = read_matrix(path)
+    elif kind == "npz":
+        matrix = read_sparse(path)
+    elif kind == "mtx":
+        matrix = read_market(path, scratch, progress)
+    else:
+        table = open_table(path, FeatureHeader(header, columns))
+        nodes, matrix, space = read_features(table, columns, gaps, scratch, progress)
+        return _Features(path, matrix, nodes, space, tuple(table.notes))
+    if not matrix.shape[0]:
+        raise InvalidRequest(f"{path}: has no rows.")
+    return _Features(path, dense(matrix, scratch, str(path)))
+
+
+def _from_table(
+    path: Path,
+    given: _Features | None,
+    directed: bool,
+    header: bool | None,
+    columns: Columns,
+    gaps: bool,
+    progress: Progress,
+) -> GraphData:
+    nodes = (given.nodes or Numbering(counting_ids(len(given.matrix)))) if given else Numbering()
+    table = open_table(path, EdgeHeader(header, columns, nodes if given else None, gaps))
+    if given and given.space and any(id_spaces(table, columns)):
+        nodes = Numbering(in_space(nodes.ids(), given.space))
+    closed = given.path if given and not gaps else None
+    listed = read_edge_table(table, columns, nodes, closed, directed, progress)
+    ids, (sources, targets) = nodes.ids(), listed.ends
+    if header is None and len(sources):
+        check_first_edge(table, (ids[sources[0]].as_py(), ids[targets[0]].as_py()), len(ids), len(sources))
+    if given and not given.nodes:
+        listed.notes.append(f"{given.path.name}: its rows are the nodes 0 to {len(given.matrix) - 1}.")
+    matrix = given.matrix if given else np.empty((len(ids), 0), np.float32)
+    return GraphData(ids, sources, targets, matrix, listed.directed, tuple(listed.notes))
+
+
+def _from_array(
+    path: Path, given: _Features | None, directed: bool, gaps: bool, progress: Progress
+) -> GraphData:
+    nodes, rows = (given.nodes, len(given.matrix)) if given else (None, 0)
+    closed = given.path if given and not gaps else None
+    listed = read_edge_array(path, nodes or (rows if closed else MAX_NODES), closed, directed, progress)
+    count = len(nodes) if nodes else max(rows, int(listed.ends.max(initial=-1)) + 1)
+    check_graph_size(path, count, listed.ends.shape[1])
+    ids, (sources, targets) = nodes.ids() if nodes else counting_ids(count), listed.ends
+    matrix = given.matrix if given else np.empty((count, 0), np.float32)
+    return GraphData(ids, sources, targets, matrix, directed, tuple(listed.notes), as_adjacency=True)
+
+
+def _attach(path: Path, data: GraphData, given: _Features, gaps: bool) -> GraphData:
+    """For the formats that list their nodes, and in an order."""
+    if not given.nodes:
+        return with_features(data, given.matrix, name=str(given.path))
+    numbers = given.nodes.add(data.ids) if gaps else given.nodes.find(data.ids)
+    if (node := first(numbers < 0)) is not None:
+        raise InvalidRequest(f"{path}: {no_features(data.ids[node].as_py(), given.path)}")
+    sources, targets = numbers[data.sources], numbers[data.targets]
+    return dataclasses.replace(
+        data, ids=given.nodes.ids(), sources=sources, targets=targets, features=given.matrix
+    )

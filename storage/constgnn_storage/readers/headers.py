@@ -5,7 +5,18 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.readers.columns import (
+    NUMBER_TYPES,
+    Columns,
+    are_named,
+    field,
+    find_column,
+    numbered,
+    of_kind,
+    plain,
+)
 from constgnn_storage.readers.dialect import is_number
+from constgnn_storage.readers.numbers import NO_VALUE
 from constgnn_storage.readers.table import Row, Table, UnclearHeader, excerpt
 
 _SUFFIX = r"(n|node|vertex|user|account)?(id|idx|index|name|key)?"
@@ -17,16 +28,29 @@ _PAIR = re.compile(r"(node|vertex|id|user)(id)?[1a] \1(id)?[2b]|u v|head tail|us
 _ID = re.compile(r"(node|vertex|user|account|item|paper|n)?id|node|vertex|(node)?name")
 _ROW_NUMBER = re.compile(r"|unnamed\d+|index|idx|indexlevel\d+|row(id|number)?|edge(id|index)")
 _ATTRIBUTE = re.compile(r"(edge)?(weight|type|label)|time|timestamp|date|amount|rating|value|count")
-_NO_VALUE = {"", "na", "n/a", "nan", "null", "none", "inf", "-inf", "infinity", "-infinity"}
-
-
-def plain(name: str) -> str:
-    """`Source_ID`, `:source id` and `sourceId` are one name."""
-    return re.sub(r"[\W_]", "", name.casefold())
+_NODE_ID = re.compile(r"(node|vertex)?id|node|vertex")
+_ENTITY = re.compile(r"(?i:user|account|item|paper|customer|.*[ _.-]id)|.*[a-z]I[dD]")
+_NO_FEATURE = re.compile(r"label|timeset|unnamed\d+|indexlevel\d+")
+"""Gephi's own columns, and the indexes that pandas leaves behind."""
+_VALUE_WORDS = {*NO_VALUE, "inf", "-inf", "infinity", "-infinity", "true", "false"}
 
 
 def _matching(pattern: re.Pattern[str], row: Row) -> list[int]:
     return [column for column, name in enumerate(row) if pattern.fullmatch(plain(name))]
+
+
+def names_ids(name: str) -> bool:
+    """Whether a column of this name usually holds the ids or the row numbers."""
+    return bool(_matching(_ID, [name]) or _matching(_ROW_NUMBER, [name])) or field(name).kind == "id"
+
+
+def _counts(cells: Row) -> bool:
+    """pandas numbers the columns that have no names."""
+    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
+
+
+def _to_front(row: Row, columns: list[int]) -> Row:
+    return [row[column] for column in columns] + [cell for i, cell in enumerate(row) if i not in columns]
 
 
 def _shape(cell: str) -> str:
@@ -36,10 +60,15 @@ def _shape(cell: str) -> str:
 @dataclass(frozen=True)
 class EdgeHeader:
     given: bool | None
+    columns: Columns
     nodes: Container[str] | None
     """The ids that have features, where there are features."""
+    gaps: bool
+    """Whether there may be other nodes too."""
 
     def recognises(self, row: Row) -> bool:
+        if are_named([self.columns.source, self.columns.target], row) or _typed_ends(row):
+            return self.given is not False
         paired = _PAIR.fullmatch(" ".join(map(plain, row[:2])))
         return self.given is not False and bool(
             paired or (_matching(_SOURCE, row) and _matching(_TARGET, row))
@@ -48,6 +77,11 @@ class EdgeHeader:
     def is_header(self, row: Row, below: Sequence[Row]) -> bool:
         if self.given is not None:
             return self.given
+        choices = [self.columns.source, self.columns.target]
+        if any(choice and not choice.isdecimal() for choice in choices) or _typed_ends(row):
+            return True
+        if chosen := [column for choice in choices if (column := numbered(choice, len(row))) is not None]:
+            row, *below = (_to_front(each, chosen) for each in (row, *below))
         ends = row[:2]
         if not row[0] and len(row) > 2 and all(other[0] for other in below):
             return True  # pandas leaves its index unnamed.
@@ -59,13 +93,15 @@ class EdgeHeader:
         alike = all(_shape(end) != end and _shape(end) in set(map(_shape, ids)) for end in ends)
         if self.recognises(row) and not recurs and not alike:
             return True
+        if _counts(row) and ids and not any(map(is_number, ids)):
+            raise UnclearHeader
         if not all(ends) or any(map(is_number, row)) or (recurs and not _matching(_SOURCE, row)):
             return False
         if not recurs and not alike and below:
             numeric = [all(map(is_number, column)) for column in zip(*below, strict=True)]
             if all(numeric[:2]) or any(numeric[2:]):
                 return True
-            if self.nodes is not None and not any(end in self.nodes for end in ends):
+            if self.nodes is not None and not self.gaps and not any(end in self.nodes for end in ends):
                 return True
         if alike and not self.recognises(row):
             return False
@@ -76,19 +112,30 @@ class EdgeHeader:
 class FeatureHeader:
     given: bool | None
     """Consulted only where the file leaves it open."""
+    columns: Columns
 
     def recognises(self, row: Row) -> bool:
-        return bool(_matching(_ID, row[:1])) and not any(map(is_number, row[1:]))
+        if are_named([self.columns.id, *self.columns.features], row) or of_kind("id", row):
+            return True
+        return bool(_matching(_ID, row[:1]) or _matching(_NODE_ID, row)) and not any(map(is_number, row))
 
     def is_header(self, row: Row, below: Sequence[Row]) -> bool:
-        name, *values = row
-        named = bool(_matching(_ID, [name]) or _matching(_ROW_NUMBER, [name]))
-        if not any(map(is_number, values)):
-            return named or (not is_number(name) and not {value.lower() for value in values} <= _NO_VALUE)
+        choices = [self.columns.id, *self.columns.features]
+        if self.recognises(row) or any(choice and not choice.isdecimal() for choice in choices):
+            return True
+        key = numbered(self.columns.id, len(row)) or 0
+        chosen = [numbered(choice, len(row)) for choice in self.columns.features]
+        used = [
+            key,
+            *(column for column in chosen or range(len(row)) if column is not None and column != key),
+        ]
+        (name, *values), *below = ([each[column] for column in used] for each in (row, *below))
+        named = names_ids(name)
+        if not any(is_number(value) or value.startswith("[") for value in values):
+            return named or (not is_number(name) and not {value.lower() for value in values} <= _VALUE_WORDS)
         if named and not all(map(is_number, values)):
             return True
-        # pandas numbers the columns that have no names.
-        counting = any(values == [str(start + i) for i in range(len(values))] for start in (0, 1))
+        counting = _counts(values)
         if named and counting and (len(values) > 1 or plain(name) in ("", "id")):
             return True
         odd_id = bool(below) and all(is_number(other[0]) != is_number(name) for other in below)
@@ -101,9 +148,21 @@ class FeatureHeader:
         return self.given
 
 
-def edge_columns(table: Table) -> tuple[int, int]:
-    """The source's column and the target's: the first two, unless the header says otherwise."""
+def _typed_ends(row: Row) -> tuple[int, int] | None:
+    starts, ends = of_kind("start_id", row), of_kind("end_id", row)
+    return (starts[0], ends[0]) if len(starts) == len(ends) == 1 else None
+
+
+def edge_columns(table: Table, columns: Columns) -> tuple[int, int]:
+    """The source's column and the target's: the first two, unless the user or the header says otherwise."""
+    if columns.source is not None and columns.target is not None:
+        source, target = find_column(table, columns.source), find_column(table, columns.target)
+        if source == target:
+            raise InvalidRequest(f"{table.path}: the source and the target are both column {source + 1}.")
+        return source, target
     names = table.names
+    if typed := _typed_ends(names):
+        return typed
     sources, targets = _matching(_SOURCE, names), _matching(_TARGET, names)
     if not names or (0 in sources and 1 in targets):
         return 0, 1
@@ -121,18 +180,46 @@ def edge_columns(table: Table) -> tuple[int, int]:
             return start, start + 1
     raise InvalidRequest(
         f"{table.path}: the header {excerpt(', '.join(names))} leaves it unclear which columns hold an "
-        "edge's ends. Put those two first and name them source and target."
+        "edge's ends. Pass --source-column and --target-column, or name them source and target."
     )
 
 
-def id_column(table: Table) -> int:
-    """The first column, or the second if the first only numbers the rows."""
-    ids = _matching(_ID, table.names)
-    if not ids or ids[0] == 0:
+def id_column(table: Table, choice: str | None = None) -> int:
+    """The first column, unless the user or the header says otherwise."""
+    if choice is not None:
+        return find_column(table, choice)
+    if not (names := table.names):
         return 0
-    if ids[0] == 1 and _matching(_ROW_NUMBER, table.names[:1]):
-        return 1
+    typed, certain, likely = of_kind("id", names), _matching(_NODE_ID, names), _matching(_ID, names)
+    if len(typed) == 1:
+        return typed[0]
+    start = int(table.width > 2 and bool(_matching(_ROW_NUMBER, names[:1])))
+    if start in likely or _ENTITY.fullmatch(names[start]):
+        if not typed and (start in certain or not certain):
+            return start
+    elif len(certain) == 1:
+        return certain[0]
+    elif not likely:
+        return 0
     raise InvalidRequest(
-        f"{table.path}: column {ids[0] + 1} is named {table.names[ids[0]]!r}, but the id must come first. "
-        "Move that column to the front, or name the first column id."
+        f"{table.path}: the header {excerpt(', '.join(names))} leaves it unclear which column holds the ids. "
+        "Put that one first and name it id; for features, --id-column also says so."
     )
+
+
+def feature_columns(table: Table, ids: int, choices: Sequence[str]) -> list[int]:
+    """Those chosen, or else all that the header does not mark as something other than numbers."""
+    if choices:
+        chosen = [find_column(table, choice) for choice in choices]
+        if len({ids, *chosen}) <= len(chosen):
+            raise InvalidRequest(
+                f"{table.path}: --feature-columns repeats a column, or names that of the ids."
+            )
+        return chosen
+    others = {ids, *_matching(_NO_FEATURE, table.names), *_matching(_ROW_NUMBER, table.names[:1])}
+    fields = [field(name) for name in table.names]
+    # Beside declared types, a column without one is text.
+    if any(each.kind in NUMBER_TYPES for each in fields):
+        others |= {column for column, each in enumerate(fields) if not each.kind}
+    others |= {column for column, each in enumerate(fields) if each.kind and each.kind not in NUMBER_TYPES}
+    return [column for column in range(table.width) if column not in others]

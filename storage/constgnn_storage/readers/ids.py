@@ -1,14 +1,11 @@
-"""Node ids: checking a column of them, and numbering them."""
-
-from itertools import repeat
+"""Node ids: checking a column of them, and remarking on odd ones."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from constgnn_storage.arrays import Ints32
 from constgnn_storage.data import MAX_ID_BYTES
-from constgnn_storage.readers.table import Batch, excerpt, first
+from constgnn_storage.readers.table import Batch, excerpt, first, listing
 
 
 def read_ids(batch: Batch, column: int, role: str) -> pa.LargeStringArray:
@@ -32,48 +29,29 @@ def read_ids(batch: Batch, column: int, role: str) -> pa.LargeStringArray:
             row,
             f"the {role} {excerpt(ids[row].as_py())} has {sizes[row]} bytes; the limit is {MAX_ID_BYTES}.",
         )
-    # Two stray quotes swallow the rows between them, and a crash can leave a file padded with zeros.
-    if batch.unit == "line" and (row := first(pc.match_substring_regex(ids, r"[\n\x00]"))) is not None:
+    # Two stray quotes swallow the rows between them.
+    if batch.unit == "line" and (row := first(pc.match_substring(ids, "\n"))) is not None:
         raise batch.error(
-            row,
-            f"the {role} {excerpt(ids[row].as_py())} holds a line break or a zero byte. Check its quotes.",
+            row, f"the {role} {excerpt(ids[row].as_py())} holds a line break. Check its quotes."
         )
     return ids
 
 
-def counting_ids(count: int) -> pa.LargeStringArray:
-    return pa.array(np.arange(count, dtype=np.int32)).cast(pa.large_string())
+def counting_ids(count: int, start: int = 0) -> pa.LargeStringArray:
+    return pa.array(np.arange(start, start + count, dtype=np.uint32)).cast(pa.large_string())
 
 
-class Numbering:
-    """Numbers ids by first appearance.
-
-    One dict lasts the whole load. pyarrow's `index_in` would hash every known id again for each batch.
-    """
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __contains__(self, node: object) -> bool:
-        return node in self._numbers
-
-    def add(self, ids: pa.LargeStringArray) -> Ints32:
-        numbers = self._numbers
-        distinct, places = _distinct(ids)
-        return np.array([numbers.setdefault(node, len(numbers)) for node in distinct], np.int32)[places]
-
-    def find(self, ids: pa.LargeStringArray) -> Ints32:
-        """-1 for an id that was never added."""
-        distinct, places = _distinct(ids)
-        return np.fromiter(map(self._numbers.get, distinct, repeat(-1)), np.int32, len(distinct))[places]
-
-    def ids(self) -> pa.LargeStringArray:
-        return pa.array(list(self._numbers), pa.large_string())
+def in_space(ids: pa.LargeStringArray, space: str) -> pa.LargeStringArray:
+    """Keeps apart the ids of two kinds of node that are numbered separately."""
+    return pc.binary_replace_slice(ids, 0, 0, f"{space}:") if space else ids
 
 
-def _distinct(ids: pa.LargeStringArray) -> tuple[list[str], Ints32]:
-    encoded = ids.dictionary_encode()
-    return encoded.dictionary.to_numpy(zero_copy_only=False).tolist(), encoded.indices.to_numpy()
+def id_notes(ids: pa.LargeStringArray) -> list[str]:
+    """Ids that are loaded as they are, but that a program may have mangled, or that a footer may have left."""
+    notes, words = [], ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
+    if (node := first(pc.match_substring_regex(words, r"^\d+\.0+$|^\d[.,]\d+[eE]\+\d+$"))) is not None:
+        notes.append(f"Ids are text: {words[node].as_py()!r} is not the same node as the integer it spells.")
+    elif 0 < len(words) <= 4 and len(ids) > 2 * len(words):
+        odd = listing(map(excerpt, words.to_pylist()))
+        notes.append(f"All ids are whole numbers but {odd}. If that is no node, remove its line.")
+    return notes

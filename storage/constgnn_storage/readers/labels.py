@@ -1,7 +1,8 @@
 """A table of node ids and their labels."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +12,21 @@ import pyarrow as pa
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph import Graph
+from constgnn_storage.readers.columns import of_kind, plain
+from constgnn_storage.readers.dialect import is_number
 from constgnn_storage.readers.graph import open_table
-from constgnn_storage.readers.headers import id_column, plain
+from constgnn_storage.readers.headers import id_column, names_ids
 from constgnn_storage.readers.ids import read_ids
-from constgnn_storage.readers.table import Row, Table, excerpt, first
+from constgnn_storage.readers.table import (
+    Batch,
+    Row,
+    Table,
+    UnclearHeader,
+    column_name,
+    excerpt,
+    first,
+    listing,
+)
 
 _LABEL = re.compile(r"(node|class)?(label|class|category|target|y)(name)?")
 _MISSING = {"", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL"}
@@ -25,43 +37,87 @@ class _LabelHeader:
     find: Callable[[Sequence[str]], Ints]
 
     def recognises(self, row: Row) -> bool:
-        return any(_LABEL.fullmatch(plain(name)) for name in row[1:]) and self.find(row[:1])[0] < 0
+        labelled = any(_LABEL.fullmatch(plain(name)) for name in row[1:]) or names_ids(row[-1])
+        return bool(labelled and row[0] and row[-1]) and self.find(row[:1])[0] < 0
 
     def is_header(self, row: Row, below: Sequence[Row]) -> bool:
-        """A first row that names no node is a header, unless its label comes again: then its id is wrong."""
-        recurs = any(other[-1] == row[-1] for other in below if other != row)
-        return self.recognises(row) or (self.find(row[:1])[0] < 0 and not recurs)
+        """A first row that names no node may be a header, or may have a wrong id."""
+        if not row[0] or of_kind("id", row):
+            return True
+        if self.find(row[:1])[0] >= 0:
+            return row[:2] == ["0", "1"] and _two_rows_for_node_0(below)
+        if self.recognises(row) or names_ids(row[0]):
+            return True
+        if is_number(row[0]) or any(other[-1] == row[-1] for other in below if other != row):
+            return False
+        for name, *cells in zip(row, *below, strict=True):
+            if not is_number(name) and all(is_number(cell) or cell in _MISSING for cell in cells):
+                return True
+        raise UnclearHeader(f"There is no node {excerpt(row[0])}. Correct it, or write the header id,label.")
 
 
-def read_labels(path: Path, graph: Graph) -> tuple[Ints, list[str]]:
-    """The labelled vertices, rising, and their labels as text. A row with no label is left out."""
+def _two_rows_for_node_0(below: Sequence[Row]) -> bool:
+    """Then `0,1` is the header that pandas gives to columns without names."""
+    return any(other[0] == "0" for other in below)
+
+
+def read_labels(
+    path: Path, graph: Graph, note: Callable[[str], None] | None = None
+) -> tuple[Ints, list[str]]:
+    """The labelled vertices, rising, and their labels as text. `note` hears what was assumed or left out."""
     table = open_table(path, _LabelHeader(graph.find))
     ids = id_column(table)
-    column, labels = _label_column(table, ids), dict[int, str]()
+    column, labels, missing = _label_column(table, ids), dict[int, str](), Counter[str]()
     for batch, _, _ in table.batches():
         nodes = read_ids(batch, ids, "node id").to_pylist()
         vertices = graph.find(nodes)
         if (row := first(vertices < 0)) is not None:
             raise batch.error(row, f"graph {graph.info.name!r} has no node {excerpt(nodes[row])}.")
-        cells = batch.columns[column].cast(pa.large_string()).fill_null("").to_pylist()
-        for row, (vertex, cell) in enumerate(zip(vertices.tolist(), cells, strict=True)):
-            # pandas writes whole numbers as 1.0 in a column that has gaps.
-            label = re.sub(r"^(-?\d+)\.0+$", r"\1", cell.strip())
-            if label not in _MISSING and labels.setdefault(vertex, label) != label:
+        for row, (vertex, label) in enumerate(zip(vertices.tolist(), _labels(batch, column), strict=True)):
+            if label in _MISSING:
+                missing[label] += 1
+            elif labels.setdefault(vertex, label) != label:
                 both = f"{excerpt(labels[vertex])} and {excerpt(label)}"
                 raise batch.error(row, f"node {excerpt(nodes[row])} is labelled both {both}.")
     if not labels:
         raise InvalidRequest(f"{path}: no row has a label.")
+    if note:
+        remarks = _remarks(table, {ids, column}, set(labels.values()), missing)
+        for text in (*table.notes, *(f"{path.name}: {remark}." for remark in remarks)):
+            note(text)
     return np.array(sorted(labels), np.int64), [labels[vertex] for vertex in sorted(labels)]
+
+
+def _labels(batch: Batch, column: int) -> list[str]:
+    cells = batch.columns[column]
+    if pa.types.is_nested(cells.type):
+        raise batch.error(0, f"the label is a {cells.type}. Give each node one label, as text or a number.")
+    labels = [cell.strip() for cell in cells.cast(pa.large_string()).fill_null("").to_pylist()]
+    if (row := first(["\n" in label for label in labels])) is not None:
+        raise batch.error(row, f"the label {excerpt(labels[row])} holds a line break. Check its quotes.")
+    # pandas writes whole numbers as 1.0 in a column that has gaps.
+    return [re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", label) for label in labels]
+
+
+def _remarks(table: Table, used: set[int], classes: set[str], missing: Counter[str]) -> Iterator[str]:
+    if ignored := listing(column_name(table, column) for column in range(table.width) if column not in used):
+        yield f"ignored column(s) {ignored}"
+    if missing:
+        yield f"left out {missing.total():,} row(s) with no label: {listing(map(repr, missing))}"
+    folded = Counter(map(str.casefold, classes))
+    if twins := listing(repr(label) for label in sorted(classes) if folded[label.casefold()] > 1):
+        yield f"the labels {twins} differ only in letter case, and are different classes"
 
 
 def _label_column(table: Table, ids: int) -> int:
     named = [
-        column for column, name in enumerate(table.names) if column > ids and _LABEL.fullmatch(plain(name))
+        column for column, name in enumerate(table.names) if column != ids and _LABEL.fullmatch(plain(name))
     ]
     if len(named) == 1:
         return named[0]
-    if table.width != ids + 2:
+    if table.width == 2:
+        return 1 - ids
+    if (ids, table.width) != (1, 3) or not names_ids(table.names[0]):
         raise InvalidRequest(
             f"{table.path}: cannot tell which of its {table.width} columns holds the labels. Keep only the "
             "id and the label, or name one column label."

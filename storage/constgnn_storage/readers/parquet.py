@@ -1,8 +1,9 @@
-"""Parquet files as tables."""
+"""A Parquet file, or a folder of parts, as a table."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -10,53 +11,111 @@ import pyarrow.parquet as pq
 
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers.files import reading
-from constgnn_storage.readers.table import Batch
+from constgnn_storage.readers.limits import check_graph_size
+from constgnn_storage.readers.table import Batch, Row, listing
 
 BATCH_CELLS = 1 << 20
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_UNREADABLE = {
+    "_temporary": "the job that writes it has not finished",
+    "_delta_log": "its parts include deleted rows. Export the Delta table as plain Parquet",
+    ".hoodie": "its parts include deleted rows. Export the Hudi table as plain Parquet",
+}
 
 
 class ParquetTable:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.top = 1
+        self.sample: list[Row] = []
         self.comments: list[str] = []
         self.notes: list[str] = []
-        with self._open() as file:
-            names: list[str] = file.schema_arrow.names
-            self._rows: int = file.metadata.num_rows
-            # A list column counts by its length. The column metadata has that too, but asking for it
-            # aborts the process when the file is corrupt.
-            top = next(file.iter_batches(1), None)
-            cells = sum(_cells(column[0]) for column in top.columns) if top else 1
-            try:
-                index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-            except ValueError as error:
-                raise InvalidRequest(f"{path}: the file's pandas metadata is corrupt ({error}).") from error
-        # pandas stores its index last but shows it first.
-        self._order = sorted(range(len(names)), key=lambda column: names[column] not in index)
+        self._parts = _parts(path) if path.is_dir() else {path: {}}
+        self._rows, cells = 0, 1
+        for number, (part, keys) in enumerate(self._parts.items()):
+            with _open(part) as file:
+                stored: list[str] = file.schema_arrow.names
+                if not number:
+                    self._read_names(part, file, stored + [key for key in keys if key not in stored])
+                if {*stored, *keys} != set(self.names) or len(set(stored)) < len(stored):
+                    raise InvalidRequest(
+                        f"{part}: has the columns {listing([*stored, *keys])}. Expected each of "
+                        f"{listing(dict.fromkeys(self.names))} once."
+                    )
+                # A list column counts by its length. The column metadata has that too, but asking for it
+                # aborts the process when the file is corrupt.
+                if not self._rows and (top := next(file.iter_batches(1), None)):
+                    cells = sum(_cells(column[0]) for column in top.columns)
+                self._rows += file.metadata.num_rows
         self._batch_rows = max(1, BATCH_CELLS // max(1, cells))
-        self.names = [names[column] for column in self._order]
-        self.width = len(names)
-        if self.names != names:
-            self.notes.append(f"{path.name}: the pandas index {self.names[0]!r} counts as the first column.")
+        self.width = len(self.names)
+        check_graph_size(path, 0, self._rows)
+        if path.is_dir():
+            self.notes.append(f"{path.name}: read {len(self._parts):,} Parquet part(s).")
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        done = 0
-        with self._open() as file:
-            for rows in file.iter_batches(self._batch_rows):
-                rows.validate(full=True)
-                columns = [_plain(rows.column(column)) for column in self._order]
-                places = np.arange(done + 1, done + 1 + len(rows))
-                done += len(rows)
-                if len(rows):
-                    yield Batch(self.path, columns, "row", places), done, self._rows
-        if done != self._rows:
-            raise InvalidRequest(f"{self.path}: the file is corrupt (it has {done} of {self._rows} rows).")
+        before = 0
+        for part, keys in self._parts.items():
+            done = 0
+            with _open(part) as file:
+                for rows in file.iter_batches(self._batch_rows):
+                    rows.validate(full=True)
+                    held = {
+                        key: pa.repeat(pa.scalar(value, pa.string()), len(rows))
+                        for key, value in keys.items()
+                    }
+                    held |= zip(rows.schema.names, map(_plain, rows.columns), strict=True)
+                    places = np.arange(done + 1, done + 1 + len(rows))
+                    done += len(rows)
+                    if len(rows):
+                        yield (
+                            Batch(part, [held[name] for name in self.names], "row", places),
+                            before + done,
+                            self._rows,
+                        )
+                if done != (expected := file.metadata.num_rows):
+                    raise InvalidRequest(f"{part}: the file is corrupt (it has {done} of {expected} rows).")
+            before += done
 
-    @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
-        # Without these options a whole row group, which may be the whole file, is held in memory.
-        with reading(self.path), pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
-            yield file
+    def _read_names(self, part: Path, file: pq.ParquetFile, names: list[str]) -> None:
+        try:
+            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        except ValueError as error:
+            raise InvalidRequest(f"{part}: the file's pandas metadata is corrupt ({error}).") from error
+        # pandas stores its index last but shows it first.
+        self.names: Row = sorted(names, key=lambda name: name not in index)
+        if self.names != names:
+            self.notes.append(
+                f"{self.path.name}: the pandas index {self.names[0]!r} counts as the first column."
+            )
+
+
+def _parts(folder: Path) -> dict[Path, dict[str, str | None]]:
+    """Each part, with the columns that Hive partitioning moved into its folders' names."""
+    for mark, problem in _UNREADABLE.items():
+        if (folder / mark).exists():
+            raise InvalidRequest(f"{folder}: holds {mark}, so {problem}.")
+    parts = {}
+    for part in sorted(folder.rglob("*")):
+        steps = part.relative_to(folder).parts
+        if not part.is_dir() and not any(step.startswith((".", "_")) and "=" not in step for step in steps):
+            with reading(part), part.open("rb") as file:
+                if file.read(4) != b"PAR1":
+                    raise InvalidRequest(
+                        f"{part}: not Parquet. A folder must hold Parquet parts only, or a TUDataset."
+                    )
+            pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
+            parts[part] = {key: None if value == _HIVE_NULL else value for key, value in pairs}
+    if not parts:
+        raise InvalidRequest(f"{folder}: the folder holds no Parquet parts and no TUDataset.")
+    return parts
+
+
+@contextmanager
+def _open(part: Path) -> Iterator[pq.ParquetFile]:
+    # Without these options a whole row group, which may be the whole file, is held in memory.
+    with reading(part), pq.ParquetFile(part, buffer_size=1 << 16, pre_buffer=False) as file:
+        yield file
 
 
 def _cells(value: pa.Scalar) -> int:

@@ -1,6 +1,6 @@
 """What text and Parquet tables have in common: named columns, read in batches that know their place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -32,6 +32,10 @@ class Table(Protocol):
     width: int
     names: Row
     """The header; empty if there is none."""
+    top: int
+    """The line that a text table starts at."""
+    sample: list[Row]
+    """The first rows of data, where the table is text."""
     comments: list[str]
     """The comment lines above the data, where some formats declare things."""
     notes: list[str]
@@ -54,6 +58,11 @@ class HeaderRule(Protocol):
 class UnclearHeader(Exception):
     """The first row may be column names or data."""
 
+    def __init__(
+        self, advice: str = "Pass --header if it names the columns, or --no-header if it is data."
+    ) -> None:
+        super().__init__(advice)
+
 
 def column_name(table: Table, column: int) -> str:
     name = table.names[column] if table.names else ""
@@ -64,6 +73,11 @@ def first(mask: ArrayLike) -> int | None:
     """The position of the first true value."""
     found = np.flatnonzero(np.asarray(mask))
     return int(found[0]) if len(found) else None
+
+
+def listing(names: Iterable[str]) -> str:
+    every = list(names)
+    return ", ".join(every[:20]) + (f" and {len(every) - 20:,} more" if every[20:] else "")
 
 
 def excerpt(text: str) -> str:

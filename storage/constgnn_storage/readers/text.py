@@ -5,13 +5,10 @@ up with its string kernels instead. Blocks with comments or real quoting go thro
 """
 
 import csv
-import gzip
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +18,16 @@ from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers import dialect
 from constgnn_storage.readers.dialect import COMMENT_MARKS, SEPARATORS, SPACES, filled
-from constgnn_storage.readers.files import file_format, reading
+from constgnn_storage.readers.files import MAX_LINE_CHARS, check_text, open_text
 from constgnn_storage.readers.table import Batch, HeaderRule, Row, UnclearHeader, excerpt, first
 
 BLOCK_CHARS = 1 << 22
 SAMPLE_LINES = 1000
 
-_OTHER_FORMATS = re.compile(
-    r"%%MatrixMarket|<\?xml|<graphml|<gexf|\*vertices|graph *\[|[\[{]\s*([\[{\"]|$)", re.I
-)
+_OTHER_FORMATS = re.compile(r"<\?xml|<graphml|<gexf|\*vertices|graph *\[|[\[{]\s*([\[{\"]|$)", re.I)
+
+_TAG = re.compile(r"(?!%(a?sym|bip)\s)[#%][^\s#%]")
+"""Could be an id, such as a hashtag. KONECT's first line is not."""
 
 
 class TextTable:
@@ -50,7 +48,7 @@ class TextTable:
         titles = dialect.count_titles([rows[place] for place in places], self._separator, rule)
         for place in places[:titles]:
             self._note(f"skipped line {place} as a title: {excerpt(lines[place])}")
-        self._top = self._start = places[titles]
+        self.top = self._start = places[titles]
         top, *below = (rows[place] for place in places[titles:])
         below = [row for row in below if len(row) == len(top)]
         self._columns = dialect.used_columns([top, *below], rule)
@@ -61,35 +59,34 @@ class TextTable:
         top, *below = ([row[column] for column in self._columns] for row in [top, *below])
         if self.width < 2:
             raise self._error(
-                self._top,
-                f"{excerpt(lines[self._top])} is one column. Separate the columns with commas, "
+                self.top,
+                f"{excerpt(lines[self.top])} is one column. Separate the columns with commas, "
                 "semicolons, tabs or spaces.",
             )
         try:
             has_header = rule.is_header(top, below)
-        except UnclearHeader:
-            raise self._error(
-                self._top,
-                f"cannot tell whether {excerpt(lines[self._top])} is a header. "
-                "Pass --header if it names the columns, or --no-header if it is data.",
-            ) from None
+        except UnclearHeader as advice:
+            unclear = f"cannot tell whether {excerpt(lines[self.top])} is a header. {advice}"
+            raise self._error(self.top, unclear) from None
+        self.sample = below if has_header else [top, *below]
         if has_header:
-            self._take_header(self._top, top)
+            self._take_header(self.top, top)
             self._start += 1
-        self._read_preamble({place: line for place, line in comments.items() if place < self._top}, rule)
+        self._read_preamble({place: line for place, line in comments.items() if place < self.top}, rule)
         self._repeatable = bool(self.names) and rule.recognises(self.names)
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        with self._open() as (text, raw):
+        with open_text(self.path) as (text, raw):
             size = self.path.stat().st_size
             for _ in range(self._start - 1):
                 text.readline()
             place = self._start
-            while block := text.read(BLOCK_CHARS) + text.readline():
+            while block := text.read(BLOCK_CHARS) + text.readline(MAX_LINE_CHARS):
                 # An odd count of quotes may be a cell that goes on in the next line.
                 quotes, limit = block.count('"'), len(block) + csv.field_size_limit()
-                while quotes % 2 and len(block) < limit and (line := text.readline()):
+                while quotes % 2 and len(block) < limit and (line := text.readline(MAX_LINE_CHARS)):
                     block, quotes = block + line, quotes + line.count('"')
+                check_text(self.path, block, place)
                 rows, places = self._split_plain(block, place) or self._split_any(block, place)
                 place += block.count("\n")
                 batch = self._batch(rows, places)
@@ -98,22 +95,14 @@ class TextTable:
         if self._skipped_comments:
             self._note(f"skipped {self._skipped_comments} comment line(s)")
 
-    @contextmanager
-    def _open(self) -> Iterator[tuple[TextIO, BinaryIO]]:
-        with reading(self.path), self.path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if file_format(self.path) == "gzip" else raw
-            with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
-                yield text, raw
-
     def _sample(self) -> tuple[dict[int, str], dict[int, str]]:
         """The first lines that hold something and the comments among them, by line number."""
         lines: dict[int, str] = {}
         comments: dict[int, str] = {}
         chars = 0
-        with self._open() as (text, _):
-            for place, line in enumerate(text, 1):
-                if "\0" in line:
-                    raise self._error(place, "not UTF-8 text (it has a zero byte). Save it as UTF-8.")
+        with open_text(self.path) as (text, _):
+            for place, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS), ""), 1):
+                check_text(self.path, line, place)
                 if place == 1 and _OTHER_FORMATS.match(line):
                     raise self._error(place, f"{excerpt(line.strip())} does not start a table. Export CSV.")
                 if line.lstrip().startswith(COMMENT_MARKS):
@@ -143,7 +132,7 @@ class TextTable:
         self._note(f"took line {place} as the header: {excerpt(', '.join(self.names))}")
 
     def _skip_comment(self, place: int, line: str) -> None:
-        if re.match(r"[#%][^\s#%]", line) and len(dialect.split(line, self._separator)) == self.width:
+        if _TAG.match(line) and len(dialect.split(line, self._separator)) == self.width:
             raise self._error(
                 place,
                 f"{excerpt(line)} may be a comment or a row. "
@@ -211,7 +200,7 @@ class TextTable:
         if (row := first((ends - starts < span) | extra)) is not None:
             raise self._error(
                 places[row],
-                f"{ends[row] - starts[row]} cell(s) where line {self._top} has {span}. Complete a "
+                f"{ends[row] - starts[row]} cell(s) where line {self.top} has {span}. Complete a "
                 f"row that is cut short, and put double quotes round a cell that holds "
                 f"{SEPARATORS[self._separator]}.",
             )

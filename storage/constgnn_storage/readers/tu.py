@@ -1,6 +1,7 @@
 """A TUDataset folder (Morris et al. 2020): many labelled graphs in a few files of comma-separated numbers."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,14 @@ from constgnn_storage.arrays import Doubles, Ints
 from constgnn_storage.collection import Collection
 from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.readers.files import file_format, reading
+from constgnn_storage.readers.files import TU_EDGE_FILES, file_format, reading
 from constgnn_storage.readers.ids import counting_ids
-from constgnn_storage.readers.table import excerpt, first
+from constgnn_storage.readers.limits import check_width
+from constgnn_storage.readers.matrices import dense
+from constgnn_storage.readers.table import excerpt, first, listing
 
 _FEATURE_FILES = {"labels": "node_labels", "features": "node_attributes"}
+_OPTIONAL = [f"{owner}_{kind}" for owner in ("node", "edge", "graph") for kind in ("labels", "attributes")]
 
 
 def read_collection(folder: Path, inputs: str = "auto") -> tuple[Collection, str]:
@@ -22,10 +26,7 @@ def read_collection(folder: Path, inputs: str = "auto") -> tuple[Collection, str
     The features are the node labels for `labels`, the node attributes for `features`, and otherwise none.
     """
     edge_file = _edge_file(folder)
-
-    def path(part: str) -> Path:
-        return edge_file.with_name(f"{edge_file.name[: -len('A.txt')]}{part}.txt")
-
+    path = partial(_part, edge_file)
     if inputs == "auto":
         inputs = next((kind for kind, part in _FEATURE_FILES.items() if path(part).exists()), "degree")
     labels = _whole_numbers(path("graph_labels"), 1)[:, 0]
@@ -34,30 +35,74 @@ def read_collection(folder: Path, inputs: str = "auto") -> tuple[Collection, str
     sizes = np.bincount(owners, minlength=len(labels))
     if (graph := first(sizes == 0)) is not None:
         raise InvalidRequest(f"{path('graph_indicator')}: graph {graph + 1} has a label but no node.")
-    ends = _whole_numbers(edge_file, 2) - 1
-    for column in ends.T:
-        _check_range(edge_file, column, len(owners), "node", path("graph_indicator"))
-    if (row := first(owners[ends[:, 0]] != owners[ends[:, 1]])) is not None:
-        raise InvalidRequest(f"{edge_file}, row {row + 1}: the edge joins two different graphs.")
+    ends = _edges(edge_file, owners)
     features = np.empty((len(owners), 0))
     if inputs in _FEATURE_FILES:
-        features = _numbers(path(_FEATURE_FILES[inputs]))[:, : 1 if inputs == "labels" else None]
-        if len(features) != len(owners):
-            raise InvalidRequest(
-                f"{path(_FEATURE_FILES[inputs])}: has {len(features)} rows for {len(owners)} nodes."
-            )
+        features = _node_rows(path(_FEATURE_FILES[inputs]), len(owners))[
+            :, : 1 if inputs == "labels" else None
+        ]
     order = np.argsort(owners, kind="stable")
     sources, targets = np.ascontiguousarray(np.argsort(order).astype(np.int32)[ends.T])
     data = GraphData(counting_ids(len(owners)), sources, targets, features[order], False)
     return Collection(data, np.append(0, np.cumsum(sizes)), list(map(str, labels.tolist()))), inputs
 
 
+def read_union(folder: Path, directed: bool, scratch: Path, own_features: bool) -> GraphData:
+    """All the graphs as one, with the files' own node numbers for ids.
+
+    The features are PyG's with `use_node_attr=True`: the node attributes, then the node labels one-hot.
+    """
+    from scipy import sparse
+
+    edge_file = _edge_file(folder)
+    path = partial(_part, edge_file)
+    owners = _whole_numbers(path("graph_indicator"), 1)[:, 0]
+    nodes, (sources, targets) = len(owners), np.ascontiguousarray(_edges(edge_file, owners).T, np.int32)
+    parts, used = [sparse.csr_array((nodes, 0))], {}
+    if own_features and (file := path("node_attributes")).exists():
+        parts.append(sparse.csr_array(_node_rows(file, nodes)))
+        used[file] = file.name
+    if own_features and (file := path("node_labels")).exists():
+        for labels in _whole(file, _node_rows(file, nodes)).T:
+            check_width(file, np.ptp(labels) + 1)
+            parts.append(sparse.csr_array((np.ones(nodes), (np.arange(nodes), labels - labels.min()))))
+        used[file] = f"{file.name} one-hot"
+    notes = [f"loaded {len(np.unique(owners)):,} graphs as one, with the nodes 1 to {nodes}"]
+    if used:
+        notes.append(f"the features are {', then '.join(used.values())}")
+    if ignored := listing(
+        file.name for part in _OPTIONAL if (file := path(part)).exists() and file not in used
+    ):
+        notes.append(f"ignored {ignored}; edge weights, types and times are not used")
+    features = dense(sparse.hstack(parts), scratch, str(folder))
+    told = tuple(f"{folder.resolve().name}: {note}." for note in notes)
+    return GraphData(counting_ids(nodes, 1), sources, targets, features, directed, told)
+
+
+def _part(edge_file: Path, part: str) -> Path:
+    return edge_file.with_name(f"{edge_file.name.removesuffix('A.txt')}{part}.txt")
+
+
+def _edges(edge_file: Path, owners: Ints) -> Ints:
+    ends = _whole_numbers(edge_file, 2) - 1
+    for column in ends.T:
+        _check_range(edge_file, column, len(owners), "node", _part(edge_file, "graph_indicator"))
+    if (row := first(owners[ends[:, 0]] != owners[ends[:, 1]])) is not None:
+        raise InvalidRequest(f"{edge_file}, row {row + 1}: the edge joins two different graphs.")
+    return ends
+
+
+def _node_rows(path: Path, nodes: int) -> Doubles:
+    if len(rows := _numbers(path)) != nodes:
+        raise InvalidRequest(f"{path}: has {len(rows)} rows for {nodes} nodes.")
+    return rows
+
+
 def _edge_file(folder: Path) -> Path:
-    """An archive unpacks into one more folder, and PyG keeps the files in `raw`."""
     if not folder.is_dir():
         problem = "not a folder. Unpack the data set first" if folder.exists() else "no such folder"
         raise InvalidRequest(f"{folder}: {problem}.")
-    for pattern in ("*_A.txt", "*/*_A.txt", "*/raw/*_A.txt"):
+    for pattern in TU_EDGE_FILES:
         found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
         if len(found) > 1:
             raise InvalidRequest(f"{folder}: holds both {found[0].name} and {found[1].name}. Name one set.")
@@ -85,6 +130,10 @@ def _whole_numbers(path: Path, width: int) -> Ints:
     rows = _numbers(path)
     if rows.shape[1] != width:
         raise InvalidRequest(f"{path}: has {rows.shape[1]} numbers a row; expected {width}.")
+    return _whole(path, rows)
+
+
+def _whole(path: Path, rows: Doubles) -> Ints:
     if (row := first(((rows != np.floor(rows)) | (np.abs(rows) > 2**53)).any(axis=1))) is not None:
         shown = excerpt(", ".join(map(str, rows[row].tolist())))
         raise InvalidRequest(f"{path}, row {row + 1}: expected whole numbers, not {shown}.")

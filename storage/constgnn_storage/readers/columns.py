@@ -1,0 +1,87 @@
+"""Column names: how they are compared, the types that neo4j-admin and Neptune put in them, and the options."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.readers.table import Row, Table, listing
+
+NUMBER_TYPES = {"int", "long", "short", "byte", "float", "double", "bool", "boolean"}
+_OTHER_TYPES = r"string|char|point|duration|(local)?(date|time|datetime)|ignore"
+_ROLES = "id|start_id|end_id|label|type"
+_TYPED = re.compile(
+    rf"(?P<name>.*?):\s*(?P<kind>{'|'.join(NUMBER_TYPES)}|{_OTHER_TYPES}|{_ROLES})"
+    r"\s*(\((?P<space>.*)\))?(?P<array>\[\])?(\{.*\})?",
+    re.IGNORECASE,
+)
+_NEPTUNE = {"~id": "id", "~from": "start_id", "~to": "end_id", "~label": "label"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's choice of columns, each by its name or by its number from 1. What is left out is detected."""
+
+    source: str | None = None
+    target: str | None = None
+    id: str | None = None
+    features: Sequence[str] = ()
+
+
+class Field(NamedTuple):
+    """`age:int`, `vector:float[]`, `:START_ID(Person)` or `~from`, taken apart. A bare name has no kind."""
+
+    name: str
+    kind: str = ""
+    space: str = ""
+    array: bool = False
+
+
+def field(name: str) -> Field:
+    if typed := _TYPED.fullmatch(name):
+        return Field(typed["name"], typed["kind"].lower(), typed["space"] or "", bool(typed["array"]))
+    return Field(name, _NEPTUNE.get(name.lower(), ""))
+
+
+def of_kind(kind: str, row: Row) -> list[int]:
+    return [column for column, name in enumerate(row) if field(name).kind == kind]
+
+
+def plain(name: str) -> str:
+    """`Source_ID`, `:source id` and `sourceId` are one name."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def named(choice: str, row: Row) -> list[int]:
+    """The columns of that name. Letter case and a declared type count only where they tell columns apart."""
+    for spelling in (str, str.casefold, lambda name: field(name).name.casefold() or name):
+        if found := [column for column, name in enumerate(row) if spelling(name) == spelling(choice)]:
+            return found
+    return []
+
+
+def are_named(choices: Sequence[str | None], row: Row) -> bool:
+    """Whether the row holds the names that were chosen, which makes it the header."""
+    names = [choice for choice in choices if choice and not choice.isdecimal()]
+    return bool(names) and all(named(name, row) for name in names)
+
+
+def numbered(choice: str | None, width: int) -> int | None:
+    return int(choice) - 1 if choice and choice.isdecimal() and 1 <= int(choice) <= width else None
+
+
+def find_column(table: Table, choice: str) -> int:
+    found = named(choice, table.names)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InvalidRequest(
+            f"{table.path}: {len(found)} columns are named {choice!r}. Give the number of one."
+        )
+    if (column := numbered(choice, table.width)) is not None:
+        return column
+    has = f"Its header has {listing(map(repr, table.names))}" if table.names else "It has no header"
+    raise InvalidRequest(
+        f"{table.path}: there is no column {choice!r}. {has}, and its columns count from 1 to {table.width}."
+    )

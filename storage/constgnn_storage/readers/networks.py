@@ -1,0 +1,99 @@
+"""A networkx graph, with some of its node attributes as the features."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from constgnn_storage.arrays import Floats
+from constgnn_storage.data import MAX_ID_BYTES, GraphData
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.readers.columns import named
+from constgnn_storage.readers.fill import ADVICE, Fill, filled
+from constgnn_storage.readers.limits import check_width
+from constgnn_storage.readers.table import excerpt, listing
+
+
+def from_networkx(
+    graph: Any,
+    attributes: Sequence[str] = (),
+    *,
+    directed: bool = False,
+    fill: Fill | None = None,
+    scratch: Path | None = None,
+    name: str = "the networkx graph",
+) -> GraphData:
+    """Ids are the nodes' text. A directed graph stays so; `directed` turns other edges into two."""
+    numbers = {node: number for number, node in enumerate(graph)}
+    ids = _ids(graph, name)
+    ends = np.array([(numbers[u], numbers[v]) for u, v in graph.edges()], np.int32).reshape(-1, 2).T
+    notes = []
+    if directed and not graph.is_directed():
+        notes.append("is undirected, so each edge counts in both directions")
+        ends = np.concatenate([ends, ends[::-1, ends[0] != ends[1]]], axis=1)
+    if on_edges := list({key: None for _, _, values in graph.edges(data=True) for key in values}):
+        ignored = listing(map(repr, on_edges))
+        notes.append(f"ignored edge attribute(s) {ignored}; edge weights, types and times are not used")
+
+    keys = list({key: None for _, values in graph.nodes(data=True) for key in values})
+    chosen = [_key(keys, choice, name) for choice in attributes]
+    if others := [repr(key) for key in keys if key not in chosen]:
+        advice = "" if chosen else "; --feature-columns names those that are features"
+        notes.append(f"ignored node attribute(s) {listing(others)}{advice}")
+    parts = [_values(graph, key, fill is not None, name) for key in chosen]
+    features = np.hstack([np.empty((len(ids), 0), np.float32), *parts])
+    check_width(name, features.shape[1])
+    sources, targets = np.ascontiguousarray(ends)
+    told = tuple(f"{name}: {note}." for note in notes)
+    data = GraphData(ids, sources, targets, features, directed or graph.is_directed(), told)
+    return filled(data, fill, scratch)
+
+
+def _ids(graph: Any, name: str) -> pa.LargeStringArray:
+    ids = [str(node) for node in graph]
+    if not ids:
+        raise InvalidRequest(f"{name}: has no nodes.")
+    for node, count in Counter(ids).items():
+        if count > 1:
+            raise InvalidRequest(f"{name}: {count} nodes have the id {excerpt(node)}, since ids are text.")
+        if not 0 < len(node.encode(errors="replace")) <= MAX_ID_BYTES:
+            raise InvalidRequest(f"{name}: the id {excerpt(node)} must have 1 to {MAX_ID_BYTES} bytes.")
+    try:
+        return pa.array(ids, pa.large_string())
+    except UnicodeEncodeError as error:
+        raise InvalidRequest(f"{name}: the id {excerpt(error.object)} is not valid Unicode.") from error
+
+
+def _key(keys: list[Any], choice: str, name: str) -> Any:
+    found = named(choice, list(map(str, keys)))
+    if len(found) != 1:
+        there = listing(map(repr, keys)) or "none"
+        raise InvalidRequest(f"{name}: no one node attribute is named {choice!r}. There are: {there}.")
+    return keys[found[0]]
+
+
+def _values(graph: Any, key: Any, gaps: bool, name: str) -> Floats:
+    """One row a node, of a number or a vector. NaN where a node has none."""
+    rows: Floats | None = None
+    for number, (node, value) in enumerate(graph.nodes(data=key)):
+        where = f"{name}: the attribute {key!r} of node {excerpt(str(node))}"
+        if value is None or (isinstance(value, str) and not value.strip()):
+            if not gaps:
+                raise InvalidRequest(f"{where} is missing. Give it a value, or {ADVICE}.")
+            continue
+        try:
+            with np.errstate(over="ignore"):
+                row = np.asarray(value.tolist() if hasattr(value, "tolist") else value, np.float32).ravel()
+        except (ValueError, TypeError, OverflowError):
+            raise InvalidRequest(f"{where} is {excerpt(str(value))}, which is not a number.") from None
+        if rows is None:
+            rows = np.full((len(graph), len(row)), np.nan, np.float32)
+        if len(row) != rows.shape[1]:
+            raise InvalidRequest(f"{where} has {len(row)} numbers, where others have {rows.shape[1]}.")
+        rows[number] = row
+    if rows is None:
+        raise InvalidRequest(f"{name}: no node has a value for the attribute {key!r}.")
+    return rows
