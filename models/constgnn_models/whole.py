@@ -64,7 +64,8 @@ def symmetric_weights(meter: Meter, askers: Ints, vertices: Ints, entries: Ints)
     Every node counts one self-loop, whether or not the graph holds it, as in PyG's GCNConv.
     """
     looped = meter.adjacency(askers, vertices, vertices)
-    scales = 1 / np.sqrt(meter.degree(askers, vertices) + ~looped)
+    sizes = meter.degree(askers, vertices) + ~looped
+    scales = 1 / np.sqrt(np.maximum(sizes, 1))  # the meter gives a refused answer degree 0
     count = len(vertices) - len(entries)
     others = scales[entries] * scales[count:] * (vertices[entries] != vertices[count:])
     return np.append(scales[:count] ** 2, others)
