@@ -1,0 +1,120 @@
+"""A certified gradient for one node: plan, sample and go forward, certify, go backward."""
+
+from numbers import Integral
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from constgnn_models.answers import Ask
+from constgnn_models.approximability import gradient_obstacle
+from constgnn_models.gradients.answers import Gradient
+from constgnn_models.gradients.constants import constants
+from constgnn_models.gradients.plan import budget, exact_plan, make_plan
+from constgnn_models.gradients.queries import OutOfQueries, Queried
+from constgnn_models.gradients.rounds import sample_last_layer
+from constgnn_models.gradients.spread import Spread
+from constgnn_models.gradients.tape import Tape
+from constgnn_models.plan import Plan, smallest_fitting
+from constgnn_models.radii import gains, radii
+from constgnn_models.sage import Sage
+from constgnn_storage.arrays import Doubles
+from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
+from constgnn_storage.graph import Graph
+from constgnn_storage.reads import Reads
+
+_DEFAULT = Ask()
+_FAR = 100
+
+
+def gradient(
+    graph: Graph, model: Sage, node: str, cotangent: ArrayLike, ask: Ask = _DEFAULT, seed: int | None = None
+) -> Gradient:
+    """The gradient of cotangent . z(node) with respect to every layer's weights and bias.
+
+    Sato, Yamada and Kashima, Theorem 3. Without a `seed` the graph's own is used.
+    """
+    info, seed = graph.info, graph.info.seed if seed is None else seed
+    _check(graph, model, ask, seed)
+    vector, too_dear = _cotangent(cotangent, model.widths[-1]), f"more than max_queries = {ask.max_queries}"
+    if obstacle := gradient_obstacle(model):
+        try:
+            return _run(graph, model, node, vector, exact_plan(len(model.layers)), None, ask, int(seed))
+        except OutOfQueries:
+            raise NotApproximable(
+                f"the exact gradient at node {node!r} needs {too_dear}, and {obstacle}"
+            ) from None
+
+    balls = radii(model, gains(model), info.ball)
+    known = constants(model, balls, vector)
+    if 0 < ask.epsilon <= known.rounding and np.linalg.norm(info.ball.centre) > _FAR * (1 + info.ball.radius):
+        raise InvalidRequest(
+            f"float32 rounding could reach {known.rounding:.2g} here, more than epsilon, because "
+            "the features lie far from zero for their spread: centre them, or ask for epsilon 0"
+        )
+
+    def plan(epsilon: float) -> Plan:
+        return make_plan(known, info.mean_threshold, epsilon, ask.delta)
+
+    try:
+        return _run(
+            graph, model, node, vector, plan(ask.epsilon), Spread(model, balls, known), ask, int(seed)
+        )
+    except OutOfQueries:
+        fits = smallest_fitting(lambda epsilon: budget(plan(epsilon)), ask.max_queries)
+        advice = (
+            "no epsilon is sure to fit so few"
+            if fits is None
+            else f"the smallest epsilon that is sure to fit is {fits:g}"
+        )
+        raise BudgetExceeded(
+            f"the gradient at node {node!r} needs {too_dear} at epsilon {ask.epsilon:g}: {advice}", fits
+        ) from None
+
+
+def _run(
+    graph: Graph,
+    model: Sage,
+    node: str,
+    cotangent: Doubles,
+    plan: Plan,
+    spread: Spread | None,
+    ask: Ask,
+    seed: int,
+) -> Gradient:
+    if (vertex := graph.find([node]))[0] < 0:
+        raise UnknownNode(f"graph {graph.info.name!r} has no node {node[:600]!r}")
+    store = Queried(graph, ask.max_queries, seed)
+    with torch.inference_mode(False), torch.enable_grad():  # whatever mode the caller is in
+        tape = Tape(model, store, plan.slots, spread.axis if spread else None)
+        whole = Reads.whole(vertex, store.degree(vertex))
+        bound = sample_last_layer(tape, store, spread, plan, whole, cotangent) if spread else None
+        exact = False
+        if bound is None:
+            tape.layer(len(model.layers), whole)
+            bound, exact = 0.0 if tape.exact else plan.deep_error, tape.exact
+        return Gradient(node, tape.backward(cotangent), bound, exact, store.spent, budget(plan), seed)
+
+
+def _check(graph: Graph, model: Sage, ask: Ask, seed: object) -> None:
+    info, width = graph.info, model.widths[0]
+    if info.width != width:
+        raise InvalidRequest(
+            f"the model takes {width} features a node, but graph {info.name!r} has {info.width}"
+        )
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
+        raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1")
+    if ask.best_effort:
+        raise InvalidRequest("gradients have no best_effort: a refusal names the smallest epsilon that fits")
+
+
+def _cotangent(given: ArrayLike, width: int) -> Doubles:
+    try:
+        vector = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given).astype(float)
+    except (TypeError, ValueError):
+        raise InvalidRequest(f"the cotangent must be {width} numbers") from None
+    if vector.shape != (width,):
+        raise InvalidRequest(f"the cotangent has shape {vector.shape}, but an embedding has {width} numbers")
+    if not (abs(vector) <= np.finfo(np.float32).max).all():
+        raise InvalidRequest("the cotangent has a number that is NaN or infinite in float32")
+    return vector

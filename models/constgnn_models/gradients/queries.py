@@ -1,0 +1,56 @@
+"""The meter, for one answer that is given up as soon as it cannot pay."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from constgnn_models.whole import symmetric_weights
+from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.graph import Graph
+from constgnn_storage.meter import Meter, Queries
+from constgnn_storage.reads import WHOLE, Reads
+from constgnn_storage.streams import substreams
+
+_Result = TypeVar("_Result")
+
+
+class OutOfQueries(Exception):
+    """The call that would pass the cap was not made."""
+
+
+class Queried:
+    def __init__(self, graph: Graph, cap: int, seed: int) -> None:
+        self.keeps_means = graph.info.mean_threshold is not None
+        self._meter, self._seeds = Meter(graph, 1, cap), np.array([seed], np.uint64)
+
+    @property
+    def spent(self) -> Queries:
+        return Queries(*self._meter.counts[0].tolist())
+
+    def reads(self, level: int, vertices: Ints, degrees: Ints, limit: int, skip: int = 0) -> Reads:
+        streams = substreams(self._seeds, np.zeros_like(vertices), level)
+        return Reads(vertices, degrees, np.full(len(vertices), min(limit, WHOLE)), streams, skip)
+
+    def degree(self, vertices: Ints) -> Ints:
+        return self._paid(self._meter.degree(np.zeros_like(vertices), vertices))
+
+    def draw(self, reads: Reads) -> tuple[Ints, Ints]:
+        return self._paid(self._meter.draw(np.zeros_like(reads.vertices), reads))
+
+    def gather(self, reads: Reads) -> Callable[[slice], Floats]:
+        """Pay for one reading of these entries. The result fetches a block of them."""
+        return self._paid(self._meter.gather(np.zeros_like(reads.vertices), reads))
+
+    def features(self, vertices: Ints) -> Callable[[slice], Floats]:
+        """The same for features alone."""
+        return self._paid(self._meter.features(np.zeros_like(vertices), vertices))
+
+    def symmetric_weights(self, vertices: Ints, offsets: Ints) -> Doubles:
+        entries = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        return self._paid(symmetric_weights(self._meter, np.zeros_like(vertices), vertices, entries))
+
+    def _paid(self, result: _Result) -> _Result:
+        if self._meter.refused:
+            raise OutOfQueries
+        return result

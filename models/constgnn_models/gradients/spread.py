@@ -1,0 +1,73 @@
+"""The last layer's bound, from the spread of its draws. Proof: "Stopping early" in docs/gradients.md."""
+
+import math
+
+import numpy as np
+
+from constgnn_models.bounds import empirical_error
+from constgnn_models.gradients.constants import Constants, share_radius
+from constgnn_models.radii import Radii
+from constgnn_models.sage import Sage
+from constgnn_storage.arrays import Doubles, Floats
+
+
+class Spread:
+    """Running sums over the draws. None of them depends on the backward vector, which moves each round."""
+
+    def __init__(self, model: Sage, radii: Radii, constants: Constants) -> None:
+        self.axis: Doubles | None = None
+        """A fixed unit vector near the inputs of layer L-1, but for `_lift`, its entry against the bias."""
+        if len(model.layers) > 1:
+            centre = np.tile(radii.balls[-2].centre, 1 if radii.includes_self else 2)
+            self._lift = 1 / math.hypot(1, np.linalg.norm(centre))
+            self.axis = centre * self._lift
+        self._layers, self._radii, self._constants = model.layers, radii, constants
+        self._matrix, self._ball = model.layers[-1].neighbor.astype(np.float64), radii.balls[-1]
+        self._draws, self._squares, self._message_squares = 0, 0.0, 0.0
+        self._sums, self._slope_squares, self._slopes_along = np.zeros((3, len(self._ball.centre)))
+
+    @property
+    def mean(self) -> Doubles:
+        return np.asarray(self._ball.centre + self._sums / self._draws)
+
+    def add(self, values: Floats, measures: Doubles | None) -> None:
+        """Take h_{L-1} of some draws and, unless those are features, their rows of `Tape.measures`."""
+        centred = values - self._ball.centre
+        self._draws += len(values)
+        self._sums += centred.sum(axis=0)
+        self._squares += np.vdot(centred, centred)
+        if self._constants.bend:
+            self._message_squares += np.square(centred @ self._matrix.T).sum()
+        if measures is not None:
+            slopes = _slopes(self._layers[-2].activation, values.astype(np.float64))
+            self._slope_squares += (measures[:, 0] + 1 + self._constants.carried[-2] ** 2) @ slopes**2
+            self._slopes_along += (measures[:, 1] + self._lift) @ slopes
+
+    def error(self, output: Doubles, cotangent: Doubles, surprise: float) -> float:
+        """The bound for the sample so far, whose embedding is `output`."""
+        constants, draws, shift, turn = self._constants, self._draws, self._sums / self._draws, 0.0
+        if constants.bend:
+            surprise += math.log(2)
+            offset = float(np.linalg.norm(self._matrix @ shift))
+            variance = max(0.0, self._message_squares / draws - offset**2)
+            radius = self._radii.messages[-1]
+            turn = constants.bend * empirical_error(radius, offset, variance, draws, surprise)
+
+        backward = _slopes(self._layers[-1].activation, output) * cotangent
+        pulled, length, slack = backward @ self._matrix, backward @ backward, turn * constants.spread
+        lower = pulled**2 @ self._slope_squares / draws
+        lower_mean = np.square(pulled * self._slopes_along / draws).sum()
+        variance = length * (self._squares / draws - shift @ shift) + lower - lower_mean
+        return turn * constants.product + empirical_error(
+            share_radius(backward, pulled, self._ball.radius, constants.below) + slack,
+            math.sqrt(length * (shift @ shift) + lower) + slack,
+            (math.sqrt(max(0.0, variance)) + slack) ** 2,
+            draws,
+            surprise,
+        )
+
+
+def _slopes(activation: str, outputs: Doubles) -> Doubles:
+    if activation == "sigmoid":
+        return outputs * (1 - outputs)
+    return 1 - outputs**2 if activation == "tanh" else np.ones_like(outputs)
