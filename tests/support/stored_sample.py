@@ -1,0 +1,80 @@
+"""Graphs and models as this release stores them, and what it answers from them.
+
+`python -m support.stored_sample FILE.zip`, run in tests/, writes a sample for a new format.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from constgnn_models.answers import Ask
+from constgnn_models.balls.classifier import Classifier
+from constgnn_models.estimator import Estimator
+from constgnn_models.network import Network
+from constgnn_models.registry import Registry
+from constgnn_models.sage import Linear
+from constgnn_models.synthetic import random_sage
+from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.meter import Meter
+from constgnn_storage.redis import RedisStore
+from constgnn_storage.subgraphs import inline_graph
+from constgnn_storage.writes import Changes
+from support.balls import untrained
+from support.graphs import graph_data
+from support.redis_servers import deployment
+
+NODES = ["0", "1", "39", "Zoë"]
+CHANGES = Changes([("Zoë", [0.5, 1])], [("Zoë", "0"), ("1", "Zoë")], [("5", "0")], ["7"], "first")
+
+
+def answers(store, registry):
+    """Exact values only: a release may plan its samples differently."""
+    found = {}
+    for name in store.names():
+        graph = store.open(name)
+        found[name] = [graph.info.version, graph.info.seed, graph.info.nodes, graph.info.edges]
+        for model in ("mean", "pool"):
+            network = Network(registry.load(registry.resolve(model)))
+            values = Estimator(graph, network).embed(NODES, Ask(0)).values
+            found[f"{name} {model}"] = (network.head.logits(values) if network.head else values).tolist()
+    # Every draw from a graph of one node is the same.
+    classifier = Classifier(registry.load(registry.resolve("rbs")))
+    result = classifier.classify(Meter(inline_graph([], ["a"], None, False), 1), Ask(), 0)
+    found["rbs"] = list(result.probabilities.values())
+    return found
+
+
+def fill(store):
+    features = np.random.default_rng(0).normal(size=(40, 2))
+    for name in ("directed", "undirected"):
+        data = graph_data([*range(38), 2], [0] * 38 + [1], features, name == "directed")
+        store.publish(name, data, seed=3)
+        store.apply(name, CHANGES)
+
+
+def write(path):
+    plain, square = random_sage([2, 3, 2], aggregator="pool"), random_sage([2, 2]).layers[0]
+    linear = Linear(square.root, square.bias)
+    layers = replace(plain.layers[0], projection=linear), replace(plain.layers[1], normalize="before")
+    with tempfile.TemporaryDirectory() as name, deployment() as redis:
+        folder = Path(name)
+        registry = Registry(folder / "models")
+        registry.save("mean", random_sage([2, 3, 2]))
+        registry.save("pool", replace(plain, layers=layers, head=linear, classes=("a", "b")))
+        registry.save("rbs", untrained())
+        with EmbeddedStore(folder / "graphs") as embedded, RedisStore(redis.url) as remote:
+            fill(embedded)
+            fill(remote)
+            (folder / "answers.json").write_text(json.dumps(answers(embedded, registry)))
+        redis.servers[0].client.save()
+        shutil.copy(redis.servers[0].folder / "dump.rdb", folder)
+        shutil.make_archive(str(path.with_suffix("")), "zip", folder)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
