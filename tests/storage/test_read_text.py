@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.readers import read_graph, text
+from constgnn_storage.readers import Columns, read_graph, text
 
 EDGES = [("1", "2"), ("2", "30"), ("30", "1")]
 
@@ -47,6 +47,15 @@ def pairs(graph):
         "# dst src\n2 1\n30 2\n1 30\n",
         ",payer,payee\n0,1,2\n1,2,30\n2,30,1\n",
         ",0,1\n0,1,2\n1,2,30\n2,30,1\n",
+        "sep=,\n1,2\n2,30\n30,1\n",
+        "My graph\nsource target\n1 2\n2 30\n30 1\n",
+        " payer | payee \n-------+-------\n 1 | 2\n 2 | 30\n 30 | 1\n",
+        "1 2 {}\n2 30 {'weight': 2, 'kind': 'a b'}\n30 1 {'weight': 1}\n",
+        "\ufeff1,2\n\ufeff2,30\n30,1\n",
+        "# Nodes: 3 Edges: 3\n# FromNodeId\tToNodeId\n1\t2\n2\t30\n30\t1\n",
+        "% sym weighted\n% 3 3 3\n1 2 +1 100\n2 30 -1 200\n30 1 +1 300\n",
+        "Source,Target,Type,Id,Label\n1,2,Undirected,0,\n2,30,Undirected,1,\n30,1,Undirected,2,\n",
+        ":TYPE,:END_ID(P),since:int,:START_ID(P)\nK,2,5,1\nK,30,6,2\nK,1,7,30\n",
         "~id,~from,~to\n7,1,2\n8,2,30\n9,30,1\n",
         'source,target,memo\n1,2,"a,\n# ""b"""\n2,30,5" nail\n30,1,\n',
     ],
@@ -126,6 +135,14 @@ def test_direction(load, edges, directed, expected):
         ("1,2\n2,3 # why\n", "line 2: .*may start a comment"),
         ("source,target\n1,2\nsource,target\n", "line 3: the header appears again"),
         ("id,payer,payee\n1,2,3\n", "name them source and target"),
+        ("txid,payer,payee\n1,2,3\n", "name them source and target"),
+        ("ann knows bob\nbob knows cy\ncy likes ann\n", "line 1: column 2 may name a relation"),
+        ("1 -> 2\n3 -> 4\n", "line 1: column 2 may name a relation"),
+        ("".join(f"{i},{i % 4},{i % 5}\n" for i in range(12)), "line 1: column 1 may be an index"),
+        ("0,1,1\n1,0,0\n1,0,0\n", "line 1: this looks like a matrix"),
+        ("1: 2 3\n2: 1 3\n", "line 1: .*lists of neighbours"),
+        ("(1, 2)\n(2, 3)\n", "line 1: the brackets"),
+        ("13 12\n" + "".join(f"{i} {i + 1}\n" for i in range(12)), "line 1: 13 and 12 may count"),
         ("target,payer\n1,2\n", "name them source and target"),
         ("source,target,type\n1,2,Directed\n2,3,Mutual\n", "line 3: the type is 'Mutual'"),
         ("1,2\n2," + "é" * 257, "line 2: .* 514 bytes"),
@@ -148,6 +165,10 @@ def test_bad_edges(load, edges, message):
         'id,x,y\nc,"0,5",-1\nb,+2,300\na,4,5\n',
         "Vectors\nsku x y\nc  .5 \N{MINUS SIGN}1\nb  2. 300\na  4  5\n",
         ",0,1\nc,0.5,-1\nb,2,300\na,4,5\n",
+        'id,vector\nc,"[0.5, -1]"\nb,"[2, 300]"\na,[4. 5.]\n',
+        "name,v:float[],key:ID,:LABEL\nCy,0.5;-1,c,P\nBo,2;300,b,P\nAl,4;5,a,P\n",
+        "~id,~label,x:Double,city:String,y:Int\nc,P,0.5,Oslo,-1\nb,P,2,,300\na,P,4,Rome,5\n",
+        "Id,Label,timeset,x,y\nc,Cy,,0.5,-1\nb,Bo,,2,300\na,Al,,4,5\n",
         "x,y,ID\n0.5,-1,c\n2,300,b\n4,5,a\n",
         ",id,x,y\n0,c,0.5,-1\n1,b,2,300\n2,a,4,5\n",
     ],
@@ -182,6 +203,69 @@ def test_spellings_of_one_feature_table(load, features):
 def test_bad_features(load, features, message):
     with pytest.raises(InvalidRequest, match=message):
         load("source,target\na,b\n", features)
+
+
+@pytest.mark.parametrize(
+    ("edges", "source", "target"),
+    [
+        ("when,Payee,Payer\nMon,2,1\nTue,30,2\nWed,1,30\n", "payer", "PAYEE"),
+        ("1 knows 2\n2 knows 30\n30 likes 1\n", "1", "3"),
+    ],
+)
+def test_options_choose_the_ends(load, edges, source, target):
+    assert pairs(load(edges, columns=Columns(source, target))) == EDGES
+
+
+@pytest.mark.parametrize(
+    ("features", "columns"),
+    [
+        ("city,y,key,x\nOslo,2,a,1\nRome,4,b,3\n", Columns(id="key", features=["x", "y"])),
+        ("a 1 2 Theory\nb 3 4 Systems\n", Columns(features=["2..3"])),
+    ],
+)
+def test_options_choose_the_ids_and_the_features(load, features, columns):
+    graph = load("a,b\n", features, columns=columns)
+    assert (graph.ids.to_pylist(), graph.features.tolist()) == (["a", "b"], [[1, 2], [3, 4]])
+    assert any("ignored column(s)" in note for note in graph.notes)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (Columns("source", "payee"), "no column 'payee'. Its header has 'source', 'target'"),
+        (Columns("source", "1"), "both column 1"),
+        (Columns("source"), "go together"),
+        (Columns(id="id"), "needs --features"),
+    ],
+)
+def test_bad_column_options(load, columns, message):
+    with pytest.raises(InvalidRequest, match=message):
+        load("source,target\n1,2\n", columns=columns)
+
+
+def test_a_long_table_with_an_unnamed_index_is_no_lookalike(load):
+    edges = [(str(i % 4), str(i % 5)) for i in range(12)]
+    assert (
+        pairs(load(",payer,payee\n" + "".join(f"{i},{a},{b}\n" for i, (a, b) in enumerate(edges)))) == edges
+    )
+
+
+def test_two_kinds_of_node_keep_their_own_numbers(load):
+    assert pairs(load("% bip unweighted\n1 1\n")) == [("left:1", "right:1")]
+    assert pairs(load(":START_ID(User),:END_ID(Film)\n1,1\n")) == [("User:1", "Film:1")]
+
+
+@pytest.mark.parametrize(
+    ("edges", "note"),
+    [
+        ("# Nodes: 9 Edges: 7\n1 2\n", "may be cut short"),
+        ("user_id,item_id\n1,1\n", "the same node in both columns"),
+        ("source,target\na,NULL\n", "'NULL' is a node"),
+        ("1,2\n2,1.23E+11\n", "'1.23E+11' is not the same node"),
+    ],
+)
+def test_what_may_be_a_mistake_is_pointed_out(load, edges, note):
+    assert note in " ".join(load(edges).notes)
 
 
 def test_progress_ends_each_stage_at_its_total(load):

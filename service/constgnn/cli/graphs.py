@@ -53,7 +53,7 @@ def load(
     target_column: Annotated[str | None, Option(help="Of the edge table.")] = None,
     id_column: Annotated[str | None, Option(help="Of the feature table.")] = None,
     feature_columns: Annotated[
-        str | None, Option(help="Columns of the feature table, or GraphML node attributes: age,balance.")
+        str | None, Option(help="Of the feature table, or GraphML node attributes: age,balance or 2..9.")
     ] = None,
     fill: Annotated[
         FillChoice | None,

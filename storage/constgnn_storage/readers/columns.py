@@ -1,4 +1,4 @@
-"""Column names: how they are compared, the types that neo4j-admin and Neptune put in them, and the options."""
+"""Column names: how they are compared, neo4j-admin's and Neptune's types in them, and the options."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.readers.limits import check_width
 from constgnn_storage.readers.table import Row, Table, listing
 
 NUMBER_TYPES = {"int", "long", "short", "byte", "float", "double", "bool", "boolean"}
@@ -21,12 +22,25 @@ _NEPTUNE = {"~id": "id", "~from": "start_id", "~to": "end_id", "~label": "label"
 
 @dataclass(frozen=True)
 class Columns:
-    """The user's choice of columns, each by its name or by its number from 1. What is left out is detected."""
+    """The user's choice of columns, each by name or by number from 1. What is left out is detected."""
 
     source: str | None = None
     target: str | None = None
     id: str | None = None
     features: Sequence[str] = ()
+    """`2..9` stands for those eight numbers."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", [each for choice in self.features for each in _expanded(choice)])
+
+
+def _expanded(choice: str) -> list[str]:
+    if not (span := re.fullmatch(r"([0-9]{1,18})\.\.([0-9]{1,18})", choice)):
+        return [choice]
+    if not (numbers := range(int(span[1]), int(span[2]) + 1)):
+        raise InvalidRequest(f"the columns {choice} run backwards")
+    check_width(f"the range {choice}", len(numbers))
+    return list(map(str, numbers))
 
 
 class Field(NamedTuple):
@@ -72,7 +86,7 @@ def numbered(choice: str | None, width: int) -> int | None:
 
 
 def find_column(table: Table, choice: str) -> int:
-    found = named(choice, table.names)
+    found = [] if choice.isdecimal() and choice not in table.names else named(choice, table.names)
     if len(found) == 1:
         return found[0]
     if found:

@@ -14,12 +14,19 @@ COMMENT_MARKS = ("#", "%")
 MAX_TITLE_LINES = 20
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-# "1 2 0,5" and NetworkX's "1 2 {'a': 1, 'b': 2}": the commas are inside cells.
-_SPACED_WITH_COMMAS = re.compile(r"[^\s,]+ +[^\s,]+ +\{.*|[^\s,]+ +[^\s,]+ +-?\d+,\d+|\S+( +-?\d+,\d+){2,}")
+# "1 2 0,5": the commas are inside cells.
+_SPACED_WITH_COMMAS = re.compile(r"([^\s,]+ +[^\s,]+|\d+) +-?\d+,\d+|\S+( +-?\d+,\d+){2,}")
+_NETWORKX_DATA = re.compile(r"(?m)^([^\s,;]+ [^\s,;]+) \{'.*\}$")
 
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
+
+
+def tidied(lines: str) -> str:
+    """Makes one cell of networkx's `1 2 {'a': 1, 'b': 2}`, and drops the BOMs of files that were joined."""
+    lines = lines.replace("\ufeff", "")
+    return _NETWORKX_DATA.sub(r"\1 {}", lines) if " {'" in lines else lines
 
 
 def parse(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -81,7 +88,10 @@ def count_titles(rows: Sequence[Row], separator: str, rule: HeaderRule) -> int:
         if filled(row) > 1 and len(row) >= width - 1 and rule.recognises([cell for cell in row if cell]):
             return count
         if len(row) == width and all(row[:2]) and not any(" " in cell for cell in row):
-            break
+            # Data, unless it is a title that happens to have as many words as the table has columns.
+            others = {cell for other in rows[1:] for cell in other}
+            if count or any(cell in others or re.search(r"\d", cell) for cell in row):
+                break
 
     numbered = all(is_number(cell) for cell in rows[-1][:2])
     for count, row in enumerate(rows[:MAX_TITLE_LINES]):

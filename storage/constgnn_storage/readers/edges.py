@@ -26,6 +26,7 @@ from constgnn_storage.readers.table import Batch, Table, column_name, first, lis
 
 BATCH_EDGES = 1 << 19
 STAGE = "Reading edges"
+_TWO_KINDS = re.compile(r"(user|customer|author)(id)? (item|product|movie|book|paper)(id)?")
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ def read_edge_table(
     """With `features`, every end must be in `nodes` already. Without, new ends are added."""
     if table.width < 2:
         raise InvalidRequest(f"{table.path}: expected two columns, source and target.")
-    if columns.source is None:
-        check_edge_list(table)
     (source, target), spaces = edge_columns(table, columns), id_spaces(table, columns)
+    if columns.source is None:
+        check_edge_list(table, (source, target))
     others = [column for column in range(table.width) if column not in (source, target)]
     kind = next((column for column in others if table.names and plain(table.names[column]) == "type"), None)
     parts = [np.empty((2, 0), np.int32)]
@@ -63,6 +64,9 @@ def read_edge_table(
         numbers = nodes.find(ids) if features else nodes.add(ids)
         if (end := first(numbers < 0)) is not None:
             raise batch.error(end // 2, no_features(ids[end].as_py(), features))
+        if len(parts) == 1 and done < total:
+            # Half, since later lines may be longer.
+            check_graph_size(f"{table.path}, judged by its size", 0, size * total // done // 2)
         parts.append(numbers.reshape(size, 2).T)
         if kind is not None:
             if (stated := _directions(batch, kind, required=bool(one_way))) is None:
@@ -77,6 +81,8 @@ def read_edge_table(
         notes.append(f"sources are column {column_name(table, source)}, targets {column_name(table, target)}")
     if any(spaces):
         notes.append(f"has two kinds of node, so the ids are '{spaces[0]}:ID' and '{spaces[1]}:ID'")
+    elif table.names and _TWO_KINDS.fullmatch(f"{plain(table.names[source])} {plain(table.names[target])}"):
+        notes.append("an id is the same node in both columns; if they are numbered separately, prefix one")
     if ignored := listing(column_name(table, column) for column in others if column != kind):
         notes.append(f"ignored column(s) {ignored}; edge weights, types and times are not used")
     # SNAP's and KONECT's own counts, which sometimes count an undirected edge twice.

@@ -8,7 +8,7 @@ import numpy as np
 from constgnn_storage.arrays import Floats
 from constgnn_storage.data import Progress
 from constgnn_storage.errors import InvalidRequest, Unavailable
-from constgnn_storage.readers.columns import Columns, field
+from constgnn_storage.readers.columns import Columns, field, plain
 from constgnn_storage.readers.headers import feature_columns, id_column
 from constgnn_storage.readers.ids import read_ids
 from constgnn_storage.readers.limits import check_width
@@ -47,6 +47,10 @@ def read_features(
     notes = [f"the ids are column {column_name(table, key)}, the features {names}"]
     if ignored := sorted(set(range(table.width)) - {key, *chosen}):
         notes.append(f"ignored column(s) {listing(column_name(table, column) for column in ignored)}")
+    if labels := [
+        name for name in table.names if plain(name) in ("class", "target") and not columns.features
+    ]:
+        notes.append(f"column {labels[0]!r} is a feature; if it holds the labels, use --feature-columns")
     if (last := ids[-1].as_py()).casefold() in ("total", "sum", "mean", "average"):
         notes.append(f"the last row, {last!r}, is loaded as a node like any other")
     table.notes += [f"{table.path.name}: {note}." for note in notes]

@@ -71,7 +71,7 @@ def read_graph(
         elif kind == "npz":
             data = from_sparse(read_sparse(edges), directed=directed, name=edges.name)
         else:
-            data = read_union(edges, directed, scratch, own_features=not given)
+            data = read_union(edges, directed, scratch, own_features=not given, gaps=gaps)
         data = _attach(edges, data, given, gaps) if given else data
     if not len(data.ids):
         raise InvalidRequest(f"{edges}: the file has no edges.")
@@ -161,6 +161,8 @@ def _from_array(
 def _attach(path: Path, data: GraphData, given: _Features, gaps: bool) -> GraphData:
     """For the formats that list their nodes, and in an order."""
     if not given.nodes:
+        note = f"{given.path.name}: its rows go to the nodes in order, the first to {data.ids[0].as_py()!r}."
+        data = dataclasses.replace(data, notes=(*data.notes, note))
         return with_features(data, given.matrix, name=str(given.path))
     numbers = given.nodes.add(data.ids) if gaps else given.nodes.find(data.ids)
     if (node := first(numbers < 0)) is not None:

@@ -31,13 +31,10 @@ def read_graphml(
     with open_bytes(path) as (file, _):
         if path.stat().st_size > MAX_BYTES or len(document := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise TooLarge(f"{path}: GraphML is read up to {MAX_BYTES >> 20} MiB. Export CSV or Parquet.")
-    outline = _Outline(path, document)
+    _Outline(path).check(document)
     graph = _parse(path, document)
     for node, values in graph.nodes(data=True):
         graph.nodes[node].update(graph.graph["node_default"] | values)
-    if len(graph) > len(outline.nodes):
-        node = next(node for node in graph if node not in outline.nodes)
-        raise InvalidRequest(f"{path}: an edge names the node {excerpt(node)}, which no <node> declares.")
     data = from_networkx(graph, attributes, directed=directed, fill=fill, scratch=scratch, name=path.name)
     said = (f"{path.name}: directed, as its edgedefault says.",) if graph.is_directed() else ()
     return dataclasses.replace(data, notes=(*said, *data.notes))
@@ -54,8 +51,10 @@ def _parse(path: Path, document: bytes) -> Any:
 
 
 class _Outline:
-    def __init__(self, path: Path, document: bytes) -> None:
-        self.nodes: set[str] = set()
+    def __init__(self, path: Path) -> None:
+        self._nodes: set[str] = set()
+        self._undeclared: dict[str, int] = {}
+        """The line that first names each. A node may come after its edges."""
         self._path = path
         self._direction: str | None = None
         self._open: list[dict[str, str]] = []
@@ -64,10 +63,15 @@ class _Outline:
         self._parser = parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._text.append
+
+    def check(self, document: bytes) -> None:
         try:
-            parser.Parse(document, True)
+            self._parser.Parse(document, True)
         except (expat.ExpatError, LookupError, ValueError) as error:
             raise self._error(f"not well-formed XML ({str(error).partition(':')[0]})") from error
+        for node, line in self._undeclared.items():
+            if node not in self._nodes:
+                raise self._error(f"an edge names the node {excerpt(node)}, which no <node> declares", line)
 
     def _start(self, name: str, values: dict[str, str]) -> None:
         space, _, tag = name.rpartition(" ")
@@ -91,12 +95,15 @@ class _Outline:
         elif tag == "hyperedge":
             raise self._error("a hyperedge. An edge joins two nodes")
         elif tag == "node":
-            if not (node := values.get("id")) or node in self.nodes:
+            if not (node := values.get("id")) or node in self._nodes:
                 raise self._error(f"the id {excerpt(node)} is repeated" if node else "a node has no id")
-            self.nodes.add(node)
+            self._nodes.add(node)
         elif tag == "edge":
             if not (values.get("source") and values.get("target")):
                 raise self._error("an edge lacks its source or its target")
+            for end in (values["source"], values["target"]):
+                if end not in self._nodes:
+                    self._undeclared.setdefault(end, self._parser.CurrentLineNumber)
             one_way = self._direction == "directed"
             if "directed" in values and (values["directed"].lower() in ("true", "1")) != one_way:
                 raise self._error(
@@ -112,5 +119,5 @@ class _Outline:
             except ValueError:
                 raise self._error(f"{excerpt(text)} is not a plain number of type {kind}") from None
 
-    def _error(self, cause: str) -> InvalidRequest:
-        return InvalidRequest(f"{self._path}, line {self._parser.CurrentLineNumber}: {cause}.")
+    def _error(self, cause: str, line: int = 0) -> InvalidRequest:
+        return InvalidRequest(f"{self._path}, line {line or self._parser.CurrentLineNumber}: {cause}.")

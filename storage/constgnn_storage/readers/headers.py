@@ -27,7 +27,10 @@ _TARGET = re.compile(
 _PAIR = re.compile(r"(node|vertex|id|user)(id)?[1a] \1(id)?[2b]|u v|head tail|user(id)? item(id)?")
 _ID = re.compile(r"(node|vertex|user|account|item|paper|n)?id|node|vertex|(node)?name")
 _ROW_NUMBER = re.compile(r"|unnamed\d+|index|idx|indexlevel\d+|row(id|number)?|edge(id|index)")
-_ATTRIBUTE = re.compile(r"(edge)?(weight|type|label)|time|timestamp|date|amount|rating|value|count")
+_ATTRIBUTE = re.compile(
+    r"(edge)?(weight|type|label)|time|timestamp|date|amount|rating|value|count|rel(ation)?|predicate"
+)
+_EDGE_ID = re.compile(r"id|(tx|txn|transaction|payment|event)(id|hash|no|number)")
 _NODE_ID = re.compile(r"(node|vertex)?id|node|vertex")
 _ENTITY = re.compile(r"(?i:user|account|item|paper|customer|.*[ _.-]id)|.*[a-z]I[dD]")
 _NO_FEATURE = re.compile(r"label|timeset|unnamed\d+|indexlevel\d+")
@@ -42,6 +45,12 @@ def _matching(pattern: re.Pattern[str], row: Row) -> list[int]:
 def names_ids(name: str) -> bool:
     """Whether a column of this name usually holds the ids or the row numbers."""
     return bool(_matching(_ID, [name]) or _matching(_ROW_NUMBER, [name])) or field(name).kind == "id"
+
+
+def names_ends(row: Row) -> bool:
+    """Whether two of these names usually mean an edge's ends."""
+    paired = _PAIR.fullmatch(" ".join(map(plain, row[:2])))
+    return bool(paired or _typed_ends(row) or (_matching(_SOURCE, row) and _matching(_TARGET, row)))
 
 
 def _counts(cells: Row) -> bool:
@@ -67,12 +76,8 @@ class EdgeHeader:
     """Whether there may be other nodes too."""
 
     def recognises(self, row: Row) -> bool:
-        if are_named([self.columns.source, self.columns.target], row) or _typed_ends(row):
-            return self.given is not False
-        paired = _PAIR.fullmatch(" ".join(map(plain, row[:2])))
-        return self.given is not False and bool(
-            paired or (_matching(_SOURCE, row) and _matching(_TARGET, row))
-        )
+        chosen = are_named([self.columns.source, self.columns.target], row)
+        return self.given is not False and (chosen or names_ends(row))
 
     def is_header(self, row: Row, below: Sequence[Row]) -> bool:
         if self.given is not None:
@@ -167,7 +172,7 @@ def edge_columns(table: Table, columns: Columns) -> tuple[int, int]:
     if not names or (0 in sources and 1 in targets):
         return 0, 1
     numbers, attributes = _matching(_ROW_NUMBER, names), _matching(_ATTRIBUTE, names)
-    has_id = plain(names[0]) == "id"
+    has_id = bool(_matching(_EDGE_ID, names[:1]))
     if len(sources) == len(targets) == 1:
         # In "user,item,from,to" the last two may well be dates.
         if has_id or {0, 1} & {*sources, *targets, *numbers, *attributes}:

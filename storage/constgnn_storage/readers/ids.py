@@ -7,6 +7,8 @@ import pyarrow.compute as pc
 from constgnn_storage.data import MAX_ID_BYTES
 from constgnn_storage.readers.table import Batch, excerpt, first, listing
 
+_BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+
 
 def read_ids(batch: Batch, column: int, role: str) -> pa.LargeStringArray:
     cells = batch.columns[column]
@@ -47,10 +49,12 @@ def in_space(ids: pa.LargeStringArray, space: str) -> pa.LargeStringArray:
 
 
 def id_notes(ids: pa.LargeStringArray) -> list[str]:
-    """Ids that are loaded as they are, but that a program may have mangled, or that a footer may have left."""
+    """Ids that are loaded as they are, but that a program may have mangled, or a footer may have left."""
     notes, words = [], ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
-    if (node := first(pc.match_substring_regex(words, r"^\d+\.0+$|^\d[.,]\d+[eE]\+\d+$"))) is not None:
+    if (node := first(pc.match_substring_regex(words, r"^\d+\.0+$|^\d([.,]\d+)?[eE]\+\d+$"))) is not None:
         notes.append(f"Ids are text: {words[node].as_py()!r} is not the same node as the integer it spells.")
+    elif blanks := words.filter(pc.is_in(words, pa.array(_BLANKS, words.type))).to_pylist():
+        notes.append(f"Ids are text: {listing(map(repr, blanks))} is a node, not a missing value.")
     elif 0 < len(words) <= 4 and len(ids) > 2 * len(words):
         odd = listing(map(excerpt, words.to_pylist()))
         notes.append(f"All ids are whole numbers but {odd}. If that is no node, remove its line.")

@@ -30,6 +30,7 @@ from constgnn_storage.readers.table import (
 
 _LABEL = re.compile(r"(node|class)?(label|class|category|target|y)(name)?")
 _MISSING = {"", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL"}
+_DOUBTFUL = {"-1", "none", "unknown", "unlabeled", "unlabelled", "?", "-", "\\n"}
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,13 @@ class _LabelHeader:
 
     def is_header(self, row: Row, below: Sequence[Row]) -> bool:
         """A first row that names no node may be a header, or may have a wrong id."""
-        if not row[0] or of_kind("id", row):
+        if of_kind("id", row):
             return True
+        if not row[0]:  # pandas leaves its index unnamed, and calls a column without a name 0.
+            return row[-1] == "0" or all(other[-1] != row[-1] for other in below)
         if self.find(row[:1])[0] >= 0:
             return row[:2] == ["0", "1"] and _two_rows_for_node_0(below)
-        if self.recognises(row) or names_ids(row[0]):
+        if self.recognises(row) or names_ids(row[0]) or _LABEL.fullmatch(plain(row[0])):
             return True
         if is_number(row[0]) or any(other[-1] == row[-1] for other in below if other != row):
             return False
@@ -66,8 +69,8 @@ def read_labels(
 ) -> tuple[Ints, list[str]]:
     """The labelled vertices, rising, and their labels as text. `note` hears what was assumed or left out."""
     table = open_table(path, _LabelHeader(graph.find))
-    ids = id_column(table)
-    column, labels, missing = _label_column(table, ids), dict[int, str](), Counter[str]()
+    ids, column = _columns(table)
+    labels, missing = dict[int, str](), Counter[str]()
     for batch, _, _ in table.batches():
         nodes = read_ids(batch, ids, "node id").to_pylist()
         vertices = graph.find(nodes)
@@ -104,22 +107,26 @@ def _remarks(table: Table, used: set[int], classes: set[str], missing: Counter[s
         yield f"ignored column(s) {ignored}"
     if missing:
         yield f"left out {missing.total():,} row(s) with no label: {listing(map(repr, missing))}"
+    if doubtful := listing(repr(label) for label in sorted(classes) if label.casefold() in _DOUBTFUL):
+        yield f"{doubtful} is a class like any other; leave a label empty to leave its node out"
     folded = Counter(map(str.casefold, classes))
     if twins := listing(repr(label) for label in sorted(classes) if folded[label.casefold()] > 1):
         yield f"the labels {twins} differ only in letter case, and are different classes"
 
 
-def _label_column(table: Table, ids: int) -> int:
-    named = [
-        column for column, name in enumerate(table.names) if column != ids and _LABEL.fullmatch(plain(name))
-    ]
-    if len(named) == 1:
-        return named[0]
+def _columns(table: Table) -> tuple[int, int]:
+    """The column of the ids and that of the labels."""
+    ids = id_column(table)
+    named = [column for column, name in enumerate(table.names) if _LABEL.fullmatch(plain(name))]
+    if named == [ids] and table.width == 2:
+        return 1 - ids, ids
+    if len(others := [column for column in named if column != ids]) == 1:
+        return ids, others[0]
     if table.width == 2:
-        return 1 - ids
+        return ids, 1 - ids
     if (ids, table.width) != (1, 3) or not names_ids(table.names[0]):
         raise InvalidRequest(
             f"{table.path}: cannot tell which of its {table.width} columns holds the labels. Keep only the "
-            "id and the label, or name one column label."
+            "id and the label, or name the two columns id and label."
         )
-    return ids + 1
+    return ids, ids + 1

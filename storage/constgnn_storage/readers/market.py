@@ -70,8 +70,8 @@ def _copy_checked(path: Path, copy: TextIO, progress: Progress) -> None:
             sound = pc.match_substring_regex(lines, f"^({entry})?$", ignore_case=True)
             if (row := first(pc.invert(sound))) is not None:
                 raise InvalidRequest(
-                    f"{path}, line {place + 1 + row}: {excerpt(lines[row].as_py())} is not an entry of the kind "
-                    "that the banner declares. Write plain numbers such as -1234.5, with spaces between."
+                    f"{path}, line {place + 1 + row}: {excerpt(lines[row].as_py())} is not an entry of the "
+                    "kind that the banner declares. Write plain numbers such as -1234.5, with spaces between."
                 )
             entries += pc.sum(pc.not_equal(lines, "")).as_py()
             place += len(lines)

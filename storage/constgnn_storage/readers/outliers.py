@@ -37,9 +37,9 @@ def outlier_warning(data: GraphData, radius: float) -> str | None:
     limit = math.ceil(usual / unit) * unit
     return (
         f"{(away > limit).sum():,} outlying feature row(s), the farthest that of node "
-        f"{data.ids[int(away.argmax())].as_py()!r}, stretch the radius to {radius:.4g}, where {limit:.2g} holds "
-        f"the rest. Sampled answers may cost up to {(radius / limit) ** 2:,.3g} times as much. Correct or "
-        f"rescale those rows, or pass --clip {limit:g} to pull them in."
+        f"{data.ids[int(away.argmax())].as_py()!r}, stretch the radius to {radius:.4g}, where {limit:g} "
+        f"holds the rest. Sampled answers may cost up to {(radius / limit) ** 2:,.0f} times as much. Correct "
+        f"or rescale those rows, or pass --clip {limit:g} to pull them in."
     )
 
 

@@ -27,7 +27,11 @@ class Loaded:
         summary = (
             f"Loaded graph {info.name!r}, version {info.version}: {info.nodes:,} nodes, {info.edges:,} "
             f"{'directed' if info.directed else 'undirected'} edges, {self.self_loops:,} of them self-loops, "
-            f"{info.width:,} features within radius {info.ball.radius:.4g}."
+            + (
+                f"{info.width:,} features within radius {info.ball.radius:.4g}."
+                if info.width
+                else "no features."
+            )
         )
         notes = (f"note: {note}" for note in self.notes)
         return "\n".join([summary, *notes, *(f"warning: {warning}" for warning in self.warnings)])
@@ -45,7 +49,7 @@ def load_graph(
     scratch: Path | None = None,
     progress: Progress = no_progress,
 ) -> Loaded:
-    """Publishes `data` whole or not at all, with its features clipped to the radius `clip` if there is one."""
+    """Publishes `data` whole or not at all, with its features clipped to the radius `clip`, if any."""
     data = dataclasses.replace(data, features=checked_features(data, scratch, progress))
     if clip is not None:
         data = clipped(data, clip, scratch)

@@ -26,6 +26,11 @@ SAMPLE_LINES = 1000
 
 _OTHER_FORMATS = re.compile(r"<\?xml|<graphml|<gexf|\*vertices|graph *\[|[\[{]\s*([\[{\"]|$)", re.I)
 
+_DECLARED = re.compile(r'"?sep=([\t;,|])"?[;,]*', re.I)
+"""A first line that tells Excel the separator."""
+_RULE = re.compile(r"[-+|=:,;\s]*(--|==)[-+|=:,;\s]*")
+"""What psql, sqlcmd and Markdown draw under a header."""
+
 _TAG = re.compile(r"(?!%(a?sym|bip)\s)[#%][^\s#%]")
 """Could be an id, such as a hashtag. KONECT's first line is not."""
 
@@ -37,7 +42,10 @@ class TextTable:
         self.names: Row = []
         self._skipped_comments = 0
         lines, comments = self._sample()
-        self._separator, *others = dialect.separators(list(lines.values()), rule)
+        declared = _DECLARED.fullmatch(lines.get(1, "")) if len(lines) > 1 else None
+        if declared:
+            del lines[1]
+        self._separator, *others = declared[1] if declared else dialect.separators(list(lines.values()), rule)
         if others:
             self._note(f"split at {SEPARATORS[self._separator]}, not at {SEPARATORS[others[0]]}")
         rows = {place: dialect.split(line, self._separator) for place, line in lines.items()}
@@ -49,6 +57,9 @@ class TextTable:
         for place in places[:titles]:
             self._note(f"skipped line {place} as a title: {excerpt(lines[place])}")
         self.top = self._start = places[titles]
+        underlined = len(places) > titles + 1 and _RULE.fullmatch(lines[places[titles + 1]])
+        underlined = underlined and not any(map(dialect.is_number, rows[self.top]))
+        last = places.pop(titles + 1) if underlined else self.top
         top, *below = (rows[place] for place in places[titles:])
         below = [row for row in below if len(row) == len(top)]
         self._columns = dialect.used_columns([top, *below], rule)
@@ -64,16 +75,16 @@ class TextTable:
                 "semicolons, tabs or spaces.",
             )
         try:
-            has_header = rule.is_header(top, below)
+            has_header = underlined or rule.is_header(top, below)
         except UnclearHeader as advice:
             unclear = f"cannot tell whether {excerpt(lines[self.top])} is a header. {advice}"
             raise self._error(self.top, unclear) from None
         self.sample = below if has_header else [top, *below]
         if has_header:
             self._take_header(self.top, top)
-            self._start += 1
+            self._start = last + 1
         self._read_preamble({place: line for place, line in comments.items() if place < self.top}, rule)
-        self._repeatable = bool(self.names) and rule.recognises(self.names)
+        self._repeatable = not all(map(dialect.is_number, self.names[:2]))
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
         with open_text(self.path) as (text, raw):
@@ -87,6 +98,7 @@ class TextTable:
                 while quotes % 2 and len(block) < limit and (line := text.readline(MAX_LINE_CHARS)):
                     block, quotes = block + line, quotes + line.count('"')
                 check_text(self.path, block, place)
+                block = dialect.tidied(block)
                 rows, places = self._split_plain(block, place) or self._split_any(block, place)
                 place += block.count("\n")
                 batch = self._batch(rows, places)
@@ -103,6 +115,7 @@ class TextTable:
         with open_text(self.path) as (text, _):
             for place, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS), ""), 1):
                 check_text(self.path, line, place)
+                line = dialect.tidied(line)
                 if place == 1 and _OTHER_FORMATS.match(line):
                     raise self._error(place, f"{excerpt(line.strip())} does not start a table. Export CSV.")
                 if line.lstrip().startswith(COMMENT_MARKS):

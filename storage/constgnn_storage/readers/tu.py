@@ -1,7 +1,9 @@
 """A TUDataset folder (Morris et al. 2020): many labelled graphs in a few files of comma-separated numbers."""
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from constgnn_storage.arrays import Doubles, Ints
 from constgnn_storage.collection import Collection
 from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.readers.files import TU_EDGE_FILES, file_format, reading
+from constgnn_storage.readers.files import TU_EDGE_FILES, check_text, file_format, open_text
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_width
 from constgnn_storage.readers.matrices import dense
@@ -47,7 +49,7 @@ def read_collection(folder: Path, inputs: str = "auto") -> tuple[Collection, str
     return Collection(data, np.append(0, np.cumsum(sizes)), list(map(str, labels.tolist()))), inputs
 
 
-def read_union(folder: Path, directed: bool, scratch: Path, own_features: bool) -> GraphData:
+def read_union(folder: Path, directed: bool, scratch: Path, own_features: bool, gaps: bool) -> GraphData:
     """All the graphs as one, with the files' own node numbers for ids.
 
     The features are PyG's with `use_node_attr=True`: the node attributes, then the node labels one-hot.
@@ -60,7 +62,7 @@ def read_union(folder: Path, directed: bool, scratch: Path, own_features: bool) 
     nodes, (sources, targets) = len(owners), np.ascontiguousarray(_edges(edge_file, owners).T, np.int32)
     parts, used = [sparse.csr_array((nodes, 0))], {}
     if own_features and (file := path("node_attributes")).exists():
-        parts.append(sparse.csr_array(_node_rows(file, nodes)))
+        parts.append(sparse.csr_array(_node_rows(file, nodes, gaps)))
         used[file] = file.name
     if own_features and (file := path("node_labels")).exists():
         for labels in _whole(file, _node_rows(file, nodes)).T:
@@ -88,13 +90,15 @@ def _edges(edge_file: Path, owners: Ints) -> Ints:
     for column in ends.T:
         _check_range(edge_file, column, len(owners), "node", _part(edge_file, "graph_indicator"))
     if (row := first(owners[ends[:, 0]] != owners[ends[:, 1]])) is not None:
-        raise InvalidRequest(f"{edge_file}, row {row + 1}: the edge joins two different graphs.")
+        raise _error(edge_file, row, "the edge joins two different graphs.")
     return ends
 
 
-def _node_rows(path: Path, nodes: int) -> Doubles:
+def _node_rows(path: Path, nodes: int, gaps: bool = False) -> Doubles:
     if len(rows := _numbers(path)) != nodes:
         raise InvalidRequest(f"{path}: has {len(rows)} rows for {nodes} nodes.")
+    if (row := first((np.isinf(rows) if gaps else ~np.isfinite(rows)).any(axis=1))) is not None:
+        raise _error(path, row, "a value is not a finite number.")
     return rows
 
 
@@ -111,16 +115,35 @@ def _edge_file(folder: Path) -> Path:
     raise InvalidRequest(f"{folder}: no NAME_A.txt is there, so it is not a TUDataset folder.")
 
 
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that hold something, with their numbers."""
+    with open_text(path) as (text, _):
+        yield from ((place, line) for place, line in enumerate(text, 1) if not line.isspace())
+
+
+def _error(path: Path, row: int, message: str) -> InvalidRequest:
+    place, _ = next(islice(_lines(path), row, None))
+    return InvalidRequest(f"{path}, line {place}: {message}")
+
+
 def _numbers(path: Path) -> Doubles:
     file_format(path)
-    with reading(path), path.open(encoding="utf-8-sig") as file, warnings.catch_warnings(action="ignore"):
+    place, line = 0, ""
+
+    def lines() -> Iterator[str]:
+        nonlocal place, line
+        for place, line in _lines(path):  # noqa: B007 (the error below reads it)
+            yield line
+
+    with warnings.catch_warnings(action="ignore"):
         try:
-            rows: Doubles = np.loadtxt(filter(str.strip, file), delimiter=",", quotechar='"', ndmin=2)
-        except UnicodeDecodeError:
-            raise
-        except ValueError as error:
-            cause = str(error).partition("; use `usecols`")[0].rstrip(".")
-            raise InvalidRequest(f"{path}: {cause}. Expected only numbers, separated by commas.") from None
+            rows: Doubles = np.loadtxt(lines(), delimiter=",", comments=None, quotechar='"', ndmin=2)
+        except ValueError:
+            check_text(path, line, place)
+            raise InvalidRequest(
+                f"{path}, line {place}: expected only numbers, separated by commas and as many in every "
+                f"line, not {excerpt(line.strip())}."
+            ) from None
     if not rows.size:
         raise InvalidRequest(f"{path}: the file has no rows.")
     return rows
@@ -136,13 +159,14 @@ def _whole_numbers(path: Path, width: int) -> Ints:
 def _whole(path: Path, rows: Doubles) -> Ints:
     if (row := first(((rows != np.floor(rows)) | (np.abs(rows) > 2**53)).any(axis=1))) is not None:
         shown = excerpt(", ".join(map(str, rows[row].tolist())))
-        raise InvalidRequest(f"{path}, row {row + 1}: expected whole numbers, not {shown}.")
+        raise _error(path, row, f"expected whole numbers, not {shown}.")
     return rows.astype(np.int64)
 
 
 def _check_range(path: Path, numbers: Ints, count: int, kind: str, source: Path) -> None:
     if (row := first((numbers < 0) | (numbers >= count))) is not None:
-        raise InvalidRequest(
-            f"{path}, row {row + 1}: there is no {kind} {numbers[row] + 1}. They count from 1, and "
-            f"{source.name} lists {count}."
+        raise _error(
+            path,
+            row,
+            f"there is no {kind} {numbers[row] + 1}. They count from 1, and {source.name} lists {count}.",
         )
