@@ -77,7 +77,7 @@ class Interface(ABC):
         """Any number of nodes, `batch_size` to a request. `delta` holds for each alone."""
         if batch_size < 1:
             raise InvalidRequest(f"batch_size must be at least 1, not {batch_size}")
-        ids = _ids(nodes)
+        ids = node_ids(nodes)
         waiting = iter(ids)
         outcomes = (
             results.error_of(reply["error"]) if "error" in reply else results.Embedding(**reply)
@@ -104,7 +104,7 @@ class Interface(ABC):
         **options: Unpack[Options],
     ) -> results.GraphClassification:
         """A stored graph, the part of it that `nodes` induce, or the graph that `edges` spell out."""
-        body = {"nodes": None if nodes is None else _ids(nodes), "edges": edges, "features": features}
+        body = {"nodes": None if nodes is None else node_ids(nodes), "edges": edges, "features": features}
         reply = self._ask(Route.CLASSIFY_GRAPH, {**body, "directed": directed, **options})
         return results.GraphClassification(**reply)
 
@@ -129,7 +129,7 @@ class Interface(ABC):
             "upsert_nodes": [{"id": node, "features": row} for node, row in (upsert_nodes or {}).items()],
             "add_edges": add_edges,
             "remove_edges": remove_edges,
-            "remove_nodes": _ids(remove_nodes),
+            "remove_nodes": node_ids(remove_nodes),
             "batch_id": batch_id,
         }
         return results.Changed(**self._ask(Route.CHANGE, body, check_name(graph, "graph")))
@@ -179,7 +179,7 @@ def node_id(node: object) -> str:
     return text
 
 
-def _ids(nodes: Iterable[Node]) -> list[str]:
+def node_ids(nodes: Iterable[Node]) -> list[str]:
     if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
         raise InvalidRequest(f"nodes are given as a list of ids, such as [{nodes!r:.80}]")
     return [node_id(node) for node in nodes]

@@ -133,3 +133,23 @@ class ModelEntry(BaseModel):
     versions: list[str]
     kind: str
     classes: list[str]
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A model's new version. `notes` say what it computes, and what else its user should know."""
+
+    name: str
+    version: str
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Trained(Saved):
+    step: int
+    """The one whose weights were kept."""
+    held_out: int
+    score: float | None
+    """Accuracy, or from edges the area under the ROC curve, on the examples that also chose the step."""
+    baseline: float | None
+    """What the commonest label, or chance, scores there."""

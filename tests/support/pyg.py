@@ -10,9 +10,9 @@ if not hasattr(torch.jit, "script"):
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # importing PyG uses parts of torch that are deprecated
-    from torch_geometric import nn, utils
+    from torch_geometric import data, nn, utils
 
-__all__ = ["embeddings", "nn", "utils"]
+__all__ = ["data", "embeddings", "nn", "utils"]
 
 
 def embeddings(module, data):
