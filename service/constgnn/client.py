@@ -21,15 +21,13 @@ class Client(Interface):
         """`key` is a read or write key. `timeout` is in seconds, and the server gives up when it passes."""
         if not 0 < timeout < math.inf:
             raise InvalidRequest(f"timeout must be a positive number of seconds, not {timeout}")
-        headers = {"Content-Type": b"application/json", "Request-Timeout": str(timeout).encode()}
+        headers = {b"Content-Type": b"application/json", b"Request-Timeout": str(timeout).encode()}
         if key := key and key.strip():
             if not key.isprintable():
                 raise InvalidRequest("the key holds a line break or another control character")
-            headers["Authorization"] = f"Bearer {key}".encode()
+            headers[b"Authorization"] = f"Bearer {key}".encode()
         base = _base_url(url)
-        self._http = httpx.Client(
-            base_url=base, headers=httpx.Headers(list(headers.items())), timeout=timeout
-        )
+        self._http = httpx.Client(base_url=base, headers=headers, timeout=timeout)
         self._place, self._timeout = f"{base.scheme}://{base.netloc.decode()}", timeout
 
     def close(self) -> None:

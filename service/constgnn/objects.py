@@ -205,7 +205,7 @@ def _array(value: Any, what: str) -> NDArray[Any]:
     if isinstance(value, torch.Tensor):
         tensor = value.detach().cpu().to_dense()
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
-    if np.ma.is_masked(value):  # type: ignore[no-untyped-call]
+    if np.ma.is_masked(value):
         raise InvalidRequest(f"{what} have masked values: fill them in, with NaN if you pass fill=")
     try:
         return np.asarray(value)

@@ -18,7 +18,7 @@ _ERRORS: dict[str, type[ConstgnnError]] = {
     kind.code: kind
     for module in (errors, problems)
     for kind in vars(module).values()
-    if isinstance(kind, type) and kind.__bases__ == (ConstgnnError,)
+    if isinstance(kind, type) and issubclass(kind, ConstgnnError) and ConstgnnError in kind.__bases__
 }
 
 

@@ -57,8 +57,8 @@ def read_graph(
     `header` settles whether the edge file has one, and the feature file where that is unclear too.
     """
     kind, gaps = file_format(edges), fill is not None
-    _check_options(kind, features and file_format(features), columns)
-    given = features and _read_features(features, header, columns, gaps, scratch, progress)
+    _check_options(kind, file_format(features) if features else None, columns)
+    given = _read_features(features, header, columns, gaps, scratch, progress) if features else None
     if kind in _TABLES:
         data = _from_table(edges, given, directed, header, columns, gaps, progress)
     elif kind == "npy":

@@ -45,9 +45,10 @@ class TextTable:
         declared = _DECLARED.fullmatch(lines.get(1, "")) if len(lines) > 1 else None
         if declared:
             del lines[1]
-        self._separator, *others = declared[1] if declared else dialect.separators(list(lines.values()), rule)
-        if others:
-            self._note(f"split at {SEPARATORS[self._separator]}, not at {SEPARATORS[others[0]]}")
+        fitting = [declared[1]] if declared else dialect.separators(list(lines.values()), rule)
+        self._separator: str = fitting[0]
+        if len(fitting) > 1:
+            self._note(f"split at {SEPARATORS[fitting[0]]}, not at {SEPARATORS[fitting[1]]}")
         rows = {place: dialect.split(line, self._separator) for place, line in lines.items()}
         places = [place for place, row in rows.items() if any(row)]
         if not places:
@@ -57,7 +58,7 @@ class TextTable:
         for place in places[:titles]:
             self._note(f"skipped line {place} as a title: {excerpt(lines[place])}")
         self.top = self._start = places[titles]
-        underlined = len(places) > titles + 1 and _RULE.fullmatch(lines[places[titles + 1]])
+        underlined = len(places) > titles + 1 and bool(_RULE.fullmatch(lines[places[titles + 1]]))
         underlined = underlined and not any(map(dialect.is_number, rows[self.top]))
         last = places.pop(titles + 1) if underlined else self.top
         top, *below = (rows[place] for place in places[titles:])
