@@ -14,15 +14,20 @@ from support.processes import free_port, need
 
 PASSWORD = "only-for-tests"
 _LAUNCHER = Path(__file__).with_name("neo4j_launcher")
+_TRUSTING = ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]  # only start-up gains
 _OPENED = [f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.nio", "java.io", "sun.nio.ch")]
+# Cypher's planner makes much garbage and much code. With the JVM's defaults it pays for growing the heap,
+# and for flushing compiled code.
+ROOMY = ("-XX:+UseTransparentHugePages", "-XX:MetaspaceSize=256m", "-XX:ReservedCodeCacheSize=240m")
 # One collector thread and the quick compiler only: such a server starts sooner and leaves the tests a core.
-FRUGAL = ("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:CICompilerCount=1")
+FRUGAL = (*ROOMY, "-Xms1500m", "-Xmx1500m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
 
-def _jars():
-    pom = _LAUNCHER / "pom.xml"
+def _installed():
+    """The folder of the server's jars and the compiled launcher."""
+    pom, source = _LAUNCHER / "pom.xml", _LAUNCHER / "Launcher.java"
     folder = user_cache_path("constgnn-tests", ensure_exists=True)
-    jars = folder / f"neo4j-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
+    jars = folder / f"neo4j-{hashlib.sha256(pom.read_bytes() + source.read_bytes()).hexdigest()[:12]}"
     with FileLock(folder / "neo4j.lock"):
         if not jars.exists():
             draft = jars.with_suffix(".draft")
@@ -30,6 +35,7 @@ def _jars():
             subprocess.run(
                 [need("mvn"), "-B", "-q", "-f", pom, goal, f"-DoutputDirectory={draft}"], check=True
             )
+            subprocess.run([need("javac"), "-proc:none", "-cp", draft / "*", "-d", draft, source], check=True)
             draft.rename(jars)
     return jars
 
@@ -42,7 +48,9 @@ class Server:
         self.url = f"bolt://neo4j:{PASSWORD}@127.0.0.1:{self.port}"
 
     def start(self):
-        line = [need("java"), *self.options, *_OPENED, "-cp", _jars() / "*", _LAUNCHER / "Launcher.java"]
+        jars = _installed()
+        path = f"{jars}{os.pathsep}{jars / '*'}"
+        line = [need("java"), *self.options, *_TRUSTING, *_OPENED, "-cp", path, "Launcher"]
         self._process = subprocess.Popen(
             [*line, self.folder, str(self.port), PASSWORD], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )

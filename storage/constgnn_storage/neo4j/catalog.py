@@ -24,10 +24,10 @@ SCHEMA = {
 NODE = "(g:ConstgnnGraph {name: $name})"
 _NOTICES = "MATCH (c:ConstgnnGraph) WHERE c.name STARTS WITH $name + '/'"
 STAMPS = (
-    f"COLLECT {{ {_NOTICES} AND c.until > timestamp() RETURN c.stamp }} "
-    f"+ COLLECT {{ MATCH {NODE} RETURN g.stamp }}"
+    "COLLECT { UNWIND [[$name + '/', $name + '/~'], [$name, $name]] AS span MATCH (c:ConstgnnGraph) "
+    "WHERE span[0] <= c.name <= span[1] AND coalesce(c.until > timestamp(), true) RETURN c.stamp }"
 )
-"""[version, numbering] of each commit under way, and then of the graph."""
+"""[version, numbering] of each commit under way, and then of the graph. Two subqueries would plan slower."""
 _NOTICE_MILLISECONDS = 10_000
 """The notice of a writer that died lapses after this long."""
 

@@ -69,19 +69,16 @@ def scan(
     node_columns, integer_ids, filled = _Columns(node_extras), True, 0
     query = f"MATCH (n:{label}) RETURN n.{key} AS id, {source.values('n')} AS features{node_columns.cypher}"
     for ids, values, *extras in _chunks(connection, query, "Reading nodes", nodes, progress):
-        rows = []
-        for value, properties in zip(ids, values, strict=True):
-            node = source.node_id(value)
+        named = list(map(source.node_id, ids))
+        for node in named:
             if node in vertices:
                 raise InvalidRequest(
                     f"two {source.label!r} nodes have {source.id!r} = {node!r}: ids must differ"
                 )
             vertices[node] = len(vertices)
-            integer_ids &= isinstance(value, int)
-            filled += None in properties
-            rows.append(source.row(node, properties, lengths))
-        with np.errstate(over="ignore"):
-            blocks.append(np.array(rows, np.float32))
+        integer_ids &= str not in map(type, ids)
+        filled += sum(None in properties for properties in values)
+        blocks.append(source.matrix(values, lengths, named.__getitem__))
         node_columns.add(extras)
 
     ends: list[Ints32] = [np.empty((2, 0), np.int32)]

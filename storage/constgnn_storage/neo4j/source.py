@@ -1,9 +1,14 @@
 """Which part of a user's database is the graph, and how its property values become ids and features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.data import MAX_ID_BYTES
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.neo4j.connection import escape
@@ -57,8 +62,25 @@ class Source:
             f"a {self.label!r} node has {found}: an id is an integer, or text of 1 to {MAX_ID_BYTES} bytes"
         )
 
-    def row(self, node: str, values: Sequence[Any], lengths: Sequence[int | None]) -> list[float]:
-        """`lengths` has each property's list length, or None where it holds one number."""
+    def matrix(
+        self, rows: Sequence[Sequence[Any]], lengths: Sequence[int | None], node: Callable[[int], str]
+    ) -> Floats:
+        """From each node's `values`. `lengths` has each property's list length, or None for one number.
+
+        `node` gives the id at a place, for an error.
+        """
+        columns = [_even(*each) for each in zip(zip(*rows, strict=True), lengths, strict=False)]
+        even = [column for column in columns if column is not None]
+        with np.errstate(over="ignore"):
+            if even and len(even) == len(lengths):
+                return np.column_stack(even).astype(np.float32)
+            numbers = [self._row(values, lengths, partial(node, at)) for at, values in enumerate(rows)]
+            width = sum(1 if length is None else length for length in lengths)
+            return np.array(numbers, np.float32).reshape(len(rows), width)
+
+    def _row(
+        self, values: Sequence[Any], lengths: Sequence[int | None], node: Callable[[], str]
+    ) -> list[float]:
         row: list[float] = []
         for name, value, length in zip(self.features, values, lengths, strict=True):
             numbers = value if isinstance(value, list) else [value]
@@ -67,16 +89,30 @@ class Source:
                 numbers = [self.missing] * wanted
             elif value is None:
                 raise InvalidRequest(
-                    f"node {node!r} has no {name!r}: set it, or name a stand-in with --missing"
+                    f"node {node()!r} has no {name!r}: set it, or name a stand-in with --missing"
                 )
             elif not _NUMBERS.issuperset(map(type, numbers)):
-                raise InvalidRequest(f"{name!r} of node {node!r} is {value!r:.80}: features must be numbers")
+                raise InvalidRequest(
+                    f"{name!r} of node {node()!r} is {value!r:.80}: features must be numbers"
+                )
             elif len(numbers) != wanted:
                 raise InvalidRequest(
-                    f"{name!r} of node {node!r} has length {len(numbers)}, but {wanted} on other nodes"
+                    f"{name!r} of node {node()!r} has length {len(numbers)}, but {wanted} on other nodes"
                 )
             row += numbers
         return row
+
+
+def _even(column: Sequence[Any], length: int | None) -> Doubles | None:
+    """A property of many nodes at once, if all of them hold as many numbers as they should."""
+    numbers = column
+    if length is not None:
+        if set(map(type, column)) != {list} or set(map(len, column)) != {length}:
+            return None
+        numbers = list(chain.from_iterable(column))
+    if not _NUMBERS.issuperset(map(type, numbers)):
+        return None
+    return np.array(numbers, np.float64).reshape(len(column), 1 if length is None else length)
 
 
 def check_token(name: str) -> str:

@@ -1,6 +1,7 @@
 """The graphs of one Neo4j database."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from constgnn_storage.data import Progress, no_progress
@@ -27,19 +28,33 @@ class Neo4jStore(Store):
     def __init__(self, url: str) -> None:
         self._connection = Connection(url)
         self._catalog = Catalog(self._connection)
+        self._opened: dict[str, Record] = {}
 
     def names(self) -> list[str]:
         return sorted(name for name, text in self._catalog.records().items() if decode(name, text).ready)
 
     def open(self, name: str) -> StoredGraph:
-        for pause in _PAUSES:
-            record, settled = self._catalog.read(check_name(name, "graph"))
-            graph = Neo4jGraph(self._connection.run, self._ready(name, record), settled=settled)
-            try:
+        """One query while the graph is as it was last time: the look at its indexes also reads its stamp."""
+        indexed = None
+        if last := self._opened.get(name):
+            graph = Neo4jGraph(self._connection.run, last)
+            with suppress(Interrupted):
                 graph.require_indexes()
+                if graph.consistent():
+                    return graph
+                indexed = last.layout
+            self._opened.pop(name, None)
+        for pause in _PAUSES:
+            found, settled = self._catalog.read(check_name(name, "graph"))
+            record = self._ready(name, found)
+            graph = Neo4jGraph(self._connection.run, record, settled=settled)
+            try:
+                if record.layout != indexed:
+                    graph.require_indexes()
             except Interrupted:
                 settled = False
             if settled:
+                self._opened[name] = record
                 break
             time.sleep(pause)
         return graph
