@@ -148,6 +148,13 @@ def test_the_callers_torch_mode_and_tensors_do_not_matter(mode):
     np.testing.assert_array_equal(flat(answer), flat(gradient(graph, SMOOTH, "5", COTANGENT)))
 
 
+def test_numpy_numbers_stand_for_plain_ones():
+    graph, numbers = MemoryGraph("mixed", mixed_graph(nodes=3000)), (np.float32(32), np.float32(0.25))
+    answer = gradient(graph, SMOOTH, np.int64(0), COTANGENT, Ask(*numbers), np.uint64(3))
+    plain = gradient(graph, SMOOTH, "0", COTANGENT, Ask(32, 0.25), 3)
+    assert (answer.node, answer.error_bound, answer.exact) == ("0", plain.error_bound, False)
+
+
 def test_extreme_requests_are_answered():
     graph = MemoryGraph("mixed", mixed_graph())
     nothing = gradient(graph, SMOOTH, "0", [0, 0, 0])
@@ -173,6 +180,7 @@ def test_rounding_never_hides_behind_a_bound():
         ({"cotangent": [1, 2, np.nan]}, InvalidRequest, "NaN"),
         ({"cotangent": "abc"}, InvalidRequest, "must be 3 numbers"),
         ({"cotangent": [3e38] * 3}, InvalidRequest, "too large for float32"),
+        ({"model": "default"}, InvalidRequest, "GraphSAGE or GCN model, not str"),
         ({"seed": -1}, InvalidRequest, "seed"),
         ({"seed": 0.5}, InvalidRequest, "seed"),
         ({"ask": Ask(best_effort=True)}, InvalidRequest, "no best_effort"),
@@ -186,4 +194,4 @@ def test_rounding_never_hides_behind_a_bound():
 def test_bad_requests_name_their_cause(changes, error, message):
     request = {"graph": MemoryGraph("mixed", mixed_graph()), "node": "9", "cotangent": COTANGENT}
     with pytest.raises(error, match=message):
-        gradient(model=SMOOTH, **request | changes)
+        gradient(**request | {"model": SMOOTH} | changes)

@@ -28,13 +28,18 @@ _FAR = 100
 
 
 def gradient(
-    graph: Graph, model: Sage, node: str, cotangent: ArrayLike, ask: Ask = _DEFAULT, seed: int | None = None
+    graph: Graph,
+    model: Sage,
+    node: str | int,
+    cotangent: ArrayLike,
+    ask: Ask = _DEFAULT,
+    seed: int | None = None,
 ) -> Gradient:
     """The gradient of cotangent . z(node) with respect to every layer's weights and bias.
 
     Sato, Yamada and Kashima, Theorem 3. Without a `seed` the graph's own is used.
     """
-    info, seed = graph.info, graph.info.seed if seed is None else seed
+    node, info, seed = str(node), graph.info, graph.info.seed if seed is None else seed
     _check(graph, model, ask, seed)
     vector, too_dear = _cotangent(cotangent, model.widths[-1]), f"more than max_queries = {ask.max_queries}"
     if obstacle := gradient_obstacle(model):
@@ -54,7 +59,7 @@ def gradient(
         )
 
     def plan(epsilon: float) -> Plan:
-        return make_plan(known, info.mean_threshold, epsilon, ask.delta)
+        return make_plan(known, info.mean_threshold, float(epsilon), float(ask.delta))
 
     try:
         return _run(
@@ -97,6 +102,8 @@ def _run(
 
 
 def _check(graph: Graph, model: Sage, ask: Ask, seed: object) -> None:
+    if not isinstance(model, Sage):
+        raise InvalidRequest(f"gradients are for a GraphSAGE or GCN model, not {type(model).__name__}")
     info, width = graph.info, model.widths[0]
     if info.width != width:
         raise InvalidRequest(
