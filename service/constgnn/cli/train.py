@@ -86,7 +86,7 @@ def sage(
         with open_store(settings) as store:
             labelled = None
             if labels:
-                vertices, texts = read_labels(labels, stored := store.open(graph))
+                vertices, texts = read_labels(labels, stored := store.open(graph), _note)
                 labelled = dict(zip(stored.ids(vertices), texts, strict=True))
             trained = train(partial(store.open, graph), labelled, recipe, settings.device, progress)
     _save(registry, model, trained.model)
@@ -103,7 +103,7 @@ def sage(
             f"neighbour scores above a random node {trained.score:.1%} of the time; chance is 50%."
         )
     for note in trained.notes:
-        print(f"Note: {note}")
+        _note(note)
 
 
 @kinds.command()
@@ -148,7 +148,7 @@ def rbs(
             examples = training.Examples.of_graphs(collection)
         elif labels:
             stored = stack.enter_context(open_store(settings)).open(graph)
-            examples = training.Examples.of_nodes(stored, *read_labels(labels, stored))
+            examples = training.Examples.of_nodes(stored, *read_labels(labels, stored, _note))
             if inputs == "auto":
                 inputs = "features" if stored.info.width else "degree"
         recipe = training.Recipe(epochs, hidden, layers, validation=validation, seed=seed or 0)
@@ -177,6 +177,10 @@ def _save(registry: "Registry", name: str, model: "Model") -> None:
     from constgnn.catalog import describe_model, model_line
 
     print(f"Trained {model_line(describe_model(registry, '@'.join(registry.save(name, model))))}")
+
+
+def _note(text: str) -> None:
+    print(f"Note: {text}")
 
 
 def _print_labels(labels: Iterable[str], classes: Sequence[str]) -> None:
