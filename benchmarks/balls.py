@@ -2,51 +2,21 @@
 
 import argparse
 import time
-import warnings
 
 import numpy as np
 import torch
-from torch_geometric.nn import GINConv
 
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.families import family_collection, family_graph
-from constgnn_models.balls.gnn import RbsGnn, make_batch
-from constgnn_models.balls.model import Rbs, Shape
-from constgnn_models.balls.sampling import Draws
+from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, Recipe, train
 from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.graph import Graph
 from constgnn_storage.meter import Meter
-from constgnn_storage.reads import Reads
+from gin_peer import whole_graph_seconds
 from workload import WORK, print_row, processor
 
 LINKS, REQUESTS, ASK = 5, 30, Ask(0.1, 0.05)
-
-
-@torch.inference_mode()
-def whole_graph_seconds(model: Rbs, graph: Graph) -> float:
-    """The faster of two runs, on a sparse matrix, which is PyG's quickest form. Building it is not timed."""
-    vertices, module = np.arange(graph.info.nodes), RbsGnn(model).eval()
-    degrees = graph.degree(vertices)
-    starts, neighbors = graph.draw(Reads.whole(vertices, degrees))
-    whole = Draws(np.array([0, len(vertices)]), vertices, degrees, starts, neighbors, vertices[:1])
-    inputs = module.describe(make_batch(whole, np.empty((len(vertices), 0), np.float32), torch.device("cpu")))
-    with warnings.catch_warnings(action="ignore"):
-        lists = torch.from_numpy(starts), torch.from_numpy(neighbors)
-        matrix = torch.sparse_csr_tensor(*lists, torch.ones(len(neighbors)), (len(vertices),) * 2)
-    convolutions = [GINConv(torch.nn.Identity()) for _ in module.layers]
-    for convolution, layer in zip(convolutions, module.layers, strict=True):
-        convolution.nn = layer  # afterwards, since the constructor would reset its weights
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        hidden = module.embed(inputs)
-        for convolution in convolutions:
-            hidden = hidden + convolution(hidden, matrix)
-        module.head(module.component(module.spread(hidden).sum(dim=0, keepdim=True).log1p()))
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def main() -> None:
