@@ -1,0 +1,65 @@
+"""The README's and the tutorial's commands work as they are written."""
+
+import json
+import re
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from constgnn_models.synthetic import hub_graph
+from support import pyg
+from support.manual import ROOT, blocks, follow
+from support.real_data import real_graph
+
+
+def replies(printed):
+    return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+
+
+def test_the_readme(tmp_path):
+    torch.manual_seed(0)
+    data, module = hub_graph(200, 2000, 4), pyg.nn.GraphSAGE(4, 8, 2)
+    edges, rows = np.c_[data.sources, data.targets], np.c_[np.arange(200), data.features]
+    np.savetxt(tmp_path / "edges.csv", edges, "%d", ",", header="source,target", comments="")
+    np.savetxt(tmp_path / "features.csv", rows, "%.9g", ",", header="id,a,b,c,d", comments="")
+    np.save(tmp_path / "z.npy", pyg.embeddings(module, data))
+    torch.save(module.state_dict(), tmp_path / "sage.pt")
+
+    printed = follow(blocks("README.md"), tmp_path)
+
+    (hub,), shown = replies(printed), (ROOT / "README.md").read_text()
+    assert not hub["exact"] and hub["error_bound"] <= 0.1
+    assert f'"degree":{hub["degree"]},' in shown and f'"total":{hub["queries"]["total"]}}}' in shown
+    assert "200 nodes" in printed and re.search(r"\] [\d.]+ \d+\n$", printed)
+
+
+def test_the_tutorial(tmp_path):
+    (_, download), *steps = blocks("docs/tutorial.md")
+    assert re.fullmatch(r"curl -LO \S+/tolokers.npz\n", download)
+    edges, features, labels = real_graph("tolokers")
+    np.savez(tmp_path / "tolokers.npz", edges=edges.T, node_features=features, node_labels=labels)
+
+    printed = follow(steps, tmp_path)
+
+    sampled, exact, classified, clustering, changed, new = replies(printed)
+    assert "11,758 nodes, 519,000 undirected edges" in printed
+    assert exact["exact"] and not sampled["exact"] and sampled["degree"] == 2138
+    assert np.linalg.norm(np.subtract(sampled["embedding"], exact["embedding"])) <= sampled["error_bound"]
+    assert classified["label_certified"] and clustering["value"] == pytest.approx(0.53, abs=0.05)
+    assert changed["nodes"] == 11_759 and (new["degree"], new["graph_version"]) == (2, 2)
+    assert "0 misses in 100" in printed
+    assert pq.read_metadata(tmp_path / "embeddings.parquet").num_rows == 11_759
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                slugs = {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+                assert anchor in slugs, (page.name, name, anchor)
