@@ -77,6 +77,8 @@ class Embeddings:
     budgets: list[int | None]
     seeds: Words
     errors: dict[int, ConstgnnError]
+    rounding: Doubles | None = None
+    """Only of unit vectors, whose lengths decide it. `Estimator.rounding` gives it for any model."""
 
     def __len__(self) -> int:
         return len(self.nodes)

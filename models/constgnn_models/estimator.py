@@ -12,7 +12,7 @@ from constgnn_models.plan import Plan, make_plan, smallest_epsilon
 from constgnn_models.radii import radii
 from constgnn_models.rounds import Rounds
 from constgnn_models.unit import Ladder
-from constgnn_storage.arrays import Ints, Words
+from constgnn_storage.arrays import Doubles, Ints, Words
 from constgnn_storage.errors import (
     BudgetExceeded,
     ConstgnnError,
@@ -26,7 +26,6 @@ from constgnn_storage.meter import Meter
 _GROUP_ROWS = 1 << 17
 """Nodes are answered together only while all that they could reach stays near this many hidden vectors."""
 _DEFAULT, _FREE = Ask(), Pace()
-_MEANT_AS_EXACT = 1e-4
 _FIRST = np.zeros(1, np.int64)
 _radii = lru_cache(maxsize=64)(radii)
 
@@ -47,7 +46,7 @@ class Estimator:
         """An exact plan for a model with no bound."""
         if self.network.obstacle:
             epsilon = 0
-        if _MEANT_AS_EXACT * self.radii.signal < epsilon <= self.radii.rounding:
+        if self.radii.negligible < epsilon <= self.radii.rounding:
             raise InvalidRequest(
                 f"float32 rounding could reach {self.radii.rounding:.2g} here, more than epsilon, because "
                 "the features lie far from zero for their spread: centre them, or ask for epsilon 0"
@@ -77,6 +76,14 @@ class Estimator:
             self._stopped(answer, 0, ask, pace)
         return answer
 
+    def rounding(self, answers: Embeddings) -> Doubles:
+        """A generous estimate of each answer's float32 rounding."""
+        if answers.rounding is not None:
+            return answers.rounding
+        if self.network.model.aggregator == "symmetric":  # a sum of d neighbours can be sqrt(d) means long
+            return np.asarray(self.radii.rounding * np.sqrt(1 + answers.degrees))
+        return np.full(len(answers), self.radii.rounding)
+
     def _in_groups(self, nodes: Sequence[str], ask: Ask, pace: Pace, keys: Words, roots: Ints) -> Embeddings:
         count, plan = len(nodes), self.plan(ask.distance, ask.delta)
         meter, known = Meter(self.graph, count), np.flatnonzero(roots >= 0)
@@ -94,9 +101,9 @@ class Estimator:
             )
         out.degrees[known] = meter.degree(known, roots[known])
         if self.network.before_unit:
-            self._fill_units(Estimator(self.graph, self.network.before_unit), out, known, roots, ask, pace)
-        else:
-            self._fill(out, known, roots, ask, pace)
+            inner = Estimator(self.graph, self.network.before_unit)
+            return replace(out, rounding=self._fill_units(inner, out, known, roots, ask, pace))
+        self._fill(out, known, roots, ask, pace)
         return out
 
     def _fill(self, out: Embeddings, members: Ints, roots: Ints, ask: Ask, pace: Pace) -> None:
@@ -116,13 +123,16 @@ class Estimator:
 
     def _fill_units(
         self, inner: "Estimator", out: Embeddings, members: Ints, roots: Ints, ask: Ask, pace: Pace
-    ) -> None:
-        """Estimate the vectors that enter the normalisation ever more tightly, until each is long enough."""
+    ) -> Doubles:
+        """Estimate the vectors that enter the normalisation ever more tightly, until each is long enough.
+
+        Returns each unit vector's rounding.
+        """
         ladder, rungs = Ladder(self.network.model, inner.radii, ask), np.zeros(len(out), np.int64)
         raw = replace(
             out, values=out.values.copy(), bounds=out.bounds.copy(), exact=out.exact.copy(), errors={}
         )
-        out.bounds[members] = np.inf
+        out.bounds[members], rounding = np.inf, np.zeros(len(out))
         while len(members):
             rung = int(rungs[members].min())
             at, members = members[rungs[members] == rung], members[rungs[members] > rung]
@@ -131,11 +141,16 @@ class Estimator:
             for index in at[stopped].tolist():
                 self._stopped(out, index, ask, pace)
             at = at[~stopped]
+            rounding[at], lost = ladder.rounding(raw.values[at]), raw.exact[at] & ladder.lost(raw.values[at])
+            for index in at[lost].tolist():
+                _fail(out, index, _lost_direction(out.nodes[index]))
+            at = at[~lost]
             out.values[at], out.bounds[at] = ladder.certify(raw.values[at], raw.bounds[at], raw.exact[at])
             out.exact[at] = raw.exact[at]
             at = at[out.bounds[at] > ask.distance]
             rungs[at] = ladder.next_rungs(rung, raw.values[at], raw.bounds[at])
             members = np.append(members, at)
+        return rounding
 
     def _seeds(self, seeds: int | Sequence[int] | None, count: int) -> Words:
         keys = np.empty(count, np.uint64)
@@ -196,6 +211,13 @@ class Estimator:
             f"at epsilon {ask.epsilon:g}: {advice}",
             epsilon,
         )
+
+
+def _lost_direction(node: str) -> ConstgnnError:
+    return NotApproximable(
+        f"the vector that is normalised at node {node!r} is so short that float32 rounding could turn it by "
+        "more than epsilon: centre the features if they lie far from zero, or ask for epsilon 0"
+    )
 
 
 def _fail(answers: Embeddings, index: int, error: ConstgnnError) -> None:

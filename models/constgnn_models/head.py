@@ -35,7 +35,7 @@ class Head:
     def logits(self, values: Floats) -> Doubles:
         return values @ self._weight.T + self._bias
 
-    def classify(self, values: Floats, bounds: Doubles, rounding: float) -> Classes:
+    def classify(self, values: Floats, bounds: Doubles, rounding: Doubles) -> Classes:
         logits = self.logits(values)
         top, leads = logits.argmax(axis=1), logits.max(axis=1, keepdims=True) - logits
         weights = np.exp(-leads)

@@ -13,6 +13,9 @@ from constgnn_storage.graph import Ball
 _SAFE_SIDE = 1 + 1e-9
 _LARGEST = 1e30
 _ROUNDING = 8 * float(np.finfo(np.float32).eps)
+_NARROW = 512
+"""Past this many inputs a product's rounding grows with their number: equal terms all round one way."""
+_MEANT_AS_EXACT = 1e-4
 
 # Each activation rises with a slope of at most K, which "The layer below the last" also relies on.
 SLOPE = {"relu": 1.0, "sigmoid": 0.25, "tanh": 1.0, "none": 1.0}
@@ -48,6 +51,11 @@ class Radii:
     signal: float
     """How large an output can be for reasons other than the features' distance from zero."""
 
+    @property
+    def negligible(self) -> float:
+        """An epsilon this small is meant as zero. Only features far from zero take rounding past it."""
+        return _MEANT_AS_EXACT * self.signal
+
 
 def gains(model: Sage) -> tuple[Gain, ...]:
     return tuple(
@@ -69,7 +77,7 @@ def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
         if (_length(centre) + radius) * max(1, 2 * gain.joint) + _length(layer.bias) > _LARGEST:
             raise InvalidRequest("these features and weights are so large that float32 could overflow")
         both = gain.root + gain.neighbor
-        rounding += _ROUNDING * (_length(centre) + radius)
+        rounding += _ROUNDING * max(1, len(centre) / _NARROW) * (_length(centre) + radius)
         rounding = gain.slope * (both * rounding + _ROUNDING * _length(layer.bias))
         reach *= gain.slope * both
         balls.append(Ball(centre, radius))

@@ -14,6 +14,8 @@ from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
 
 _SHORTEST = 1e-12
 """torch divides a shorter vector by this, and not by its length."""
+_LAST_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+"""Of one entry, from the division and the activation."""
 
 
 def before_unit(model: Sage) -> Sage:
@@ -38,6 +40,7 @@ class Ladder:
         last = model.layers[-1]
         self._activation = last.activation if last.normalize == "before" else "none"
         self._ask, self._slack = ask, radii.rounding + _SHORTEST
+        self._far = radii.rounding > radii.negligible
         self._share = math.sin(2 * math.asin(min(ask.distance / SLOPE[self._activation] / 2, 0.7)))
         """The error, as a share of the length, that just meets the ask."""
         self._top = self._share * radii.signal
@@ -53,6 +56,17 @@ class Ladder:
         return finish(torch.from_numpy(values), self._activation, "before").numpy(), np.where(
             exact, 0, errors
         )
+
+    def rounding(self, values: Floats) -> Doubles:
+        """How far rounding alone could move the outputs."""
+        turn = unit_error(np.full(len(values), self._slack), _lengths(values))
+        return SLOPE[self._activation] * turn + _LAST_ROUNDING * math.sqrt(values.shape[1])
+
+    def lost(self, values: Floats) -> Bools:
+        """Where not even an exact vector meets the ask. Zero does, unless far features cancel to it."""
+        lengths = _lengths(values)
+        doubtful = self._far | ((lengths > 0) & (lengths <= self._slack))
+        return doubtful & (self.rounding(values) > self._ask.distance) & (self._ask.epsilon > 0)
 
     def next_rungs(self, rung: int, values: Floats, bounds: Doubles) -> Ints:
         """Where each estimate's length suggests trying next. Any choice is sound."""

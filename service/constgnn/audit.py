@@ -69,7 +69,7 @@ class Audit:
         if exact.errors:
             return "too_costly"
         error = float(np.linalg.norm(exact.values[0].astype(np.float64) - case.value))
-        allowed = case.bound + estimator.radii.rounding
+        allowed = case.bound + float(estimator.rounding(exact)[0])
         self._metrics.audit_ratio.observe(error / allowed if allowed else 0)
         self._metrics.audit_delta.inc(case.delta)
         if error <= allowed:

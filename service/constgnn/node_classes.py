@@ -18,7 +18,7 @@ class ClassifyEmbedded(Embed):
 
     def _answers(self, estimator: Estimator, batch: Embeddings) -> list[Reply]:
         names = estimator.network.model.classes
-        classes = self._head(estimator).classify(batch.values, batch.bounds, estimator.radii.rounding)
+        classes = self._head(estimator).classify(batch.values, batch.bounds, estimator.rounding(batch))
         return [
             {
                 "label": names[top],

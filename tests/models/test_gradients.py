@@ -163,12 +163,13 @@ def test_extreme_requests_are_answered():
     assert np.isfinite(gradient(graph, SMOOTH, "0", COTANGENT, Ask(1e300, 1e-300)).error_bound)
 
 
-def test_rounding_never_hides_behind_a_bound():
+@pytest.mark.parametrize(("spread", "offset", "epsilon"), [(1, 1e6, 1), (1e-3, 50, 1e-6)])
+def test_rounding_never_hides_behind_a_bound(spread, offset, epsilon):
     data = mixed_graph(nodes=3000)
-    data.features[:] += 1e6
+    data.features[:] = spread * data.features + offset
     graph, model = MemoryGraph("far", data), MODELS["gcn sigmoid none"]
     with pytest.raises(InvalidRequest, match="centre them"):
-        gradient(graph, model, "0", COTANGENT, Ask(1))
+        gradient(graph, model, "0", COTANGENT, Ask(epsilon))
     assert gradient(graph, model, "0", COTANGENT, Ask(0)).exact
 
 

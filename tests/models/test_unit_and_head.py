@@ -65,6 +65,51 @@ def test_a_short_vector_costs_more_and_is_then_refused(publish):
     assert zero.exact and zero.error_bound == 0 and not zero.value.any()
 
 
+def star(features):
+    features = np.float32(features)
+    return graph_data(np.arange(1, len(features)), np.zeros(len(features) - 1), features, True)
+
+
+def certified(estimator, answers):
+    return estimator.network.head.classify(
+        answers.values, answers.bounds, estimator.rounding(answers)
+    ).certified
+
+
+ULP = 2.0**-23
+CANCELLING = {
+    "short": [[1, 0], [1, ULP / 8], [1, ULP / 8], [1 + ULP, ULP / 8]],
+    "far": np.vstack([[1e6, 1e6], 1e6 + np.random.default_rng(0).normal(size=(1000, 2))]),
+}
+
+
+@pytest.mark.parametrize("case", CANCELLING)
+def test_a_direction_lost_in_rounding_is_refused_and_never_certified(publish, case):
+    model = Sage((Layer(-EYE, EYE, np.zeros(2, np.float32), "none", "before"),), classes=("a", "b"))
+    estimator = Estimator(publish(star(CANCELLING[case])), Network(model))
+    with pytest.raises(NotApproximable, match="rounding could turn it"):
+        estimator.embed(["0"], Ask(0.02))[0]
+    exact = estimator.embed(["0"], Ask(0))
+    assert exact[0].exact and not certified(estimator, exact)[0]
+
+
+def test_a_clear_direction_is_certified(publish):
+    model = Sage(normalising().layers, classes=("a", "b"))
+    estimator = Estimator(publish(star([[0, 0], [1, 0.5], [1, 1]])), Network(model))
+    assert certified(estimator, estimator.embed(["0"], Ask(0.02)))[0]
+
+
+@pytest.mark.parametrize(("aggregator", "nodes", "width"), [("mean", 3, 4096), ("symmetric", 100_001, 2)])
+def test_the_estimate_of_rounding_covers_long_sums(publish, aggregator, nodes, width):
+    weight, data = np.full((2, width), 0.1, np.float32), star(np.full((nodes, width), 0.1))
+    mean = aggregator == "mean"
+    model = Sage((Layer(weight * mean, weight, np.zeros(2, np.float32), "none"),), aggregator)
+    estimator = Estimator(publish(data), Network(model))
+    truth = weight.astype(float) @ data.features[0] * (2 if mean else (nodes - 1) / nodes**0.5 + 1 / nodes)
+    answers = estimator.embed(["0"], Ask(0))
+    assert np.linalg.norm(answers.values[0] - truth) <= estimator.rounding(answers)[0] < 1e-4 * truth[0]
+
+
 def test_the_bound_on_probabilities_is_attained_and_never_passed():
     random = np.random.default_rng(0)
     for classes in (2, 5):

@@ -52,7 +52,9 @@ def gradient(
 
     balls = radii(model, gains(model), info.ball)
     known = constants(model, balls, vector)
-    if 0 < ask.epsilon <= known.rounding and np.linalg.norm(info.ball.centre) > _FAR * (1 + info.ball.radius):
+    if 0 < ask.epsilon <= known.rounding and np.linalg.norm(info.ball.centre) > _FAR * (
+        info.ball.radius or 1
+    ):
         raise InvalidRequest(
             f"float32 rounding could reach {known.rounding:.2g} here, more than epsilon, because "
             "the features lie far from zero for their spread: centre them, or ask for epsilon 0"

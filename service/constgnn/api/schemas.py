@@ -148,7 +148,10 @@ class PlanReply(Versions):
     query_budget: int | None
     paper_samples: list[int] | None = Field(description="Draws by layer in Algorithms 2 and 3 of Sato et al.")
     paper_total: int | None = Field(description="Their product: the feature vectors that the paper reads.")
-    rounding: float = Field(description="A generous estimate of float32 rounding, which no bound counts.")
+    rounding: float = Field(
+        description="A generous estimate of float32 rounding, which no bound counts. "
+        "Normalising a short vector magnifies it."
+    )
     max_queries: int
     smallest_epsilon: float | None = Field(
         description="The smallest epsilon whose budget fits `max_queries`."
