@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ from constgnn_storage.snapshot import Snapshot, ranges
 from constgnn_storage.streams import hash_ids
 
 _IDS_AT_ONCE = 1 << 12  # few, so that a compaction never keeps the GIL from readers for long
+_PARSING = threading.Lock()
+"""numpy reads a header with `ast`, which some releases of Python 3.11 cannot run in two threads at once."""
 
 
 class Generation(NamedTuple):
@@ -114,7 +117,8 @@ def _write_blocks(
 
 def _map(folder: Path, name: str) -> NDArray[Any]:
     """Scattered reads want huge pages while a file fits in memory, and no read-ahead if it does not."""
-    mapped = np.load(folder / f"{name}.npy", mmap_mode="r")
+    with _PARSING:
+        mapped = np.load(folder / f"{name}.npy", mmap_mode="r")
     fits = mapped.nbytes < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE / 4
     with suppress(OSError):  # advice only, and not every kernel takes it
         mapped.base.madvise(getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL) if fits else mmap.MADV_RANDOM)
