@@ -25,7 +25,7 @@ class Ask:
     @property
     def distance(self) -> float:
         """The error allowed in the embedding."""
-        return min(self.epsilon / self.gain, 1e300)
+        return min(float(self.epsilon) / self.gain, 1e300)
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < math.inf:
