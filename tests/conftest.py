@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from constgnn.cli import main
 from constgnn_storage.embedded import EmbeddedStore
+from support import neo4j_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,10 +17,24 @@ for name in [name for name in os.environ if name.startswith("CONSTGNN_") and "_T
     del os.environ[name]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server go to one worker."""
+    for item in items:
+        shared = item.path.parent if item.path.parent.name == "stores" else item.path
+        item.add_marker(pytest.mark.xdist_group("neo4j" if item.get_closest_marker("neo4j") else shared.stem))
+
+
 class Outcome(NamedTuple):
     code: int
     out: str
     err: str
+
+
+@pytest.fixture(scope="session")
+def neo4j_url():
+    with neo4j_server.running() as url:
+        yield url
 
 
 @pytest.fixture

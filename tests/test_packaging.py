@@ -120,7 +120,7 @@ def test_imports_run_one_way(folder, barred):
 def test_all_that_is_imported_is_a_declared_dependency():
     """The installs above borrow the development tools too, and so would not miss one."""
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    brought = {"llvmlite": "numba", "starlette": "fastapi", "pydantic_core": "pydantic"}
+    brought = {"llvmlite": "numba", "starlette": "fastapi", "pydantic_core": "pydantic", "hiredis": "redis"}
     names, providers = {re.match(r"[\w-]+", line)[0] for line in declared}, packages_distributions()
     for module in set().union(*map(imports_of, PACKAGES.values())) - {*sys.stdlib_module_names, *PACKAGES}:
         assert {name.lower().replace("_", "-") for name in providers[brought.get(module, module)]} & names, (

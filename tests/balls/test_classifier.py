@@ -89,7 +89,7 @@ def test_a_batch_is_split_when_memory_runs_out():
 @pytest.mark.parametrize("delta", [0.05, 0.5])
 def test_probabilities_miss_no_more_often_than_delta(delta):
     """One small ball on a mixture of two families, so that draws disagree."""
-    classifier = Classifier(replace(family_model(), shape=Shape(2, 5, 1)))
+    classifier = Classifier(family_model(balls=1))
     graph = in_memory(nx.disjoint_union(nx.circulant_graph(300, [1, 2, 3]), nx.gnm_random_graph(300, 900, 0)))
     rows = classifier.forward(*drawn(classifier.model, graph, 20_000, seed=10**6))
     assert rows.std(axis=0).max() > 0.2

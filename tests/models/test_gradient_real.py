@@ -12,7 +12,7 @@ from support.graphs import graph_data
 from support.real_data import real_graph
 
 
-@pytest.mark.parametrize("name", ["tolokers", "github"])
+@pytest.mark.parametrize("name", ["tolokers", pytest.param("github", marks=pytest.mark.slow)])
 def test_the_top_hub_is_sampled_within_its_bound(publish, name):
     edges, features, labels = real_graph(name)
     data, hub = graph_data(*edges, features), np.bincount(edges.ravel()).argmax()

@@ -63,7 +63,9 @@ def test_the_saved_model_is_the_function_that_was_trained(publish, aggregator, a
         np.testing.assert_allclose(found, wanted[roots], atol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{}, {"aggregator": "gcn"}, {"activation": "sigmoid"}, {"max_norm": 1.0}])
+@pytest.mark.parametrize(
+    "options", [{}, {"aggregator": "gcn"}, {"activation": "sigmoid", "steps": 300}, {"max_norm": 1.0}]
+)
 def test_labels_are_learnt_from_neighbours(options):
     trained = fit(**options)
     assert unseen_accuracy(trained.model) > 0.93

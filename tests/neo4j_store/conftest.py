@@ -4,14 +4,12 @@ from contextlib import closing
 import pytest
 
 from constgnn_storage.neo4j import Neo4jStore
-from support.neo4j_server import running
 from support.neo4j_user import User
 
 
 @pytest.fixture(scope="session")
-def url():
-    with running() as url:
-        yield url
+def url(neo4j_url):
+    return neo4j_url
 
 
 @pytest.fixture(scope="session")

@@ -92,6 +92,7 @@ def test_mistakes_are_named(cli, url, user, name):
     assert "writes to Neo4j" in cli("embed", "--all", "--write-property", "z").err
 
 
+@pytest.mark.slow
 def test_tolokers_put_in_with_cypher_gives_pygs_answers(cli, home, url, user, name):
     edges, features, _ = real_graph("tolokers")
     data = graph_data(*edges, features)

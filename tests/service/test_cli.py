@@ -86,7 +86,7 @@ def test_inspect_gives_the_typical_norm_and_costs(cli, loaded):
         (f"import-model nan.pt {' '.join(FLAGS)}", "NaN"),
         (f"import-model cut-sage.pt {' '.join(FLAGS)}", "cut short"),
         (f"import-model cut-sage.safetensors {' '.join(FLAGS)}", "cut short"),
-        (f"import-model sage.pt {' '.join(FLAGS)} --normalize all", "normalised"),
+        (f"import-model sage.pt {' '.join(FLAGS)} --normalize sometimes", "sometimes"),
         ("verify --expected x.npy", "(400, 3)"),
         ("embed 0 --epsilon nan", "epsilon"),
         ("embed 0 --delta 1.5", "delta"),

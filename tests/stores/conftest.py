@@ -8,13 +8,13 @@ import pytest
 from constgnn.home import open_store
 from constgnn.settings import Settings
 from constgnn_storage.embedded import EmbeddedStore
-from support import neo4j_server, redis_servers
+from support import redis_servers
 
 SERVERS = {
-    "embedded": nullcontext,
-    "redis": redis_servers.single,
-    "cluster": redis_servers.cluster,
-    "neo4j": neo4j_server.running,
+    "embedded": lambda request: nullcontext(),
+    "redis": lambda request: redis_servers.single(),
+    "cluster": lambda request: redis_servers.cluster(),
+    "neo4j": lambda request: nullcontext(request.getfixturevalue("neo4j_url")),
 }
 
 
@@ -23,7 +23,7 @@ SERVERS = {
     params=[pytest.param(kind, marks=[pytest.mark.neo4j] * (kind == "neo4j")) for kind in SERVERS],
 )
 def settings(request, tmp_path_factory):
-    with SERVERS[request.param]() as url:
+    with SERVERS[request.param](request) as url:
         yield Settings(home=tmp_path_factory.mktemp("home"), store=url)
 
 

@@ -37,7 +37,7 @@ def untrained(shape=None, inputs=None, classes=("a", "b", "c"), scale=1.0):
 
 
 @cache
-def family_model():
+def family_model(balls=3):
     torch.set_num_threads(1)
     recipe = Recipe(epochs=10, hidden=16, layers=2, batch=32, learning_rate=0.01)
-    return train(Examples.of_graphs(family_collection(150)), Shape(), "degree", recipe).model
+    return train(Examples.of_graphs(family_collection(150)), Shape(balls=balls), "degree", recipe).model
