@@ -19,8 +19,12 @@ for name in [name for name in os.environ if name.startswith("CONSTGNN_") and "_T
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a server go to one worker."""
+    """Settles which tests are slow, and sends those that share a server to one worker."""
+    # Each of these leaves indexes behind, which slow Neo4j down for all that follow.
+    items.sort(key=lambda item: item.path.parent.name == "neo4j_store")
     for item in items:
+        if item.get_closest_marker("slow_on_neo4j") and item.get_closest_marker("neo4j"):
+            item.add_marker(pytest.mark.slow)
         shared = item.path.parent if item.path.parent.name == "stores" else item.path
         item.add_marker(pytest.mark.xdist_group("neo4j" if item.get_closest_marker("neo4j") else shared.stem))
 

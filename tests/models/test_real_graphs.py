@@ -41,7 +41,7 @@ def full_graph_forward(module, data):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
-@pytest.mark.parametrize("name", ["tolokers", "github", "amazon_photo"])
+@pytest.mark.parametrize("name", ["tolokers", pytest.param("github", marks=pytest.mark.slow), "amazon_photo"])
 def test_real_graph(publish, name):
     edges, features, labels = real_graph(name)
     module, data = train(edges, features, labels), graph_data(*edges, features)

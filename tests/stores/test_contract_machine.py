@@ -19,7 +19,8 @@ EDGES = st.lists(st.tuples(NODES, NODES), max_size=12)
 UPSERTS = st.lists(st.tuples(NODES, ROWS), max_size=4)
 
 
-def test_random_changes(store, reference, name, settings):
+@pytest.mark.parametrize("share", [0.2, pytest.param(1, marks=pytest.mark.slow_on_neo4j)])
+def test_random_changes(store, reference, name, settings, share):
     class Machine(RuleBasedStateMachine):
         @initialize(directed=st.booleans(), threshold=st.sampled_from([2, 0, None]), edges=EDGES)
         def load(self, directed, threshold, edges):
@@ -57,7 +58,7 @@ def test_random_changes(store, reference, name, settings):
             assert numbering(graph) == numbering(embedded)
 
     # A failure is not shrunk: against a server that would take many minutes.
-    examples = 15 if settings.store else 60
+    examples = round(share * (15 if settings.store else 60))
     limits = hypothesis_settings(
         max_examples=examples,
         stateful_step_count=12,

@@ -16,7 +16,14 @@ DATA, LABELS = communities(150)
 RECIPE = Recipe(hidden=8, steps=8, batch=16, activation="tanh", validation=0.3, learning_rate=0.03)
 
 
-@pytest.mark.parametrize(("labels", "threshold"), [(LABELS, 32), (LABELS, None), (None, 32)])
+@pytest.mark.parametrize(
+    ("labels", "threshold"),
+    [
+        (LABELS, 32),
+        pytest.param(LABELS, None, marks=pytest.mark.slow_on_neo4j),
+        pytest.param(None, 32, marks=pytest.mark.slow_on_neo4j),
+    ],
+)
 def test_a_seed_gives_one_model_on_every_store(store, reference, name, labels, threshold):
     results = []
     for each in (store, reference):
