@@ -61,10 +61,10 @@ def sample(store: Neo4jStore, hub: str, seed: int) -> list[str]:
 
 
 def milliseconds(call: Callable[[int], object], seconds: float = 2) -> float:
-    """The median of at least five calls, each with another seed, after as long a warm-up."""
-    for _ in range(2):
+    """The median of at least five calls, each with another seed, after a warm-up."""
+    for least in (1, 5):
         times: list[float] = []
-        while len(times) < 5 or sum(times) < seconds / 2:
+        while len(times) < least or sum(times) < seconds / 2:
             start = time.perf_counter()
             call(len(times))
             times.append(time.perf_counter() - start)
