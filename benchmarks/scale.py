@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 from constgnn_models.answers import Ask
@@ -48,6 +49,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, nargs="+", default=[10**4, 10**5, 10**6, 10**7])
     parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/images/scale.png")
     options, network, costs = parser.parse_args(), Network(random_sage(WIDTHS)), []
+    torch.set_num_threads(1)
     print(processor())
     print_row("nodes", "degree", "queries", "ms", "largest error", "exact: queries", "exact: ms")
     for nodes in options.nodes:
