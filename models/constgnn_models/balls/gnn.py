@@ -54,6 +54,10 @@ class Batch(NamedTuple):
     """From places to components."""
     parts: Sums
     """From components to draws."""
+    typical: Tensor
+    """One place for each pair of degrees, in the draw and in the graph, that occurs."""
+    alike: Sums
+    """From those to all places."""
 
 
 def make_batch(draws: Draws, features: Floats, device: torch.device, training: bool = False) -> Batch:
@@ -67,7 +71,10 @@ def make_batch(draws: Draws, features: Floats, device: torch.device, training: b
         return Sums(send(offsets), send(items), Sums(send(back[0]), send(back[1])))
 
     places, component = len(draws.vertices), components(draws.starts, draws.neighbors)
-    count = int(component.max()) + 1
+    count, inner = int(component.max()) + 1, np.diff(draws.starts)
+    pairs, pair = np.unique(draws.degrees * (inner.max() + 1) + inner, return_inverse=True)
+    typical = np.empty_like(pairs)
+    typical[pair] = np.arange(places)
     return Batch(
         send(features),
         send(draws.degrees),
@@ -76,6 +83,8 @@ def make_batch(draws: Draws, features: Floats, device: torch.device, training: b
         sums(draws.starts, draws.neighbors, places),
         sums(*group(component, np.arange(places), count), places),
         sums(np.append(component[draws.offsets[:-1]], count), np.arange(count), count),
+        send(typical),
+        sums(np.arange(places + 1), pair, len(pairs)),
     )
 
 
@@ -96,7 +105,7 @@ class RbsGnn(nn.Module):
         # From zero, the columns of degrees that training never met stay silent.
         nn.init.zeros_(self.embed.weight[:, :steps])
         self.layers = nn.ModuleList(_mlp(hidden, hidden, hidden) for _ in range(model.layers))
-        self.spread = nn.Sequential(nn.BatchNorm1d(hidden), nn.Linear(hidden, 2 * hidden), nn.ReLU())
+        self.spread = nn.Sequential(nn.BatchNorm1d(hidden), nn.Linear(hidden, 2 * hidden), nn.ReLU(True))
         self.component = _mlp(2 * hidden, 2 * hidden, 2 * hidden)
         self.head = _mlp((6 if self.rooted else 2) * hidden, 2 * hidden, len(model.classes), dropout)
         if model.weights:
@@ -104,7 +113,7 @@ class RbsGnn(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits, one row a draw."""
-        hidden = self.embed(self.describe(batch))
+        hidden = self._start(batch)
         for layer in self.layers:
             hidden = hidden + layer(hidden + batch.neighbors(hidden))
         hidden = self.spread(hidden)
@@ -118,14 +127,29 @@ class RbsGnn(nn.Module):
 
     def describe(self, batch: Batch) -> Tensor:
         """Each place's input. Every column is bounded, whatever the graph."""
+        by_degree = self._by_degree(batch.neighbors.offsets.diff(), batch.degrees)
+        return torch.cat([by_degree, self._own(batch)], dim=1)
+
+    def _start(self, batch: Batch) -> Tensor:
+        """`embed(describe(batch))`, with the many columns of the degrees done once for places alike."""
         inner = batch.neighbors.offsets.diff()
+        by_degree = self._by_degree(inner[batch.typical], batch.degrees[batch.typical])
+        weight, split = self.embed.weight, by_degree.shape[1]
+        hidden = batch.alike(nn.functional.linear(by_degree, weight[:, :split], self.embed.bias))
+        return hidden.addmm(self._own(batch), weight[:, split:].T) if split < weight.shape[1] else hidden
+
+    def _by_degree(self, inner: Tensor, degrees: Tensor) -> Tensor:
         columns = [_steps(inner, _INNER_STEPS)]
         if self.with_degree:
-            share = (inner / batch.degrees.clamp(min=1)).clamp(max=1)
-            columns += [_steps(batch.degrees, _DEGREE_STEPS), _bins(batch.degrees), share[:, None]]
-        if self.rooted:
-            columns.append(torch.zeros_like(columns[0][:, :1]).index_fill_(0, batch.roots, 1))
-        return torch.cat([*columns, batch.features], dim=1)
+            share = (inner / degrees.clamp(min=1)).clamp(max=1)
+            columns += [_steps(degrees, _DEGREE_STEPS), _bins(degrees), share[:, None]]
+        return torch.cat(columns, dim=1)
+
+    def _own(self, batch: Batch) -> Tensor:
+        if not self.rooted:
+            return batch.features
+        mark = batch.features.new_zeros(len(batch.features), 1).index_fill_(0, batch.roots, 1)
+        return torch.cat([mark, batch.features], dim=1)
 
 
 def _steps(degrees: Tensor, count: int) -> Tensor:
@@ -145,7 +169,7 @@ def _mlp(inputs: int, hidden: int, outputs: int, dropout: float = 0.0) -> nn.Seq
     return nn.Sequential(
         nn.Linear(inputs, hidden),
         nn.BatchNorm1d(hidden),
-        nn.ReLU(),
+        nn.ReLU(True),
         nn.Dropout(dropout),
         nn.Linear(hidden, outputs),
     )
