@@ -2,8 +2,13 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
+from constgnn_models.balls.classifier import Classifier
+from constgnn_models.balls.model import Shape
+from constgnn_models.balls.training import Examples, Recipe, pooled, predict, train
 from constgnn_models.registry import Registry
+from constgnn_storage.collection import Collection
 from constgnn_storage.embedded import EmbeddedStore
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers import read_collection, read_labels
@@ -108,8 +113,37 @@ def test_a_seed_repeats_the_training(cli, home, tmp_path):
     assert "undirected" in cli("inspect", "--model", "a").out
 
 
-def test_mutag_is_learnt(cli):
-    outcome = cli("train", "rbs", real_path("formats/tu/MUTAG"), "--validation", 0.3, *QUICK)
+def test_pooled_draws_rank_classes_as_the_served_average_does():
+    torch.manual_seed(0)
+    logits = 3 * torch.randn(200 * 4, 5)
+    means = logits.softmax(dim=1).view(200, 4, 5).mean(dim=1)
+    torch.testing.assert_close(pooled(logits, 4).softmax(dim=1), means**3 / (means**3).sum(1, keepdim=True))
+    assert torch.equal(pooled(logits, 1), logits)
+    assert pooled(1000 * logits, 4).isfinite().all()
+
+
+def test_averaged_draws_learn_what_one_draw_cannot_show():
+    """Graphs of 20 nodes have 4 lone edges or, one in five, 8. A draw is one edge or one vertex.
+
+    Even a draw that shows an edge makes 8 only a third likely, so no average of such answers can say 8.
+    """
+    torch.set_num_threads(1)
+    edges = [8, 4, 4, 4, 4] * 24
+    sources = np.concatenate([20 * graph + 2 * np.arange(count) for graph, count in enumerate(edges)])
+    data = graph_data(sources, sources + 1, np.zeros((20 * len(edges), 0)), directed=False)
+    examples = Examples.of_graphs(Collection(data, 20 * np.arange(len(edges) + 1), list(map(str, edges))))
+
+    def served(draws):
+        recipe = Recipe(epochs=30, hidden=8, layers=1, learning_rate=0.01, validation=0, draws=draws)
+        model = train(examples, Shape(1, 1, 1), "none", recipe).model
+        return predict(Classifier(model), examples, np.arange(2), 1000, 0).argmax(axis=1).tolist()
+
+    assert (served(1), served(16)) == ([0, 0], [1, 0])
+
+
+@pytest.mark.parametrize("options", [(), ("--draws", 4, "--epochs", 15)])
+def test_mutag_is_learnt(cli, options):
+    outcome = cli("train", "rbs", real_path("formats/tu/MUTAG"), "--validation", 0.3, *QUICK, *options)
     assert "inputs labels" in outcome.out
     assert accuracy(outcome) > 75
 

@@ -25,6 +25,7 @@ from constgnn_storage.streams import each_below
 
 _VALIDATIONS, _VALIDATION_DRAWS = 10, 8
 _RANGE_ROWS = 20_000
+_FEWEST_EXAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,13 @@ class Recipe:
     dropout: float = 0.1
     validation: float = 0.1
     seed: int = 0
+    draws: int = 1
+    """How many draws of an example the loss averages, as a served answer does."""
+
+    @property
+    def examples_a_step(self) -> int:
+        """`batch` counts draws, but batch normalisation needs several different examples."""
+        return min(self.batch, max(self.batch // self.draws, _FEWEST_EXAMPLES))
 
 
 class Trained(NamedTuple):
@@ -99,13 +107,14 @@ def train(
     )
     model = Rbs(shape, _fit_inputs(examples.graph, inputs, random), classes, recipe.hidden, recipe.layers, {})
     torch.manual_seed(int(random.integers(2**63)))
-    module, steps = RbsGnn(model, recipe.dropout).to(where), math.ceil(len(fit) / recipe.batch)
+    module, steps = RbsGnn(model, recipe.dropout).to(where), math.ceil(len(fit) / recipe.examples_a_step)
     optimizer = torch.optim.AdamW(module.parameters(), weight_decay=recipe.weight_decay, fused=True)
     best, least, total = Trained(model, 0, 0, None, None), math.inf, recipe.epochs * steps
     for epoch in range(1, recipe.epochs + 1):
         for step, which in enumerate(np.array_split(random.permutation(fit), steps), (epoch - 1) * steps):
             optimizer.param_groups[0]["lr"] = recipe.learning_rate * _pace((step + 0.5) / total)
-            logits = module(make_batch(*examples.draw(model, which, random), where, training=True))
+            drawn = examples.draw(model, np.repeat(which, recipe.draws), random)
+            logits = pooled(module(make_batch(*drawn, where, training=True)), recipe.draws)
             wanted = torch.from_numpy(targets[which]).to(where, non_blocking=True)
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(logits, wanted).backward()  # type: ignore[no-untyped-call]
@@ -120,14 +129,27 @@ def train(
             best = Trained(model, epoch, 0, None, None)
             continue
         # The same balls each time, so that epochs differ only by their weights.
-        means = predict(Classifier(model, device), examples, held, _VALIDATION_DRAWS, recipe.seed)
-        if (loss := -np.log(means[np.arange(len(held)), targets[held]] + 1e-9).mean()) < least:
+        draws = round(_VALIDATION_DRAWS * math.sqrt(recipe.draws))
+        means = predict(Classifier(model, device), examples, held, draws, recipe.seed) ** _power(recipe.draws)
+        right = means[np.arange(len(held)), targets[held]] / means.sum(axis=1)
+        if (loss := -np.log(right + 1e-9).mean()) < least:
             accuracy = float((means.argmax(axis=1) == targets[held]).mean())
             majority = majority_score(targets, fit, held)
             best, least = Trained(model, epoch, len(held), accuracy, majority), loss
     if not best.model.weights or not all(np.isfinite(array).all() for array in best.model.weights.values()):
         raise InvalidRequest("training diverged: lower the learning rate")
     return best
+
+
+def pooled(logits: torch.Tensor, draws: int) -> torch.Tensor:
+    """One row of logits for each run of `draws` rows: their mean probabilities, raised to a power.
+
+    The power lets a lead count as sure once it stands out from the noise of the mean. Without it the loss
+    would want every draw sure of the label, which one that sees little can be only by memorising.
+    """
+    if draws == 1:
+        return logits
+    return _power(draws) * logits.log_softmax(dim=1).unflatten(0, (-1, draws)).logsumexp(dim=1)
 
 
 def predict(classifier: Classifier, examples: Examples, which: Ints, draws: int, seed: int) -> Doubles:
@@ -139,6 +161,11 @@ def predict(classifier: Classifier, examples: Examples, which: Ints, draws: int,
     ]
     means: Doubles = np.concatenate(rows).reshape(len(which), draws, -1).mean(axis=1)
     return means
+
+
+def _power(draws: int) -> float:
+    """1 for one draw, and growing as the mean's noise falls. The factor is empirical."""
+    return 2 * math.sqrt(draws) - 1
 
 
 def _pace(done: float) -> float:

@@ -128,6 +128,7 @@ def rbs(
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,
+    draws: Annotated[int, Option(min=1, max=32, help="Draws of an example that the loss averages.")] = 1,
 ) -> None:
     """Train an RBS-GNN on random balls, for /classify-graph or, with --labels, for /classify-node."""
     if (dataset is None) == (labels is None):
@@ -151,7 +152,7 @@ def rbs(
             examples = training.Examples.of_nodes(stored, *read_labels(labels, stored, _note))
             if inputs == "auto":
                 inputs = "features" if stored.info.width else "degree"
-        recipe = training.Recipe(epochs, hidden, layers, validation=validation, seed=seed or 0)
+        recipe = training.Recipe(epochs, hidden, layers, validation=validation, seed=seed or 0, draws=draws)
         trained = training.train(examples, shape, inputs, recipe, settings.device, progress)
     _save(registry, name, trained.model)
     _print_labels(examples.labels, trained.model.classes)
