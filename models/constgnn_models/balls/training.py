@@ -149,7 +149,7 @@ def pooled(logits: torch.Tensor, draws: int) -> torch.Tensor:
     """
     if draws == 1:
         return logits
-    return _power(draws) * logits.log_softmax(dim=1).unflatten(0, (-1, draws)).logsumexp(dim=1)
+    return _power(draws) * logits.log_softmax(dim=1).view(-1, draws, logits.shape[1]).logsumexp(dim=1)
 
 
 def predict(classifier: Classifier, examples: Examples, which: Ints, draws: int, seed: int) -> Doubles:
