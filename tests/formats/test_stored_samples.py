@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -11,28 +11,41 @@ import pytest
 from constgnn_models.registry import Registry
 from constgnn_storage.check import check_graph
 from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.neo4j import Neo4jStore
 from constgnn_storage.redis import RedisStore
 from constgnn_storage.writes import Changes
+from support import neo4j_sample
+from support.neo4j_user import User
 from support.redis_servers import single
 from support.stored_sample import CHANGES, answers
 
+HERE = Path(__file__).parent
 
-@pytest.mark.parametrize("kind", ["embedded", "redis"])
-@pytest.mark.parametrize("sample", ["format-1.zip"])
-def test_a_stored_sample_answers_as_it_did_and_takes_writes(tmp_path, sample, kind):
-    shutil.unpack_archive(Path(__file__).with_name(sample), tmp_path)
+
+@pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
+@pytest.mark.parametrize("number", [1])
+def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, number, kind):
+    shutil.unpack_archive(HERE / f"format-{number}.zip", tmp_path)
+    expected, names = json.loads((tmp_path / "answers.json").read_text()), ["directed", "undirected"]
     with ExitStack() as stack:
-        if kind == "redis":
+        if kind == "neo4j":
+            store = Neo4jStore(url := request.getfixturevalue("neo4j_url"))
+            neo4j_sample.restore(
+                stack.enter_context(closing(User(url))), HERE / f"format-{number}-neo4j.json"
+            )
+            names.append(neo4j_sample.ATTACHED)
+            expected |= {key.replace("undirected", names[-1]): value for key, value in expected.items()}
+        elif kind == "redis":
             store = RedisStore(stack.enter_context(single(dir=tmp_path, appendonly="no")))
         else:
             store = EmbeddedStore(tmp_path / "graphs")
         stack.enter_context(store)
-        found = answers(store, Registry(tmp_path / "models"))
-        expected = json.loads((tmp_path / "answers.json").read_text())
+        assert set(names) <= set(store.names())
+        found = answers(store, Registry(tmp_path / "models"), names)
         assert found.keys() == expected.keys()
         for key, values in expected.items():
             np.testing.assert_allclose(found[key], values, atol=1e-5)
-        for name in store.names():
+        for name in names:
             version = store.open(name).info.version
             assert store.apply(name, CHANGES).version == version
             assert store.apply(name, Changes([], [("1", "39")], [], [])).version == version + 1

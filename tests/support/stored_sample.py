@@ -32,10 +32,10 @@ NODES = ["0", "1", "39", "Zoë"]
 CHANGES = Changes([("Zoë", [0.5, 1])], [("Zoë", "0"), ("1", "Zoë")], [("5", "0")], ["7"], "first")
 
 
-def answers(store, registry):
+def answers(store, registry, names=("directed", "undirected")):
     """Exact values only: a release may plan its samples differently."""
     found = {}
-    for name in store.names():
+    for name in names:
         graph = store.open(name)
         found[name] = [graph.info.version, graph.info.seed, graph.info.nodes, graph.info.edges]
         for model in ("mean", "pool"):
@@ -49,11 +49,14 @@ def answers(store, registry):
     return found
 
 
-def fill(store):
+def sample_data(directed):
     features = np.random.default_rng(0).normal(size=(40, 2))
+    return graph_data([*range(38), 2], [0] * 38 + [1], features, directed)
+
+
+def fill(store):
     for name in ("directed", "undirected"):
-        data = graph_data([*range(38), 2], [0] * 38 + [1], features, name == "directed")
-        store.publish(name, data, seed=3)
+        store.publish(name, sample_data(name == "directed"), seed=3)
         store.apply(name, CHANGES)
 
 
