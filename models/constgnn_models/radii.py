@@ -13,8 +13,8 @@ from constgnn_storage.graph import Ball
 _SAFE_SIDE = 1 + 1e-9
 _LARGEST = 1e30
 _ROUNDING = 8 * float(np.finfo(np.float32).eps)
-_NARROW = 512
-"""Past this many inputs a product's rounding grows with their number: equal terms all round one way."""
+_NARROW = 256
+"""Past this width a product's rounding grows with it: twice as many equal terms may all round one way."""
 _MEANT_AS_EXACT = 1e-4
 
 # Each activation rises with a slope of at most K, which "The layer below the last" also relies on.
