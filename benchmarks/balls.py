@@ -11,8 +11,8 @@ from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.families import family_collection, family_graph
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, Recipe, train
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.meter import Meter
+from constgnn_storage.sampling.meter import Meter
+from constgnn_storage.stores.embedded import EmbeddedStore
 from gin_peer import whole_graph_seconds
 from workload import WORK, print_row, processor
 

@@ -18,8 +18,8 @@ from constgnn_models.network import Network
 from constgnn_models.paper import paper_samples
 from constgnn_models.sage import Layer, Sage
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.data import GraphData
-from constgnn_storage.graph import Ball
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.oracles import Ball
 from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.readers.ids import counting_ids
 

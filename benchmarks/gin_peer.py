@@ -10,8 +10,8 @@ from torch_geometric.nn import GINConv
 from constgnn_models.balls.gnn import RbsGnn, make_batch
 from constgnn_models.balls.model import Rbs
 from constgnn_models.balls.sampling import Draws
-from constgnn_storage.graph import Graph
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.reads import Reads
 
 
 @torch.inference_mode()

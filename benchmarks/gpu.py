@@ -24,8 +24,8 @@ from constgnn_models.network import Network
 from constgnn_models.sage import Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.arrays import Floats, Ints
-from constgnn_storage.data import GraphData
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.stores.embedded import EmbeddedStore
 
 
 class PygOnGpu:

@@ -19,9 +19,9 @@ import numpy as np
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.neo4j import Neo4jStore, Source, read_source
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.neo4j import Neo4jStore, Source, read_source
 from workload import WORK, print_row, processor
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

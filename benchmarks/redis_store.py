@@ -17,9 +17,9 @@ from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph
 from constgnn_storage.arrays import Floats, Ints
-from constgnn_storage.data import GraphData
-from constgnn_storage.redis import RedisStore
-from constgnn_storage.store import Store
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.stores.redis import RedisStore
+from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Changes
 from embed import Side, race, report
 from pyg_peer import PygPeer

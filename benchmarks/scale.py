@@ -13,7 +13,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 from workload import print_row, processor
 
 WIDTHS = [32, 32, 32]

@@ -17,12 +17,12 @@ from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, Recipe, predict, train
 from constgnn_storage.arrays import Doubles, Ints, Ints32
-from constgnn_storage.collection import Collection
-from constgnn_storage.data import GraphData
+from constgnn_storage.graph.collection import Collection
+from constgnn_storage.graph.data import GraphData
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.meter import Meter
 from constgnn_storage.readers import read_collection
 from constgnn_storage.readers.ids import counting_ids
+from constgnn_storage.sampling.meter import Meter
 
 SHAPES = {"COLLAB": Shape(2, 5, 3), "REDDIT-MULTI-5K": Shape(3, 5, 3), "REDDIT-BINARY": Shape(3, 5, 3)}
 FOLDS, QUANTILES = 10, 5

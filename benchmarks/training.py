@@ -32,10 +32,10 @@ from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import Trainer
 from constgnn_storage.arrays import Ints
-from constgnn_storage.data import GraphData, no_progress
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.data import GraphData, no_progress
+from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.readers.ids import counting_ids
+from constgnn_storage.stores.embedded import EmbeddedStore
 
 WORK = Path(__file__).parent / ".work" / "training"
 LABELLED, VALIDATION = 0.6, 1 / 6

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
-from constgnn_storage.data import GraphData
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.embedded import store as embedded
-from constgnn_storage.graph import StoredGraph
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.oracles import StoredGraph
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import store as embedded
 from constgnn_storage.writes import Changes
 from workload import WIDTHS, WORK, arguments, prepare, print_row, processor, tenth_of_the_norm
 

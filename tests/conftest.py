@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from constgnn.cli import main
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support import neo4j_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import ConstgnnError, InvalidRequest
-from constgnn_storage.meter import Queries
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.graph.reads import WHOLE
+from constgnn_storage.sampling.meter import Queries
 
 MAX_QUERIES = 10**7
 

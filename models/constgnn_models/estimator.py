@@ -20,8 +20,8 @@ from constgnn_storage.errors import (
     NotApproximable,
     UnknownNode,
 )
-from constgnn_storage.graph import Graph
-from constgnn_storage.meter import Meter
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.sampling.meter import Meter
 
 _GROUP_ROWS = 1 << 17
 """Nodes are answered together only while all that they could reach stays near this many hidden vectors."""

@@ -5,8 +5,8 @@ import numpy as np
 from constgnn_models.bounds import empirical_error
 from constgnn_models.sage import ACTIVATIONS
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
+from constgnn_storage.graph.streams import mix
 from constgnn_storage.jit import kernel, reordering_kernel
-from constgnn_storage.streams import mix
 
 _RELU, _SIGMOID, _TANH = map(ACTIVATIONS.index, ("relu", "sigmoid", "tanh"))
 

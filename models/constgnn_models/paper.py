@@ -6,7 +6,7 @@ import numpy as np
 
 from constgnn_models.radii import Gain, activate
 from constgnn_models.sage import Sage
-from constgnn_storage.graph import Ball
+from constgnn_storage.graph.oracles import Ball
 
 
 def paper_samples(

@@ -11,7 +11,7 @@ import numpy as np
 from constgnn_models import bounds
 from constgnn_models.radii import Radii
 from constgnn_storage.arrays import Doubles, Ints
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.graph.reads import WHOLE
 
 _FIRST_CHECK = 64
 _GROWTH = 1.5

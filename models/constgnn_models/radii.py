@@ -8,7 +8,7 @@ import numpy as np
 from constgnn_models.sage import Sage
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import Ball
+from constgnn_storage.graph.oracles import Ball
 
 _SAFE_SIDE = 1 + 1e-9
 _LARGEST = 1e30

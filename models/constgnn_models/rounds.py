@@ -12,9 +12,9 @@ from constgnn_models.radii import Radii
 from constgnn_models.sampled import SampledNetwork
 from constgnn_models.whole import WholeNetwork
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
-from constgnn_storage.graph import block_rows
-from constgnn_storage.meter import Meter
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.sampling.meter import Meter
 
 
 class Estimates(NamedTuple):

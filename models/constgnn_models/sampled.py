@@ -8,11 +8,11 @@ from constgnn_models import kernels
 from constgnn_models.network import Network
 from constgnn_models.plan import Plan
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
-from constgnn_storage.graph import block_rows
-from constgnn_storage.means import own_and_mean
-from constgnn_storage.meter import Meter
-from constgnn_storage.reads import WHOLE, Reads
-from constgnn_storage.streams import substreams
+from constgnn_storage.graph.means import own_and_mean
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.reads import WHOLE, Reads
+from constgnn_storage.graph.streams import substreams
+from constgnn_storage.sampling.meter import Meter
 
 _NOTHING = np.empty(0, np.int64)
 

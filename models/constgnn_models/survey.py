@@ -11,9 +11,9 @@ from constgnn_models.answers import Ask, Embeddings
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.data import Progress, no_progress
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import Graph
 
 TOLERANCE = 1e-4
 _BATCH = 16

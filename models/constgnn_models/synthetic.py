@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from constgnn_models.sage import Layer, Sage
-from constgnn_storage.data import GraphData
+from constgnn_storage.graph.data import GraphData
 
 _CLUSTERS = 16
 _ROWS_AT_ONCE = 1 << 16

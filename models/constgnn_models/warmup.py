@@ -12,11 +12,11 @@ from constgnn_models.balls.parameters import PARAMETERS, estimate
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.graph import Graph
-from constgnn_storage.meter import Meter
-from constgnn_storage.reads import WHOLE, Reads
-from constgnn_storage.subgraphs import inline_graph, read_part
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.reads import WHOLE, Reads
+from constgnn_storage.sampling.meter import Meter
+from constgnn_storage.sampling.subgraphs import inline_graph, read_part
+from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.writes import Changes
 
 

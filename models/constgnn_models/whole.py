@@ -7,9 +7,9 @@ import numpy as np
 from constgnn_models import kernels
 from constgnn_models.sampled import SampledNetwork
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.graph import block_rows
-from constgnn_storage.meter import Meter
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.sampling.meter import Meter
 
 
 class WholeNetwork(SampledNetwork):

@@ -13,9 +13,9 @@ from constgnn_models.balls import classifier, parameters
 from constgnn_models.balls.classifier import Classification
 from constgnn_models.registry import ModelId
 from constgnn_storage.errors import BudgetExceeded, UnknownNode
-from constgnn_storage.graph import ORACLES, Graph
-from constgnn_storage.meter import Meter
-from constgnn_storage.subgraphs import inline_graph, part_budget, read_part
+from constgnn_storage.graph.oracles import ORACLES, Graph
+from constgnn_storage.sampling.meter import Meter
+from constgnn_storage.sampling.subgraphs import inline_graph, part_budget, read_part
 
 
 class _Bill:

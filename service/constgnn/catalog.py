@@ -5,7 +5,7 @@ from typing import Any
 from constgnn_models.approximability import obstacle
 from constgnn_models.registry import Registry, kind_of
 from constgnn_models.sage import Sage
-from constgnn_storage.store import Store
+from constgnn_storage.stores.store import Store
 
 
 def describe_graph(store: Store, name: str) -> dict[str, Any]:

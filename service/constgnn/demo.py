@@ -12,8 +12,8 @@ from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, Recipe, train
 from constgnn_models.estimator import Estimator
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.data import Progress
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import Progress
 
 COLUMNS = ("node", "degree", "queries", "ms", "bound", "true error", "exact: queries", "exact: ms")
 _NODES, _EDGES, _WIDTHS = 300_000, 3_000_000, [32, 32, 32]

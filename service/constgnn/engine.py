@@ -18,7 +18,7 @@ from constgnn_models.registry import KINDS, ModelId, kind_of
 from constgnn_models.sage import Sage
 from constgnn_models.warmup import warm_up
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import ORACLES
+from constgnn_storage.graph.oracles import ORACLES
 
 _MODELS_HELD = 32
 _NICENESS = 10

@@ -2,9 +2,9 @@
 
 from constgnn.settings import Settings
 from constgnn_models.registry import Registry
-from constgnn_storage.embedded import EmbeddedStore
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.store import Store
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.store import Store
 
 _REDIS = ("redis", "rediss", "redis+cluster", "rediss+cluster")
 _NEO4J = ("bolt", "bolt+s", "bolt+ssc", "neo4j", "neo4j+s", "neo4j+ssc")
@@ -16,11 +16,11 @@ def open_store(settings: Settings) -> Store:
         return EmbeddedStore(settings.home.expanduser() / "graphs")
     scheme = settings.store.partition("://")[0].lower()
     if scheme in _REDIS:
-        from constgnn_storage.redis import RedisStore
+        from constgnn_storage.stores.redis import RedisStore
 
         return RedisStore(settings.store)
     if scheme in _NEO4J:
-        from constgnn_storage.neo4j import Neo4jStore
+        from constgnn_storage.stores.neo4j import Neo4jStore
 
         return Neo4jStore(settings.store)
     # The URL is not repeated, since it may hold a password.

@@ -34,8 +34,8 @@ from constgnn_models.importers.live import Forward
 from constgnn_models.training import trainer
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage import readers
-from constgnn_storage.data import Progress, no_progress
 from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.names import check_name
 
 File: TypeAlias = str | PathLike[str]

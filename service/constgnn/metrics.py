@@ -12,8 +12,8 @@ from prometheus_client.registry import Collector
 
 from constgnn.problems import CODES
 from constgnn_storage.errors import ConstgnnError
-from constgnn_storage.graph import ORACLES
-from constgnn_storage.store import Store
+from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.stores.store import Store
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 _QUERIES = tuple(digit * 10**power for power in range(1, 8) for digit in (1, 2, 5))

@@ -15,8 +15,8 @@ from scipy import sparse
 
 from constgnn.interface import Node, node_id, node_ids
 from constgnn_storage.arrays import Ints32
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import GraphData
 from constgnn_storage.readers import Fill, from_networkx, from_sparse, with_features
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size

@@ -12,8 +12,8 @@ from constgnn_models.answers import Ask, Embeddings, Pace
 from constgnn_models.estimator import Estimator
 from constgnn_models.paper import paper_samples
 from constgnn_storage.errors import Interrupted
-from constgnn_storage.graph import ORACLES
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.graph.reads import WHOLE
 
 Reply = dict[str, Any]
 _RETRIES = 3

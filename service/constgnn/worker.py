@@ -21,9 +21,9 @@ from constgnn.metrics import Metrics
 from constgnn.tasks import Embed, Reply, Task, retrying
 from constgnn_models.answers import Pace, Postponed
 from constgnn_storage.errors import Overloaded
-from constgnn_storage.graph import ORACLES
-from constgnn_storage.meter import store_clock
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.graph.reads import WHOLE
+from constgnn_storage.sampling.meter import store_clock
 
 _QUICK_NODE = 50_000
 """The most queries that the quick lane spends on one node: a few milliseconds."""

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from constgnn_storage.arrays import Bools, Floats, Ints, Ints32, Words
-from constgnn_storage.data import GraphData, no_progress
-from constgnn_storage.features import checked_blocks, enclosing_ball
-from constgnn_storage.graph import Graph, GraphInfo
+from constgnn_storage.graph.data import GraphData, no_progress
+from constgnn_storage.graph.features import checked_blocks, enclosing_ball
+from constgnn_storage.graph.lists import build_edges
+from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.streams import each_below, hash_ids
 from constgnn_storage.jit import kernel
-from constgnn_storage.lists import build_edges
-from constgnn_storage.reads import Reads
-from constgnn_storage.streams import each_below, hash_ids
 
 
 class MemoryGraph(Graph):

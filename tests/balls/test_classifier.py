@@ -15,9 +15,9 @@ from constgnn_models.balls.sampling import draw_keys, sample
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, Unavailable
+from constgnn_storage.graph.streams import each_below
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.meter import Meter
-from constgnn_storage.streams import each_below
+from constgnn_storage.sampling.meter import Meter
 from support.balls import family_model, in_memory, untrained
 from support.graphs import graph_data, mixed_graph
 from support.real_data import real_graph

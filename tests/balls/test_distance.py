@@ -9,9 +9,9 @@ from constgnn_models.balls.distance import distance, statistics
 from constgnn_models.balls.families import FAMILIES, family_graph
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.sampling import draw_keys, sample
-from constgnn_storage.embedded import EmbeddedStore
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.meter import Meter
+from constgnn_storage.sampling.meter import Meter
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support.balls import in_memory
 
 

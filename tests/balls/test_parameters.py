@@ -15,7 +15,7 @@ from constgnn_models.balls.averaging import (
     smallest_epsilon,
 )
 from constgnn_models.balls.parameters import PARAMETERS, estimate
-from constgnn_storage.meter import Meter
+from constgnn_storage.sampling.meter import Meter
 from support.balls import from_networkx, in_memory
 from support.real_data import real_graph
 

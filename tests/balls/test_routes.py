@@ -5,8 +5,8 @@ from constgnn_models.balls.families import family_graph
 from constgnn_models.balls.model import Inputs, Shape
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.subgraphs import MOST_EDGES
+from constgnn_storage.sampling.subgraphs import MOST_EDGES
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support.balls import family_model, from_networkx, untrained
 from support.graphs import graph_data, mixed_graph
 from support.processes import service

@@ -9,11 +9,11 @@ from scipy.stats import chisquare
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.sampling import components, draw_budget, draw_keys, grow, sample
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
-from constgnn_storage.induced import pair_count, split
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.meter import Meter, Queries
-from constgnn_storage.redis import RedisStore
-from constgnn_storage.subgraphs import part_budget, read_part
+from constgnn_storage.sampling.induced import pair_count, split
+from constgnn_storage.sampling.meter import Meter, Queries
+from constgnn_storage.sampling.subgraphs import part_budget, read_part
+from constgnn_storage.stores.redis import RedisStore
 from support import redis_servers
 from support.balls import from_networkx, in_memory
 from support.graphs import adjacency_matrix, mixed_graph

@@ -8,10 +8,10 @@ from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, Recipe, pooled, predict, train
 from constgnn_models.registry import Registry
-from constgnn_storage.collection import Collection
-from constgnn_storage.embedded import EmbeddedStore
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.collection import Collection
 from constgnn_storage.readers import read_collection, read_labels
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support.graphs import graph_data, mixed_graph
 from support.real_data import real_path
 

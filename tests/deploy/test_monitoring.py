@@ -16,8 +16,8 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.graph import ORACLES
+from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support.processes import free_port, need, service, wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

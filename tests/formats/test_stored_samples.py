@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from constgnn_models.registry import Registry
-from constgnn_storage.check import check_graph
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.neo4j import Neo4jStore
-from constgnn_storage.redis import RedisStore
+from constgnn_storage.stores.check import check_graph
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.neo4j import Neo4jStore
+from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support import neo4j_sample
 from support.neo4j_user import User

@@ -11,7 +11,7 @@ from constgnn_models.plan import make_plan, smallest_epsilon
 from constgnn_models.radii import gains, radii
 from constgnn_models.sage import ACTIVATIONS, Layer, Sage
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.graph import Ball
+from constgnn_storage.graph.oracles import Ball
 from support.graphs import full_forward, mixed_graph
 
 UNIT = Ball(np.zeros(5), 1.0)

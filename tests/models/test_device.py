@@ -60,7 +60,7 @@ from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_models.warmup import warm_up
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 
 def compiled():
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("constgnn")]

@@ -11,9 +11,9 @@ from constgnn_models.network import Network
 from constgnn_models.sage import ACTIVATIONS, Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
-from constgnn_storage.meter import Queries
-from constgnn_storage.reads import Reads
-from constgnn_storage.streams import substreams
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.streams import substreams
+from constgnn_storage.sampling.meter import Queries
 from support.graphs import ACTIVATE, full_forward, graph_data, mixed_graph
 
 EVERY = [str(node) for node in range(400)]

@@ -11,9 +11,9 @@ from constgnn_models.gradients.constants import CURVATURE, constants
 from constgnn_models.radii import activate, gains, radii
 from constgnn_models.sage import Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.streams import substreams
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.reads import Reads
-from constgnn_storage.streams import substreams
 from support.autograd import flat, full_gradient
 from support.graphs import full_forward, graph_data
 

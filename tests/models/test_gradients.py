@@ -13,7 +13,7 @@ from constgnn_models.gradients import gradient, tape
 from constgnn_models.sage import AGGREGATORS, Linear, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.memory import MemoryGraph
 from support.autograd import flat, full_gradient
 from support.graphs import graph_data, mixed_graph

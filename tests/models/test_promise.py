@@ -14,7 +14,7 @@ from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.rounds import Rounds
 from constgnn_models.sage import Layer, Sage
-from constgnn_storage.meter import Meter
+from constgnn_storage.sampling.meter import Meter
 from support.graphs import full_forward, graph_data
 
 DELTA, TRIALS = 0.05, 300

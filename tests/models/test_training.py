@@ -16,7 +16,7 @@ from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import STEPS_A_CHECK, Trainer, train
 from constgnn_storage.errors import InvalidRequest, UnknownNode
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.meter import Meter
+from constgnn_storage.sampling.meter import Meter
 from support.communities import communities
 from support.graphs import full_forward, graph_data, mixed_graph
 

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from constgnn_storage.neo4j import Neo4jStore
+from constgnn_storage.stores.neo4j import Neo4jStore
 from support.neo4j_user import User
 
 

@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from constgnn_storage.data import no_progress
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
-from constgnn_storage.neo4j import Source, layout, read_source
-from constgnn_storage.neo4j.repairs import dense_numbers
-from constgnn_storage.reads import Reads
-from constgnn_storage.snapshot import take_snapshot
+from constgnn_storage.graph.data import no_progress
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.snapshot import take_snapshot
+from constgnn_storage.stores.neo4j import Source, layout, read_source
+from constgnn_storage.stores.neo4j.repairs import dense_numbers
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data, mixed_graph
 

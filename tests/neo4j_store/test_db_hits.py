@@ -7,7 +7,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.neo4j.connection import Connection
+from constgnn_storage.stores.neo4j.connection import Connection
 from support.graphs import graph_data
 
 pytestmark = pytest.mark.neo4j

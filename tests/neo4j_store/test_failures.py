@@ -5,12 +5,12 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 
-from constgnn_storage.check import check_graph
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
-from constgnn_storage.neo4j import Neo4jStore
-from constgnn_storage.neo4j.changes import Writer
-from constgnn_storage.neo4j.connection import Connection
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.stores.check import check_graph
+from constgnn_storage.stores.neo4j import Neo4jStore
+from constgnn_storage.stores.neo4j.changes import Writer
+from constgnn_storage.stores.neo4j.connection import Connection
 from constgnn_storage.writes import Changes
 from support.graphs import mixed_graph
 from support.neo4j_server import PASSWORD, Server

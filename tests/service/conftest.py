@@ -2,7 +2,7 @@ import pytest
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 
 
 @pytest.fixture(scope="module")

@@ -15,10 +15,10 @@ from filelock import FileLock
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.check import check_graph
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.embedded.log import Log
-from constgnn_storage.embedded.store import COMPACT_ABOVE
+from constgnn_storage.stores.check import check_graph
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded.log import Log
+from constgnn_storage.stores.embedded.store import COMPACT_ABOVE
 from constgnn_storage.writes import Changes, Effects
 from support.graphs import full_forward, graph_data, mixed_graph
 from support.plain_graph import PlainGraph, numbering

@@ -8,8 +8,8 @@ import pytest
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.graph import ORACLES
+from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support.graphs import full_forward, graph_data
 from support.processes import scrape, service
 

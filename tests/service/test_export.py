@@ -17,8 +17,8 @@ from constgnn.export import files, formats, threads
 from constgnn.export.parts import Parts
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.redis import RedisStore
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support.graphs import full_forward, graph_data
 from support.processes import wait_until

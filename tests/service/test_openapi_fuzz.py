@@ -9,7 +9,7 @@ from pathlib import Path
 from constgnn_models.balls.model import Shape
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support.balls import untrained
 from support.processes import service
 

@@ -9,7 +9,7 @@ import pytest
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.embedded.log import FILE
+from constgnn_storage.stores.embedded.log import FILE
 from support.processes import scrape, service, wait_until
 
 READ, WRITE = ({"Authorization": f"Bearer {key}"} for key in ("second-reader", "the-writer"))

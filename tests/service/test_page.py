@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support.processes import need, service
 
 KEY = "a-read-key-for-the-tests"

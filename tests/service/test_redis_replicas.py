@@ -8,7 +8,7 @@ import httpx
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.redis import RedisStore
+from constgnn_storage.stores.redis import RedisStore
 from support.graphs import mixed_graph
 from support.processes import service, wait_until
 from support.redis_graphs import spokes, whole_spokes

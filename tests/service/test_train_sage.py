@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from constgnn_models.registry import Registry
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support import redis_servers
 from support.communities import communities
 from support.processes import service

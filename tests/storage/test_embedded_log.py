@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 from numba.core.dispatcher import Dispatcher
 
-from constgnn_storage.check import check_graph
-from constgnn_storage.embedded import EmbeddedStore, cells, kernels, log, overlay
-from constgnn_storage.embedded import store as embedded
 from constgnn_storage.errors import Unavailable
-from constgnn_storage.graph import Graph
-from constgnn_storage.reads import WHOLE, Reads
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.reads import WHOLE, Reads
+from constgnn_storage.stores.check import check_graph
+from constgnn_storage.stores.embedded import EmbeddedStore, cells, kernels, log, overlay
+from constgnn_storage.stores.embedded import store as embedded
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from support.graphs import graph_data, mixed_graph
 from support.plain_graph import PlainGraph, numbering
@@ -140,7 +140,7 @@ def test_an_edge_write_reads_and_logs_as_much_at_any_degree(store):
 
 CRASH = """
 import os, pathlib, signal, sys
-from constgnn_storage.embedded import EmbeddedStore, generation, log
+from constgnn_storage.stores.embedded import EmbeddedStore, generation, log
 from constgnn_storage.writes import Changes
 
 owner = generation if sys.argv[2] == "_write_ids" else log.Log

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from constgnn_storage.graph import Graph
-from constgnn_storage.meter import Meter, Queries
-from constgnn_storage.reads import WHOLE, Reads
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.reads import WHOLE, Reads
+from constgnn_storage.sampling.meter import Meter, Queries
 from support.graphs import adjacency_matrix, graph_data, mixed_graph
 
 EVERY = np.arange(400)

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from constgnn_storage.data import MAX_NODES
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import MAX_NODES
 from constgnn_storage.readers import edges as edge_reader
 from constgnn_storage.readers import parquet, read_graph, read_matrix
 

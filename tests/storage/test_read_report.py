@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.snapshot import take_snapshot
+from constgnn_storage.graph.snapshot import take_snapshot
+from constgnn_storage.stores.embedded import EmbeddedStore
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from constgnn_storage.errors import Unavailable, UnknownGraph
-from constgnn_storage.redis import RedisStore, journal, lease, steps
+from constgnn_storage.stores.redis import RedisStore, journal, lease, steps
 from constgnn_storage.writes import plan_changes
 from support.graphs import mixed_graph
 from support.processes import wait_until
@@ -21,7 +21,7 @@ from support.redis_servers import deployment
 
 WRITER = """
 import sys
-from constgnn_storage.redis import RedisStore
+from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 
 edges = [("new", str(other)) for other in range(40)]

@@ -13,8 +13,8 @@ from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted
-from constgnn_storage.reads import Reads
-from constgnn_storage.redis import RedisStore
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
 from support.redis_servers import cluster, single

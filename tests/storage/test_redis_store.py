@@ -7,11 +7,11 @@ from constgnn_models.answers import Ask
 from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.check import check_graph
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
-from constgnn_storage.reads import Reads
-from constgnn_storage.redis import RedisStore
-from constgnn_storage.redis.link import Link
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.stores.check import check_graph
+from constgnn_storage.stores.redis import RedisStore
+from constgnn_storage.stores.redis.link import Link
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data, mixed_graph
 from support.redis_graphs import edges_of

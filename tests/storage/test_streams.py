@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from constgnn_storage import streams
+from constgnn_storage.graph import streams
 
 SEEDS = np.arange(60_000, dtype=np.uint64)
 

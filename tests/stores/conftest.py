@@ -7,7 +7,7 @@ import pytest
 
 from constgnn.home import open_store
 from constgnn.settings import Settings
-from constgnn_storage.embedded import EmbeddedStore
+from constgnn_storage.stores.embedded import EmbeddedStore
 from support import redis_servers
 
 SERVERS = {

@@ -7,8 +7,8 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from constgnn_storage.check import check_graph
 from constgnn_storage.errors import UnknownNode
+from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
 from support.plain_graph import PlainGraph, numbering

@@ -10,8 +10,8 @@ from constgnn_models.estimator import Estimator
 from constgnn_models.importers import from_state_dict
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.meter import Meter
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data, mixed_graph
 from support.plain_graph import PlainGraph, numbering

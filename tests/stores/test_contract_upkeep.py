@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from constgnn_storage.check import check_graph
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import Ball
+from constgnn_storage.graph.oracles import Ball
+from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes, Effects
 from support.graphs import graph_data, mixed_graph
 from support.plain_graph import PlainGraph, numbering

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from constgnn_storage.check import check_graph
 from constgnn_storage.errors import InvalidRequest, UnknownGraph, UnknownNode
+from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data, mixed_graph
 from support.plain_graph import PlainGraph, numbering

@@ -5,7 +5,7 @@ import pyarrow as pa
 import scipy.sparse
 from scipy.special import expit
 
-from constgnn_storage.data import GraphData
+from constgnn_storage.graph.data import GraphData
 
 ACTIVATE = {"relu": lambda x: np.maximum(x, 0), "sigmoid": expit, "tanh": np.tanh, "none": lambda x: x}
 

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from constgnn_storage.neo4j import Neo4jStore
+from constgnn_storage.stores.neo4j import Neo4jStore
 from support import neo4j_server
 from support.neo4j_user import User
 from support.stored_sample import CHANGES, fill, sample_data

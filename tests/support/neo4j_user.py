@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import neo4j
 import numpy as np
 
-from constgnn_storage.neo4j import Source
+from constgnn_storage.stores.neo4j import Source
 
 
 class User:

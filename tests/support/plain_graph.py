@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.reads import Reads
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
 

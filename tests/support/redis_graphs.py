@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from constgnn_storage.check import check_graph
+from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
 
 

@@ -19,10 +19,10 @@ from constgnn_models.network import Network
 from constgnn_models.registry import Registry
 from constgnn_models.sage import Linear
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.embedded import EmbeddedStore
-from constgnn_storage.meter import Meter
-from constgnn_storage.redis import RedisStore
-from constgnn_storage.subgraphs import inline_graph
+from constgnn_storage.sampling.meter import Meter
+from constgnn_storage.sampling.subgraphs import inline_graph
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support.balls import untrained
 from support.graphs import graph_data

@@ -11,7 +11,7 @@ from constgnn_models.bounds import empirical_error
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.jit import kernel
-from constgnn_storage.meter import Meter
+from constgnn_storage.sampling.meter import Meter
 
 _GROWTH = 1.5
 _BISECTIONS = 50

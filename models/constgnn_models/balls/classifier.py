@@ -13,8 +13,8 @@ from constgnn_models.balls.sampling import Draws, draw_budget, draw_keys, draws_
 from constgnn_models.device import pick_device
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest, Unavailable
-from constgnn_storage.induced import lone
-from constgnn_storage.meter import Meter
+from constgnn_storage.sampling.induced import lone
+from constgnn_storage.sampling.meter import Meter
 
 _BLOCK_FLOATS = 1 << 24
 _CPU_PLACES = 4096

@@ -9,10 +9,10 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.sampling import Draws, components, draw_keys, draws_at_once, sample
 from constgnn_storage.arrays import Ints
-from constgnn_storage.data import Progress, no_progress
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import Graph
-from constgnn_storage.meter import Meter
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.sampling.meter import Meter
 
 STATISTICS = (
     "vertices",

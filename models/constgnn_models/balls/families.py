@@ -3,8 +3,8 @@
 import numpy as np
 
 from constgnn_models.synthetic import hub_graph
-from constgnn_storage.collection import Collection
-from constgnn_storage.data import GraphData
+from constgnn_storage.graph.collection import Collection
+from constgnn_storage.graph.data import GraphData
 from constgnn_storage.readers.ids import counting_ids
 
 FAMILIES = ("hubs", "ring", "uniform")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from constgnn_models.balls.model import Rbs
 from constgnn_models.balls.sampling import Draws, components
 from constgnn_storage.arrays import Floats, Ints
-from constgnn_storage.induced import group
+from constgnn_storage.sampling.induced import group
 
 _STEPS_AN_OCTAVE = 4
 _INNER_STEPS, _DEGREE_STEPS = 8 * _STEPS_AN_OCTAVE, 14 * _STEPS_AN_OCTAVE

@@ -6,7 +6,7 @@ import numpy as np
 
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import GraphInfo
+from constgnn_storage.graph.oracles import GraphInfo
 
 INPUTS = ("none", "degree", "labels", "features")
 MOST_VERTICES = 4096

@@ -10,9 +10,9 @@ from constgnn_models.balls.averaging import Average, Source, average, schedule
 from constgnn_models.balls.sampling import ball_words, draw_keys
 from constgnn_storage.arrays import Bools, Doubles, Ints, Words
 from constgnn_storage.errors import InvalidRequest, NotEstimable
-from constgnn_storage.induced import lone
-from constgnn_storage.meter import Meter
-from constgnn_storage.streams import each_below
+from constgnn_storage.graph.streams import each_below
+from constgnn_storage.sampling.induced import lone
+from constgnn_storage.sampling.meter import Meter
 
 _BLOCK = 1 << 15
 

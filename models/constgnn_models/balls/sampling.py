@@ -6,10 +6,10 @@ import numpy as np
 
 from constgnn_models.balls.model import Shape
 from constgnn_storage.arrays import Ints, Words
-from constgnn_storage.induced import group, induced_edges, lone, pair_count, split
+from constgnn_storage.graph.streams import below, mix, word
 from constgnn_storage.jit import kernel
-from constgnn_storage.meter import Meter
-from constgnn_storage.streams import below, mix, word
+from constgnn_storage.sampling.induced import group, induced_edges, lone, pair_count, split
+from constgnn_storage.sampling.meter import Meter
 
 _NONE = -1
 _BLOCK_QUERIES = 1 << 22

@@ -15,13 +15,13 @@ from constgnn_models.balls.sampling import Draws, ball_words, grow
 from constgnn_models.device import pick_device
 from constgnn_models.training.labels import hold_out, majority_score, number_classes
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.collection import Collection
-from constgnn_storage.data import Progress, no_progress
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.collection import Collection
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.streams import each_below
 from constgnn_storage.memory import MemoryGraph
-from constgnn_storage.meter import Meter
-from constgnn_storage.streams import each_below
+from constgnn_storage.sampling.meter import Meter
 
 _VALIDATIONS, _VALIDATION_DRAWS = 10, 8
 _RANGE_ROWS = 20_000

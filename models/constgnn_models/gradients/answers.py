@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from constgnn_models.sage import Linear
 from constgnn_storage.arrays import Floats
-from constgnn_storage.meter import Queries
+from constgnn_storage.sampling.meter import Queries
 
 
 @dataclass(frozen=True, eq=False)

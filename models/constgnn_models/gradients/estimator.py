@@ -20,8 +20,8 @@ from constgnn_models.radii import gains, radii
 from constgnn_models.sage import Sage
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
-from constgnn_storage.graph import Graph
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.reads import Reads
 
 _DEFAULT = Ask()
 _FAR = 100

@@ -5,7 +5,7 @@ import math
 from constgnn_models import bounds
 from constgnn_models.gradients.constants import Constants
 from constgnn_models.plan import Check, Plan, series
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.graph.reads import WHOLE
 
 _SAFE_SIDE = 1 - 1e-9
 _MEANT_AS_EXACT = 1e-30

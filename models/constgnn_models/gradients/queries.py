@@ -7,10 +7,10 @@ import numpy as np
 
 from constgnn_models.whole import symmetric_weights
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.graph import Graph
-from constgnn_storage.meter import Meter, Queries
-from constgnn_storage.reads import WHOLE, Reads
-from constgnn_storage.streams import substreams
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.reads import WHOLE, Reads
+from constgnn_storage.graph.streams import substreams
+from constgnn_storage.sampling.meter import Meter, Queries
 
 _Result = TypeVar("_Result")
 

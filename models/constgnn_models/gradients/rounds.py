@@ -7,8 +7,8 @@ from constgnn_models.gradients.spread import Spread
 from constgnn_models.gradients.tape import Tape
 from constgnn_models.plan import Plan
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.graph import block_rows
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.reads import Reads
 
 
 def sample_last_layer(

@@ -19,8 +19,8 @@ from constgnn_models.gradients.queries import Queried
 from constgnn_models.gradients.weights import Weights
 from constgnn_models.sage import Sage
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.graph import block_rows
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.reads import Reads
 
 _BLOCK_BYTES = 4 << 20
 """The same on every store, so that the counts are too."""

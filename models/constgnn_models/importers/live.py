@@ -13,8 +13,8 @@ from constgnn_models.importers.folding import Imported, fold, logit_steps
 from constgnn_models.importers.parity import check_parity, probe_graph
 from constgnn_models.importers.pyg_layers import is_convolution
 from constgnn_models.importers.tracing import Chain, Tracer
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import GraphData
 
 Forward = Callable[[Any, torch.Tensor, torch.Tensor], Any]
 """Called with a copy of the module, `x` and `edge_index`."""

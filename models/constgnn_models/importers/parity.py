@@ -11,8 +11,8 @@ from constgnn_models.estimator import Estimator
 from constgnn_models.network import Network
 from constgnn_models.sage import Sage
 from constgnn_models.survey import TOLERANCE
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import GraphData
 from constgnn_storage.memory import MemoryGraph
 
 _NODES = 64

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_storage.arrays import Floats, Ints, Words
-from constgnn_storage.graph import block_rows
-from constgnn_storage.meter import Meter
-from constgnn_storage.reads import Reads
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.sampling.meter import Meter
 
 
 class Hop(NamedTuple):

@@ -14,8 +14,8 @@ from constgnn_models.training.module import SageModule
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage.arrays import Bools, Ints
 from constgnn_storage.errors import UnknownNode
-from constgnn_storage.graph import Graph
-from constgnn_storage.streams import substreams
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.streams import substreams
 
 MOST_HELD_OUT = 2000
 _HELD_EDGES, _NEGATIVES, _TRIES = 512, 64, 4

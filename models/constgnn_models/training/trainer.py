@@ -19,10 +19,10 @@ from constgnn_models.training.objectives import Edges, Examples, Labels, Objecti
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
 from constgnn_storage.arrays import Ints
-from constgnn_storage.data import Progress, no_progress
 from constgnn_storage.errors import Interrupted, InvalidRequest
-from constgnn_storage.graph import Graph, GraphInfo
-from constgnn_storage.meter import Meter
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.sampling.meter import Meter
 
 STEPS_A_CHECK = 50
 _AVERAGED_STEPS = 50

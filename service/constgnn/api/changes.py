@@ -14,7 +14,7 @@ from constgnn.api.store_schemas import ChangesReply, GraphEntry
 from constgnn.api.wire import describe, read_body, reply
 from constgnn.catalog import describe_graph
 from constgnn_storage.errors import InvalidRequest, Overloaded
-from constgnn_storage.store import MAX_WIDTH, MEAN_THRESHOLD, Store
+from constgnn_storage.stores.store import MAX_WIDTH, MEAN_THRESHOLD, Store
 from constgnn_storage.writes import Changes
 
 router = APIRouter(tags=["changes"])

@@ -13,7 +13,7 @@ from constgnn.node_classes import ClassifyEmbedded
 from constgnn.tasks import Task
 from constgnn_models.balls.parameters import PARAMETERS, find_parameter
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.subgraphs import check_size
+from constgnn_storage.sampling.subgraphs import check_size
 
 router = APIRouter(tags=["classes and parameters"], route_class=DirectRoute)
 _ESTIMATE = describe(EstimateBody, EstimateReply, path="parameter")

@@ -11,7 +11,7 @@ from constgnn.catalog import describe_graph, describe_model
 from constgnn.problems import problem
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import ConstgnnError
-from constgnn_storage.store import Store
+from constgnn_storage.stores.store import Store
 
 router = APIRouter(tags=["listings"])
 

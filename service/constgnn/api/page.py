@@ -15,7 +15,7 @@ from constgnn.api.schemas import Body, example
 from constgnn.api.wire import describe, reply
 from constgnn_models.survey import sample_vertices
 from constgnn_storage.arrays import Ints
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.oracles import Graph
 
 _LOOKED_AT, _SHOWN = 1024, 48
 

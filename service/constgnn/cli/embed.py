@@ -23,8 +23,8 @@ from constgnn.cli.options import (
 from constgnn_storage.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from constgnn_storage.neo4j.vectors import VectorProperty
-    from constgnn_storage.store import Store
+    from constgnn_storage.stores.neo4j.vectors import VectorProperty
+    from constgnn_storage.stores.store import Store
 
 _FAILURES_SHOWN = 10
 _MISLEADING = (".csv", ".tsv", ".npz", ".pt", ".pq", ".gz")
@@ -83,8 +83,8 @@ def embed(
     from constgnn.settings import read_settings
     from constgnn.tasks import Embed
     from constgnn_models.answers import Ask
-    from constgnn_storage.data import no_progress
     from constgnn_storage.durable import replacing
+    from constgnn_storage.graph.data import no_progress
 
     table = output if output and output.suffix.lower() in WRITERS else None
     if table and write_property is not None:
@@ -158,7 +158,7 @@ def _check_output(output: Path) -> None:
 
 
 def _vector_property(store: "Store", graph: str, name: str) -> "VectorProperty":
-    from constgnn_storage.neo4j import Neo4jStore
+    from constgnn_storage.stores.neo4j import Neo4jStore
 
     if not isinstance(store, Neo4jStore):
         raise InvalidRequest("--write-property writes to Neo4j: name the database with --store")

@@ -15,8 +15,8 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
 if TYPE_CHECKING:
-    from constgnn_storage.graph import GraphInfo
-    from constgnn_storage.store import Store
+    from constgnn_storage.graph.oracles import GraphInfo
+    from constgnn_storage.stores.store import Store
 
 app = Typer()
 
@@ -110,7 +110,7 @@ def create(
     store_url: StoreUrl = None,
 ) -> None:
     """Create an empty graph, to be filled through POST /graphs/{graph}/changes."""
-    from constgnn_storage.store import MEAN_THRESHOLD
+    from constgnn_storage.stores.store import MEAN_THRESHOLD
 
     with opened_store(home, store_url) as store:
         threshold = MEAN_THRESHOLD if neighbor_means else None

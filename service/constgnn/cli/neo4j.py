@@ -12,8 +12,8 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
 if TYPE_CHECKING:
-    from constgnn_storage.graph import GraphInfo
-    from constgnn_storage.neo4j import Neo4jStore, Source
+    from constgnn_storage.graph.oracles import GraphInfo
+    from constgnn_storage.stores.neo4j import Neo4jStore, Source
 
 app = Typer()
 group = Typer(help="Serve a graph that already lives in Neo4j.", no_args_is_help=True)
@@ -62,7 +62,7 @@ def attach(
     Run it again to finish an interrupted run, or to take in other writers' changes: an option left out then
     keeps its value.
     """
-    from constgnn_storage.store import MEAN_THRESHOLD
+    from constgnn_storage.stores.store import MEAN_THRESHOLD
 
     with _open(home, store_url) as store:
         known, threshold = store.attached(graph) or (None, None)
@@ -116,8 +116,8 @@ def mirror(
     """
     from constgnn.home import open_store
     from constgnn.settings import read_settings
-    from constgnn_storage.neo4j import Neo4jStore, read_source
-    from constgnn_storage.store import MEAN_THRESHOLD
+    from constgnn_storage.stores.neo4j import Neo4jStore, read_source
+    from constgnn_storage.stores.store import MEAN_THRESHOLD
 
     check_name(graph, "graph")
     source = _source(None, label, kind, direction, id_property, features, missing)
@@ -137,7 +137,7 @@ def mirror(
 
 def _open(home: Path | None, url: str | None) -> "Neo4jStore":
     from constgnn.settings import read_settings
-    from constgnn_storage.neo4j import Neo4jStore
+    from constgnn_storage.stores.neo4j import Neo4jStore
 
     if not (url := read_settings(home=home, store=url).store):
         raise InvalidRequest(
@@ -155,7 +155,7 @@ def _source(
     features: list[str] | None,
     missing: float | None,
 ) -> "Source":
-    from constgnn_storage.neo4j import Source
+    from constgnn_storage.stores.neo4j import Source
 
     if known:
         label, kind, id_property = label or known.label, kind or known.type, id_property or known.id

@@ -20,7 +20,7 @@ from constgnn_storage.errors import InvalidRequest
 if TYPE_CHECKING:
     from constgnn.settings import Settings
     from constgnn_models.registry import Model, Registry
-    from constgnn_storage.data import Progress
+    from constgnn_storage.graph.data import Progress
 
 _CLASSES_SHOWN = 20
 

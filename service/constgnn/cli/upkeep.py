@@ -50,7 +50,7 @@ def check(
     store_url: StoreUrl = None,
 ) -> None:
     """Recompute degrees and neighbour means, and test the feature ball. Fails if a difference remains."""
-    from constgnn_storage.check import check_graph
+    from constgnn_storage.stores.check import check_graph
 
     with opened_store(home, store_url) as store, scratch_folder(home) as scratch, progress_bars() as progress:
         report = check_graph(store, graph, repair=repair, shrink=shrink, scratch=scratch, progress=progress)
@@ -92,7 +92,7 @@ def limit(
 @app.command()
 def compact(graph: GraphName = "default", home: Home = None, store_url: StoreUrl = None) -> None:
     """Fold an embedded graph's log into its arrays now. Writers do so by themselves as the log grows."""
-    from constgnn_storage.embedded import EmbeddedStore
+    from constgnn_storage.stores.embedded import EmbeddedStore
 
     with opened_store(home, store_url) as store, progress_bars() as progress:
         if not isinstance(store, EmbeddedStore):

@@ -19,10 +19,10 @@ from constgnn.export.threads import in_order
 from constgnn_models.answers import Ask, Pace
 from constgnn_models.estimator import Estimator
 from constgnn_models.registry import ModelId
-from constgnn_storage.data import Progress
 from constgnn_storage.durable import sync_folder
 from constgnn_storage.errors import Interrupted, Unavailable
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.oracles import Graph
 
 PART_ROWS = 4096
 _FINGERPRINTED = 256

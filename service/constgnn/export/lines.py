@@ -9,7 +9,7 @@ from constgnn.export.selection import Selection
 from constgnn.export.threads import in_order
 from constgnn.tasks import Embed, Reply, retrying
 from constgnn_models.answers import Pace
-from constgnn_storage.data import Progress
+from constgnn_storage.graph.data import Progress
 
 _BATCH = 1024
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.oracles import Graph
 
 
 class Shard(NamedTuple):

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Ints32
-from constgnn_storage.data import MAX_NODES, Progress
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import MAX_NODES, Progress
 from constgnn_storage.readers.columns import Columns, field, of_kind, plain
 from constgnn_storage.readers.fill import ADVICE
 from constgnn_storage.readers.headers import edge_columns

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from constgnn_storage.arrays import Floats
-from constgnn_storage.data import Progress
 from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.graph.data import Progress
 from constgnn_storage.readers.columns import Columns, field, plain
 from constgnn_storage.readers.headers import feature_columns, id_column
 from constgnn_storage.readers.ids import read_ids

@@ -8,10 +8,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from constgnn_storage.arrays import Floats
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.features import spill
-from constgnn_storage.graph import block_rows
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.features import spill
+from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.readers.limits import check_room
 
 Fill = Literal["zeros", "mean"]

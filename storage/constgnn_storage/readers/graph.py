@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.data import MAX_NODES, GraphData, Progress, no_progress
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import MAX_NODES, GraphData, Progress, no_progress
 from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.edges import id_spaces, no_features, read_edge_array, read_edge_table
 from constgnn_storage.readers.features import read_features

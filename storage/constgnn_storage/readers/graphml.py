@@ -12,8 +12,8 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 from xml.parsers import expat
 
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest, TooLarge
+from constgnn_storage.graph.data import GraphData
 from constgnn_storage.readers.files import open_bytes
 from constgnn_storage.readers.fill import Fill
 from constgnn_storage.readers.networks import from_networkx

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from constgnn_storage.data import MAX_ID_BYTES
+from constgnn_storage.graph.data import MAX_ID_BYTES
 from constgnn_storage.readers.table import Batch, excerpt, first, listing
 
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")

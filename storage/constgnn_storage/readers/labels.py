@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph import Graph
+from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.readers.columns import of_kind, plain
 from constgnn_storage.readers.dialect import is_number
 from constgnn_storage.readers.graph import open_table

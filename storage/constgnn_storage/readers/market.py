@@ -13,8 +13,8 @@ from typing import TextIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from constgnn_storage.data import GraphData, Progress
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import GraphData, Progress
 from constgnn_storage.readers.files import MAX_LINE_CHARS, check_text, open_text
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size

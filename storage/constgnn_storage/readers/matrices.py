@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.features import spill
-from constgnn_storage.graph import block_rows
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.features import spill
+from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.readers.files import reading
 from constgnn_storage.readers.fill import Fill, filled
 from constgnn_storage.readers.ids import counting_ids

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from constgnn_storage.arrays import Floats
-from constgnn_storage.data import MAX_ID_BYTES, GraphData
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import MAX_ID_BYTES, GraphData
 from constgnn_storage.readers.columns import named
 from constgnn_storage.readers.fill import ADVICE, Fill, filled
 from constgnn_storage.readers.limits import check_width

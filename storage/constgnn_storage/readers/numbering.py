@@ -11,8 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bytes, Ints, Ints32, Words
-from constgnn_storage.data import MAX_NODES
 from constgnn_storage.errors import TooLarge
+from constgnn_storage.graph.data import MAX_NODES
 from constgnn_storage.jit import kernel, prefetch
 
 _AHEAD = 8

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from constgnn_storage.arrays import Doubles, Floats
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.features import distances, spill
-from constgnn_storage.graph import block_rows
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.features import distances, spill
+from constgnn_storage.graph.oracles import block_rows
 
 FEW = 0.01
 COSTLY = 2

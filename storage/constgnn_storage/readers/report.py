@@ -3,11 +3,11 @@
 import dataclasses
 from pathlib import Path
 
-from constgnn_storage.data import GraphData, Progress, no_progress
-from constgnn_storage.features import checked_features
-from constgnn_storage.graph import GraphInfo
+from constgnn_storage.graph.data import GraphData, Progress, no_progress
+from constgnn_storage.graph.features import checked_features
+from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.readers.outliers import clipped, outlier_warning
-from constgnn_storage.store import MEAN_THRESHOLD, Store
+from constgnn_storage.stores.store import MEAN_THRESHOLD, Store
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from constgnn_storage.arrays import Doubles, Ints
-from constgnn_storage.collection import Collection
-from constgnn_storage.data import GraphData
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.collection import Collection
+from constgnn_storage.graph.data import GraphData
 from constgnn_storage.readers.files import TU_EDGE_FILES, check_text, file_format, open_text
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_width

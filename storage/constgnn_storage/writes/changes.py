@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from constgnn_storage.arrays import Floats
-from constgnn_storage.data import MAX_ID_BYTES
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import MAX_ID_BYTES
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from constgnn_storage.arrays import Ints
-from constgnn_storage.graph import StoredGraph
+from constgnn_storage.graph.oracles import StoredGraph
 
 Arc = tuple[int, int]
 """A vertex and one of its neighbours."""

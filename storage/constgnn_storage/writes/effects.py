@@ -8,7 +8,7 @@ import numpy as np
 
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.errors import Unavailable
-from constgnn_storage.graph import Ball, GraphInfo
+from constgnn_storage.graph.oracles import Ball, GraphInfo
 
 FORMAT = 1
 _ALIGN = 8

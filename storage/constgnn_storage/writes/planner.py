@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 
 from constgnn_storage.arrays import Floats
-from constgnn_storage.data import MAX_NODES
 from constgnn_storage.errors import InvalidRequest, UnknownNode
-from constgnn_storage.features import distances, enclosing_ball
-from constgnn_storage.graph import Ball, GraphInfo, StoredGraph
-from constgnn_storage.reads import WHOLE
+from constgnn_storage.graph.data import MAX_NODES
+from constgnn_storage.graph.features import distances, enclosing_ball
+from constgnn_storage.graph.oracles import Ball, GraphInfo, StoredGraph
+from constgnn_storage.graph.reads import WHOLE
 from constgnn_storage.writes.changes import Changes, checked_upserts
 from constgnn_storage.writes.draft import Arc, Draft, table
 from constgnn_storage.writes.effects import Effects

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.graph import StoredGraph, block_rows
+from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.jit import kernel
 from constgnn_storage.writes.draft import Draft, table
 

@@ -1,5 +1,0 @@
-"""The embedded store: memory-mapped generations and a log of changes. docs/graph-format.md has the layout."""
-
-from constgnn_storage.embedded.store import EmbeddedStore
-
-__all__ = ["EmbeddedStore"]

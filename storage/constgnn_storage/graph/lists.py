@@ -1,0 +1,121 @@
+"""Turn listed edges into neighbour lists. Every store numbers its slots as these lists do."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from constgnn_storage.arrays import Ints, Ints32
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.jit import kernel
+
+
+class Lists(NamedTuple):
+    """Vertex v's list is `items[offsets[v]:offsets[v + 1]]`."""
+
+    offsets: Ints
+    items: Ints32
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Lists in rising vertex order, without repeats. An undirected graph's two are one object."""
+
+    incoming: Lists
+    outgoing: Lists
+    count: int
+    duplicates: int
+    """Rows that repeat an earlier (source, target). Listing both directions is no repeat."""
+    self_loops: int
+    one_way: int
+    """Edges of an undirected graph that were listed in one direction only."""
+
+
+def build_edges(data: GraphData) -> Edges:
+    listed = Lists(*_group(data.sources, data.targets, len(data.ids)))
+    incoming = Lists(*_transpose(*listed))
+    del listed
+    incoming = Lists(incoming.offsets, incoming.items[: _drop_repeats(*incoming)])
+    outgoing = Lists(*_transpose(*incoming))
+    distinct, loops = len(incoming.items), _count_loops(*incoming)
+    duplicates = len(data.sources) - distinct
+    if data.directed:
+        return Edges(incoming, outgoing, distinct, duplicates, loops, 0)
+    both = Lists(*_union(*incoming, *outgoing))
+    return Edges(both, both, (len(both.items) + loops) // 2, duplicates, loops, len(both.items) - distinct)
+
+
+def transposed(lists: Lists) -> Lists:
+    """The reversed edges, each list in rising order."""
+    return Lists(*_transpose(*lists))
+
+
+@kernel
+def _starts(keys: Ints32, nodes: int) -> Ints:
+    counts = np.zeros(nodes + 1, np.int64)
+    for key in keys:
+        counts[key + 1] += 1
+    return np.cumsum(counts)
+
+
+@kernel
+def _group(keys: Ints32, values: Ints32, nodes: int) -> tuple[Ints, Ints32]:
+    offsets = _starts(keys, nodes)
+    cursor, items = offsets.copy(), np.empty(len(keys), np.int32)
+    for i in range(len(keys)):
+        items[cursor[keys[i]]] = values[i]
+        cursor[keys[i]] += 1
+    return offsets, items
+
+
+@kernel
+def _transpose(offsets: Ints, items: Ints32) -> tuple[Ints, Ints32]:
+    """The reversed edges. Their lists come out sorted."""
+    starts = _starts(items, len(offsets) - 1)
+    cursor, out = starts.copy(), np.empty(len(items), np.int32)
+    for vertex in range(len(offsets) - 1):
+        for item in items[offsets[vertex] : offsets[vertex + 1]]:
+            out[cursor[item]] = vertex
+            cursor[item] += 1
+    return starts, out
+
+
+@kernel
+def _drop_repeats(offsets: Ints, items: Ints32) -> int:
+    """Compact sorted lists in place, and return how many items remain."""
+    kept = start = 0
+    for vertex in range(len(offsets) - 1):
+        last = -1
+        for item in items[start : offsets[vertex + 1]]:
+            if item != last:
+                items[kept] = last = item
+                kept += 1
+        start = offsets[vertex + 1]
+        offsets[vertex + 1] = kept
+    return kept
+
+
+@kernel
+def _count_loops(offsets: Ints, items: Ints32) -> int:
+    loops = 0
+    for vertex in range(len(offsets) - 1):
+        for item in items[offsets[vertex] : offsets[vertex + 1]]:
+            loops += item == vertex
+    return loops
+
+
+@kernel
+def _union(offsets: Ints, items: Ints32, other_offsets: Ints, other_items: Ints32) -> tuple[Ints, Ints32]:
+    starts, out = np.zeros_like(offsets), np.empty(len(items) + len(other_items), np.int32)
+    size = 0
+    for vertex in range(len(offsets) - 1):
+        i, end = offsets[vertex], offsets[vertex + 1]
+        j, other_end = other_offsets[vertex], other_offsets[vertex + 1]
+        while i < end or j < other_end:
+            first = j == other_end or (i < end and items[i] <= other_items[j])
+            out[size] = items[i] if first else other_items[j]
+            i += i < end and items[i] == out[size]
+            j += j < other_end and other_items[j] == out[size]
+            size += 1
+        starts[vertex + 1] = size
+    return starts, out[:size]

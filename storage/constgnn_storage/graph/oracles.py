@@ -1,0 +1,148 @@
+"""The oracles: all that an estimator may know of a graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.graph.reads import Reads, list_offsets, slots
+
+ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency")
+
+
+def block_rows(width: int, block_bytes: int = 1 << 20) -> int:
+    """Vectors travel in blocks of bounded size, whatever a request reaches."""
+    return max(64, block_bytes // (4 * max(width, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Ball:
+    centre: Doubles
+    radius: float
+
+
+@dataclass(frozen=True)
+class GraphInfo:
+    name: str
+    version: int
+    seed: int
+    directed: bool
+    nodes: int
+    edges: int
+    """An undirected edge counts once."""
+    ball: Ball
+    """Holds every feature vector."""
+    radius_limit: float | None
+    mean_threshold: int | None
+    """`neighbor_mean` answers above this degree. None where the graph keeps no means."""
+
+    @property
+    def width(self) -> int:
+        return len(self.ball.centre)
+
+
+class Graph(ABC):
+    """A read handle on one version of a graph.
+
+    Vertices are the numbers 0 to nodes - 1, and a vertex's neighbours (the sources of the edges that point
+    to it) fill slots 0 to degree - 1. Methods take batches, trust that the vertices and slots in them
+    exist, and cost the same per item whatever the degree and the graph's size, up to an index look-up.
+
+    A store implements the abstract methods. It may override `draw` and `gather` with fused forms that give
+    the same results.
+    """
+
+    info: GraphInfo
+    block_bytes = 16 << 20
+    """How much to ask of `gather` at once. Large by default, since a call may be a round trip."""
+
+    @abstractmethod
+    def find(self, ids: Sequence[str]) -> Ints:
+        """The vertex of each id, or -1."""
+
+    @abstractmethod
+    def ids(self, vertices: Ints) -> list[str]: ...
+
+    @abstractmethod
+    def id_hashes(self, vertices: Ints) -> Words: ...
+
+    @abstractmethod
+    def degree(self, vertices: Ints) -> Ints: ...
+
+    @abstractmethod
+    def neighbor(self, vertices: Ints, slots: Ints) -> Ints: ...
+
+    @abstractmethod
+    def feature(self, vertices: Ints) -> Floats: ...
+
+    @abstractmethod
+    def neighbor_mean(self, vertices: Ints) -> Floats:
+        """The mean of the neighbours' features, for vertices above `info.mean_threshold`."""
+
+    @abstractmethod
+    def vertex(self, words: Words) -> Ints:
+        """One uniform vertex for each random word."""
+
+    @abstractmethod
+    def adjacency(self, sources: Ints, targets: Ints) -> Bools:
+        """Whether each source is a neighbour of its target."""
+
+    def consistent(self) -> bool:
+        """Whether every read so far saw `info.version`."""
+        return True
+
+    def draw(self, reads: Reads) -> tuple[Ints, Ints]:
+        """Offsets and neighbours: entry i read `neighbors[offsets[i]:offsets[i + 1]]`."""
+        offsets = list_offsets(reads.degrees, reads.limits, reads.skip)
+        hashes = self.id_hashes(reads.vertices)
+        chosen = slots(hashes, reads.degrees, reads.limits, reads.streams, reads.skip, offsets)
+        return offsets, self.neighbor(np.repeat(reads.vertices, np.diff(offsets)), chosen)
+
+    def gather(self, reads: Reads) -> Floats:
+        """Rows of twice the feature width: the vertex's features, then the mean of those it reads.
+
+        Above `info.mean_threshold` the kept mean replaces the read. The mean of nothing is zero.
+        """
+        width, threshold = self.info.width, self.info.mean_threshold
+        kept = np.zeros(len(reads.degrees), np.bool_) if threshold is None else reads.degrees > threshold
+        offsets, neighbors = self.draw(reads._replace(degrees=np.where(kept, 0, reads.degrees)))
+        counts = np.diff(offsets)
+        entries = np.repeat(np.arange(len(counts)), counts)
+        means = np.zeros((len(counts), width))
+        step = block_rows(width, self.block_bytes)
+        for start in range(0, len(neighbors), step):
+            present, firsts = np.unique(entries[start : start + step], return_index=True)
+            rows = self.feature(neighbors[start : start + step])
+            means[present] += np.add.reduceat(rows, firsts, dtype=np.float64)
+        means /= np.maximum(counts, 1)[:, None]
+        if kept.any():
+            means[kept] = self.neighbor_mean(reads.vertices[kept])
+        return np.hstack([self.feature(reads.vertices), means], dtype=np.float32)
+
+
+class StoredGraph(Graph):
+    """What a store's handle answers beyond the oracles, for writes and for `check`."""
+
+    @abstractmethod
+    def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
+        """The slot of each neighbour in its vertex's list, or -1."""
+
+    @abstractmethod
+    def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
+        """Offsets and items: where each vertex's edges point, in any order. Asked of directed graphs only."""
+
+    @abstractmethod
+    def neighbor_sum(self, vertices: Ints) -> Doubles:
+        """The kept sum of the neighbours' features. A row of NaN where none is kept."""
+
+    def adjacency(self, sources: Ints, targets: Ints) -> Bools:
+        return self.slot(targets, sources) >= 0
+
+    def in_lists(self, vertices: Ints) -> tuple[Ints, Ints]:
+        """Offsets and items: each vertex's whole list, in slot order."""
+        return self.draw(Reads.whole(vertices, self.degree(vertices)))
+
+    def out_lists(self, vertices: Ints) -> tuple[Ints, Ints]:
+        return self.targets(vertices) if self.info.directed else self.in_lists(vertices)

@@ -1,0 +1,80 @@
+"""A whole graph with its vertex and slot numbers fixed: what a store installs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.features import neighbor_sums, spill
+from constgnn_storage.graph.lists import Lists, transposed
+from constgnn_storage.graph.oracles import Graph, GraphInfo, block_rows
+from constgnn_storage.graph.reads import WHOLE
+
+_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    info: GraphInfo
+    ids: pa.LargeStringArray
+    incoming: Lists
+    """In slot order, which after changes is not the neighbours' order."""
+    features: Floats
+    """Finite, contiguous, and perhaps memory-mapped."""
+
+    def sound(self) -> "Snapshot":
+        """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
+        items = self.incoming.items
+        if len(items) and not 0 <= items.min() <= items.max() < self.info.nodes:
+            raise Unavailable(f"graph {self.info.name!r} is damaged: run `constgnn check --repair` first")
+        return self
+
+    def outgoing(self) -> Lists:
+        return transposed(self.incoming) if self.info.directed else self.incoming
+
+    def summed(self) -> Ints:
+        """The vertices that keep a sum, rising."""
+        threshold = self.info.mean_threshold
+        return np.flatnonzero(np.diff(self.incoming.offsets) > (WHOLE if threshold is None else threshold))
+
+    def sums(self, progress: Progress) -> Iterator[Doubles]:
+        """The sums of `summed()`, a block of rows at a time."""
+        return neighbor_sums(self.features, self.incoming, self.summed(), progress)
+
+
+def take_snapshot(graph: Graph, scratch: Path | None, progress: Progress) -> Snapshot:
+    """Read a graph through its oracles. It is one version if `graph.consistent()` holds afterwards."""
+    info = graph.info
+    ids = [
+        pa.array(graph.ids(vertices), pa.large_string())
+        for vertices in ranges(info.nodes, "Reading ids", progress)
+    ]
+    step = block_rows(info.width, graph.block_bytes)
+    rows = map(graph.feature, ranges(info.nodes, "Reading features", progress, step))
+    features = spill(rows, (info.nodes, info.width), scratch)
+    ids.append(pa.array([], pa.large_string()))
+    return Snapshot(info, pa.concat_arrays(ids), read_lists(graph, progress), features)
+
+
+def read_lists(graph: Graph, progress: Progress) -> Lists:
+    offsets = np.zeros(graph.info.nodes + 1, np.int64)
+    for vertices in ranges(graph.info.nodes, "Reading degrees", progress):
+        offsets[vertices + 1] = graph.degree(vertices)
+    np.cumsum(offsets, out=offsets)
+    items = np.empty(offsets[-1], np.int32)
+    for places in ranges(len(items), "Reading edges", progress):
+        vertices = np.searchsorted(offsets, places, "right") - 1
+        items[places] = graph.neighbor(vertices, places - offsets[vertices])
+    return Lists(offsets, items)
+
+
+def ranges(total: int, stage: str, progress: Progress, step: int = _AT_ONCE) -> Iterator[Ints]:
+    """The numbers below `total`, a block at a time."""
+    for start in range(0, total, step):
+        yield np.arange(start, min(start + step, total))
+        progress(stage, min(start + step, total), total)

@@ -1,5 +1,0 @@
-"""Graphs in Redis or Redis Cluster."""
-
-from constgnn_storage.redis.store import RedisStore
-
-__all__ = ["RedisStore"]

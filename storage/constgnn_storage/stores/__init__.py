@@ -1,0 +1,1 @@
+"""Where graphs are kept. `store.py` says what a store must do, and each folder here is one."""

@@ -1,0 +1,171 @@
+"""Recompute what a store derives, from the edges and features alone, and compare."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from constgnn_storage.arrays import Bools, Doubles, Ints, Ints32
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.features import distances, enclosing_ball
+from constgnn_storage.graph.lists import Lists, transposed
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.snapshot import Snapshot, ranges, take_snapshot
+from constgnn_storage.stores.store import Store
+from constgnn_storage.writes import Effects
+
+_DRIFT = 1e-8
+"""A mean may be off by this share of a feature vector's length. It is below float32 rounding."""
+_EXAMPLES = 3
+_NONE = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    info: GraphInfo
+    """The version that was checked."""
+    findings: list[str]
+    """A sentence for each kind of difference. A clean graph has none."""
+    smallest_radius: float
+    """That of the ball which a fresh load would choose."""
+    written: GraphInfo | None = None
+    """The version that a repair made."""
+    repairable: bool = True
+
+
+def check_graph(
+    store: Store,
+    name: str,
+    *,
+    repair: bool = False,
+    shrink: bool = False,
+    scratch: Path | None = None,
+    progress: Progress = no_progress,
+) -> CheckReport:
+    """`shrink` repairs too. Both keep other writers waiting until they are done."""
+    if findings := store.audit(name, progress):
+        info = store.open(name).info
+        return CheckReport(info, findings, info.ball.radius, repairable=False)
+    if not (repair or shrink):
+        return store.read_whole(name, lambda graph: _inspect(graph, False, scratch, progress)[0])
+    reports = []
+
+    def plan(graph: StoredGraph) -> Effects | None:
+        report, effects = _inspect(graph, shrink, scratch, progress)
+        reports.append(replace(report, written=effects.info) if effects else report)
+        return effects
+
+    store.commit(name, plan)
+    return reports[-1]
+
+
+def _inspect(
+    graph: StoredGraph, shrink: bool, scratch: Path | None, progress: Progress
+) -> tuple[CheckReport, Effects | None]:
+    info, stored = graph.info, take_snapshot(graph, scratch, progress)
+    findings = []
+
+    def note(vertices: Ints, fault: str) -> None:
+        if len(vertices):
+            examples = ", ".join(repr(stored.ids[vertex].as_py()) for vertex in vertices[:_EXAMPLES].tolist())
+            findings.append(f"{len(vertices):,} of the nodes, such as {examples}, {fault}")
+
+    reach = distances(stored.features, info.ball.centre)
+    note(np.flatnonzero(~np.isfinite(reach)), "have features that are not finite: upsert them again")
+    if findings:
+        return CheckReport(info, findings, info.ball.radius, repairable=False), None
+    lists, relisted = _true_lists(graph, stored.incoming, progress)
+    note(relisted, "have a degree or a neighbour list that disagrees with the edges")
+    summed, sums = _wrong_sums(graph, replace(stored, incoming=lists), progress)
+    note(summed, "have a kept neighbour mean that is not the mean of their neighbours")
+    named = _lost_ids(graph, stored, progress)
+    note(named, "cannot be found by their id")
+    outside = np.flatnonzero(reach > info.ball.radius)
+    note(outside, "have features outside the ball, so error bounds may not hold")
+    owners, degrees = _owners(lists), np.diff(lists.offsets)
+    edges = len(owners) if info.directed else int(np.count_nonzero(owners <= lists.items))
+    if edges != info.edges:
+        findings.append(f"the graph has {edges:,} edges, and its count says {info.edges:,}")
+
+    smallest = enclosing_ball(stored.features)
+    ball = smallest if len(outside) or (shrink and smallest.radius < info.ball.radius) else info.ball
+    report = CheckReport(info, findings, smallest.radius)
+    if not findings and ball is info.ball:
+        return report, None
+    places, counted = np.flatnonzero(np.isin(owners, relisted)), np.union1d(relisted, named)
+    return report, replace(
+        Effects.after(replace(info, edges=edges, ball=ball)),
+        named=named,
+        ids=stored.ids.take(named).to_pylist(),
+        featured=named,
+        features=stored.features[named],
+        degrees=np.column_stack([counted, degrees[counted]]),
+        placed=np.column_stack([owners[places], lists.items[places], places - lists.offsets[owners[places]]]),
+        summed=summed,
+        sums=sums,
+    )
+
+
+def _true_lists(graph: StoredGraph, listed: Lists, progress: Progress) -> tuple[Lists, Ints]:
+    """The lists as the edges imply them, and the vertices whose stored lists differ.
+
+    An edge is recorded at both its ends, and exists if either record stands. A list's entry stands if the
+    index from neighbour to slot agrees. Entries that stand keep their order.
+    """
+    nodes, owners = graph.info.nodes, _owners(listed)
+    stands = (listed.items >= 0) & (listed.items < nodes)
+    for places in ranges(len(owners), "Checking slots", progress):
+        valid = places[stands[places]]
+        vertices, neighbors = owners[valid].astype(np.int64), listed.items[valid].astype(np.int64)
+        stands[valid] = graph.slot(vertices, neighbors) == valid - listed.offsets[vertices]
+    standing = _keep(listed, stands)
+    mirrored = transposed(_out_lists(graph, progress) if graph.info.directed else standing)
+    offsets, rising = transposed(transposed(standing))
+    if stands.all() and np.array_equal(offsets, mirrored.offsets) and np.array_equal(rising, mirrored.items):
+        return listed, _NONE
+    ours, theirs = (_owners(lists).astype(np.int64) << 32 | lists.items for lists in (standing, mirrored))
+    missing = np.setdiff1d(theirs, ours)
+    unmirrored = np.setdiff1d(ours, theirs) if graph.info.directed else _NONE
+    arcs = np.concatenate([ours, missing])
+    arcs = arcs[np.argsort(arcs >> 32, kind="stable")]
+    lists = Lists(np.searchsorted(arcs >> 32, np.arange(nodes + 1)), arcs.astype(np.int32))
+    return lists, np.unique(np.concatenate([owners[~stands], missing >> 32, unmirrored >> 32]))
+
+
+def _out_lists(graph: StoredGraph, progress: Progress) -> Lists:
+    sizes, items = [np.zeros(1, np.int64)], [np.empty(0, np.int32)]
+    for vertices in ranges(graph.info.nodes, "Reading out-edges", progress, 1 << 12):
+        offsets, targets = graph.targets(vertices)
+        sizes.append(np.diff(offsets))
+        items.append(targets.astype(np.int32))
+    lists = Lists(np.cumsum(np.concatenate(sizes)), np.concatenate(items))
+    return _keep(lists, (lists.items >= 0) & (lists.items < graph.info.nodes))
+
+
+def _wrong_sums(graph: StoredGraph, truth: Snapshot, progress: Progress) -> tuple[Ints, Doubles]:
+    vertices, degrees, width = truth.summed(), np.diff(truth.incoming.offsets), graph.info.width
+    length = distances(truth.features, np.zeros(width)).sum() / max(graph.info.nodes, 1) or 1.0
+    wrong, right = [_NONE], [np.empty((0, width))]
+    for sums in truth.sums(progress):
+        block, vertices = vertices[: len(sums)], vertices[len(sums) :]
+        allowed = _DRIFT * np.maximum(length * degrees[block], np.linalg.norm(sums, axis=1))
+        differs = ~(np.linalg.norm(graph.neighbor_sum(block) - sums, axis=1) <= allowed)
+        wrong.append(block[differs])
+        right.append(sums[differs])
+    return np.concatenate(wrong), np.concatenate(right)
+
+
+def _lost_ids(graph: StoredGraph, stored: Snapshot, progress: Progress) -> Ints:
+    blocks = ranges(graph.info.nodes, "Checking ids", progress)
+    lost = (block[graph.find(stored.ids.take(block).to_pylist()) != block] for block in blocks)
+    return np.concatenate([_NONE, *lost])
+
+
+def _owners(lists: Lists) -> Ints32:
+    return np.repeat(np.arange(len(lists.offsets) - 1, dtype=np.int32), np.diff(lists.offsets))
+
+
+def _keep(lists: Lists, kept: Bools) -> Lists:
+    if kept.all():
+        return lists
+    return Lists(np.searchsorted(np.flatnonzero(kept), lists.offsets), lists.items[kept])

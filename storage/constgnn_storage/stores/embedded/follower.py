@@ -1,0 +1,75 @@
+"""Keeping one process's view of a graph up with its log."""
+
+import threading
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from constgnn_storage.errors import Unavailable
+from constgnn_storage.stores.embedded.generation import open_generation
+from constgnn_storage.stores.embedded.handle import EmbeddedGraph
+from constgnn_storage.stores.embedded.log import Log
+from constgnn_storage.stores.embedded.overlay import Overlay
+
+
+class Follower:
+    def __init__(self, folder: Path, log: Log, inode: int) -> None:
+        self.inode = inode
+        self.generation_bytes = 0
+        self._folder, self._log, self._lock = folder, log, threading.Lock()
+        self._head: tuple[int, str | None] = 0, None
+        self._overlay: Overlay | None = None
+        self._graph: EmbeddedGraph | None = None
+
+    @cached_property
+    def writer(self) -> Log:
+        """A second connection, for whoever holds the write lock. Readers never wait for its syncs."""
+        return Log(self._folder)
+
+    def exists(self) -> bool:
+        with self._lock:
+            if (head := self._log.head())[1] is None:  # let go of the deleted files
+                self._head, self._overlay, self._graph = head, None, None
+            return head[1] is not None
+
+    def newest(self) -> EmbeddedGraph | None:
+        """None if the graph was dropped. Without news this is one small query."""
+        with self._lock:
+            while (head := self._log.head()) != self._head:
+                try:
+                    with self._log.transaction():
+                        self._catch_up()
+                    break
+                except (OSError, ValueError, EOFError) as error:
+                    if self._log.head()[1] == head[1]:  # or else it was replaced while being opened
+                        raise Unavailable(
+                            f"a file of graph {self._folder.name!r} is missing or cut short: restore it, or "
+                            "load with --replace"
+                        ) from error
+            return self._graph
+
+    def _catch_up(self) -> None:
+        head, (seen, followed) = self._log.head(), self._head
+        # The overlay is held back until the end, so that a failure half way starts afresh next time.
+        overlay, self._overlay, previous = self._overlay, None, self._graph
+        if head[1] is None:
+            self._head, self._graph = head, None
+            return
+        if head[1] != followed or overlay is None:
+            overlay, seen = None, 0
+        for effects in self._log.after(seen):
+            info = replace(effects.info, name=self._folder.name)
+            if overlay is None:
+                overlay = Overlay(open_generation(self._folder / head[1], info.directed))
+                self.generation_bytes = sum(
+                    path.stat().st_size for path in (self._folder / head[1]).iterdir()
+                )
+            overlay.apply(effects)
+        if overlay is None:
+            raise EOFError
+        old = previous.info.ball if previous else info.ball
+        if old.radius == info.ball.radius and np.array_equal(old.centre, info.ball.centre):
+            info = replace(info, ball=old)
+        self._head, self._overlay, self._graph = head, overlay, EmbeddedGraph(info, overlay)

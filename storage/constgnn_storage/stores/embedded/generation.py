@@ -1,0 +1,125 @@
+"""One immutable generation: a folder of `.npy` arrays, written once and then memory-mapped."""
+
+import mmap
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
+from constgnn_storage.durable import sync_folder, synced
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.snapshot import Snapshot, ranges
+from constgnn_storage.graph.streams import hash_ids
+from constgnn_storage.jit import kernel
+from constgnn_storage.stores.embedded import id_table
+
+_IDS_AT_ONCE = 1 << 12  # few, so that a compaction never keeps the GIL from readers for long
+_PARSING = threading.Lock()
+"""numpy reads a header with `ast`, which some releases of Python 3.11 cannot run in two threads at once."""
+
+
+class Generation(NamedTuple):
+    """Each field is the file of that name. docs/graph-format.md describes them."""
+
+    id_offsets: Ints
+    id_text: Bytes
+    id_hashes: Words
+    id_table: Ints32
+    in_offsets: Ints
+    in_items: Ints32
+    in_order: Ints32
+    out_offsets: Ints
+    out_items: Ints32
+    features: Floats
+    sum_rows: Ints32
+    sums: Doubles
+
+
+def open_generation(folder: Path, directed: bool) -> Generation:
+    """An undirected graph stores no out-lists: they are its in-lists."""
+    names = [name if directed else name.replace("out_", "in_") for name in Generation._fields]
+    return Generation(*(_map(folder, name) for name in names))
+
+
+def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> None:
+    """When this returns, the folder and every array in it are on disk."""
+    info, incoming = snapshot.info, snapshot.incoming
+    folder.mkdir()
+    spans = ranges(info.nodes, "Storing features", progress, 8 * block_rows(info.width))
+    blocks = (snapshot.features[span[0] : span[-1] + 1] for span in spans)
+    _write_blocks(folder, "features", np.float32, snapshot.features.shape, blocks)
+    _write_ids(folder, snapshot.ids, progress)
+    _write(folder, "in_offsets", incoming.offsets)
+    _write(folder, "in_items", incoming.items)
+    _write(folder, "in_order", _slots_by_neighbor(*incoming))
+    if info.directed:
+        outgoing = snapshot.outgoing()
+        _write(folder, "out_offsets", outgoing.offsets)
+        _write(folder, "out_items", outgoing.items)
+    summed, sum_rows = snapshot.summed(), np.full(info.nodes, -1, np.int32)
+    sum_rows[summed] = np.arange(len(summed))
+    _write(folder, "sum_rows", sum_rows)
+    _write_blocks(folder, "sums", np.float64, (len(summed), info.width), snapshot.sums(progress))
+    sync_folder(folder)
+    sync_folder(folder.parent)
+
+
+def _write_ids(folder: Path, all_ids: pa.LargeStringArray, progress: Progress) -> None:
+    nodes = len(all_ids)
+    hashes, offsets, text = np.empty(nodes, np.uint64), np.zeros(nodes + 1, np.int64), bytearray()
+    for vertices in ranges(nodes, "Indexing ids", progress, _IDS_AT_ONCE):
+        ids = all_ids.slice(vertices[0], len(vertices)).cast("large_binary").to_pylist()
+        hashes[vertices], offsets[vertices + 1] = hash_ids(ids), list(map(len, ids))
+        text += b"".join(ids)
+    _write(folder, "id_offsets", np.cumsum(offsets))
+    _write(folder, "id_text", np.frombuffer(text, np.uint8))
+    _write(folder, "id_hashes", hashes)
+    _write(folder, "id_table", id_table.build(hashes))
+
+
+@kernel
+def _slots_by_neighbor(offsets: Ints, items: Ints32) -> Ints32:
+    """Only the lists that changes have left out of order need sorting."""
+    out = np.empty(len(items), np.int32)
+    for vertex in range(len(offsets) - 1):
+        start, end, rising = offsets[vertex], offsets[vertex + 1], True
+        for place in range(start, end):
+            out[place] = place - start
+            rising = rising and (place == start or items[place - 1] < items[place])
+        if not rising:
+            for i, slot in enumerate(np.argsort(items[start:end], kind="mergesort")):
+                out[start + i] = slot
+    return out
+
+
+def _write(folder: Path, name: str, array: NDArray[Any]) -> None:
+    _write_blocks(folder, name, array.dtype, array.shape, [array])
+
+
+def _write_blocks(
+    folder: Path, name: str, dtype: DTypeLike, shape: tuple[int, ...], blocks: Iterable[NDArray[Any]]
+) -> None:
+    """Plain writes, not a writable map: on a full disk they raise, where a map would kill the process."""
+    with synced(folder / f"{name}.npy") as file:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for block in blocks:
+            file.write(block.data)
+
+
+def _map(folder: Path, name: str) -> NDArray[Any]:
+    """Scattered reads want huge pages while a file fits in memory, and no read-ahead if it does not."""
+    with _PARSING:
+        mapped = np.load(folder / f"{name}.npy", mmap_mode="r")
+    fits = mapped.nbytes < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE / 4
+    with suppress(OSError):  # advice only, and not every kernel takes it
+        mapped.base.madvise(getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL) if fits else mmap.MADV_RANDOM)
+    return np.asarray(mapped)

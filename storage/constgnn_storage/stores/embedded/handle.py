@@ -1,0 +1,130 @@
+"""The oracles of one version of an embedded graph."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_storage.arrays import Doubles, Floats, Ints, Words
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.reads import WHOLE, Reads
+from constgnn_storage.graph.streams import each_below, hash_ids
+from constgnn_storage.stores.embedded import id_table, kernels
+from constgnn_storage.stores.embedded.overlay import (
+    FEATURE_ROW,
+    ID_HASH,
+    ID_NUMBER,
+    SUM_ROW,
+    VERTEX_OF_ID,
+    Overlay,
+)
+
+_NONE = np.empty(0, np.int64)
+_NO_NUMBER = 1 << 48
+
+
+class EmbeddedGraph(StoredGraph):
+    block_bytes = 1 << 20
+
+    def __init__(self, info: GraphInfo, overlay: Overlay) -> None:
+        """It sees what the overlay holds now, and nothing that is added later."""
+        self.info, self._overlay = info, overlay
+        base, patch = self._base, self._patch = overlay.base, overlay.patch()
+        lists, changes = (base.in_offsets, base.in_items), (patch.cells, patch.horizon, patch.marks)
+        threshold = WHOLE if info.mean_threshold is None else info.mean_threshold
+        stored = *lists, base.id_hashes, base.features, base.sum_rows, base.sums, threshold
+        self._degree = partial(kernels.degree, base.in_offsets, *changes)
+        self._neighbor = partial(kernels.neighbor, *(lists + changes))
+        self._slot = partial(kernels.slot, *lists, base.in_order, patch.cells, patch.horizon)
+        self._draw = partial(kernels.draw, base.in_offsets, base.in_items, base.id_hashes, *changes)
+        self._gather = partial(kernels.gather, *(stored + changes), patch.features, patch.sums)
+        self._patched = partial(kernels.patched, patch.cells, patch.horizon)
+        self._patched(
+            ID_NUMBER, _NONE
+        )  # only changed graphs need it, and their first request must not compile
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        # A lone surrogate is in no stored id. Passing it through makes it an unknown node, not a crash.
+        encoded = [node.encode(errors="surrogatepass") for node in ids]
+        wanted, base = np.frombuffer(id_table.SEPARATOR.join(encoded), np.uint8), self._base
+        found = id_table.find(base.id_table, base.id_offsets, base.id_text, hash_ids(encoded), wanted)
+        numbers = self._overlay.id_numbers
+        if numbers and not numbers.keys().isdisjoint(ids):
+            subjects = np.array([numbers.get(node, _NO_NUMBER) for node in ids])
+            which, vertices = self._patched(VERTEX_OF_ID, subjects)
+            found[which] = vertices
+        return found
+
+    def ids(self, vertices: Ints) -> list[str]:
+        offsets, text = self._base.id_offsets, self._base.id_text.data
+        starts, ends = (offsets.take(places, mode="clip").tolist() for places in (vertices, vertices + 1))
+        ids = [str(text[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
+        for position, number in zip(*self._patched(ID_NUMBER, vertices), strict=True):
+            ids[position] = self._overlay.ids[number]
+        return ids
+
+    def id_hashes(self, vertices: Ints) -> Words:
+        hashes, (which, new) = _take(self._base.id_hashes, vertices), self._patched(ID_HASH, vertices)
+        hashes[which] = new.view(np.uint64)
+        return hashes
+
+    def degree(self, vertices: Ints) -> Ints:
+        return self._degree(vertices)
+
+    def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
+        return self._neighbor(vertices, slots)
+
+    def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
+        return self._slot(vertices, neighbors)
+
+    def feature(self, vertices: Ints) -> Floats:
+        features = _take(self._base.features, vertices)
+        if len(self._patch.features):
+            which, rows = self._patched(FEATURE_ROW, vertices)
+            features[which] = self._patch.features[rows]
+        return features
+
+    def neighbor_sum(self, vertices: Ints) -> Doubles:
+        rows = np.where(vertices < len(self._base.sum_rows), _take(self._base.sum_rows, vertices), -1)
+        sums = _take(self._base.sums, rows)
+        which, new_rows = self._patched(SUM_ROW, vertices)
+        rows[which], sums[which] = new_rows, _take(self._patch.sums, new_rows)
+        sums[rows < 0] = np.nan
+        return sums
+
+    def neighbor_mean(self, vertices: Ints) -> Floats:
+        degrees, threshold = self.degree(vertices), self.info.mean_threshold
+        if (degrees <= (WHOLE if threshold is None else threshold)).any():
+            raise ValueError("no neighbour mean is kept at or below the graph's degree threshold")
+        return (self.neighbor_sum(vertices) / degrees[:, None]).astype(np.float32)
+
+    def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
+        offsets, items, later = self._base.out_offsets, self._base.out_items, self._overlay.targets
+        starts, ends = (offsets.take(places, mode="clip").tolist() for places in (vertices, vertices + 1))
+        lists = [
+            np.union1d(items[start:end], later[vertex][:]) if vertex in later else items[start:end]
+            for vertex, start, end in zip(vertices.tolist(), starts, ends, strict=True)
+        ]
+        bounds, found = np.cumsum([0, *map(len, lists)]), np.concatenate([_NONE, *lists], dtype=np.int64)
+        if not self._patch.horizon and not later:
+            return bounds, found
+        present = np.flatnonzero(self.slot(found, np.repeat(vertices, np.diff(bounds))) >= 0)
+        return np.searchsorted(present, bounds), found[present]
+
+    def vertex(self, words: Words) -> Ints:
+        return each_below(words, np.full(len(words), self.info.nodes))
+
+    def draw(self, reads: Reads) -> tuple[Ints, Ints]:
+        return self._draw(*reads)
+
+    def gather(self, reads: Reads) -> Floats:
+        return self._gather(*reads)
+
+
+def _take(stored: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """A row that is not stored gives any value. The patch has the real one."""
+    if not len(stored):
+        return np.zeros((len(rows), *stored.shape[1:]), stored.dtype)
+    return stored.take(rows, axis=0, mode="clip")

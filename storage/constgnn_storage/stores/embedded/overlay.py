@@ -1,0 +1,129 @@
+"""The changes since a generation was written, in memory and in a form that kernels can read.
+
+Nothing is overwritten, so a batch costs what it holds and every earlier handle keeps its version.
+"""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints
+from constgnn_storage.graph.streams import hash_ids
+from constgnn_storage.jit import kernel
+from constgnn_storage.stores.embedded.cells import Cells
+from constgnn_storage.stores.embedded.generation import Generation
+from constgnn_storage.writes import Effects
+
+DEGREE, FEATURE_ROW, SUM_ROW, ID_HASH, ID_NUMBER, VERTEX_OF_ID = range(6)
+"""What a cell may say of a vertex. The last is said of an id's number instead."""
+_PAIR = 1 << 31
+
+
+@kernel
+def fact_key(vertex: int, fact: int) -> int:
+    return ~(vertex << 3 | fact)
+
+
+@kernel
+def holder_key(vertex: int, slot: int) -> int:
+    return vertex << 32 | slot
+
+
+@kernel
+def slot_key(vertex: int, neighbor: int) -> int:
+    return vertex << 32 | _PAIR | neighbor
+
+
+class Patch(NamedTuple):
+    """One version of the overlay."""
+
+    cells: Ints
+    horizon: int
+    """0 if nothing has changed."""
+    marks: Bytes
+    """What may have a cell: a byte of facts for each stored vertex, then a bit for each stored slot."""
+    features: Floats
+    sums: Doubles
+
+
+class Overlay:
+    def __init__(self, base: Generation) -> None:
+        self.base = base
+        self.ids: list[str] = []
+        """Each id that a change has named, at its number."""
+        self.id_numbers: dict[str, int] = {}
+        self.targets: defaultdict[int, list[int]] = defaultdict(list)
+        """In a directed graph, where each vertex has pointed at some time since the generation."""
+        self._cells = Cells()
+        self._marks = np.zeros(len(base.id_hashes) + len(base.in_items) // 8 + 1, np.uint8)
+        self._features, self._sums = _Rows(base.features), _Rows(base.sums)
+
+    def patch(self) -> Patch:
+        cells = self._cells
+        return Patch(cells.array, cells.horizon, self._marks, self._features.array, self._sums.array)
+
+    def apply(self, effects: Effects) -> None:
+        named, removed = self._number(effects.ids), self._number(effects.removed_ids)
+        facts: list[tuple[int, Ints, Ints]] = [
+            (DEGREE, effects.degrees[:, 0], effects.degrees[:, 1]),
+            (FEATURE_ROW, effects.featured, self._features.append(effects.features)),
+            (SUM_ROW, effects.summed, self._sums.append(effects.sums)),
+            (SUM_ROW, effects.unsummed, np.full(len(effects.unsummed), -1)),
+            (ID_HASH, effects.named, hash_ids(map(str.encode, effects.ids)).view(np.int64)),
+            (ID_NUMBER, effects.named, named),
+            (VERTEX_OF_ID, named, effects.named),
+            (VERTEX_OF_ID, removed, np.full(len(removed), -1)),
+        ]
+        subjects, values = (np.concatenate([fact[column] for fact in facts]) for column in (1, 2))
+        kinds = np.repeat([fact[0] for fact in facts], [len(fact[1]) for fact in facts])
+        arcs = np.concatenate([effects.placed, np.insert(effects.unlinked, 2, -1, axis=1)])
+        self._cells.put(*_cells(self.base.in_offsets, self._marks, kinds, subjects, values, arcs))
+        if effects.info.directed:
+            for vertex, neighbor, _ in effects.placed.tolist():
+                self.targets[neighbor].append(vertex)
+
+    def _number(self, ids: list[str]) -> Ints:
+        for node in ids:
+            if node not in self.id_numbers:
+                self.id_numbers[node] = len(self.ids)
+                self.ids.append(node)
+        return np.array([self.id_numbers[node] for node in ids], np.int64)
+
+
+class _Rows:
+    def __init__(self, like: NDArray[Any]) -> None:
+        self.array, self._size = np.empty((0, like.shape[1]), like.dtype), 0
+
+    def append(self, rows: NDArray[Any]) -> Ints:
+        start, self._size = self._size, self._size + len(rows)
+        if self._size > len(self.array):
+            old, self.array = self.array, np.empty((2 * self._size, rows.shape[1]), self.array.dtype)
+            self.array[:start] = old[:start]
+        self.array[start : self._size] = rows
+        return np.arange(start, self._size)
+
+
+@kernel
+def _cells(
+    offsets: Ints, marks: Bytes, kinds: Ints, subjects: Ints, facts: Ints, arcs: Ints
+) -> tuple[Ints, Ints]:
+    """The keys and values of facts, and of rows of (vertex, neighbour, slot or -1). Marks what they cover."""
+    nodes, size = len(offsets) - 1, len(kinds)
+    keys, values = np.empty(size + 2 * len(arcs), np.int64), np.empty(size + 2 * len(arcs), np.int64)
+    for i in range(size):
+        keys[i], values[i] = fact_key(subjects[i], kinds[i]), facts[i]
+        if kinds[i] != VERTEX_OF_ID and subjects[i] < nodes:
+            marks[subjects[i]] |= 1 << kinds[i]
+    for i in range(len(arcs)):
+        vertex, neighbor, slot = arcs[i, 0], arcs[i, 1], arcs[i, 2]
+        keys[size], values[size] = slot_key(vertex, neighbor), slot
+        size += 1
+        if slot >= 0:
+            keys[size], values[size] = holder_key(vertex, slot), neighbor
+            size += 1
+            if vertex < nodes and slot < offsets[vertex + 1] - offsets[vertex]:
+                place = offsets[vertex] + slot
+                marks[nodes + (place >> 3)] |= 1 << (place & 7)
+    return keys[:size], values[:size]

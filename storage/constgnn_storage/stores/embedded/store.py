@@ -1,0 +1,209 @@
+"""The graphs of one folder: opening them, writing to them, and compacting their logs."""
+
+import dataclasses
+import logging
+import os
+import secrets
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from constgnn_storage.durable import sync_folder
+from constgnn_storage.errors import Unavailable, UnknownGraph
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
+from constgnn_storage.names import NAME, check_name
+from constgnn_storage.stores.embedded.follower import Follower
+from constgnn_storage.stores.embedded.generation import write_generation
+from constgnn_storage.stores.embedded.log import FILE, Log
+from constgnn_storage.stores.store import Plan, Store, graph_exists, unknown_graph
+
+COMPACT_ABOVE = 32 << 20
+"""A log is compacted when it outweighs both this and half of its generation."""
+_WRITE_WAIT = 10.0
+_COMPACTION_PAUSE = 30.0
+_logger = logging.getLogger(__name__)
+
+
+class EmbeddedStore(Store):
+    """Two locks a graph, across processes. `generation.lock` admits one maker or deleter of generations, who
+    takes `write.lock`, which admits one writer to the log, only for the moment of the switch.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._followers: dict[str, Follower] = {}
+        self._compactions: dict[str, threading.Thread] = {}
+        self._paused_until: dict[str, float] = {}
+        self._queues: dict[str, threading.Lock] = {}
+
+    def names(self) -> list[str]:
+        found = (path.parent.name for path in self._folder.glob(f"*/{FILE}"))
+        return sorted(name for name in found if NAME.fullmatch(name) and self._holds(name))
+
+    def open(self, name: str) -> StoredGraph:
+        return self._newest(name)[1]
+
+    def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
+        name = check_name(snapshot.info.name, "graph")
+        with self._making(name, create=True) as log:
+            if log.head()[1] is not None and not replace:
+                raise graph_exists(name)
+            generation = self._write_generation(snapshot, progress)
+            with self._write_lock(name):
+                info = dataclasses.replace(
+                    snapshot.info, version=max(snapshot.info.version, log.head()[0] + 1)
+                )
+                log.restart(generation, info)
+        return info
+
+    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+        self.open(name)  # an unknown graph has no folder for the lock
+        with self._failing(name), self._write_lock(name):
+            follower, graph = self._newest(name)
+            if batch_id is not None and follower.writer.remembers(batch_id):
+                return graph.info
+            effects = plan(graph)
+            if follower.writer.append(effects, batch_id) > max(COMPACT_ABOVE, follower.generation_bytes / 2):
+                self._compact_soon(name)
+        self._catch_up(name)
+        return effects.info if effects else graph.info
+
+    def drop(self, name: str) -> None:
+        if not self._holds(check_name(name, "graph")):
+            raise unknown_graph(name, self.names())
+        with self._making(name) as log, self._write_lock(name):
+            log.drop()
+        self._followers.pop(name, None)
+
+    def compact(self, name: str, progress: Progress = no_progress, *, wait: bool = True) -> GraphInfo:
+        """Fold the log into a new generation, while reads and writes go on. No vertex or slot moves."""
+        self.open(name)
+        with self._making(name, wait=wait) as log:
+            graph = self.open(name)
+            generation = self._write_generation(
+                take_snapshot(graph, self._folder / name, progress).sound(), progress
+            )
+            with self._write_lock(name):
+                log.rebase(generation, graph.info)
+        self._catch_up(name)
+        return graph.info
+
+    def close(self) -> None:
+        for thread in list(self._compactions.values()):
+            thread.join()
+        self._followers.clear()
+
+    def _newest(self, name: str) -> tuple[Follower, StoredGraph]:
+        try:
+            if (follower := self._follower(name)) and (graph := follower.newest()):
+                return follower, graph
+        except (OSError, sqlite3.Error) as error:
+            raise self._failure("read", name, error) from error
+        raise unknown_graph(name, self.names())
+
+    def _follower(self, name: str) -> Follower | None:
+        """The inode tells when a folder was swapped for another, whose log needs its own connection."""
+        # Joined as text, since pathlib would take longer than the whole look-up on every request.
+        path = f"{self._folder}{os.sep}{check_name(name, 'graph')}{os.sep}{FILE}"
+        try:
+            inode = os.stat(path).st_ino  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        follower = self._followers.get(name)
+        if follower is None or follower.inode != inode:
+            if not (log := Log(self._folder / name)).exists:
+                return None
+            follower = self._followers[name] = Follower(self._folder / name, log, inode)
+        return follower
+
+    def _holds(self, name: str) -> bool:
+        """A graph that cannot be read is held all the same."""
+        try:
+            return (follower := self._follower(name)) is not None and follower.exists()
+        except (OSError, sqlite3.Error, Unavailable):
+            return True
+
+    def _catch_up(self, name: str) -> None:
+        """The writer does it, to spare the next reader. What it wrote is safe even if this fails."""
+        with suppress(Unavailable, UnknownGraph):
+            self.open(name)
+
+    def _compact_soon(self, name: str) -> None:
+        def run() -> None:
+            try:
+                self.compact(name, wait=False)
+            except (Unavailable, UnknownGraph) as error:
+                self._paused_until[name] = time.monotonic() + _COMPACTION_PAUSE
+                if not isinstance(error.__cause__, Timeout):  # another process is at it
+                    _logger.warning("compaction is put off: %s", error)
+
+        running = self._compactions.get(name)
+        if not (running and running.is_alive()) and time.monotonic() >= self._paused_until.get(name, 0):
+            thread = threading.Thread(target=run, name="constgnn-compaction", daemon=True)
+            thread.start()
+            self._compactions[name] = thread
+
+    def _write_generation(self, snapshot: Snapshot, progress: Progress) -> str:
+        generation = f"generation-{secrets.token_hex(8)}"
+        write_generation(self._folder / snapshot.info.name / generation, snapshot, progress)
+        return generation
+
+    @contextmanager
+    def _making(self, name: str, *, create: bool = False, wait: bool = True) -> Iterator[Log]:
+        """Before and after, generations that are outdated or were never published go. Maps outlive them."""
+        folder = self._folder / name
+
+        def sweep() -> None:
+            current = log.head()[1]
+            for path in folder.glob("generation-*"):
+                if path.name != current:
+                    shutil.rmtree(path)
+
+        with self._failing(name):
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "generation.lock", timeout=-1 if wait else 0):
+                log = Log(folder, create=create)
+                sync_folder(self._folder)
+                sweep()
+                try:
+                    yield log
+                finally:
+                    sweep()
+                    log.close()
+
+    @contextmanager
+    def _write_lock(self, name: str) -> Iterator[None]:
+        """This process's writers queue first, so that only one of them polls the file."""
+        queue, lock = self._queues.setdefault(name, threading.Lock()), self._folder / name / "write.lock"
+        if not queue.acquire(timeout=_WRITE_WAIT):
+            raise Timeout(str(lock))
+        try:
+            with FileLock(lock).acquire(_WRITE_WAIT, 0.002):
+                yield
+        finally:
+            queue.release()
+
+    @contextmanager
+    def _failing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise self._failure("write", name, error) from error
+
+    def _failure(self, action: str, name: str, error: OSError | sqlite3.Error) -> Unavailable:
+        cause = (
+            "another writer is busy with it"
+            if isinstance(error, Timeout)
+            else getattr(error, "strerror", None) or error
+        )
+        if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            cause = f"its {FILE} is damaged; restore the graph's folder, or delete it and load again"
+        return Unavailable(f"cannot {action} graph {name!r} in {self._folder}: {cause}")

@@ -1,0 +1,126 @@
+"""Give a user's graph its slots. Only what differs is written, so a second run resumes or repairs."""
+
+from dataclasses import dataclass, replace
+
+from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.features import distances, enclosing_ball
+from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.stores.neo4j.catalog import SCHEMA, Catalog
+from constgnn_storage.stores.neo4j.connection import Connection
+from constgnn_storage.stores.neo4j.layout import BATCH, EDGE_FIELDS, NODE_FIELDS, Layout
+from constgnn_storage.stores.neo4j.record import Record, new_number
+from constgnn_storage.stores.neo4j.repairs import Repairs
+from constgnn_storage.stores.neo4j.scan import require_names
+from constgnn_storage.stores.neo4j.source import Source
+from constgnn_storage.stores.store import RADIUS_LIMIT_FACTOR
+
+
+@dataclass(frozen=True)
+class AttachReport:
+    info: GraphInfo
+    notes: tuple[str, ...]
+    duplicates: int
+    nodes_written: int
+    relationships_written: int
+
+
+def additions(name: str, source: Source, means: bool) -> list[str]:
+    """All that `attach` adds to the database, a line each."""
+    layout = Layout.attaching(name, source)
+    places = [(field, f"{source.label!r} nodes") for field in NODE_FIELDS if means or field != "sum"]
+    places += [(field, f"{source.type!r} relationships") for field in layout.edge_fields]
+    lines = [
+        f"property {'and index ' * (field in layout.indexed)}{layout.name(field)} on {place}: "
+        f"{(NODE_FIELDS | EDGE_FIELDS)[field]}"
+        for field, place in places
+    ]
+    lines.append("one ConstgnnGraph node, and later a ConstgnnBatch node for each batch id you send")
+    return lines + [f"{kind.lower()} {title} on those" for kind, title in SCHEMA]
+
+
+def attach(
+    catalog: Catalog, name: str, source: Source, threshold: int | None, seed: int | None, progress: Progress
+) -> AttachReport:
+    layout, (old, _) = Layout.attaching(name, source), catalog.read(name)
+    if old and not (old.layout.attached and _same_edges(old.layout, layout)):
+        raise InvalidRequest(
+            f"graph {name!r} exists, with another label, type or direction: choose another name, or "
+            f"{'detach' if old.layout.attached else 'drop'} it first"
+        )
+    if not old:
+        require_names(catalog.connection, source)
+    repairs = Repairs(catalog.connection, layout, threshold, progress)
+    catalog.create(name)
+    with catalog.locked(name) as entry:
+        _require_unchanged(name, old, entry.record)
+        abandoned = [each for each in entry.leftovers if not (each.attached and _same_edges(each, layout))]
+        entry.leftovers = list(abandoned)
+        builder = entry.claim(None if old else layout)
+        # A few repairs land with the new record in one commit. Many take the graph out of service.
+        brief = len(repairs.nodes) + len(repairs.edges) <= BATCH and not abandoned
+        if old and not brief:
+            entry.record = old = replace(old, ready=False, numbering=new_number())
+    if abandoned:
+        catalog.sweep(name, abandoned)
+        repairs = Repairs(
+            catalog.connection, layout, threshold, progress
+        )  # the sweep may have taken properties
+    for query, rows in () if brief else repairs.writes(progress):
+        with catalog.locked(name, builder) as entry:
+            entry.run(query, rows=rows)
+    progress("Indexing", 0, 1)
+    layout.create_indexes(catalog.connection, layout.indexed)
+    progress("Indexing", 1, 1)
+
+    data, ball = repairs.scan.data, enclosing_ball(repairs.scan.data.features)
+    limit = RADIUS_LIMIT_FACTOR * ball.radius or None
+    if old:
+        limit = old.info.radius_limit and max(old.info.radius_limit, ball.radius)
+    if seed is None:
+        seed = old.info.seed if old else new_number()
+    with catalog.locked(name, builder) as entry:
+        _require_unchanged(name, old, entry.record)
+        for query, rows in repairs.writes(progress) if brief else ():
+            entry.run(query, rows=rows)
+        counts = len(data.ids), repairs.lists.count
+        info = GraphInfo(name, entry.version + 1, seed, source.directed, *counts, ball, limit, threshold)
+        layout = replace(layout, lengths=repairs.scan.lengths, integer_ids=repairs.scan.integer_ids)
+        entry.record, entry.leftovers = Record(info, layout), []
+    return AttachReport(info, data.notes, repairs.lists.duplicates, len(repairs.nodes), len(repairs.edges))
+
+
+def audit(connection: Connection, record: Record, progress: Progress) -> list[str]:
+    """What attaching again would change."""
+    info = record.info
+    try:
+        repairs = Repairs(connection, record.layout, info.mean_threshold, progress)
+    except InvalidRequest as error:
+        return [str(error)]
+    features, findings = repairs.scan.data.features, []
+    if len(repairs.nodes) or len(repairs.edges):
+        findings.append(
+            f"{len(repairs.nodes):,} nodes and {len(repairs.edges):,} relationships are out of date"
+        )
+    if (real := (len(features), repairs.lists.count)) != (info.nodes, info.edges):
+        findings.append(
+            f"there are {real[0]:,} nodes and {real[1]:,} edges, not {info.nodes:,} and {info.edges:,}"
+        )
+    if features.shape[1] != info.width:
+        findings.append(f"the nodes have {features.shape[1]} features, not {info.width}")
+    elif outside := int((distances(features, info.ball.centre) > info.ball.radius).sum()):
+        findings.append(f"the features of {outside:,} nodes lie outside the ball")
+    return findings
+
+
+def _same_edges(first: Layout, second: Layout) -> bool:
+    return (
+        len({(each.source.label, each.source.type, each.source.direction) for each in (first, second)}) == 1
+    )
+
+
+def _require_unchanged(name: str, old: Record | None, current: Record | None) -> None:
+    if (old and old.info.version) != (current and current.info.version):
+        raise Unavailable(
+            f"a batch of changes reached graph {name!r} while it was being read: attach it again"
+        )

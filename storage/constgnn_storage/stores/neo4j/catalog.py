@@ -1,0 +1,157 @@
+"""The `ConstgnnGraph` node of each graph: its record, and the lock that admits one writer.
+
+Neo4j gives readers no snapshot, so a commit can be seen half applied. A writer therefore puts up a notice, a
+node named `graph/number`, for the moment that its commit takes, and every read ends by looking for one.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+
+from constgnn_storage.errors import Unavailable
+from constgnn_storage.stores.neo4j.connection import Connection, Run
+from constgnn_storage.stores.neo4j.layout import Layout
+from constgnn_storage.stores.neo4j.record import Record, decode, decode_layout, new_number
+from constgnn_storage.stores.store import REMEMBERED_BATCHES
+
+SCHEMA = {
+    ("CONSTRAINT", "constgnn_graphs"): "(g:ConstgnnGraph) REQUIRE g.name IS UNIQUE",
+    ("INDEX", "constgnn_batches"): "(b:ConstgnnBatch) ON (b.id)",
+    ("INDEX", "constgnn_places"): "(b:ConstgnnBatch) ON (b.place)",
+}
+"""What all graphs share. It goes with the last of them."""
+NODE = "(g:ConstgnnGraph {name: $name})"
+_NOTICES = "MATCH (c:ConstgnnGraph) WHERE c.name STARTS WITH $name + '/'"
+STAMPS = (
+    "COLLECT { UNWIND [[$name + '/', $name + '/~'], [$name, $name]] AS span MATCH (c:ConstgnnGraph) "
+    "WHERE span[0] <= c.name <= span[1] AND coalesce(c.until > timestamp(), true) RETURN c.stamp }"
+)
+"""[version, numbering] of each commit under way, and then of the graph. Two subqueries would plan slower."""
+_NOTICE_MILLISECONDS = 10_000
+"""The notice of a writer that died lapses after this long."""
+
+
+@dataclass
+class Entry:
+    """A graph's node, locked for one transaction."""
+
+    name: str
+    run: Run
+    record: Record | None
+    """Assign to it to change the graph."""
+    version: int
+    """The last version under this name, which outlives a graph that is dropped. 0 if there was none."""
+    builder: int | None
+    """The token of the one `load` or `attach` that may go on writing."""
+    leftovers: list[Layout]
+    """Layouts that hold data but serve no reader: drafts, and graphs that were replaced."""
+
+    def claim(self, draft: Layout | None) -> int:
+        """Become the graph's one builder. An earlier one stops at its next batch."""
+        if draft and draft not in self.leftovers:
+            self.leftovers.append(draft)
+        self.builder = new_number()
+        return self.builder
+
+    def retire(self) -> None:
+        """Make the graph a leftover, and forget its batch ids."""
+        if self.record:
+            self.leftovers.append(self.record.layout)
+            self.record = None
+        self.run("MATCH (b:ConstgnnBatch) WHERE b.id STARTS WITH $name + '/' DELETE b", name=self.name)
+
+    def spend(self, batch_id: str) -> bool:
+        """Remember a batch id in place of the oldest. False if it is remembered already."""
+        return bool(
+            self.run(
+                f"MATCH {NODE} WHERE NOT EXISTS {{ (:ConstgnnBatch {{id: $id}}) }} "
+                "SET g.batches = coalesce(g.batches, 0) + 1 "
+                "MERGE (b:ConstgnnBatch {place: $name + '/' + g.batches % $kept}) SET b.id = $id RETURN 1",
+                name=self.name,
+                id=f"{self.name}/{batch_id}",
+                kept=REMEMBERED_BATCHES,
+            )
+        )
+
+
+class Catalog:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def records(self) -> dict[str, str]:
+        query = "MATCH (g:ConstgnnGraph) WHERE g.name > '' AND g.record IS NOT NULL RETURN g.name, g.record"
+        return dict(map(tuple, self.connection.run(query)))
+
+    def read(self, name: str) -> tuple[Record | None, bool]:
+        """The record, and whether it was read clear of any commit."""
+        query = f"MATCH {NODE} WITH g.record AS record RETURN record, {STAMPS}"
+        rows = self.connection.run(query, name=name)
+        if not rows or rows[0][0] is None:
+            return None, True
+        record = decode(name, rows[0][0])
+        return record, rows[0][1] == [stamp(record)]
+
+    def create(self, name: str) -> None:
+        for (kind, title), definition in SCHEMA.items():
+            self.connection.run(f"CREATE {kind} {title} IF NOT EXISTS FOR {definition}")
+        self.connection.run(f"MERGE {NODE}", name=name)
+
+    @contextmanager
+    def locked(self, name: str, builder: int | None = None) -> Iterator[Entry]:
+        """One transaction, under the graph's lock. With `builder`, only while that token is current."""
+        notice = None
+        with self.connection.transaction() as run:
+            rows = run(f"MATCH {NODE} SET g.lock = true RETURN properties(g)", name=name)
+            stored = rows[0][0] if rows else {}
+            if builder not in (None, stored.get("builder")):
+                raise Unavailable(f"another command took over graph {name!r} while this one was writing it")
+            old = decode(name, stored["record"]) if "record" in stored else None
+            leftovers = list(map(decode_layout, json.loads(stored.get("leftovers", "[]"))))
+            entry = Entry(name, run, old, stored.get("version", 0), stored.get("builder"), leftovers)
+            yield entry
+            new = entry.record
+            values = {
+                "record": new and new.encode(),
+                "stamp": new and stamp(new),
+                "version": new.info.version if new else entry.version,
+                "builder": entry.builder,
+                "leftovers": json.dumps(list(map(asdict, entry.leftovers))),
+            }
+            if changed := {key: value for key, value in values.items() if value != stored.get(key)}:
+                run(f"MATCH {NODE} SET g += $changed", name=name, changed=changed)
+            if old and new and new is not old:
+                notice = self._announce(name, new, renumbers=new.numbering != old.numbering)
+        if notice:
+            with suppress(Unavailable):  # the write has landed, and the notice lapses by itself
+                self.connection.run(f"MATCH {NODE} DELETE g", name=notice)
+
+    def sweep(self, name: str, layouts: list[Layout]) -> None:
+        """Remove these leftovers, and the graph's node too if nothing else is left of it."""
+        for layout in layouts:
+            layout.remove(self.connection)
+        with self.locked(name) as entry:
+            entry.leftovers = [layout for layout in entry.leftovers if layout not in layouts]
+            if entry.version or entry.leftovers:
+                return
+            entry.run(f"{_NOTICES} DELETE c", name=name)
+            entry.run(f"MATCH {NODE} DELETE g", name=name)
+        if not self.connection.run("RETURN COUNT { (:ConstgnnGraph) }")[0][0]:
+            for kind, title in SCHEMA:
+                self.connection.run(f"DROP {kind} {title} IF EXISTS")
+
+    def _announce(self, name: str, record: Record, renumbers: bool) -> str:
+        notice = f"{name}/{new_number()}"
+        self.connection.run(
+            f"CALL () {{ {_NOTICES} AND c.until < timestamp() DELETE c }} "
+            "MERGE (c:ConstgnnGraph {name: $notice}) SET c.stamp = $stamp, c.until = timestamp() + $lasts",
+            name=name,
+            notice=notice,
+            stamp=[-1, -1 if renumbers else record.numbering],
+            lasts=_NOTICE_MILLISECONDS,
+        )
+        return notice
+
+
+def stamp(record: Record) -> list[int]:
+    return [record.info.version, record.numbering]

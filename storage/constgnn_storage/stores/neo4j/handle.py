@@ -1,0 +1,290 @@
+"""The oracles of one graph in Neo4j. Each is one query, of a few index seeks an item."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
+from constgnn_storage.graph.means import own_and_mean
+from constgnn_storage.graph.oracles import StoredGraph, block_rows
+from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
+from constgnn_storage.graph.streams import each_below, hash_ids
+from constgnn_storage.stores.neo4j.catalog import STAMPS, stamp
+from constgnn_storage.stores.neo4j.connection import MissingIndex, Run, escape
+from constgnn_storage.stores.neo4j.layout import SPAN, key
+from constgnn_storage.stores.neo4j.record import Record
+
+_ITEMS_AT_ONCE = 1 << 16
+_NUMBERS_AT_ONCE = 1 << 20
+_ROUNDING = 1e-6
+_AHEAD = 512
+"""For up to this many nodes, reading ids and degrees unasked costs less than the round trip it may save."""
+
+
+class Neo4jGraph(StoredGraph):
+    """`locked`: the caller holds the lock, so no write of ours races. `settled`: no commit was under way.
+
+    A small `find` or `draw` brings along the id and degree (the head) of each node that it reaches, since
+    they are asked for next. A node that fails a check has no head, so asking about it raises the error. Each
+    `find` starts a request, and forgets earlier heads.
+    """
+
+    def __init__(self, run: Run, record: Record, *, locked: bool = False, settled: bool = True) -> None:
+        self.info, self._layout = record.info, record.layout
+        self._run, self._stamp, self._locked = run, stamp(record), locked
+        self._consistent = settled
+        self._hashes: dict[int, int] = {}
+        self._heads: dict[int, tuple[str, int]] = {}
+
+    def consistent(self) -> bool:
+        return self._consistent
+
+    def require_indexes(self) -> None:
+        """Neo4j plans these seeks, and so misses their indexes, though there is nothing to look for."""
+        seeks = (f"{self._layout.seek(field, 'item')} RETURN 1 AS x" for field in self._layout.indexed)
+        self._ask(f"WHERE item IS NOT NULL CALL (item) {{ {' UNION ALL '.join(seeks)} }}", "x", [None])
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        layout = self._layout
+        # A lone surrogate is in no stored id, and Bolt cannot carry one.
+        asked = [node for node in set(ids) if node.encode(errors="replace").decode() == node]
+        real = f"toStringOrNull(n.{escape(layout.source.id)})"
+        value = f"[item, n.{layout['vertex']}, {real}, {self._degree('n')}]"
+        rows = self._ask(layout.seek("id", "item"), value, asked)
+        found: dict[str, int] = {}
+        for node, vertex, current, _ in rows:
+            if node in found or current != node or vertex is None or vertex >= self.info.nodes:
+                raise self._fault(f"the id {node!r} was changed, or copied to another node")
+            found[node] = vertex
+        heads = rows if len(rows) <= _AHEAD else []
+        self._heads = {vertex: (node, degree) for node, vertex, _, degree in heads if degree is not None}
+        return np.array([found.get(node, -1) for node in ids], np.int64)
+
+    def ids(self, vertices: Ints) -> list[str]:
+        if heads := self._held(vertices):
+            return [node for node, _ in heads]
+        rows, places = self._nodes(vertices, "id")
+        return [rows[place][0] for place in places.tolist()]
+
+    def id_hashes(self, vertices: Ints) -> Words:
+        return hash_ids(node.encode() for node in self.ids(vertices))
+
+    def degree(self, vertices: Ints) -> Ints:
+        if heads := self._held(vertices):
+            return np.array([degree for _, degree in heads], np.int64)
+        rows, places = self._with_degree(vertices, "degree")
+        return np.array([row[0] for row in rows], np.int64)[places]
+
+    def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
+        return self._neighbors(vertices, slots, ahead=False)
+
+    def draw(self, reads: Reads) -> tuple[Ints, Ints]:
+        offsets, vertices, chosen = self._choose(reads)
+        return offsets, self._neighbors(vertices, chosen, ahead=len(chosen) <= _AHEAD)
+
+    def gather(self, reads: Reads) -> Floats:
+        """The vertices' features and their neighbours' come in one query, each once."""
+        threshold, width = self.info.mean_threshold, self.info.width
+        kept = reads.degrees > (WHOLE if threshold is None else threshold)
+        listed = reads._replace(degrees=np.where(kept, 0, reads.degrees))
+        if list_offsets(listed.degrees, listed.limits, listed.skip)[-1] > block_rows(width, self.block_bytes):
+            return super().gather(reads)
+        offsets, vertices, chosen = self._choose(listed)
+        reached = np.concatenate([reads.vertices, self.neighbor(vertices, chosen)])
+        distinct, places = np.unique(reached, return_inverse=True)
+        out = own_and_mean(self.feature(distinct), places, offsets, 0, len(kept))
+        if kept.any():
+            out[kept, width:] = self.neighbor_mean(reads.vertices[kept])
+        return out
+
+    def feature(self, vertices: Ints) -> Floats:
+        layout, width = self._layout, self.info.width
+        rows, places = self._nodes(vertices, "features", width)
+        if layout.attached:
+            try:
+                features = layout.source.matrix(rows, layout.lengths, partial(self._name, vertices))
+            except InvalidRequest as error:
+                raise self._fault(str(error)) from None
+        else:
+            features = self._unpack([packed for (packed,) in rows], "<f4")
+        self._hold_to_ball(features, vertices, "feature row", 0)
+        return features[places]
+
+    def neighbor_mean(self, vertices: Ints) -> Floats:
+        rows, places = self._with_degree(vertices, "mean", self.info.width)
+        if any(total is None or not degree for degree, total in rows):
+            raise self._fault("a neighbour sum is missing")
+        means = self._unpack([row[1] for row in rows], "<f8") / np.array([row[0] for row in rows])[:, None]
+        self._hold_to_ball(means, vertices, "neighbour mean", _ROUNDING)
+        return np.asarray(means[places], np.float32)
+
+    def neighbor_sum(self, vertices: Ints) -> Doubles:
+        rows, places = self._nodes(vertices, "sum", self.info.width)
+        absent = np.full(self.info.width, np.nan, "<f8").tobytes()
+        return self._unpack([absent if total is None else total for (total,) in rows], "<f8")[places]
+
+    def vertex(self, words: Words) -> Ints:
+        """The slots are dense, so this needs no seek. It is uniform only if no node came or went unseen."""
+        if self._layout.attached and len(words):
+            (nodes,) = self._ask("", f"COUNT {{ (:{self._layout.label}) }}", [0])
+            if nodes != self.info.nodes:
+                raise self._fault(f"it has {nodes:,} nodes, and {self.info.nodes:,} are numbered")
+        return each_below(words, np.full(len(words), self.info.nodes))
+
+    def adjacency(self, sources: Ints, targets: Ints) -> Bools:
+        if self._layout.attached:
+            self._with_degree(targets, "degree")  # a relationship that has no slot yet would go unseen
+        return super().adjacency(sources, targets)
+
+    def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
+        layout = self._layout
+        pairs, places = np.unique(layout.pairs(neighbors, vertices), return_inverse=True)
+        value = f"[at, coalesce(r.{layout['slot']}, -1), coalesce(r.{layout['back']}, -1)]"
+        rows = np.array(self._ask(layout.seek("pair", "item"), value, pairs.tolist()), np.int64).reshape(
+            -1, 3
+        )
+        keys = np.full((len(pairs), 2), -1)
+        keys[rows[:, 0]] = rows[:, 1:]
+        owners, found = np.divmod(keys[places], SPAN)
+        return np.asarray(np.where(owners == vertices[:, None], found, -1).max(axis=1))
+
+    def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
+        pair = f"r.{self._layout['pair']}"
+        walk = f"MATCH {self._layout.source.edge('n', '')} WHERE {pair} IS NOT NULL RETURN {pair} % {SPAN}"
+        rows, places = self._seek(vertices, f"[COLLECT {{ {walk} }}]")
+        lists = [rows[place][0] for place in places.tolist()]
+        return np.cumsum([0, *map(len, lists)]), np.array([u for each in lists for u in each], np.int64)
+
+    def _choose(self, reads: Reads) -> tuple[Ints, Ints, Ints]:
+        """Offsets, and each draw's vertex and slot. Only a sampled list needs its hash, which is kept."""
+        sampled, hashes = reads.degrees > reads.limits, np.zeros(len(reads.vertices), np.uint64)
+        hubs = reads.vertices[sampled].tolist()
+        if new := list(set(hubs).difference(self._hashes)):
+            self._hashes.update(zip(new, self.id_hashes(np.array(new)).tolist(), strict=True))
+        hashes[sampled] = np.array([self._hashes[hub] for hub in hubs], np.uint64)
+        offsets = list_offsets(reads.degrees, reads.limits, reads.skip)
+        chosen = slots(hashes, reads.degrees, reads.limits, reads.streams, reads.skip, offsets)
+        return offsets, np.repeat(reads.vertices, np.diff(offsets)), chosen
+
+    def _neighbors(self, vertices: Ints, slots: Ints, ahead: bool) -> Ints:
+        layout = self._layout
+        keys, places = np.unique(key(vertices, slots), return_inverse=True)
+        ends = {"slot": "a"} if self.info.directed else {"slot": "a", "back": "b"}
+        seeks = (f"{layout.seek(field, 'item')} RETURN {end} AS n" for field, end in ends.items())
+        match, value = f"CALL (item) {{ {' UNION ALL '.join(seeks)} }}", f"at * {SPAN} + n.{layout['vertex']}"
+        head = f"[{value}, n:{layout.label}, n.{layout['id']}, {self._degree('n')}]"
+        value = f"CASE $ask.what WHEN 'heads' THEN {head} ELSE {value} END"
+        packed = self._ask(match, value, keys.tolist(), what="heads" * ahead)
+        if ahead:
+            sound = (row for row in packed if row[1] and None not in row)
+            heads = {number % SPAN: (node, degree) for number, _, node, degree in sound}
+            self._heads = self._heads | heads if len(self._heads) <= _AHEAD else heads
+            packed = [row[0] for row in packed if row[0] is not None]
+        answered, neighbors = np.divmod(np.sort(np.array(packed, np.int64)), SPAN)
+        if not np.array_equal(answered, np.arange(len(keys))) or (neighbors >= self.info.nodes).any():
+            raise self._fault("a relationship was deleted, or copied with its slot")
+        return neighbors[places]
+
+    def _held(self, vertices: Ints) -> list[tuple[str, int]]:
+        """The heads of all these vertices, or of none."""
+        heads, numbers = self._heads, vertices.tolist()
+        return [heads[vertex] for vertex in numbers] if all(map(heads.__contains__, numbers)) else []
+
+    def _degree(self, node: str) -> str:
+        """Cypher for a node's degree. It is null where the real degree is not the one noted."""
+        layout = self._layout
+        noted, real = f"{node}.{layout['links']}", layout.source.links(node)
+        return f"CASE WHEN {noted} = {real} THEN {node}.{layout['degree']} END"
+
+    def _with_degree(self, vertices: Ints, what: str, width: int = 0) -> tuple[list[list[Any]], Ints]:
+        """As `_nodes`, for values that start with the degree."""
+        rows, places = self._nodes(vertices, what, width)
+        for place, row in enumerate(rows):
+            if row[0] is None:
+                raise self._fault(f"node {self._name(vertices, place)!r} gained or lost relationships")
+        return rows, places
+
+    def _nodes(self, vertices: Ints, what: str, width: int = 0) -> tuple[list[list[Any]], Ints]:
+        """One query text serves all, since Neo4j plans each text anew after any change to any index."""
+        layout, degree = self._layout, self._degree("n")
+        values = {
+            "features": layout.source.values("n"),
+            "degree": f"[{degree}]",
+            "id": f"[n.{layout['id']}]",
+            "mean": f"[{degree}, n.{layout['sum']}]",
+            "sum": f"[n.{layout['sum']}]",
+        }
+        cases = " ".join(f"WHEN '{name}' THEN {value}" for name, value in values.items())
+        return self._seek(vertices, f"CASE $ask.what {cases} END", width, what)
+
+    def _seek(
+        self, vertices: Ints, values: str, width: int = 0, what: str = ""
+    ) -> tuple[list[list[Any]], Ints]:
+        """The `values` of each distinct node `n`, in rising order, and where each vertex is among them."""
+        distinct, places = np.unique(vertices, return_inverse=True)
+        match = self._layout.seek("vertex", "item")
+        rows = self._ask(match, f"[at] + {values}", distinct.tolist(), width, what)
+        rows.sort(key=lambda row: row[0])
+        if [row[0] for row in rows] != list(range(len(distinct))):
+            raise self._fault("a node was deleted, lost its label, or was copied with its number")
+        return [row[1:] for row in rows], places
+
+    def _ask(self, match: str, value: str, items: list[Any], width: int = 0, what: str = "") -> list[Any]:
+        """`value` of each match of each `item`, which is at place `at` of the list."""
+        # The items travel in a map, since Neo4j would plan the query anew for each size of a bare list.
+        query = (
+            "UNWIND range(0, size($ask.items) - 1) AS i WITH $ask.items[i] AS item, $ask.first + i AS at "
+            f"{match} WITH collect({value}) AS found RETURN found, {STAMPS}"
+        )
+        found: list[Any] = []
+        step = max(1, min(_ITEMS_AT_ONCE, _NUMBERS_AT_ONCE // max(width, 1)))
+        for first in range(0, len(items), step):
+            ask = {"items": items[first : first + step], "first": first, "what": what}
+            try:
+                ((part, stamps),) = self._run(query, ask=ask, name=self.info.name)
+            except MissingIndex as error:
+                self._notice(self._run(f"RETURN {STAMPS}", name=self.info.name)[0][0])
+                cure = "run `constgnn neo4j attach` again" if self._layout.attached else "load it again"
+                raise Unavailable(f"graph {self.info.name!r} cannot be read, since {error}: {cure}") from None
+            self._notice(stamps)
+            found += part
+        return found
+
+    def _notice(self, stamps: list[list[int] | None]) -> None:
+        if not self._locked and stamps != [self._stamp]:
+            self._consistent = False
+            if not stamps or any(each is None or each[1] != self._stamp[1] for each in stamps):
+                raise self._interrupted()
+
+    def _unpack(self, rows: list[Any], dtype: str) -> NDArray[Any]:
+        size = self.info.width * np.dtype(dtype).itemsize
+        if not all(isinstance(row, bytes | bytearray) and len(row) == size for row in rows):
+            raise self._fault("a stored vector was overwritten")
+        return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), self.info.width)
+
+    def _hold_to_ball(self, rows: Floats | Doubles, vertices: Ints, kind: str, slack: float) -> None:
+        """Every bound rests on the ball. A loaded graph's rows leave it only by a write that grew it."""
+        if self._consistent and not self._layout.attached:
+            return
+        ball = self.info.ball
+        limit = ball.radius + slack * (ball.radius + float(np.linalg.norm(ball.centre)))
+        if len(outside := np.flatnonzero(~(np.linalg.norm(rows - ball.centre, axis=1) <= limit))):
+            node = self._name(vertices, outside[0])
+            raise self._fault(f"the {kind} of node {node!r} lies outside the ball that every bound rests on")
+
+    def _name(self, vertices: Ints, place: int) -> str:
+        return self.ids(np.unique(vertices)[place : place + 1])[0]
+
+    def _fault(self, finding: str) -> Unavailable:
+        if not self._consistent:
+            return self._interrupted()
+        name = self.info.name
+        cure = f"run `constgnn neo4j attach --graph {name}`" if self._layout.attached else "load it again"
+        return Unavailable(f"graph {name!r} was changed by another writer ({finding}): {cure}")
+
+    def _interrupted(self) -> Interrupted:
+        return Interrupted(f"graph {self.info.name!r} changed while it was being read: ask again")

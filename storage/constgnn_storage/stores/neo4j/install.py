@@ -1,0 +1,92 @@
+"""Write a whole graph under a label of its own, where no reader looks until the record points there."""
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.snapshot import Snapshot
+from constgnn_storage.stores.neo4j.catalog import Catalog, Entry
+from constgnn_storage.stores.neo4j.layout import Layout, batches, key
+from constgnn_storage.stores.neo4j.record import Record
+from constgnn_storage.stores.store import graph_exists
+
+
+def install(catalog: Catalog, snapshot: Snapshot, may_replace: bool, progress: Progress) -> GraphInfo:
+    name = snapshot.info.name
+    layout = Layout.loaded(name, snapshot.info.directed)
+    catalog.create(name)
+    with catalog.locked(name) as entry:
+        _make_way(entry, may_replace)
+        abandoned = list(entry.leftovers)
+        builder = entry.claim(layout)
+    catalog.sweep(name, abandoned)
+    try:
+        _write_nodes(catalog, builder, layout, snapshot, progress)
+        layout.create_indexes(catalog.connection, ("vertex", "id"))
+        _write_edges(catalog, builder, layout, snapshot, progress)
+        progress("Indexing", 0, 1)
+        layout.create_indexes(catalog.connection, layout.edge_fields)
+        progress("Indexing", 1, 1)
+    except BaseException:
+        with suppress(Unavailable):  # else the next load sweeps it
+            catalog.sweep(name, [layout])
+        raise
+    with catalog.locked(name, builder) as entry:
+        entry.leftovers.remove(layout)
+        entry.retire()
+        info = replace(snapshot.info, version=max(snapshot.info.version, entry.version + 1))
+        entry.record = record = Record(info, layout)
+    catalog.sweep(name, entry.leftovers)
+    return record.info
+
+
+def _make_way(entry: Entry, may_replace: bool) -> None:
+    if entry.record and entry.record.layout.attached:
+        raise InvalidRequest(f"graph {entry.name!r} is attached: choose another name, or detach it first")
+    if entry.record and not may_replace:
+        raise graph_exists(entry.name)
+
+
+def _write_nodes(
+    catalog: Catalog, builder: int, layout: Layout, snapshot: Snapshot, progress: Progress
+) -> None:
+    info, degrees = snapshot.info, np.diff(snapshot.incoming.offsets)
+    summed, sums = set(snapshot.summed().tolist()), chain.from_iterable(snapshot.sums(progress))
+    query = (
+        f"UNWIND $rows AS row CREATE (:{layout.label} "
+        "{vertex: row[0], id: row[1], degree: row[2], links: row[2], features: row[3], sum: row[4]})"
+    )
+    for vertices in batches(info.nodes, "Writing nodes", progress, info.width):
+        columns = (
+            vertices.tolist(),
+            snapshot.ids.take(vertices).to_pylist(),
+            degrees[vertices].tolist(),
+            [row.tobytes() for row in snapshot.features[vertices].astype("<f4")],
+            [next(sums).astype("<f8").tobytes() if v in summed else None for v in vertices.tolist()],
+        )
+        with catalog.locked(info.name, builder) as entry:
+            entry.run(query, rows=list(zip(*columns, strict=True)))
+
+
+def _write_edges(
+    catalog: Catalog, builder: int, layout: Layout, snapshot: Snapshot, progress: Progress
+) -> None:
+    """An undirected edge is one relationship, which points at the higher vertex and has two slots."""
+    offsets, items = snapshot.incoming
+    owners = np.repeat(np.arange(snapshot.info.nodes), np.diff(offsets))
+    places = backs = np.arange(len(items))
+    if not snapshot.info.directed:
+        pairs = key(np.minimum(items, owners), np.maximum(items, owners))
+        places, backs = np.flatnonzero(items <= owners), np.flatnonzero(items >= owners)
+        places, backs = places[np.argsort(pairs[places])], backs[np.argsort(pairs[backs])]
+    query = f"UNWIND $rows AS row {layout.create_edge()}"
+    for part in batches(len(places), "Writing edges", progress):
+        near, far = items[places[part]].astype(np.int64), owners[places[part]]
+        keys = layout.edge_keys(near, far, places[part] - offsets[far], backs[part] - offsets[near])
+        with catalog.locked(snapshot.info.name, builder) as entry:
+            entry.run(query, rows=np.column_stack([near, far, keys]).tolist())

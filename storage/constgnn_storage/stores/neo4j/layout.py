@@ -1,0 +1,146 @@
+"""The properties and indexes that give a graph in Neo4j its dense slots.
+
+Neo4j reaches a node's i-th relationship only by walking past i others. So each relationship carries the key
+`owner * 2^32 + slot` under a range index, and the i-th neighbour is one seek.
+"""
+
+import dataclasses
+import secrets
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from constgnn_storage.arrays import Ints
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.snapshot import ranges
+from constgnn_storage.stores.neo4j.connection import Connection, escape
+from constgnn_storage.stores.neo4j.source import Source
+
+SPAN = 1 << 32
+BATCH = 10_000
+"""Rows in one transaction of a long write."""
+NODE_FIELDS = {
+    "vertex": "the node's number, from 0",
+    "id": "its id as text",
+    "degree": "its number of distinct neighbours",
+    "links": "its real degree, by which other writers are noticed",
+    "sum": "the sum of its neighbours' features, on hubs",
+}
+EDGE_FIELDS = {
+    "pair": "the numbers of both ends",
+    "slot": "its place in a neighbour list",
+    "back": "its place in the other end's list",
+}
+_Number = TypeVar("_Number", int, Ints)
+
+
+def key(high: _Number, low: _Number) -> _Number:
+    return high * SPAN + low
+
+
+def batches(total: int, stage: str, progress: Progress, width: int = 0) -> Iterator[Ints]:
+    """The numbers below `total`, as many at a time as suit one transaction that carries `width` for each."""
+    return ranges(total, stage, progress, max(1, min(BATCH, 100 * BATCH // max(width, 1))))
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """A loaded graph has a label and a type of its own. An attached one borrows the user's."""
+
+    stem: str
+    """Starts the name of each index, and on an attached graph of each property."""
+    source: Source
+    attached: bool
+    lengths: tuple[int | None, ...] = dataclasses.field(default=(), compare=False)
+    integer_ids: bool = dataclasses.field(default=False, compare=False)
+
+    @staticmethod
+    def loaded(name: str, directed: bool) -> "Layout":
+        stem = f"constgnn:{name}:{secrets.token_hex(4)}"
+        return Layout(
+            stem, Source(stem, stem, "incoming" if directed else "both", "id", ("features",)), False
+        )
+
+    @staticmethod
+    def attaching(name: str, source: Source) -> "Layout":
+        return Layout(f"constgnn_{name}", source, True)
+
+    @property
+    def label(self) -> str:
+        return escape(self.source.label)
+
+    @property
+    def type(self) -> str:
+        return escape(self.source.type)
+
+    @property
+    def edge_fields(self) -> tuple[str, ...]:
+        return ("pair", "slot") if self.source.directed else ("pair", "slot", "back")
+
+    @property
+    def indexed(self) -> tuple[str, ...]:
+        return ("vertex", "id", *self.edge_fields)
+
+    def __getitem__(self, field: str) -> str:
+        """A field's property, as Cypher text."""
+        return escape(self.name(field) if self.attached else field)
+
+    def name(self, field: str) -> str:
+        return f"{self.stem}_{field}"
+
+    def pairs(self, neighbors: Ints, owners: Ints) -> Ints:
+        if self.source.directed:
+            return key(neighbors, owners)
+        return key(np.minimum(neighbors, owners), np.maximum(neighbors, owners))
+
+    def edge_keys(self, neighbors: Ints, owners: Ints, slots: Ints, back_slots: Ints) -> Ints:
+        """Rows of `edge_fields`, for relationships from `neighbors` to `owners`. -1 stands for null."""
+        back = np.where(neighbors == owners, -1, key(neighbors, back_slots))
+        columns = self.pairs(neighbors, owners), key(owners, slots), back
+        return np.column_stack(columns[: len(self.edge_fields)])
+
+    def set_edge(self, first: int) -> str:
+        """Give the relationship `r` the `edge_keys` that `row` holds from place `first` on."""
+        fields = enumerate(self.edge_fields, first)
+        return "SET " + ", ".join(f"r.{self[field]} = nullIf(row[{at}], -1)" for at, field in fields)
+
+    def create_edge(self) -> str:
+        """Create the relationship of a `row`: the neighbour `a`, the owner `b`, and then its `edge_keys`."""
+        ends = f"{self.seek('vertex', 'row[0]', 'a')} {self.seek('vertex', 'row[1]', 'b')}"
+        return f"{ends} CREATE {self.source.edge()} {self.set_edge(2)}"
+
+    def seek(self, field: str, value: str, node: str = "n") -> str:
+        """Match the node, or the relationship `r` from neighbour `a` to owner `b`, whose field has a value.
+
+        Without the hint the planner may start from an end of the relationship, and walk a hub's list.
+        """
+        if field in NODE_FIELDS:
+            name, token, pattern = node, self.label, f"({node}:{self.label})"
+        else:
+            name, token, pattern = "r", self.type, self.source.edge()
+        hint = f"USING INDEX SEEK {name}:{token}({self[field]})"
+        return f"MATCH {pattern} {hint} WHERE {name}.{self[field]} = {value}"
+
+    def create_indexes(self, connection: Connection, fields: tuple[str, ...]) -> None:
+        for field in fields:
+            target = f"(x:{self.label})" if field in NODE_FIELDS else f"()-[x:{self.type}]-()"
+            title = escape(self.name(field))
+            connection.run(f"CREATE RANGE INDEX {title} IF NOT EXISTS FOR {target} ON (x.{self[field]})")
+        for field in fields:
+            seconds = int(connection.scan_timeout) + 1
+            connection.run_long("CALL db.awaitIndex($name, $seconds)", name=self.name(field), seconds=seconds)
+
+    def remove(self, connection: Connection) -> None:
+        """Delete a loaded graph, or strip an attached one of all it was given. It can be run again."""
+        for field in self.indexed:
+            connection.run(f"DROP INDEX {escape(self.name(field))} IF EXISTS")
+        edges, nodes = f"()-[x:{self.type}]->()", f"(x:{self.label})"
+        # Attached nodes are not looked for by label, since one may have lost it.
+        for pattern, fields in ((edges, self.edge_fields), ("(x)" if self.attached else nodes, NODE_FIELDS)):
+            names = ", ".join(f"x.{self[field]}" for field in fields)
+            where = f"WHERE coalesce({names}) IS NOT NULL" if self.attached else ""
+            action = f"REMOVE {names}" if self.attached else "DETACH DELETE x"
+            connection.run_long(
+                f"MATCH {pattern} {where} CALL (x) {{ {action} }} IN TRANSACTIONS OF {BATCH} ROWS"
+            )

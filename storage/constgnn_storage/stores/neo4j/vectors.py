@@ -1,0 +1,33 @@
+"""Write embeddings to a node property, as the float32 arrays that a vector index takes."""
+
+from collections.abc import Mapping, Sequence
+
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.stores.neo4j.connection import Connection, escape
+from constgnn_storage.stores.neo4j.layout import NODE_FIELDS, Layout
+from constgnn_storage.stores.neo4j.source import check_token
+
+
+class VectorProperty:
+    def __init__(self, connection: Connection, layout: Layout, name: str) -> None:
+        inputs = {layout.source.id, *layout.source.features, *(() if layout.attached else NODE_FIELDS)}
+        if check_token(name) in inputs or name.startswith("constgnn_"):
+            raise InvalidRequest(f"the property {name!r} is one that constgnn reads: write to another")
+        self._connection, self._layout, self.name = connection, layout, name
+
+    def write(self, vectors: Mapping[str, Sequence[float]]) -> int:
+        """By node id, in one transaction. Returns how many of the nodes were still there."""
+        rows = self._connection.run(
+            f"UNWIND $rows AS row {self._layout.seek('id', 'row[0]')} "
+            "CALL db.create.setNodeVectorProperty(n, $name, row[1]) RETURN count(*)",
+            rows=list(vectors.items()),
+            name=self.name,
+        )
+        return int(rows[0][0])
+
+    def index_statement(self, width: int) -> str:
+        """The Cypher that indexes the property, by the distance that the error bound is in."""
+        return (
+            f"CREATE VECTOR INDEX FOR (n:{self._layout.label}) ON n.{escape(self.name)} OPTIONS "
+            f"{{indexConfig: {{`vector.dimensions`: {width}, `vector.similarity_function`: 'euclidean'}}}}"
+        )

@@ -1,0 +1,130 @@
+"""A batch's effects as commands, in an order that never shows a racing reader a slot not yet filled."""
+
+import struct
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from constgnn_storage.arrays import Ints
+from constgnn_storage.graph.oracles import StoredGraph
+from constgnn_storage.graph.reads import WHOLE
+from constgnn_storage.graph.streams import hash_ids
+from constgnn_storage.stores.redis import values
+from constgnn_storage.stores.redis.keys import HOME
+from constgnn_storage.stores.redis.link import Call, Command
+from constgnn_storage.stores.redis.manifest import Manifest
+from constgnn_storage.stores.redis.steps import spread
+from constgnn_storage.writes import Effects
+
+
+class Batch:
+    def __init__(self, effects: Effects, manifest: Manifest, before: StoredGraph) -> None:
+        values.check_degrees(effects.degrees[:, 1])
+        self._effects, self._parts, self._before = effects, manifest.parts, before
+
+    def writes(self) -> list[list[Command]]:
+        """Each partition's commands."""
+        out: list[list[Command]] = [[] for _ in self._parts]
+        for stage in self._nodes, self._slots, self._degrees, self._sums, self._tables, self._departures:
+            for partition, command in stage():
+                out[partition].append(command)
+        return out
+
+    def vacancies(self) -> Iterator[Command]:
+        """Note the vertex numbers that stop meaning what they did, for reads that began earlier."""
+        effects = self._effects
+        vertices = [*effects.named[effects.named < effects.old_nodes].tolist(), *self._gone()]
+        pairs = [word for vertex in vertices for word in (effects.info.version, vertex)]
+        return spread(("ZADD", self._parts[HOME].vacated), pairs)
+
+    def _gone(self) -> range:
+        return range(self._effects.info.nodes, self._effects.old_nodes)
+
+    def _nodes(self) -> Iterator[Call]:
+        effects, parts = self._effects, self._parts
+        ids = [node.encode() for node in effects.ids]
+        homes = values.id_homes(ids, len(parts)).tolist()
+        for vertex, node, home in zip(effects.named.tolist(), ids, homes, strict=True):
+            part = parts[vertex % len(parts)]
+            yield part.number, ("HSET", part.id_of, vertex, node)
+            yield home, ("HSET", parts[home].vertex_of, node, vertex)
+        for vertex, row in zip(effects.featured.tolist(), effects.features.astype("<f4"), strict=True):
+            part = parts[vertex % len(parts)]
+            yield part.number, ("SET", b"%s%d" % (part.features, vertex), row.tobytes())
+
+    def _slots(self) -> Iterator[Call]:
+        placed, parts = self._effects.placed, self._parts
+        vertices, neighbors, slots = placed[np.lexsort((placed[:, 2], placed[:, 0]))].T
+        starts, packed = values.run_starts(vertices, slots), values.packed_slots(neighbors)
+        spans = pairwise([*starts.tolist(), len(placed)])
+        for vertex, slot, (start, end) in zip(
+            vertices[starts].tolist(), slots[starts].tolist(), spans, strict=True
+        ):
+            part, offset = parts[vertex % len(parts)], values.HEADER.size + 4 * slot
+            yield (
+                part.number,
+                ("SETRANGE", b"%s%d" % (part.lists, vertex), offset, packed[4 * start : 4 * end]),
+            )
+
+    def _degrees(self) -> Iterator[Call]:
+        effects, parts = self._effects, self._parts
+        hashes = hash_ids(node.encode() for node in effects.ids).tolist()
+        hash_of = dict(zip(effects.named.tolist(), hashes, strict=True))
+        for vertex, degree in effects.degrees.tolist():
+            part = parts[vertex % len(parts)]
+            header = (
+                values.HEADER.pack(degree, hash_of[vertex])
+                if vertex in hash_of
+                else struct.pack("<I", degree)
+            )
+            yield part.number, ("SETRANGE", b"%s%d" % (part.lists, vertex), 0, header)
+
+    def _sums(self) -> Iterator[Call]:
+        effects, parts = self._effects, self._parts
+        degrees: dict[int, int] = dict(effects.degrees.tolist())
+        steady = effects.summed[~np.isin(effects.summed, effects.degrees[:, 0])]
+        degrees.update(zip(steady.tolist(), self._before.degree(steady).tolist(), strict=True))
+        for vertex, total in zip(effects.summed.tolist(), effects.sums, strict=True):
+            part = parts[vertex % len(parts)]
+            yield (
+                part.number,
+                ("SET", b"%s%d" % (part.sums, vertex), values.packed_sum(degrees.pop(vertex), total)),
+            )
+        threshold = WHOLE if effects.info.mean_threshold is None else effects.info.mean_threshold
+        for vertex, degree in degrees.items():  # a repair can mend a degree and leave the sum
+            if degree > threshold:
+                part = parts[vertex % len(parts)]
+                yield part.number, ("SETRANGE", b"%s%d" % (part.sums, vertex), 0, struct.pack("<d", degree))
+        for vertex in effects.unsummed.tolist():
+            part = parts[vertex % len(parts)]
+            yield part.number, ("DEL", b"%s%d" % (part.sums, vertex))
+
+    def _tables(self) -> Iterator[Call]:
+        """Neighbour to slot, and a directed graph's out-edges."""
+        effects, parts = self._effects, self._parts
+        tables = [("HSET", False, effects.placed), ("HDEL", False, effects.unlinked)]
+        if effects.info.directed:
+            tables += [("SADD", True, effects.placed[:, 1::-1]), ("SREM", True, effects.unlinked[:, ::-1])]
+        for verb, outgoing, rows in tables:
+            for vertex, words in _by_vertex(rows).items():
+                part = parts[vertex % len(parts)]
+                key = b"%s%d" % (part.targets if outgoing else part.slots, vertex)
+                yield from ((part.number, command) for command in spread((verb, key), words))
+
+    def _departures(self) -> Iterator[Call]:
+        parts, ids = self._parts, [node.encode() for node in self._effects.removed_ids]
+        for node, home in zip(ids, values.id_homes(ids, len(parts)).tolist(), strict=True):
+            yield home, ("HDEL", parts[home].vertex_of, node)
+        for vertex in self._gone():
+            part = parts[vertex % len(parts)]
+            yield part.number, ("UNLINK", *part.keys_of(vertex))
+            yield part.number, ("HDEL", part.id_of, vertex)
+
+
+def _by_vertex(rows: Ints) -> dict[int, list[int]]:
+    """The rest of the rows that start with each vertex, end to end."""
+    words: dict[int, list[int]] = {}
+    for vertex, *rest in rows.tolist():
+        words.setdefault(vertex, []).extend(rest)
+    return words

@@ -1,0 +1,154 @@
+"""A generation's keys: written in bulk where no reader looks, and deleted once none should."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from constgnn_storage.arrays import Doubles, Ints
+from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.lists import Lists
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.snapshot import Snapshot, ranges
+from constgnn_storage.graph.streams import hash_ids
+from constgnn_storage.stores.redis import scripts, values
+from constgnn_storage.stores.redis.keys import HOME, Partition, partitions_of
+from constgnn_storage.stores.redis.lease import Lease
+from constgnn_storage.stores.redis.link import Command, Link
+from constgnn_storage.stores.redis.manifest import Manifest
+from constgnn_storage.stores.redis.steps import in_steps, spread, stamped
+
+LIVE = b"live"
+"""The field of `generations` that names the published one. The others give each one's partition count."""
+_VERTICES_AT_ONCE = 4096
+
+
+def write_generation(link: Link, manifest: Manifest, snapshot: Snapshot, progress: Progress) -> None:
+    loader, parts, nodes = _Loader(link, manifest), manifest.parts, snapshot.info.nodes
+    outgoing = snapshot.outgoing() if snapshot.info.directed else None
+    step = min(_VERTICES_AT_ONCE, block_rows(snapshot.info.width, 16 << 20))
+    for vertices in ranges(nodes, "Writing nodes and edges", progress, step):
+        first = int(vertices[0])
+        ids = snapshot.ids[first : first + len(vertices)].cast("large_binary").to_pylist()
+        homes = values.id_homes(ids, len(parts))
+        loader.write(
+            [
+                chain(
+                    _names(part, vertices, ids, homes, len(parts)),
+                    _vertices(
+                        part, vertices[vertices % len(parts) == part.number], ids, first, snapshot, outgoing
+                    ),
+                )
+                for part in parts
+            ]
+        )
+    summed, degrees = snapshot.summed(), np.diff(snapshot.incoming.offsets)
+    for sums in snapshot.sums(progress):
+        vertices, summed = summed[: len(sums)], summed[len(sums) :]
+        loader.write([_sums(part, vertices, degrees, sums, len(parts)) for part in parts])
+    loader.finish()
+
+
+def sweep(lease: Lease, progress: Progress = no_progress) -> None:
+    """Delete the generations that are outdated, or whose load was cut short."""
+    link, keys = lease.link, lease.keys
+    reply = link.ask(HOME, "HGETALL", keys.generations)
+    lease.write([], even_if_full=True)  # still the only writer, so none of those is being loaded
+    listed = dict(zip(reply[::2], reply[1::2], strict=True))
+    listed.pop(listed.pop(LIVE, None), None)
+    for generation, count in listed.items():
+        parts = partitions_of(keys.name, int(generation), int(count))
+        link.run(
+            [(part.number, ("DEL", part.stamp)) for part in parts]
+        )  # turns away readers and late writers
+        total, done = sum(link.run([(part.number, ("HLEN", part.id_of)) for part in parts])), 0
+        for deleted in chain.from_iterable(_delete(link, part) for part in parts):
+            done += deleted
+            progress("Deleting old keys", min(done, total), total)
+        link.ask(HOME, "HDEL", keys.generations, generation)
+
+
+def _delete(link: Link, part: Partition) -> Iterator[int]:
+    """A vertex enters `id_of` before it has any key, so no scan of other people's keys is needed."""
+    cursor = None
+    while cursor != b"0":
+        cursor, entries = link.ask(part.number, "HSCAN", part.id_of, cursor or 0, "COUNT", 1000)
+        if entries:
+            link.ask(
+                part.number, "UNLINK", *(key for vertex in entries[::2] for key in part.keys_of(int(vertex)))
+            )
+            yield len(entries) // 2
+    link.ask(part.number, "UNLINK", part.id_of, part.vertex_of, part.vacated)
+
+
+class _Loader:
+    """The stamps count the steps, so a node that loses any in mid-load is found out."""
+
+    def __init__(self, link: Link, manifest: Manifest) -> None:
+        self._link, self._manifest, self._bursts = link, manifest, 0
+        self._stamp = b"0"
+        link.run([(part.number, ("SET", part.stamp, self._stamp, "NX")) for part in manifest.parts])
+
+    def write(self, commands: Sequence[Iterable[Command]]) -> None:
+        """Each partition's commands, a step of each at a time so that all nodes work at once."""
+        for burst in zip_longest(*map(in_steps, commands), fillvalue=()):
+            self._bursts += 1
+            self._advance(burst, b"0+%d" % self._bursts)
+
+    def finish(self) -> None:
+        self._advance([()] * self._manifest.partitions, self._manifest.stamp)
+
+    def _advance(self, burst: Iterable[Iterable[Command]], stamp: bytes) -> None:
+        parts = self._manifest.parts
+        calls = [
+            (part.number, (*scripts.GUARDED, *stamped(part.stamp, self._stamp, step, stamp)))
+            for part, step in zip(parts, burst, strict=True)
+        ]
+        replies = self._link.run([*calls, *((part.number, ("GET", part.stamp)) for part in parts)])
+        if set(replies[len(parts) :]) != {stamp}:
+            raise Unavailable(
+                f"Redis lost a part of graph {self._manifest.info.name!r} in mid-load: load it again"
+            )
+        self._stamp = stamp
+
+
+def _names(
+    part: Partition, vertices: Ints, ids: list[bytes], homes: Ints, partitions: int
+) -> Iterator[Command]:
+    first = int(vertices[0])
+    own = vertices[vertices % partitions == part.number].tolist()
+    yield from spread(("HSET", part.id_of), [word for v in own for word in (v, ids[v - first])])
+    listed = vertices[homes == part.number].tolist()
+    yield from spread(("HSET", part.vertex_of), [word for v in listed for word in (ids[v - first], v)])
+
+
+def _vertices(
+    part: Partition, vertices: Ints, ids: list[bytes], first: int, snapshot: Snapshot, outgoing: Lists | None
+) -> Iterator[Command]:
+    offsets, items = snapshot.incoming
+    hashes = hash_ids(ids[vertex - first] for vertex in vertices.tolist()).tolist()
+    for vertex, id_hash, row in zip(
+        vertices.tolist(), hashes, snapshot.features[vertices].astype("<f4"), strict=True
+    ):
+        number, neighbors = b"%d" % vertex, items[offsets[vertex] : offsets[vertex + 1]]
+        yield "SET", part.features + number, row.tobytes()
+        yield (
+            "SET",
+            part.lists + number,
+            values.HEADER.pack(len(neighbors), id_hash) + values.packed_slots(neighbors),
+        )
+        pairs = [0] * (2 * len(neighbors))
+        pairs[::2], pairs[1::2] = neighbors.tolist(), range(len(neighbors))
+        yield from spread(("HSET", part.slots + number), pairs)
+        if outgoing is not None:
+            targets = outgoing.items[outgoing.offsets[vertex] : outgoing.offsets[vertex + 1]]
+            yield from spread(("SADD", part.targets + number), targets.tolist())
+
+
+def _sums(
+    part: Partition, vertices: Ints, degrees: Ints, sums: Doubles, partitions: int
+) -> Iterator[Command]:
+    own = vertices % partitions == part.number
+    for vertex, total in zip(vertices[own].tolist(), sums[own], strict=True):
+        yield "SET", b"%s%d" % (part.sums, vertex), values.packed_sum(int(degrees[vertex]), total)

@@ -1,0 +1,121 @@
+"""Finding, opening, loading, changing and dropping the graphs of one server or cluster."""
+
+import dataclasses
+from contextlib import suppress
+
+import numpy as np
+
+from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.snapshot import Snapshot
+from constgnn_storage.names import check_name
+from constgnn_storage.stores.redis import journal
+from constgnn_storage.stores.redis.changes import Batch
+from constgnn_storage.stores.redis.generation import LIVE, sweep, write_generation
+from constgnn_storage.stores.redis.handle import RedisGraph
+from constgnn_storage.stores.redis.keys import HOME, GraphKeys, names_key
+from constgnn_storage.stores.redis.lease import Leases
+from constgnn_storage.stores.redis.link import Command, Link
+from constgnn_storage.stores.redis.manifest import Manifest
+from constgnn_storage.stores.redis.url import parse_url
+from constgnn_storage.stores.redis.values import check_degrees
+from constgnn_storage.stores.store import REMEMBERED_BATCHES, Plan, Store, graph_exists, unknown_graph
+
+
+class RedisStore(Store):
+    """It connects when first used, and again whenever it has to."""
+
+    def __init__(self, url: str) -> None:
+        self._link = Link(parse_url(url))
+        self._leases = Leases(self._link)
+
+    def names(self) -> list[str]:
+        return sorted(name.decode() for name in self._link.ask(HOME, "SMEMBERS", names_key()))
+
+    def open(self, name: str) -> StoredGraph:
+        return RedisGraph(self._link, self._newest(GraphKeys(check_name(name, "graph")), patient=True))
+
+    def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
+        link, name, partitions = self._link, snapshot.info.name, self._link.address.partitions
+        check_degrees(np.diff(snapshot.incoming.offsets))
+        with self._leases.hold(name) as lease:
+            keys = lease.keys
+            existing, last_version = link.ask(HOME, "MGET", keys.manifest, keys.version)
+            if existing is not None and not replace:
+                raise graph_exists(name)
+            link.inspect(partitions)
+            sweep(lease, progress)
+            version = max(snapshot.info.version, int(last_version or 0) + 1)
+            info = dataclasses.replace(snapshot.info, version=version)
+            manifest = Manifest(info, link.ask(HOME, "INCR", keys.loads), partitions)
+            lease.write([("HSET", keys.generations, manifest.generation, partitions)])
+            try:
+                write_generation(link, manifest, snapshot, progress)
+            except BaseException:
+                with suppress(Unavailable):  # then the next load or drop does it
+                    sweep(lease)
+                raise
+            switch: list[Command] = [
+                ("UNLINK", keys.pending, keys.journal, keys.batches),
+                ("HSET", keys.generations, LIVE, manifest.generation),
+                ("SADD", names_key(), name),
+                manifest.publication(),
+            ]
+            lease.write(switch, even_if_full=True)
+            with suppress(Unavailable):
+                sweep(lease, progress)
+        return info
+
+    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+        with self._leases.hold(name) as lease:
+            old = self._newest(lease.keys, patient=False)
+            self._link.inspect(old.partitions)
+            remember = [] if batch_id is None else self._remembering(lease.keys, batch_id)
+            if remember is None:
+                return old.info
+            graph = RedisGraph(self._link, old)
+            if (effects := plan(graph)) is None:
+                lease.write(remember)
+                return old.info
+            new = dataclasses.replace(old, info=effects.info)
+            batch = Batch(effects, new, graph)
+            journal.commit(lease, old, new, batch.writes(), [*remember, *batch.vacancies()])
+            return new.info
+
+    def drop(self, name: str) -> None:
+        with self._leases.hold(name) as lease:
+            keys = lease.keys
+            existed = self._link.ask(HOME, "EXISTS", keys.manifest)
+            forget: list[Command] = [
+                ("UNLINK", keys.manifest, keys.ball, keys.pending, keys.journal, keys.batches),
+                ("HDEL", keys.generations, LIVE),
+                ("SREM", names_key(), name),
+            ]
+            lease.write(forget, even_if_full=True)
+            sweep(lease)
+        if not existed:
+            raise unknown_graph(name, self.names())
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _newest(self, keys: GraphKeys, *, patient: bool) -> Manifest:
+        if (manifest := journal.settled(self._link, keys, patient=patient)) is None:
+            raise unknown_graph(keys.name, self.names())
+        return manifest
+
+    def _remembering(self, keys: GraphKeys, batch_id: str) -> list[Command] | None:
+        """The commands that remember a batch. None if it is remembered already."""
+        known, newest = self._link.run(
+            [
+                (HOME, ("ZSCORE", keys.batches, batch_id)),
+                (HOME, ("ZRANGE", keys.batches, -1, -1, "WITHSCORES")),
+            ]
+        )
+        if known is not None:
+            return None
+        return [
+            ("ZADD", keys.batches, int(newest[1]) + 1 if newest else 0, batch_id),
+            ("ZREMRANGEBYRANK", keys.batches, 0, -REMEMBERED_BATCHES - 1),
+        ]

@@ -1,0 +1,60 @@
+"""What a read learns from the stamps in its replies: whether writes have landed, and what they broke."""
+
+import numpy as np
+
+from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.errors import Interrupted, Unavailable
+from constgnn_storage.stores.redis.keys import HOME, GraphKeys
+from constgnn_storage.stores.redis.link import Link
+from constgnn_storage.stores.redis.manifest import Manifest, decode, lost_writes, stamp_version
+
+_ROUNDING = 1e-9
+
+
+class Watch:
+    """A stamp never goes back, so whatever was read up to the handle's own stamp is of its version."""
+
+    def __init__(self, link: Link, manifest: Manifest) -> None:
+        self.consistent = True
+        self._link, self._manifest, self._name = link, manifest, manifest.info.name
+        self._seen = {manifest.stamp}
+        self._vacated: set[int] = set()
+
+    def note(self, stamp: bytes | None) -> None:
+        if stamp in self._seen:
+            return
+        self.consistent = False
+        keys, manifest = GraphKeys(self._name), self._manifest
+        since = ("ZRANGEBYSCORE", manifest.parts[HOME].vacated, b"(" + manifest.stamp, "+inf")
+        vacated, (content, ball) = self._link.run([(HOME, since), (HOME, ("MGET", keys.manifest, keys.ball))])
+        newest = None if content is None else decode(self._name, content, ball)
+        if newest is None or newest.generation != manifest.generation:
+            raise self.interrupted("was replaced or dropped")
+        if stamp is None or not manifest.info.version <= stamp_version(stamp) <= newest.info.version:
+            raise lost_writes(self._name)
+        self._vacated.update(map(int, vacated))
+        self._seen.add(stamp)
+
+    def vertices(self, vertices: Ints) -> None:
+        """Removing a node gives its number to another, whose values must not pass for the first one's."""
+        if self._vacated and not self._vacated.isdisjoint(vertices.tolist()):
+            raise self.interrupted("lost or renumbered a node")
+
+    def rows(self, rows: Floats | Doubles) -> None:
+        """Sample sizes and bounds follow from the handle's ball, and say nothing of a vector outside it."""
+        if not self.consistent:
+            ball = self._manifest.info.ball
+            reach = ball.radius + _ROUNDING * (ball.radius + np.linalg.norm(ball.centre))
+            if (np.linalg.norm(rows - ball.centre, axis=1) > reach).any():
+                raise self.interrupted("outgrew its feature ball")
+
+    def missing(self) -> Unavailable:
+        if self.consistent:
+            return Unavailable(
+                f"a key of graph {self._name!r} is missing from Redis or damaged: if `constgnn check "
+                "--repair` cannot rebuild it, restore a backup or load again with --replace"
+            )
+        return self.interrupted("changed")
+
+    def interrupted(self, event: str) -> Interrupted:
+        return Interrupted(f"graph {self._name!r} {event} while it was being read: try again")

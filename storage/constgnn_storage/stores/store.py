@@ -1,0 +1,198 @@
+"""A named collection of graphs."""
+
+import dataclasses
+import math
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable, UnknownGraph
+from constgnn_storage.graph.data import GraphData, Progress, no_progress
+from constgnn_storage.graph.features import checked_features, enclosing_ball
+from constgnn_storage.graph.lists import build_edges
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
+from constgnn_storage.names import check_name
+from constgnn_storage.writes import Changes, Effects, plan_changes
+from constgnn_storage.writes.changes import check_id
+
+MEAN_THRESHOLD = 32
+RADIUS_LIMIT_FACTOR = 10
+REMEMBERED_BATCHES = 100_000
+MAX_WIDTH = 1 << 16
+_SEED_BITS = 53  # the most that every JSON reader keeps exactly
+
+Plan = Callable[[StoredGraph], Effects | None]
+_Result = TypeVar("_Result")
+
+
+@dataclasses.dataclass(frozen=True)
+class LoadReport:
+    """The published graph, and the counts of `lists.Edges` that a user should hear of."""
+
+    info: GraphInfo
+    duplicates: int
+    self_loops: int
+    one_way: int
+
+
+class Store(ABC):
+    """A store implements the abstract methods, safe to call from any thread. The rest is built on them.
+
+    They raise `Unavailable`, promptly, for whatever cannot be reached or written.
+    """
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The graphs held, sorted."""
+
+    @abstractmethod
+    def open(self, name: str) -> StoredGraph:
+        """A handle on the newest version. Cheap enough to call for every request.
+
+        Its `info.ball` is the same object for as long as the ball does not change.
+        """
+
+    @abstractmethod
+    def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
+        """Store a graph under `snapshot.info.name`, whole or not at all, and forget that name's batch ids.
+
+        All of `snapshot.info` is kept, except that the version is raised above any that the name has had.
+        """
+
+    @abstractmethod
+    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+        """As the graph's only writer, call `plan` on its newest version and apply the effects, durably.
+
+        `plan` is not called if `batch_id` is among the last `REMEMBERED_BATCHES`. It may be slow, it may
+        raise, and it may return None, which changes nothing but still spends the id. Returns the graph's
+        state afterwards.
+        """
+
+    @abstractmethod
+    def drop(self, name: str) -> None:
+        """Delete a graph, all but its last version number."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections and threads."""
+
+    def audit(self, name: str, progress: Progress = no_progress) -> list[str]:
+        """Damage that no oracle can show and `check` cannot repair: a sentence each, saying what to do."""
+        return []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def publish(
+        self,
+        name: str,
+        data: GraphData,
+        *,
+        mean_threshold: int | None = MEAN_THRESHOLD,
+        replace: bool = False,
+        seed: int | None = None,
+        scratch: Path | None = None,
+        progress: Progress = no_progress,
+    ) -> LoadReport:
+        """Store a graph whole or not at all. A replacement keeps the seed and raises the version."""
+        check_name(name, "graph")
+        if seed is None:
+            seed = secrets.randbits(_SEED_BITS)
+            if replace:
+                with suppress(UnknownGraph, Unavailable):  # a damaged graph can be replaced too
+                    seed = self.open(name).info.seed
+        features = checked_features(data, scratch, progress)
+        progress("Sorting edges", 0, 1)
+        edges = build_edges(data)
+        progress("Sorting edges", 1, 1)
+        ball = enclosing_ball(features)
+        limit = RADIUS_LIMIT_FACTOR * ball.radius or None
+        info = GraphInfo(
+            name, 1, seed, data.directed, len(data.ids), edges.count, ball, limit, mean_threshold
+        )
+        snapshot = Snapshot(info, data.ids, edges.incoming, features)
+        info = self.install(snapshot, replace=replace, progress=progress)
+        return LoadReport(info, edges.duplicates, edges.self_loops, edges.one_way)
+
+    def create(
+        self,
+        name: str,
+        width: int,
+        *,
+        directed: bool = False,
+        mean_threshold: int | None = MEAN_THRESHOLD,
+        seed: int | None = None,
+    ) -> GraphInfo:
+        """An empty graph whose nodes will have `width` features. It has no radius limit."""
+        if not 0 <= width <= MAX_WIDTH:
+            raise InvalidRequest(f"a node has 0 to {MAX_WIDTH:,} features, not {width}")
+        none, features = np.empty(0, np.int32), np.empty((0, width), np.float32)
+        data = GraphData(pa.array([], pa.large_string()), none, none, features, directed)
+        return self.publish(name, data, mean_threshold=mean_threshold, seed=seed).info
+
+    def apply(self, name: str, changes: Changes) -> GraphInfo:
+        """Apply a batch whole or not at all. One that changes nothing leaves the version as it is."""
+        if changes.batch_id is not None:
+            check_id(changes.batch_id, "batch id")
+        return self.commit(name, lambda graph: plan_changes(graph, changes), changes.batch_id)
+
+    def set_radius_limit(self, name: str, limit: float | None) -> GraphInfo:
+        def plan(graph: StoredGraph) -> Effects | None:
+            radius = graph.info.ball.radius
+            if limit is not None and not radius <= limit < math.inf:
+                raise InvalidRequest(
+                    f"the radius limit of graph {name!r} must be finite and at least its radius, {radius}"
+                )
+            unchanged = limit == graph.info.radius_limit
+            return None if unchanged else Effects.after(dataclasses.replace(graph.info, radius_limit=limit))
+
+        return self.commit(name, plan)
+
+    def read_whole(self, name: str, read: Callable[[StoredGraph], _Result]) -> _Result:
+        """Make a long read of one version. If writes get in its way, it is made again while they wait."""
+        with suppress(Interrupted):
+            graph = self.open(name)
+            result = read(graph)
+            if graph.consistent():
+                return result
+        results: list[_Result] = []
+        self.commit(name, lambda graph: results.append(read(graph)))
+        return results[-1]
+
+    def copy(
+        self,
+        name: str,
+        target: "Store",
+        *,
+        new_name: str | None = None,
+        replace: bool = False,
+        scratch: Path | None = None,
+        progress: Progress = no_progress,
+    ) -> GraphInfo:
+        """The copy keeps the seed, the ball, and every vertex and slot number, so it draws the same."""
+        new_name = check_name(name if new_name is None else new_name, "graph")
+        if not replace and new_name in target.names():
+            raise graph_exists(new_name)
+        snapshot = self.read_whole(name, lambda graph: take_snapshot(graph, scratch, progress)).sound()
+        renamed = dataclasses.replace(snapshot, info=dataclasses.replace(snapshot.info, name=new_name))
+        return target.install(renamed, replace=replace, progress=progress)
+
+
+def graph_exists(name: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"graph {name!r} exists: choose another name or drop it first; load and copy take --replace"
+    )
+
+
+def unknown_graph(name: str, names: list[str]) -> UnknownGraph:
+    return UnknownGraph(f"no graph is named {name!r}; there are: {', '.join(names) or 'none'}")
