@@ -11,12 +11,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from constgnn_models import bounds
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
-from constgnn_models.paper import paper_samples
-from constgnn_models.sage import Layer, Sage
+from constgnn_models.bounds import concentration as bounds
+from constgnn_models.bounds.paper import paper_samples
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.oracles import Ball

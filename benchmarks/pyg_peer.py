@@ -8,7 +8,7 @@ from torch_geometric.nn.models import GraphSAGE
 from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
 from torch_geometric.utils import to_undirected
 
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Floats, Ints
 
 

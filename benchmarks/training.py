@@ -23,11 +23,11 @@ from torch.nn.functional import cross_entropy
 from torch.optim import Adam
 
 from constgnn_models.answers import Ask
-from constgnn_models.device import pick_device
-from constgnn_models.estimator import Estimator
-from constgnn_models.head import Head
-from constgnn_models.network import Network
-from constgnn_models.sage import Sage
+from constgnn_models.bounds.classes import Head
+from constgnn_models.inference.device import pick_device
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.steps.sage import Sage
 from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import Trainer

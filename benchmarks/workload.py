@@ -11,8 +11,8 @@ import numpy as np
 
 from constgnn.engine import Engine
 from constgnn.settings import Settings
-from constgnn_models import survey
 from constgnn_models.answers import MAX_QUERIES, Ask
+from constgnn_models.inference import survey
 from constgnn_models.synthetic import hub_graph, random_sage
 
 WORK = Path(__file__).parent / ".work"

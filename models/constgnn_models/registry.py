@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from constgnn_models.balls.model import Inputs, Rbs, Shape
-from constgnn_models.sage import Layer, Linear, Sage
+from constgnn_models.steps.sage import Layer, Linear, Sage
 from constgnn_storage.durable import replace_file, sync_folder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name

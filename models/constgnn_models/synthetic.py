@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from constgnn_models.sage import Layer, Sage
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.graph.data import GraphData
 
 _CLUSTERS = 16

@@ -9,8 +9,8 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.balls.parameters import PARAMETERS, estimate
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads

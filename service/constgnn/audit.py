@@ -11,7 +11,7 @@ import numpy as np
 from constgnn.metrics import Metrics
 from constgnn.settings import Settings
 from constgnn_models.answers import Ask, Embeddings
-from constgnn_models.estimator import Estimator
+from constgnn_models.inference.estimator import Estimator
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import Unavailable
 

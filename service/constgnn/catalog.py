@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from constgnn_models.approximability import obstacle
+from constgnn_models.bounds.approximability import obstacle
 from constgnn_models.registry import Registry, kind_of
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.stores.store import Store
 
 

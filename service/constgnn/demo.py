@@ -10,7 +10,7 @@ from constgnn_models.answers import Ask, Embedding
 from constgnn_models.balls.families import family_collection
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, Recipe, train
-from constgnn_models.estimator import Estimator
+from constgnn_models.inference.estimator import Estimator
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import Progress

@@ -11,11 +11,11 @@ import torch
 from constgnn.home import open_registry, open_store
 from constgnn.settings import Settings
 from constgnn_models.balls.classifier import Classifier
-from constgnn_models.device import pick_device
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
+from constgnn_models.inference.device import pick_device
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
 from constgnn_models.registry import KINDS, ModelId, kind_of
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 from constgnn_models.warmup import warm_up
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import ORACLES

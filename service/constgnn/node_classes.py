@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from constgnn.tasks import Embed, Reply
 from constgnn_models.answers import Ask, Embeddings
-from constgnn_models.estimator import Estimator
-from constgnn_models.head import Head
+from constgnn_models.bounds.classes import Head
+from constgnn_models.inference.estimator import Estimator
 from constgnn_storage.errors import InvalidRequest
 
 

@@ -16,7 +16,7 @@ from constgnn.access import Keys
 from constgnn.api.app import create_app
 from constgnn.logs import LOG_CONFIG
 from constgnn.settings import Settings
-from constgnn_models.device import pick_device
+from constgnn_models.inference.device import pick_device
 from constgnn_storage.errors import InvalidRequest
 
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from constgnn.engine import Engine
 from constgnn.problems import problem
 from constgnn_models.answers import Ask, Embeddings, Pace
-from constgnn_models.estimator import Estimator
-from constgnn_models.paper import paper_samples
+from constgnn_models.bounds.paper import paper_samples
+from constgnn_models.inference.estimator import Estimator
 from constgnn_storage.errors import Interrupted
 from constgnn_storage.graph.oracles import ORACLES
 from constgnn_storage.graph.reads import WHOLE

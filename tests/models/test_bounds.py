@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from constgnn_models import bounds
-from constgnn_models.paper import paper_samples
-from constgnn_models.plan import make_plan, smallest_epsilon
-from constgnn_models.radii import gains, radii
-from constgnn_models.sage import ACTIVATIONS, Layer, Sage
+from constgnn_models.bounds import concentration as bounds
+from constgnn_models.bounds.paper import paper_samples
+from constgnn_models.bounds.plan import make_plan, smallest_epsilon
+from constgnn_models.bounds.radii import gains, radii
+from constgnn_models.steps.sage import ACTIVATIONS, Layer, Sage
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.graph.oracles import Ball
 from support.graphs import full_forward, mixed_graph

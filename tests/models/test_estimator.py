@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
-from constgnn_models.sage import ACTIVATIONS, Layer, Sage
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.steps.sage import ACTIVATIONS, Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.graph.reads import Reads

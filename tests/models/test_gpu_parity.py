@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.memory import MemoryGraph
 

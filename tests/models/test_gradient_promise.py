@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
+from constgnn_models.bounds.radii import activate, gains, radii
 from constgnn_models.gradients import gradient, spread
 from constgnn_models.gradients.constants import CURVATURE, constants
-from constgnn_models.radii import activate, gains, radii
-from constgnn_models.sage import Layer, Sage
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.streams import substreams

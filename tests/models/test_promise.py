@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
-from constgnn_models.rounds import Rounds
-from constgnn_models.sage import Layer, Sage
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.inference.rounds import Rounds
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.sampling.meter import Meter
 from support.graphs import full_forward, graph_data
 

@@ -9,10 +9,10 @@ from torch.nn import BatchNorm1d, Linear, ModuleDict, ModuleList
 
 from constgnn.cli import app
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
 from constgnn_models.importers import from_module, from_state_dict, read_state_dict
 from constgnn_models.importers.parity import probe_graph
-from constgnn_models.network import Network
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
 from constgnn_models.gradients import gradient
-from constgnn_models.network import Network
-from constgnn_models.sage import Layer, Sage
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
 from support.autograd import flat, full_gradient
 from support.graphs import full_forward, graph_data

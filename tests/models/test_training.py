@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from constgnn_models.head import Head
-from constgnn_models.radii import gains, radii
+from constgnn_models.bounds.classes import Head
+from constgnn_models.bounds.radii import gains, radii
 from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.blocks import Sampler
 from constgnn_models.training.labels import hold_out, number_classes

@@ -5,11 +5,11 @@ import pytest
 from scipy.special import softmax
 
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
-from constgnn_models.head import Head
-from constgnn_models.network import Network
-from constgnn_models.sage import Layer, Linear, Sage
-from constgnn_models.unit import unit_error
+from constgnn_models.bounds.classes import Head
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.ladder import unit_error
+from constgnn_models.inference.network import Network
+from constgnn_models.steps.sage import Layer, Linear, Sage
 from constgnn_storage.errors import NotApproximable
 from support.graphs import full_forward, graph_data, unit
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.reads import Reads

@@ -14,10 +14,10 @@ import numpy as np
 
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
 from constgnn_models.registry import Registry
-from constgnn_models.sage import Linear
+from constgnn_models.steps.sage import Linear
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.sampling.subgraphs import inline_graph

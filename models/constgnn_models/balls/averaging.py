@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds import empirical_error
+from constgnn_models.bounds.concentration import empirical_error
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.jit import kernel

@@ -10,7 +10,7 @@ from constgnn_models.balls.averaging import Source, average, schedule
 from constgnn_models.balls.gnn import RbsGnn, make_batch
 from constgnn_models.balls.model import Inputs, Rbs
 from constgnn_models.balls.sampling import Draws, draw_budget, draw_keys, draws_at_once, sample
-from constgnn_models.device import pick_device
+from constgnn_models.inference.device import pick_device
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.sampling.induced import lone

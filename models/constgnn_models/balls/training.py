@@ -12,7 +12,7 @@ from constgnn_models.balls.classifier import Classifier, read_inputs
 from constgnn_models.balls.gnn import RbsGnn, make_batch
 from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.balls.sampling import Draws, ball_words, grow
-from constgnn_models.device import pick_device
+from constgnn_models.inference.device import pick_device
 from constgnn_models.training.labels import hold_out, majority_score, number_classes
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.errors import InvalidRequest

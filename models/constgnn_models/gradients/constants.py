@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from constgnn_models.radii import Radii
-from constgnn_models.sage import Sage
+from constgnn_models.bounds.radii import Radii
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles
 
 CURVATURE = {"sigmoid": 1 / (6 * math.sqrt(3)), "tanh": 4 / (3 * math.sqrt(3)), "none": 0.0}

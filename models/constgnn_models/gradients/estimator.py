@@ -7,7 +7,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from constgnn_models.answers import Ask
-from constgnn_models.approximability import gradient_obstacle
+from constgnn_models.bounds.approximability import gradient_obstacle
+from constgnn_models.bounds.plan import Plan, smallest_fitting
+from constgnn_models.bounds.radii import gains, radii
 from constgnn_models.gradients.answers import Gradient
 from constgnn_models.gradients.constants import constants
 from constgnn_models.gradients.plan import budget, exact_plan, make_plan
@@ -15,9 +17,7 @@ from constgnn_models.gradients.queries import OutOfQueries, Queried
 from constgnn_models.gradients.rounds import sample_last_layer
 from constgnn_models.gradients.spread import Spread
 from constgnn_models.gradients.tape import Tape
-from constgnn_models.plan import Plan, smallest_fitting
-from constgnn_models.radii import gains, radii
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.oracles import Graph

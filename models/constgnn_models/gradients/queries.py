@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from constgnn_models.whole import symmetric_weights
+from constgnn_models.inference.whole import symmetric_weights
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads

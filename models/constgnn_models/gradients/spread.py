@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from constgnn_models.bounds import empirical_error
+from constgnn_models.bounds.concentration import empirical_error
+from constgnn_models.bounds.radii import Radii
 from constgnn_models.gradients.constants import Constants, share_radius
-from constgnn_models.radii import Radii
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles, Floats
 
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from constgnn_models import kernels
-from constgnn_models.approximability import AVERAGING
+from constgnn_models.bounds.approximability import AVERAGING
 from constgnn_models.gradients.aggregates import Lists, Maximum, WeightedSum, mean_weights
 from constgnn_models.gradients.answers import LayerGradient
 from constgnn_models.gradients.queries import Queried
 from constgnn_models.gradients.weights import Weights
-from constgnn_models.sage import Sage
+from constgnn_models.inference import kernels
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads

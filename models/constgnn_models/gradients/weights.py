@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from constgnn_models.gradients.answers import LayerGradient
-from constgnn_models.layers import finish
-from constgnn_models.sage import Layer, Linear
+from constgnn_models.steps.layers import finish
+from constgnn_models.steps.sage import Layer, Linear
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 

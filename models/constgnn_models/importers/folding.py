@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Convolution, Dense, Step, label
-from constgnn_models.sage import Layer, Linear, Sage
+from constgnn_models.steps.sage import Layer, Linear, Sage
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from constgnn_models.answers import Ask
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
-from constgnn_models.sage import Sage
-from constgnn_models.survey import TOLERANCE
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.inference.survey import TOLERANCE
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.memory import MemoryGraph

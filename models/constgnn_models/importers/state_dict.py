@@ -10,7 +10,7 @@ from constgnn_models.importers.convolutions import convolution
 from constgnn_models.importers.folding import Imported, fold
 from constgnn_models.importers.keys import sort_keys
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, Step
-from constgnn_models.sage import ACTIVATIONS, AGGREGATORS
+from constgnn_models.steps.sage import ACTIVATIONS, AGGREGATORS
 from constgnn_storage.errors import InvalidRequest
 
 _PLACES = ("before", "after")

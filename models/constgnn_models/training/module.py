@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from constgnn_models.sage import Layer, Linear, Sage
+from constgnn_models.steps.sage import Layer, Linear, Sage
 from constgnn_models.training.blocks import Block
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from constgnn_models.device import pick_device
-from constgnn_models.sage import Sage
+from constgnn_models.inference.device import pick_device
+from constgnn_models.steps.sage import Sage
 from constgnn_models.training.blocks import Block, Sampler
 from constgnn_models.training.module import SageModule
 from constgnn_models.training.objectives import Edges, Examples, Labels, Objective

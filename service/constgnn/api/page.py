@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from constgnn.api.schemas import Body, example
 from constgnn.api.wire import describe, reply
-from constgnn_models.survey import sample_vertices
+from constgnn_models.inference.survey import sample_vertices
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.oracles import Graph
 

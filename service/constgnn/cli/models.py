@@ -11,7 +11,7 @@ from constgnn_storage.errors import UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
     from constgnn_models.balls.model import Rbs
-    from constgnn_models.estimator import Estimator
+    from constgnn_models.inference.estimator import Estimator
 
 _SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
 Sample = Annotated[int, Option("--nodes", min=1, help="How many nodes to look at, picked at random.")]
@@ -33,7 +33,7 @@ def verify(
     """Compare exact answers with embeddings that your own code computed. Fails when they differ."""
     from constgnn.engine import Engine
     from constgnn.settings import read_settings
-    from constgnn_models.survey import TOLERANCE, compare
+    from constgnn_models.inference.survey import TOLERANCE, compare
     from constgnn_storage.readers import read_matrix
 
     engine = Engine(read_settings(home=home, store=store_url, device=device, max_queries=max_queries))
@@ -101,8 +101,8 @@ def inspect(
 def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: int) -> None:
     import numpy as np
 
-    from constgnn_models import survey
     from constgnn_models.answers import Ask
+    from constgnn_models.inference import survey
 
     nodes = estimator.graph.ids(survey.sample_vertices(estimator.graph, count))
     scale = survey.scale(estimator, nodes, max_queries)

@@ -57,8 +57,8 @@ def demo(
     from constgnn import demo, server
     from constgnn.engine import Engine
     from constgnn.settings import read_settings
-    from constgnn_models import survey
     from constgnn_models.answers import MAX_QUERIES, Ask
+    from constgnn_models.inference import survey
 
     with tempfile.TemporaryDirectory(prefix="constgnn-demo-") as scratch:
         settings = read_settings(

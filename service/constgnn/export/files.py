@@ -17,7 +17,7 @@ from constgnn.export.parts import FORMAT, Parts, kept_parts
 from constgnn.export.selection import Selection
 from constgnn.export.threads import in_order
 from constgnn_models.answers import Ask, Pace
-from constgnn_models.estimator import Estimator
+from constgnn_models.inference.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.durable import sync_folder
 from constgnn_storage.errors import Interrupted, Unavailable

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from constgnn_models import kernels
-from constgnn_models.approximability import AVERAGING
-from constgnn_models.network import Network
-from constgnn_models.plan import Check, Plan
-from constgnn_models.radii import Radii
-from constgnn_models.sampled import SampledNetwork
-from constgnn_models.whole import WholeNetwork
+from constgnn_models.bounds.approximability import AVERAGING
+from constgnn_models.bounds.plan import Check, Plan
+from constgnn_models.bounds.radii import Radii
+from constgnn_models.inference import kernels
+from constgnn_models.inference.network import Network
+from constgnn_models.inference.sampled import SampledNetwork
+from constgnn_models.inference.whole import WholeNetwork
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads

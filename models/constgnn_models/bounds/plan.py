@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from constgnn_models import bounds
-from constgnn_models.radii import Radii
+from constgnn_models.bounds import concentration as bounds
+from constgnn_models.bounds.radii import Radii
 from constgnn_storage.arrays import Doubles, Ints
 from constgnn_storage.graph.reads import WHOLE
 

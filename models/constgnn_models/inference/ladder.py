@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.layers import finish
-from constgnn_models.radii import SLOPE, Radii
-from constgnn_models.sage import Sage
+from constgnn_models.bounds.radii import SLOPE, Radii
+from constgnn_models.steps.layers import finish
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
 
 _SHORTEST = 1e-12

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Ball

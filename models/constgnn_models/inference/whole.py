@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from constgnn_models import kernels
-from constgnn_models.sampled import SampledNetwork
+from constgnn_models.inference import kernels
+from constgnn_models.inference.sampled import SampledNetwork
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads

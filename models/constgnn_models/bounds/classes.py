@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
 
 _SAFE_SIDE = 1 + 1e-9

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_models.answers import Ask, Embeddings
-from constgnn_models.estimator import Estimator
-from constgnn_models.network import Network
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from constgnn_models import kernels
-from constgnn_models.approximability import ends_in_unit, obstacle
-from constgnn_models.device import Pending, launch, pick_device
-from constgnn_models.head import Head
-from constgnn_models.layers import finish
-from constgnn_models.radii import gains
-from constgnn_models.sage import ACTIVATIONS, Layer, Sage
-from constgnn_models.unit import before_unit
+from constgnn_models.bounds.approximability import ends_in_unit, obstacle
+from constgnn_models.bounds.classes import Head
+from constgnn_models.bounds.radii import gains
+from constgnn_models.inference import kernels
+from constgnn_models.inference.device import Pending, launch, pick_device
+from constgnn_models.inference.ladder import before_unit
+from constgnn_models.steps.layers import finish
+from constgnn_models.steps.sage import ACTIVATIONS, Layer, Sage
 from constgnn_storage.arrays import Floats, Ints
 
 _FEW_PRODUCTS = 1 << 20

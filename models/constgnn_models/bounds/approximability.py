@@ -1,6 +1,6 @@
 """Table 1 of Sato, Yamada and Kashima: which models have a bound. Only what is proved passes."""
 
-from constgnn_models.sage import Sage
+from constgnn_models.steps.sage import Sage
 
 AVERAGING = ("mean", "gcn")
 _NO_ALGORITHM = "no algorithm approximates {} in constant time (Sato et al., Theorem {})"

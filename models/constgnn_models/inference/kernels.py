@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from constgnn_models.bounds import empirical_error
-from constgnn_models.sage import ACTIVATIONS
+from constgnn_models.bounds.concentration import empirical_error
+from constgnn_models.steps.sage import ACTIVATIONS
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
 from constgnn_storage.graph.streams import mix
 from constgnn_storage.jit import kernel, reordering_kernel

@@ -7,11 +7,11 @@ from functools import lru_cache
 import numpy as np
 
 from constgnn_models.answers import Ask, Embeddings, Pace, Postponed
-from constgnn_models.network import Network
-from constgnn_models.plan import Plan, make_plan, smallest_epsilon
-from constgnn_models.radii import radii
-from constgnn_models.rounds import Rounds
-from constgnn_models.unit import Ladder
+from constgnn_models.bounds.plan import Plan, make_plan, smallest_epsilon
+from constgnn_models.bounds.radii import radii
+from constgnn_models.inference.ladder import Ladder
+from constgnn_models.inference.network import Network
+from constgnn_models.inference.rounds import Rounds
 from constgnn_storage.arrays import Doubles, Ints, Words
 from constgnn_storage.errors import (
     BudgetExceeded,

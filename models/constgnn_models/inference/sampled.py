@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from constgnn_models import kernels
-from constgnn_models.network import Network
-from constgnn_models.plan import Plan
+from constgnn_models.bounds.plan import Plan
+from constgnn_models.inference import kernels
+from constgnn_models.inference.network import Network
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.graph.means import own_and_mean
 from constgnn_storage.graph.oracles import block_rows

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from constgnn_models.radii import Gain, activate
-from constgnn_models.sage import Sage
+from constgnn_models.bounds.radii import Gain, activate
+from constgnn_models.steps.sage import Sage
 from constgnn_storage.graph.oracles import Ball
 
 

@@ -1,0 +1,1 @@
+"""From a request to certified embeddings. `estimator.py` is the way in."""
