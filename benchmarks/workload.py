@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from constgnn.engine import Engine
+from constgnn.operations.engine import Engine
 from constgnn.settings import Settings
 from constgnn_models.answers import MAX_QUERIES, Ask
 from constgnn_models.inference import survey

@@ -7,7 +7,7 @@ neither `import constgnn` nor `constgnn --help` waits for torch.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from constgnn.problems import DeadlineExceeded, Forbidden, Unauthorized
+from constgnn.operations.schemas.problems import DeadlineExceeded, Forbidden, Unauthorized
 from constgnn_storage.errors import (
     BudgetExceeded,
     ConstgnnError,
@@ -46,15 +46,15 @@ __all__ = [
 
 if TYPE_CHECKING:
     from constgnn import results
-    from constgnn.client import Client
-    from constgnn.interface import Interface
-    from constgnn.local import Local
+    from constgnn.python.client import Client
+    from constgnn.python.interface import Interface
+    from constgnn.python.local import Local
     from constgnn_models.training.recipe import Recipe
 else:  # A type checker that saw `__getattr__` would accept any misspelt name.
     _MODULES = {
-        "Client": "constgnn.client",
-        "Interface": "constgnn.interface",
-        "Local": "constgnn.local",
+        "Client": "constgnn.python.client",
+        "Interface": "constgnn.python.interface",
+        "Local": "constgnn.python.local",
         "Recipe": "constgnn_models.training.recipe",
     }
 

@@ -7,8 +7,10 @@ from typing import Annotated, Any, overload
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
-from constgnn import problems
-from constgnn.api import ball_schemas, schemas, store_schemas
+from constgnn.operations.schemas import balls as ball_schemas
+from constgnn.operations.schemas import embeddings as schemas
+from constgnn.operations.schemas import problems
+from constgnn.operations.schemas import stores as store_schemas
 from constgnn_storage import errors
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import BudgetExceeded, ConstgnnError

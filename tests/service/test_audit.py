@@ -2,9 +2,9 @@
 
 import pytest
 
-from constgnn.audit import Audit
-from constgnn.engine import Engine
-from constgnn.metrics import Metrics
+from constgnn.operations.engine import Engine
+from constgnn.scheduling.audit import Audit
+from constgnn.scheduling.metrics import Metrics
 from constgnn.settings import Settings
 from constgnn_models.answers import Ask
 from constgnn_models.registry import Registry

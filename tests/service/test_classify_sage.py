@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from constgnn.api.ball_schemas import NodeReply
+from constgnn.operations.schemas.balls import NodeReply
 from constgnn_models.registry import Registry
 from constgnn_models.steps.sage import Linear
 from constgnn_models.synthetic import hub_graph, random_sage

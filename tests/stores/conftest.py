@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from constgnn.home import open_store
+from constgnn.operations.home import open_store
 from constgnn.settings import Settings
 from constgnn_storage.stores.embedded import EmbeddedStore
 from support import redis_servers

@@ -25,7 +25,7 @@ def distance(
     store_url: StoreUrl = None,
 ) -> None:
     """Give a lower bound on two graphs' randomized Benjamini-Schramm distance, to show structural drift."""
-    from constgnn.home import open_store
+    from constgnn.operations.home import open_store
     from constgnn.settings import read_settings
     from constgnn_models.balls.distance import distance
 

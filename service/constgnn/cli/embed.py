@@ -74,14 +74,14 @@ def embed(
 
     from pydantic_core import to_json
 
-    from constgnn.engine import Engine
     from constgnn.export.files import FileExport
     from constgnn.export.formats import WRITERS
     from constgnn.export.lines import reply_batches
     from constgnn.export.selection import Selection, Shard
     from constgnn.export.threads import cores
+    from constgnn.operations.embeddings import Embed
+    from constgnn.operations.engine import Engine
     from constgnn.settings import read_settings
-    from constgnn.tasks import Embed
     from constgnn_models.answers import Ask
     from constgnn_storage.durable import replacing
     from constgnn_storage.graph.data import no_progress

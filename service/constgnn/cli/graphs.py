@@ -129,7 +129,7 @@ def drop(
 
 
 def opened_store(home: Path | None, url: str | None) -> "Store":
-    from constgnn.home import open_store
+    from constgnn.operations.home import open_store
     from constgnn.settings import read_settings
 
     return open_store(read_settings(home=home, store=url))

@@ -45,8 +45,8 @@ def import_model(
     home: Home = None,
 ) -> None:
     """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so run `verify` next."""
-    from constgnn.catalog import describe_model, model_line
-    from constgnn.home import open_registry
+    from constgnn.operations.home import open_registry
+    from constgnn.operations.listings import describe_model, model_line
     from constgnn.settings import read_settings
     from constgnn_models.importers import from_state_dict, read_state_dict
 

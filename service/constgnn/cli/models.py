@@ -31,7 +31,7 @@ def verify(
     store_url: StoreUrl = None,
 ) -> None:
     """Compare exact answers with embeddings that your own code computed. Fails when they differ."""
-    from constgnn.engine import Engine
+    from constgnn.operations.engine import Engine
     from constgnn.settings import read_settings
     from constgnn_models.inference.survey import TOLERANCE, compare
     from constgnn_storage.readers import read_matrix
@@ -68,8 +68,8 @@ def inspect(
     store_url: StoreUrl = None,
 ) -> None:
     """Say whether a model can be approximated, how large its embeddings are, and what each epsilon costs."""
-    from constgnn.catalog import describe_graph, describe_model, model_line
-    from constgnn.engine import Engine
+    from constgnn.operations.engine import Engine
+    from constgnn.operations.listings import describe_graph, describe_model, model_line
     from constgnn.settings import read_settings
 
     engine = Engine(read_settings(home=home, store=store_url, device=device, max_queries=max_queries))

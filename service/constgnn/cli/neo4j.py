@@ -114,7 +114,7 @@ def mirror(
 
     The copy takes the place of any graph of that name, in one step, while the service keeps answering.
     """
-    from constgnn.home import open_store
+    from constgnn.operations.home import open_store
     from constgnn.settings import read_settings
     from constgnn_storage.stores.neo4j import Neo4jStore, read_source
     from constgnn_storage.stores.store import MEAN_THRESHOLD

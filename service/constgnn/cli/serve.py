@@ -26,7 +26,7 @@ def serve(
     store_url: StoreUrl = None,
 ) -> None:
     """Serve the graphs and models over HTTP. New versions are picked up at once."""
-    from constgnn import server
+    from constgnn.http import server
     from constgnn.settings import read_settings
 
     settings = read_settings(
@@ -54,8 +54,9 @@ def demo(
     ] = None,
 ) -> None:
     """Generate a graph with hubs, show cost and error against degree, and serve it."""
-    from constgnn import demo, server
-    from constgnn.engine import Engine
+    from constgnn.cli import demo
+    from constgnn.http import server
+    from constgnn.operations.engine import Engine
     from constgnn.settings import read_settings
     from constgnn_models.answers import MAX_QUERIES, Ask
     from constgnn_models.inference import survey

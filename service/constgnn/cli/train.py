@@ -77,7 +77,7 @@ def sage(
         seed=seed or 0,
     )
     with _stoppable(model) as progress:
-        from constgnn.home import open_store
+        from constgnn.operations.home import open_store
         from constgnn_models.training.trainer import train
         from constgnn_storage.readers import read_labels
 
@@ -136,7 +136,7 @@ def rbs(
 
     name, inputs = model or ("default" if labels else "rbs"), inputs.lower()
     with _stoppable(name) as progress, ExitStack() as stack:
-        from constgnn.home import open_store
+        from constgnn.operations.home import open_store
         from constgnn_models.balls import training
         from constgnn_models.balls.model import Shape
         from constgnn_storage.readers import read_collection, read_labels
@@ -166,7 +166,7 @@ def rbs(
 def _prepare(home: Path | None, store_url: str | None, device: str | None) -> tuple["Settings", "Registry"]:
     import torch
 
-    from constgnn.home import open_registry
+    from constgnn.operations.home import open_registry
     from constgnn.settings import read_settings
 
     torch.set_num_threads(1)  # the products are small, and the weights then repeat on any number of cores
@@ -175,7 +175,7 @@ def _prepare(home: Path | None, store_url: str | None, device: str | None) -> tu
 
 
 def _save(registry: "Registry", name: str, model: "Model") -> None:
-    from constgnn.catalog import describe_model, model_line
+    from constgnn.operations.listings import describe_model, model_line
 
     print(f"Trained {model_line(describe_model(registry, '@'.join(registry.save(name, model))))}")
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from constgnn.engine import Engine
 from constgnn.export.formats import WRITERS, to_table
 from constgnn.export.parts import FORMAT, Parts, kept_parts
 from constgnn.export.selection import Selection
 from constgnn.export.threads import in_order
+from constgnn.operations.engine import Engine
 from constgnn_models.answers import Ask, Pace
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.registry import ModelId

@@ -4,10 +4,10 @@ from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 
-from constgnn.engine import Engine
 from constgnn.export.selection import Selection
 from constgnn.export.threads import in_order
-from constgnn.tasks import Embed, Reply, retrying
+from constgnn.operations.embeddings import Embed, Reply, retrying
+from constgnn.operations.engine import Engine
 from constgnn_models.answers import Pace
 from constgnn_storage.graph.data import Progress
 

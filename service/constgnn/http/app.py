@@ -1,0 +1,65 @@
+"""The application: its routes, its worker's lifetime, and its error handlers."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from constgnn.http import changes, classify, embed, listings, page, status
+from constgnn.http.gate import Gate, document_keys
+from constgnn.http.wire import refuse
+from constgnn.operations.engine import Engine
+from constgnn.operations.schemas.problems import document, problem
+from constgnn.scheduling.metrics import Metrics
+from constgnn.scheduling.readiness import Readiness
+from constgnn.scheduling.worker import Worker
+from constgnn.settings import Settings, read_settings
+from constgnn_storage.errors import ConstgnnError
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    engine = Engine(settings or read_settings())
+    metrics = Metrics(engine.store)
+    worker = Worker(engine, metrics)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with engine.store:
+            await worker.start()
+            yield
+            await worker.stop()
+
+    app = FastAPI(
+        title="constgnn",
+        version=version("constgnn"),
+        summary="Graph neural network answers with a proven error bound, at a cost that ignores graph size.",
+        lifespan=lifespan,
+        redirect_slashes=False,
+        redoc_url=None,
+    )
+    app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
+    app.state.readiness = Readiness(engine, worker)
+    app.add_middleware(Gate, settings=engine.settings, metrics=metrics)
+    for routes in (status, embed, classify, changes, listings, page):
+        app.include_router(routes.router)
+
+    document_keys(app)
+
+    @app.exception_handler(ConstgnnError)
+    async def refusal(request: Request, error: ConstgnnError) -> Response:
+        return refuse(problem(error))
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        code = "unknown_route" if error.status_code == 404 else "invalid_request"
+        detail = f"{error.detail}: /docs lists the routes and their methods"
+        return refuse(document(error.status_code, code, detail), error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    async def gone(request: Request, error: ClientDisconnect) -> Response:
+        return refuse(document(400, "abandoned", "the caller hung up"))
+
+    return app

@@ -1,0 +1,86 @@
+"""What every request passes through: its id, its key, and its line in the log and the metrics."""
+
+import random
+import re
+import time
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from constgnn.http.keys import Keys
+from constgnn.http.logs import log_request
+from constgnn.http.wire import refuse
+from constgnn.operations.schemas.problems import problem
+from constgnn.scheduling.metrics import Metrics
+from constgnn.settings import Settings
+from constgnn_storage.errors import ConstgnnError
+
+_PROBES = frozenset({"/healthz", "/readyz"})
+_KEYLESS = _PROBES | {"/", "/docs", "/openapi.json"}
+"""Besides the probes, only fixed text that a browser must load before it can send a key."""
+_READS = ("/embed", "/plan", "/classify-", "/estimate/")
+"""The routes that take a POST but change nothing. Any other request but a GET needs a write key."""
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._keys, self._metrics = app, Keys(settings), metrics
+        self._log_requests = settings.log_requests
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in _PROBES:
+            await self._app(scope, receive, send)
+            return
+        started, headers = time.perf_counter(), dict(scope["headers"])
+        request_id = headers.get(b"x-request-id", b"")
+        if not _REQUEST_ID.fullmatch(request_id):
+            request_id = b"%016x" % random.getrandbits(64)
+        outcome: dict[str, Any] = {"status": 500}
+
+        async def tagged(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                outcome["status"] = message["status"]
+                if message["status"] >= 400 and (code := dict(message["headers"]).get(b"constgnn-code")):
+                    outcome["code"] = code.decode()
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            await send(message)
+
+        try:
+            await self._admit(scope, headers.get(b"authorization", b""))(scope, receive, tagged)
+        finally:
+            if scope["path"] != "/metrics" or "code" in outcome:
+                self._record(scope, request_id.decode(), outcome, time.perf_counter() - started)
+
+    def _admit(self, scope: Scope, authorization: bytes) -> ASGIApp:
+        if self._keys.required and scope["path"] not in _KEYLESS:
+            try:
+                self._keys.check(
+                    authorization, scope["method"] != "GET" and not scope["path"].startswith(_READS)
+                )
+            except ConstgnnError as error:
+                return refuse(problem(error))
+        return self._app
+
+    def _record(self, scope: Scope, request_id: str, outcome: dict[str, Any], seconds: float) -> None:
+        self._metrics.requests.labels(outcome["status"]).inc()
+        self._metrics.request_seconds.observe(seconds)
+        if "code" in outcome:
+            self._metrics.refusals.labels(outcome["code"]).inc()
+        if self._log_requests:
+            request = {"request_id": request_id, "method": scope["method"], "path": scope["path"][:600]}
+            log_request({**request, **outcome, "seconds": round(seconds, 6)})
+
+
+def document_keys(app: FastAPI) -> None:
+    """Tell OpenAPI of the bearer keys, which gives /docs its Authorize button."""
+    generate = app.openapi
+
+    def with_keys() -> dict[str, Any]:
+        document = generate()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{}, {"key": []}]
+        return document
+
+    app.openapi = with_keys  # type: ignore[method-assign]

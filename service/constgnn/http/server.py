@@ -1,0 +1,68 @@
+"""Listening, in one process or several."""
+
+import ipaddress
+import math
+import os
+import signal
+import socket
+import sys
+import tempfile
+from typing import Any
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from constgnn.http.app import create_app
+from constgnn.http.keys import Keys
+from constgnn.http.logs import LOG_CONFIG
+from constgnn.settings import Settings
+from constgnn_models.inference.device import pick_device
+from constgnn_storage.errors import InvalidRequest
+
+
+def bind(settings: Settings) -> tuple[socket.socket, str]:
+    """Claim the address at once, so that a busy port is found before any slow work. Returns it as a URL too.
+
+    The socket starts to listen only when the kernels are warm.
+    """
+    ipv6 = ":" in settings.host
+    listener = socket.socket(socket.AF_INET6 if ipv6 else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise InvalidRequest(
+            f"cannot listen on {settings.host} port {settings.port}: {error.strerror}; try another --port"
+        ) from error
+    address = ipaddress.ip_address(listener.getsockname()[0])
+    if not (address.is_loopback or Keys(settings).required or settings.allow_no_keys):
+        listener.close()
+        raise InvalidRequest(
+            f"anyone who can reach {settings.host} could read and change the graphs: set CONSTGNN_READ_KEYS "
+            "and CONSTGNN_WRITE_KEYS, or pass --allow-no-keys"
+        )
+    host = f"[{settings.host}]" if ipv6 else settings.host
+    return listener, f"http://{host}:{listener.getsockname()[1]}"
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM. Then no new connection is taken, and accepted requests are answered."""
+    # Uvicorn raises the signal again once it has drained. Exiting then lets temporary folders be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    options: dict[str, Any] = {
+        "access_log": False,
+        "log_config": LOG_CONFIG,
+        "timeout_graceful_shutdown": math.ceil(settings.timeout_seconds) + 5,
+    }
+    if settings.workers == 1:
+        uvicorn.Server(uvicorn.Config(create_app(settings), **options)).run([listener])
+        return
+    if pick_device(settings.device).type != "cpu":
+        raise InvalidRequest("one process owns a GPU: use --workers 1, or --device cpu")
+    with tempfile.TemporaryDirectory(prefix="constgnn-metrics-") as counters:
+        os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=counters)
+        config = uvicorn.Config(
+            "constgnn.http.app:create_app", factory=True, workers=settings.workers, **options
+        )
+        Multiprocess(config, sockets=[listener]).run()

@@ -1,0 +1,35 @@
+"""Routes that say how the service is doing."""
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel
+
+from constgnn.http.wire import reply
+from constgnn.operations.schemas.embeddings import Problem, example
+
+router = APIRouter(tags=["status"])
+
+
+class Health(BaseModel):
+    model_config = example(status="ok")
+
+    status: str
+
+
+@router.get("/healthz", response_model=Health)
+async def healthz() -> Response:
+    """Answers while the process is up."""
+    return reply({"status": "ok"})
+
+
+@router.get("/readyz", response_model=Health, responses={503: {"model": Problem}})
+def readyz(request: Request) -> Response:
+    """200 while the worker runs, the store answers, and every stored graph and model opens."""
+    request.app.state.readiness.check()
+    return reply({"status": "ready"})
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(request: Request) -> Response:
+    """Prometheus metrics."""
+    return Response(request.app.state.metrics.render(), media_type=CONTENT_TYPE_LATEST)

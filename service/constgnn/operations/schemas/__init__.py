@@ -1,0 +1,1 @@
+"""The bodies and replies of the operations. `Client` reads them, so they import neither torch nor numba."""

@@ -1,0 +1,109 @@
+"""The bodies and replies of the routes that classify and estimate."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from constgnn.operations.schemas.embeddings import Accuracy, NodeId, Queries, example
+
+_EPSILON = "The largest error allowed, in each number of the answer."
+_SAMPLED: dict[str, Any] = {
+    "epsilon": 0.1,
+    "delta": 0.05,
+    "consistent": True,
+    "seed": 7,
+    "graph": "default",
+    "graph_version": 1,
+}
+_CLASSIFIED: dict[str, Any] = _SAMPLED | {
+    "label": "ring",
+    "probabilities": {"ordinary": 0.06, "ring": 0.94},
+    "label_certified": True,
+    "error_bound": 0.094,
+    "draws": 131,
+    "queries": Queries(
+        degree=9800, neighbor=61000, feature=0, neighbor_mean=0, vertex=393, adjacency=30000, total=101193
+    ).model_dump(),
+    "query_budget": 982080,
+    "model": "rbs",
+    "model_version": "5f0c1a7be2d94c33",
+}
+
+
+class EstimateBody(Accuracy):
+    model_config = example(epsilon=0.01, delta=0.05)
+
+    epsilon: float = Field(0.1, ge=0, description=_EPSILON)
+
+
+class NodeBody(EstimateBody):
+    model_config = example(epsilon=0.1, delta=0.05)
+
+    model: str = Field(
+        "default", description="A GraphSAGE with classes or a rooted RBS-GNN: `name`, or `name@hash`."
+    )
+
+
+class GraphBody(EstimateBody):
+    model_config = example(edges=[["a", "b"], ["b", "c"], ["c", "a"]], epsilon=0.1, delta=0.05)
+
+    model: str = Field("rbs", description="An RBS-GNN: `name`, or `name@hash`.")
+    nodes: list[NodeId] | None = Field(
+        None, description="Of a stored graph, classify the subgraph that these induce. Else the inline nodes."
+    )
+    edges: list[Annotated[list[NodeId], Field(min_length=2, max_length=2)]] | None = Field(
+        None, description="An inline graph, in place of `graph`: pairs of source and target."
+    )
+    features: list[list[float]] | None = Field(None, description="Inline only: one row for each of `nodes`.")
+    directed: bool = Field(False, description="Inline only.")
+
+
+class Sampled(BaseModel):
+    epsilon: float
+    delta: float
+    error_bound: float = Field(description="With probability 1 - delta, no number errs by more than this.")
+    draws: int
+    consistent: bool = Field(description="False if writes landed during the read.")
+    queries: Queries
+    query_budget: int | None = Field(description="The most it could cost, whatever the graph's size.")
+    seed: int
+    graph: str | None = Field(description="Null for an inline graph.")
+    graph_version: int | None
+
+
+class GraphReply(Sampled):
+    model_config = example(**_CLASSIFIED)
+
+    label: str
+    probabilities: dict[str, float] = Field(description="Each within `error_bound` of the model's own.")
+    label_certified: bool = Field(
+        description="Whether the bound fixes the model's label. It may still be wrong."
+    )
+    model: str
+    model_version: str
+
+
+class NodeReply(GraphReply):
+    model_config = example(node="42", degree=None, exact=False, **_CLASSIFIED)
+
+    node: str
+    draws: int | None = Field(description="Null from a GraphSAGE.")  # type: ignore[assignment]
+    degree: int | None = Field(description="Null from an RBS-GNN.")
+    exact: bool = Field(description="Whether the whole neighbourhood was taken into account.")
+
+
+class EstimateReply(Sampled):
+    model_config = example(
+        parameter="local-clustering",
+        value=0.53,
+        error_bound=0.0998,
+        draws=220,
+        queries=Queries(
+            degree=220, neighbor=430, feature=0, neighbor_mean=0, vertex=220, adjacency=215, total=1085
+        ).model_dump(),
+        query_budget=1320,
+        **_SAMPLED,
+    )
+
+    parameter: str
+    value: float

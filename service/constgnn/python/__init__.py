@@ -1,0 +1,1 @@
+"""The Python API: `Local` runs operations in this process, and `Client` asks a server for them."""

@@ -1,0 +1,1 @@
+"""Running many callers' work on one device: the queues, the worker, its audit and its metrics."""

@@ -1,0 +1,79 @@
+"""The audit: recompute a share of the sampled embeddings exactly, and compare the error with its bound."""
+
+import logging
+import random
+import time
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from constgnn.scheduling.metrics import Metrics
+from constgnn.settings import Settings
+from constgnn_models.answers import Ask, Embeddings
+from constgnn_models.inference.estimator import Estimator
+from constgnn_storage.arrays import Floats
+from constgnn_storage.errors import Unavailable
+
+_WAITING = 16
+_IDLE_SECONDS = 0.25
+_log = logging.getLogger("constgnn.audit")
+
+
+class _Case(NamedTuple):
+    estimator: Estimator
+    """It holds the handle that gave the answer, and so the same versions of the graph and the model."""
+    node: str
+    value: Floats
+    bound: float
+    delta: float
+
+
+class Audit:
+    """Any thread may offer answers. One thread, when it is otherwise idle, steps through them."""
+
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        self._cases: deque[_Case] = deque(maxlen=_WAITING)
+        self._rested_at = 0.0
+
+    def offer(self, estimator: Estimator, ask: Ask, answers: Embeddings) -> None:
+        for index, exact in enumerate(answers.exact.tolist()):
+            if not exact and index not in answers.errors and random.random() < self._settings.audit_share:
+                value, bound = answers.values[index].copy(), answers.bounds.item(index)
+                self._cases.append(_Case(estimator, answers.nodes[index], value, bound, ask.delta))
+
+    def pause(self) -> float:
+        """How long until `step` may have something to do."""
+        return max(0.0, self._rested_at - time.monotonic()) if self._cases else _IDLE_SECONDS
+
+    def step(self) -> None:
+        if self._cases and time.monotonic() >= self._rested_at:
+            try:
+                outcome = self._judge(self._cases.popleft())
+            except Unavailable:
+                outcome = "stale"
+            except Exception:
+                _log.exception("an audit failed")
+                return
+            self._metrics.audits.labels(outcome).inc()
+
+    def _judge(self, case: _Case) -> str:
+        estimator, settings = case.estimator, self._settings
+        exact = estimator.embed([case.node], Ask(0, max_queries=settings.audit_max_queries))
+        spent = int(exact.counts.sum())
+        self._metrics.audit_queries.inc(spent)
+        self._rested_at = time.monotonic() + spent / settings.audit_queries_per_second
+        if not estimator.graph.consistent():
+            return "stale"
+        if exact.errors:
+            return "too_costly"
+        error = float(np.linalg.norm(exact.values[0].astype(np.float64) - case.value))
+        allowed = case.bound + float(estimator.rounding(exact)[0])
+        self._metrics.audit_ratio.observe(error / allowed if allowed else 0)
+        self._metrics.audit_delta.inc(case.delta)
+        if error <= allowed:
+            return "held"
+        details = {"node": case.node, "error": error, "error_bound": case.bound, "delta": case.delta}
+        _log.warning("an answer missed its bound", extra={"fields": details})
+        return "missed"

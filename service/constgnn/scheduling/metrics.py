@@ -1,0 +1,119 @@
+"""Prometheus metrics. No label takes text from a request. docs/operations.md lists them."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from constgnn.operations.schemas.problems import CODES
+from constgnn_storage.errors import ConstgnnError
+from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.stores.store import Store
+
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+_QUERIES = tuple(digit * 10**power for power in range(1, 8) for digit in (1, 2, 5))
+_SHARES = (0.0001, 0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1)
+_BAND_STARTS = (10, 100, 1000, 10**4, 10**5, 10**6)
+_BANDS = ("0-9", "10-99", "100-999", "1k-10k", "10k-100k", "100k-1M", "1M+")
+_GRAPHS_SHOWN = 100
+
+
+class Metrics:
+    def __init__(self, store: Store) -> None:
+        self._registry, self._store = CollectorRegistry(), _StoreCollector(store)
+        queries = self._counter("oracle_queries", "Queries behind the replies.", "oracle", ORACLES)
+        self._queries = [queries.labels(oracle) for oracle in ORACLES]
+        self.discarded = self._counter(
+            "discarded_queries", "Queries of first tries that moved to the slow lane."
+        )
+        answers = self._counter("answers", "Answers given.", "kind", ("sampled", "exact"))
+        self._answers = answers.labels("sampled"), answers.labels("exact")
+        by_band = self._histogram("answer_queries", "Queries for one embedding.", _QUERIES, "degree_band")
+        self._by_band = [by_band.labels(band) for band in _BANDS]
+        self._share = self._histogram("budget_share", "An answer's queries over its budget.", _SHARES)
+
+        self._queue = self._histogram("queue_seconds", "A request's wait for the worker.", _SECONDS, "lane")
+        self._store_time = self._histogram("store_seconds", "A batch's time in the oracles.", _SECONDS)
+        self._compute_time = self._histogram("compute_seconds", "The rest of a batch's time.", _SECONDS)
+        self._batch_size = self._histogram("batch_size", "Items in a batch.", [2**n for n in range(13)])
+        self.request_seconds = self._histogram("request_seconds", "A request's whole time.", _SECONDS)
+        self.requests = self._counter("requests", "Requests, but for probes and scrapes.", "status", ["200"])
+        self.refusals = self._counter("refusals", "Requests refused.", "code", CODES)
+
+        outcomes = ("held", "missed", "stale", "too_costly")
+        self.audits = self._counter("audits", "Sampled answers recomputed exactly.", "outcome", outcomes)
+        self.audit_delta = self._counter("audit_delta", "Delta, summed over audits held or missed.")
+        self.audit_queries = self._counter("audit_queries", "Queries that the audit made.")
+        self.audit_ratio = self._histogram(
+            "audit_error_ratio", "True error over its bound.", (*_SHARES[2:], 2)
+        )
+
+    def count_queries(self, counts: Sequence[int]) -> None:
+        for counter, count in zip(self._queries, counts, strict=True):
+            if count:
+                counter.inc(count)
+
+    def batch(self, size: int, store_seconds: float, compute_seconds: float) -> None:
+        self._batch_size.observe(size)
+        self._store_time.observe(store_seconds)
+        self._compute_time.observe(compute_seconds)
+
+    def answered(self, lane: str, waited: float, replies: Sequence[dict[str, Any]]) -> None:
+        self._queue.labels(lane).observe(waited)
+        kinds = [0, 0]
+        for reply in replies:
+            if "queries" in reply:
+                queries = reply["queries"]["total"]
+                kinds[reply.get("exact", False)] += 1
+                if reply.get("degree") is not None:
+                    self._by_band[bisect_right(_BAND_STARTS, reply["degree"])].observe(queries)
+                if reply.get("query_budget"):
+                    self._share.observe(queries / reply["query_budget"])
+        for counter, count in zip(self._answers, kinds, strict=True):
+            if count:
+                counter.inc(count)
+
+    def render(self) -> bytes:
+        counted = self._registry
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            counted = CollectorRegistry()
+            MultiProcessCollector(counted)  # type: ignore[no-untyped-call]
+        return generate_latest(counted) + generate_latest(self._store)
+
+    def _counter(self, name: str, text: str, label: str = "", values: Sequence[str] = ()) -> Counter:
+        """Every known series starts at zero, so that its first increase shows in a rate."""
+        counter = Counter(f"constgnn_{name}", text, [label] if label else [], registry=self._registry)
+        for value in values:
+            counter.labels(value)
+        return counter
+
+    def _histogram(self, name: str, text: str, buckets: Sequence[float], label: str = "") -> Histogram:
+        labels = [label] if label else []
+        return Histogram(f"constgnn_{name}", text, labels, registry=self._registry, buckets=buckets)
+
+
+class _StoreCollector(Collector):
+    """Read from the store at each scrape, so that it is the same whichever process answers."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            graphs, up = [self._store.open(name).info for name in self._store.names()[:_GRAPHS_SHOWN]], True
+        except ConstgnnError:
+            graphs, up = [], False
+        yield GaugeMetricFamily("constgnn_store_up", "Whether the store answers and its graphs open.", up)
+        for field in ("nodes", "edges", "version", "feature_radius"):
+            text = f"A stored graph's {field.replace('_', ' ')}."
+            gauge = GaugeMetricFamily(f"constgnn_graph_{field}", text, labels=["graph"])
+            for info in graphs:
+                gauge.add_metric(
+                    [info.name], info.ball.radius if field == "feature_radius" else getattr(info, field)
+                )
+            yield gauge
