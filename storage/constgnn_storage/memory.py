@@ -12,7 +12,7 @@ from constgnn_storage.graph.features import checked_blocks, enclosing_ball
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
-from constgnn_storage.graph.streams import each_below, hash_ids
+from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 
 
@@ -57,9 +57,6 @@ class MemoryGraph(Graph):
 
     def neighbor_mean(self, vertices: Ints) -> Floats:
         raise ValueError("a graph in memory keeps no neighbour means")
-
-    def vertex(self, words: Words) -> Ints:
-        return each_below(words, np.full(len(words), self.info.nodes))
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         return _adjacency(self._offsets, self._items, sources, targets)

@@ -14,13 +14,14 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.columns import FEATURES
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore, cells, kernels, log, overlay
 from constgnn_storage.stores.embedded import store as embedded
 from constgnn_storage.writes import Changes, Effects, plan_changes
-from support.graphs import graph_data, mixed_graph
+from support.graphs import graph_data, mixed_graph, with_rows
 from support.plain_graph import PlainGraph, numbering
 
 
@@ -214,8 +215,7 @@ def test_check_indexes_a_lost_id_again_and_leaves_a_lost_feature_to_its_owner(st
     store.commit("g", lambda graph: replace(Effects.after(graph.info), removed_ids=["5"]))
     assert "'5', cannot be found" in check_graph(store, "g", repair=True).findings[0]
     plain.assert_equals(store.open("g"))
-    lost = {"featured": np.array([5]), "features": np.full((1, 5), np.nan, np.float32)}
-    store.commit("g", lambda graph: replace(Effects.after(graph.info), **lost))
+    store.commit("g", lambda graph: with_rows(graph.info, FEATURES, [5], np.full((1, 5), np.nan, np.float32)))
     report = check_graph(store, "g", repair=True)
     assert "not finite" in report.findings[0] and not report.written
     store.apply("g", Changes([("5", plain.features["5"])]))

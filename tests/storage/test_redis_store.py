@@ -129,8 +129,8 @@ def test_a_later_format_is_refused(server):
     with RedisStore(server.url) as store:
         store.publish("g", mixed_graph())
         [key] = client.keys("*:g:manifest")
-        client.set(key, client.get(key).replace(b'"format": 1', b'"format": 2'))
-        with pytest.raises(Unavailable, match=r"format 2.*upgrade"):
+        client.set(key, client.get(key).replace(b'"format": 1', b'"format": 99'))
+        with pytest.raises(Unavailable, match=r"format 99.*upgrade"):
             store.open("g")
 
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.oracles import Ball
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes, Effects
-from support.graphs import graph_data, mixed_graph
+from support.graphs import graph_data, mixed_graph, with_rows
 from support.plain_graph import PlainGraph, numbering
 
 
@@ -21,7 +22,7 @@ def test_a_copy_there_and_back_keeps_every_number(store, reference, name, direct
         plain.apply(changes)
         original = source.apply(name, changes)
         copied = source.copy(name, target, replace=True)
-        assert vars(copied) | {"ball": copied.ball.radius} == vars(original) | {"ball": original.ball.radius}
+        assert replace(copied, ball=copied.ball.radius) == replace(original, ball=original.ball.radius)
         assert numbering(target.open(name)) == numbering(source.open(name))
         plain.assert_equals(target.open(name))
     with pytest.raises(InvalidRequest, match="exists"):
@@ -41,7 +42,7 @@ def test_a_long_read_that_meets_a_write_still_sees_one_version(store, replica, n
 
 
 DAMAGE = {
-    "neighbour mean": lambda info: replace(Effects.after(info), summed=np.array([0]), sums=np.ones((1, 5))),
+    "neighbour mean": lambda info: with_rows(info, SUMS, [0], np.ones((1, 5))),
     "neighbour list": lambda info: replace(Effects.after(info), degrees=np.array([[1, 40]])),
     "outside the ball": lambda info: Effects.after(replace(info, ball=Ball(info.ball.centre, 3.0))),
     "its count says 7": lambda info: Effects.after(replace(info, edges=7)),

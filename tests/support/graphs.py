@@ -5,7 +5,9 @@ import pyarrow as pa
 import scipy.sparse
 from scipy.special import expit
 
+from constgnn_storage.graph.columns import Rows
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.writes import Effects
 
 ACTIVATE = {"relu": lambda x: np.maximum(x, 0), "sigmoid": expit, "tanh": np.tanh, "none": lambda x: x}
 
@@ -67,3 +69,10 @@ def full_forward(model, data):
         hidden = ACTIVATE[layer.activation](unit(hidden) if layer.normalize == "before" else hidden)
         hidden = unit(hidden) if layer.normalize == "after" else hidden
     return hidden
+
+
+def with_rows(info, column, vertices, values, cleared=()):
+    """The effects of a write to one column."""
+    effects = Effects.after(info)
+    effects.rows[column] = Rows(np.array(vertices, np.int64), values, np.array(cleared, np.int64))
+    return effects

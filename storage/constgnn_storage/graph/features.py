@@ -4,8 +4,10 @@ import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Doubles, Floats, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
@@ -43,15 +45,17 @@ def checked_features(data: GraphData, scratch: Path | None, progress: Progress) 
     return _read_only(data.features)
 
 
-def spill(blocks: Iterable[Floats], shape: tuple[int, ...], scratch: Path | None) -> Floats:
+def spill(
+    blocks: Iterable[NDArray[Any]], shape: tuple[int, ...], scratch: Path | None, dtype: str = "<f4"
+) -> NDArray[Any]:
     """The blocks as one array, mapped from a nameless file so that it may be larger than memory."""
     if not all(shape):
-        return _read_only(np.empty(shape, np.float32))
+        return _read_only(np.empty(shape, dtype))
     with tempfile.TemporaryFile(dir=scratch) as file:
         for block in blocks:
             file.write(block.tobytes())
         file.flush()
-        return np.asarray(np.memmap(file, np.float32, "r", shape=shape))
+        return np.asarray(np.memmap(file, dtype, "r", shape=shape))
 
 
 def distances(features: Floats, centre: Doubles) -> Doubles:

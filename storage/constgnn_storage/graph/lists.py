@@ -18,7 +18,7 @@ class Lists(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Edges:
+class EdgeLists:
     """Lists in rising vertex order, without repeats. An undirected graph's two are one object."""
 
     incoming: Lists
@@ -31,7 +31,7 @@ class Edges:
     """Edges of an undirected graph that were listed in one direction only."""
 
 
-def build_edges(data: GraphData) -> Edges:
+def build_edges(data: GraphData) -> EdgeLists:
     listed = Lists(*_group(data.sources, data.targets, len(data.ids)))
     incoming = Lists(*_transpose(*listed))
     del listed
@@ -40,9 +40,11 @@ def build_edges(data: GraphData) -> Edges:
     distinct, loops = len(incoming.items), _count_loops(*incoming)
     duplicates = len(data.sources) - distinct
     if data.directed:
-        return Edges(incoming, outgoing, distinct, duplicates, loops, 0)
+        return EdgeLists(incoming, outgoing, distinct, duplicates, loops, 0)
     both = Lists(*_union(*incoming, *outgoing))
-    return Edges(both, both, (len(both.items) + loops) // 2, duplicates, loops, len(both.items) - distinct)
+    return EdgeLists(
+        both, both, (len(both.items) + loops) // 2, duplicates, loops, len(both.items) - distinct
+    )
 
 
 def transposed(lists: Lists) -> Lists:

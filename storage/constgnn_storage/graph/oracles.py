@@ -3,11 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
-from constgnn_storage.graph.reads import Reads, list_offsets, slots
+from constgnn_storage.graph.columns import FEATURES, SUMS, Column
+from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
+from constgnn_storage.graph.streams import each_below
 
 ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency")
 
@@ -37,10 +42,22 @@ class GraphInfo:
     radius_limit: float | None
     mean_threshold: int | None
     """`neighbor_mean` answers above this degree. None where the graph keeps no means."""
+    extra_columns: tuple[Column, ...] = ()
+    """Those besides `FEATURES` and `SUMS`."""
 
     @property
     def width(self) -> int:
         return len(self.ball.centre)
+
+    @property
+    def hub_degree(self) -> int:
+        """A vertex keeps a neighbour mean exactly if its degree is above this."""
+        return WHOLE if self.mean_threshold is None else self.mean_threshold
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        every = Column(FEATURES, "<f4", self.width), Column(SUMS, "<f8", self.width), *self.extra_columns
+        return {column.name: column for column in every}
 
 
 class Graph(ABC):
@@ -82,12 +99,12 @@ class Graph(ABC):
         """The mean of the neighbours' features, for vertices above `info.mean_threshold`."""
 
     @abstractmethod
-    def vertex(self, words: Words) -> Ints:
-        """One uniform vertex for each random word."""
-
-    @abstractmethod
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         """Whether each source is a neighbour of its target."""
+
+    def vertex(self, words: Words) -> Ints:
+        """One uniform vertex for each random word."""
+        return each_below(words, np.full(len(words), self.info.nodes))
 
     def consistent(self) -> bool:
         """Whether every read so far saw `info.version`."""
@@ -105,8 +122,7 @@ class Graph(ABC):
 
         Above `info.mean_threshold` the kept mean replaces the read. The mean of nothing is zero.
         """
-        width, threshold = self.info.width, self.info.mean_threshold
-        kept = np.zeros(len(reads.degrees), np.bool_) if threshold is None else reads.degrees > threshold
+        width, kept = self.info.width, reads.degrees > self.info.hub_degree
         offsets, neighbors = self.draw(reads._replace(degrees=np.where(kept, 0, reads.degrees)))
         counts = np.diff(offsets)
         entries = np.repeat(np.arange(len(counts)), counts)
@@ -134,8 +150,8 @@ class StoredGraph(Graph):
         """Offsets and items: where each vertex's edges point, in any order. Asked of directed graphs only."""
 
     @abstractmethod
-    def neighbor_sum(self, vertices: Ints) -> Doubles:
-        """The kept sum of the neighbours' features. A row of NaN where none is kept."""
+    def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
+        """Shape (vertices, width): their rows in `SUMS` or in an extra column, blank where none is kept."""
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         return self.slot(targets, sources) >= 0

@@ -27,7 +27,7 @@ class Reads(NamedTuple):
 
     @staticmethod
     def whole(vertices: Ints, degrees: Ints) -> "Reads":
-        """Each list is its own limit, and no stream is used."""
+        """Read every list in full. Nothing is drawn, so any words will do as the streams."""
         return Reads(vertices, degrees, degrees, degrees.view(np.uint64))
 
     def part(self, which: slice | Ints | Bools) -> "Reads":

@@ -1,19 +1,22 @@
 """A whole graph with its vertex and slot numbers fixed: what a store installs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.features import neighbor_sums, spill
 from constgnn_storage.graph.lists import Lists, transposed
-from constgnn_storage.graph.oracles import Graph, GraphInfo, block_rows
-from constgnn_storage.graph.reads import WHOLE
+from constgnn_storage.graph.oracles import Graph, GraphInfo, StoredGraph, block_rows
 
 _AT_ONCE = 1 << 16
 
@@ -26,6 +29,8 @@ class Snapshot:
     """In slot order, which after changes is not the neighbours' order."""
     features: Floats
     """Finite, contiguous, and perhaps memory-mapped."""
+    extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """Each extra column, with a row for every vertex."""
 
     def sound(self) -> "Snapshot":
         """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
@@ -39,26 +44,30 @@ class Snapshot:
 
     def summed(self) -> Ints:
         """The vertices that keep a sum, rising."""
-        threshold = self.info.mean_threshold
-        return np.flatnonzero(np.diff(self.incoming.offsets) > (WHOLE if threshold is None else threshold))
+        return np.flatnonzero(np.diff(self.incoming.offsets) > self.info.hub_degree)
 
     def sums(self, progress: Progress) -> Iterator[Doubles]:
         """The sums of `summed()`, a block of rows at a time."""
         return neighbor_sums(self.features, self.incoming, self.summed(), progress)
 
 
-def take_snapshot(graph: Graph, scratch: Path | None, progress: Progress) -> Snapshot:
+def take_snapshot(graph: StoredGraph, scratch: Path | None, progress: Progress) -> Snapshot:
     """Read a graph through its oracles. It is one version if `graph.consistent()` holds afterwards."""
     info = graph.info
     ids = [
         pa.array(graph.ids(vertices), pa.large_string())
         for vertices in ranges(info.nodes, "Reading ids", progress)
     ]
-    step = block_rows(info.width, graph.block_bytes)
-    rows = map(graph.feature, ranges(info.nodes, "Reading features", progress, step))
-    features = spill(rows, (info.nodes, info.width), scratch)
     ids.append(pa.array([], pa.large_string()))
-    return Snapshot(info, pa.concat_arrays(ids), read_lists(graph, progress), features)
+
+    def whole(column: Column, read: Callable[[Ints], NDArray[Any]]) -> NDArray[Any]:
+        step = block_rows(column.width, graph.block_bytes)
+        blocks = map(read, ranges(info.nodes, f"Reading {column.name}", progress, step))
+        return spill(blocks, (info.nodes, column.width), scratch, column.dtype)
+
+    features = whole(info.columns[FEATURES], graph.feature)
+    extras = {column.name: whole(column, partial(graph.rows, column.name)) for column in info.extra_columns}
+    return Snapshot(info, pa.concat_arrays(ids), read_lists(graph, progress), features, extras)
 
 
 def read_lists(graph: Graph, progress: Progress) -> Lists:

@@ -92,7 +92,7 @@ class Meter:
 
     def gather(self, owners: Ints, reads: Reads) -> Callable[[slice | Ints | None], Floats]:
         """Pay for `Graph.gather` of all the entries. The result fetches a block of them, or all."""
-        threshold = WHOLE if self.info.mean_threshold is None else self.info.mean_threshold
+        threshold = self.info.hub_degree
         self.refused = _charge_gather(
             self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip, threshold
         )

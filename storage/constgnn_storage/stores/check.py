@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from constgnn_storage.arrays import Bools, Doubles, Ints, Ints32
+from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.features import distances, enclosing_ball
 from constgnn_storage.graph.lists import Lists, transposed
@@ -93,16 +94,14 @@ def _inspect(
     if not findings and ball is info.ball:
         return report, None
     places, counted = np.flatnonzero(np.isin(owners, relisted)), np.union1d(relisted, named)
+    effects = Effects.after(replace(info, edges=edges, ball=ball))
     return report, replace(
-        Effects.after(replace(info, edges=edges, ball=ball)),
+        effects,
         named=named,
         ids=stored.ids.take(named).to_pylist(),
-        featured=named,
-        features=stored.features[named],
         degrees=np.column_stack([counted, degrees[counted]]),
         placed=np.column_stack([owners[places], lists.items[places], places - lists.offsets[owners[places]]]),
-        summed=summed,
-        sums=sums,
+        rows=effects.rows | {FEATURES: Rows(named, stored.features[named]), SUMS: Rows(summed, sums)},
     )
 
 
@@ -149,7 +148,7 @@ def _wrong_sums(graph: StoredGraph, truth: Snapshot, progress: Progress) -> tupl
     for sums in truth.sums(progress):
         block, vertices = vertices[: len(sums)], vertices[len(sums) :]
         allowed = _DRIFT * np.maximum(length * degrees[block], np.linalg.norm(sums, axis=1))
-        differs = ~(np.linalg.norm(graph.neighbor_sum(block) - sums, axis=1) <= allowed)
+        differs = ~(np.linalg.norm(graph.rows(SUMS, block) - sums, axis=1) <= allowed)
         wrong.append(block[differs])
         right.append(sums[differs])
     return np.concatenate(wrong), np.concatenate(right)

@@ -28,13 +28,14 @@ REMEMBERED_BATCHES = 100_000
 MAX_WIDTH = 1 << 16
 _SEED_BITS = 53  # the most that every JSON reader keeps exactly
 
-Plan = Callable[[StoredGraph], Effects | None]
+Planner = Callable[[StoredGraph], Effects | None]
+"""Reads a graph, and says what to change in it."""
 _Result = TypeVar("_Result")
 
 
 @dataclasses.dataclass(frozen=True)
 class LoadReport:
-    """The published graph, and the counts of `lists.Edges` that a user should hear of."""
+    """The published graph, and the counts of `EdgeLists` that a user should hear of."""
 
     info: GraphInfo
     duplicates: int
@@ -67,7 +68,7 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
         """As the graph's only writer, call `plan` on its newest version and apply the effects, durably.
 
         `plan` is not called if `batch_id` is among the last `REMEMBERED_BATCHES`. It may be slow, it may

@@ -6,12 +6,12 @@ from itertools import chain
 
 import numpy as np
 
-from constgnn_storage.arrays import Floats
+from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.errors import InvalidRequest, UnknownNode
+from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import MAX_NODES
 from constgnn_storage.graph.features import distances, enclosing_ball
 from constgnn_storage.graph.oracles import Ball, GraphInfo, StoredGraph
-from constgnn_storage.graph.reads import WHOLE
 from constgnn_storage.writes.changes import Changes, checked_upserts
 from constgnn_storage.writes.draft import Arc, Draft, table
 from constgnn_storage.writes.effects import Effects
@@ -56,11 +56,22 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     if not (len(arcs) or written or gaps):
         return None
 
-    if stored_movers := [vertex for vertex in moves if vertex < info.nodes]:
-        names.update(zip(stored_movers, graph.ids(np.array(stored_movers, np.int64)), strict=True))
-    names = {moves.get(vertex, vertex): node for vertex, node in names.items()}
+    def renumbered(vertices: Iterable[int]) -> Ints:
+        return np.array([moves.get(vertex, vertex) for vertex in vertices], np.int64)
+
+    movers = np.array([vertex for vertex in moves if vertex < info.nodes], np.int64)
     featured, before = np.array(sorted({*written, *moves}), np.int64), draft.stored_degree
-    threshold = WHOLE if info.mean_threshold is None else info.mean_threshold
+    shrunk = [vertex for vertex, degree in draft.degree.items() if degree <= info.hub_degree < before[vertex]]
+    rows = {
+        FEATURES: Rows(renumbered(featured.tolist()), features.of(featured)),
+        SUMS: Rows(renumbered(summed.tolist()), sums, np.array(shrunk, np.int64)),
+    }
+    # In any other column a row follows its node, and a new node has none.
+    for name in (column.name for column in info.extra_columns):
+        rows[name] = Rows(renumbered(movers.tolist()), graph.rows(name, movers), renumbered(names))
+    if len(movers):
+        names.update(zip(movers.tolist(), graph.ids(movers), strict=True))
+    names = {moves.get(vertex, vertex): node for vertex, node in names.items()}
     degrees = [(v, d) for v, d in draft.degree.items() if v < nodes and (d != before[v] or v in names)]
     gain = (arcs[:, 3] < 0).astype(np.int64) - (arcs[:, 2] < 0)
     edges = info.edges + int(gain.sum() if info.directed else gain[arcs[:, 0] <= arcs[:, 1]].sum())
@@ -70,14 +81,10 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
         named=np.array(list(names), np.int64),
         ids=list(names.values()),
         removed_ids=removed_ids,
-        featured=np.array([moves.get(vertex, vertex) for vertex in featured.tolist()], np.int64),
-        features=features.of(featured),
         degrees=table(degrees, 2),
         placed=arcs[arcs[:, 2] >= 0, :3],
         unlinked=arcs[arcs[:, 2] < 0, :2],
-        summed=np.array([moves.get(vertex, vertex) for vertex in summed.tolist()], np.int64),
-        sums=sums,
-        unsummed=np.array([v for v, d in draft.degree.items() if d <= threshold < before[v]], np.int64),
+        rows=rows,
     )
 
 

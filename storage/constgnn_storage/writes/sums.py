@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.jit import kernel
 from constgnn_storage.writes.draft import Draft, table
@@ -61,7 +62,7 @@ def changed_sums(
             _add_rows(sums, largest, np.searchsorted(vertices, owners), rows, which, signs[start:])
 
     if kept.any():
-        sums[kept] = graph.neighbor_sum(vertices[kept])
+        sums[kept] = graph.rows(SUMS, vertices[kept])
         gained, lost, rewritten = (
             terms[np.isin(terms[:, 0], vertices[kept])] for terms in (gained, lost, rewritten)
         )

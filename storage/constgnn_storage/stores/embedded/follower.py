@@ -60,9 +60,9 @@ class Follower:
         if head[1] != followed or overlay is None:
             overlay, seen = None, 0
         for effects in self._log.after(seen):
-            info = replace(effects.info, name=self._folder.name)
+            info = effects.info
             if overlay is None:
-                overlay = Overlay(open_generation(self._folder / head[1], info.directed))
+                overlay = Overlay(open_generation(self._folder / head[1], info))
                 self.generation_bytes = sum(
                     path.stat().st_size for path in (self._folder / head[1]).iterdir()
                 )

@@ -14,20 +14,25 @@ from numpy.typing import DTypeLike, NDArray
 
 from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
 from constgnn_storage.durable import sync_folder, synced
+from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
-from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.oracles import GraphInfo, block_rows
 from constgnn_storage.graph.snapshot import Snapshot, ranges
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 from constgnn_storage.stores.embedded import id_table
 
+_FILES = (
+    *("id_offsets", "id_text", "id_hashes", "id_table", "in_offsets", "in_items", "in_order"),
+    *("out_offsets", "out_items", "features", "sum_rows", "sums"),
+)
 _IDS_AT_ONCE = 1 << 12  # few, so that a compaction never keeps the GIL from readers for long
 _PARSING = threading.Lock()
 """numpy reads a header with `ast`, which some releases of Python 3.11 cannot run in two threads at once."""
 
 
 class Generation(NamedTuple):
-    """Each field is the file of that name. docs/graph-format.md describes them."""
+    """The arrays of `_FILES`, in that order, then the extra columns. docs/graph-format.md describes them."""
 
     id_offsets: Ints
     id_text: Bytes
@@ -41,21 +46,25 @@ class Generation(NamedTuple):
     features: Floats
     sum_rows: Ints32
     sums: Doubles
+    extras: dict[Column, NDArray[Any]]
 
 
-def open_generation(folder: Path, directed: bool) -> Generation:
+def open_generation(folder: Path, info: GraphInfo) -> Generation:
     """An undirected graph stores no out-lists: they are its in-lists."""
-    names = [name if directed else name.replace("out_", "in_") for name in Generation._fields]
-    return Generation(*(_map(folder, name) for name in names))
+    arrays = (_map(folder, name if info.directed else name.replace("out_", "in_")) for name in _FILES)
+    extras = {column: _map(folder, f"column-{column.name}") for column in info.extra_columns}
+    return Generation._make([*arrays, extras])
 
 
 def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> None:
     """When this returns, the folder and every array in it are on disk."""
     info, incoming = snapshot.info, snapshot.incoming
     folder.mkdir()
-    spans = ranges(info.nodes, "Storing features", progress, 8 * block_rows(info.width))
-    blocks = (snapshot.features[span[0] : span[-1] + 1] for span in spans)
-    _write_blocks(folder, "features", np.float32, snapshot.features.shape, blocks)
+    for name, rows in {FEATURES: snapshot.features, **snapshot.extras}.items():
+        spans = ranges(info.nodes, f"Storing {name}", progress, 8 * block_rows(rows.shape[1]))
+        blocks = (rows[span[0] : span[-1] + 1] for span in spans)
+        file = "features" if name == FEATURES else f"column-{name}"
+        _write_blocks(folder, file, rows.dtype, rows.shape, blocks)
     _write_ids(folder, snapshot.ids, progress)
     _write(folder, "in_offsets", incoming.offsets)
     _write(folder, "in_items", incoming.items)

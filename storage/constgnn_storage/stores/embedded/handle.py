@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Floats, Ints, Words
+from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
-from constgnn_storage.graph.reads import WHOLE, Reads
-from constgnn_storage.graph.streams import each_below, hash_ids
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.embedded import id_table, kernels
 from constgnn_storage.stores.embedded.overlay import (
     FEATURE_ROW,
     ID_HASH,
     ID_NUMBER,
-    SUM_ROW,
     VERTEX_OF_ID,
     Overlay,
 )
 
 _NONE = np.empty(0, np.int64)
-_NO_NUMBER = 1 << 48
+_NO_NUMBER = 1 << 40
 
 
 class EmbeddedGraph(StoredGraph):
@@ -33,17 +33,16 @@ class EmbeddedGraph(StoredGraph):
         self.info, self._overlay = info, overlay
         base, patch = self._base, self._patch = overlay.base, overlay.patch()
         lists, changes = (base.in_offsets, base.in_items), (patch.cells, patch.horizon, patch.marks)
-        threshold = WHOLE if info.mean_threshold is None else info.mean_threshold
-        stored = *lists, base.id_hashes, base.features, base.sum_rows, base.sums, threshold
+        self._new_features, new_sums = patch.columns[FEATURES].changed, patch.columns[SUMS].changed
+        stored = *lists, base.id_hashes, base.features, base.sum_rows, base.sums, info.hub_degree
         self._degree = partial(kernels.degree, base.in_offsets, *changes)
         self._neighbor = partial(kernels.neighbor, *(lists + changes))
         self._slot = partial(kernels.slot, *lists, base.in_order, patch.cells, patch.horizon)
         self._draw = partial(kernels.draw, base.in_offsets, base.in_items, base.id_hashes, *changes)
-        self._gather = partial(kernels.gather, *(stored + changes), patch.features, patch.sums)
+        self._gather = partial(kernels.gather, *(stored + changes), self._new_features, new_sums)
         self._patched = partial(kernels.patched, patch.cells, patch.horizon)
-        self._patched(
-            ID_NUMBER, _NONE
-        )  # only changed graphs need it, and their first request must not compile
+        # Only changed graphs need this kernel, and their first request must not wait for the compiler.
+        self._patched(ID_NUMBER, _NONE)
 
     def find(self, ids: Sequence[str]) -> Ints:
         # A lone surrogate is in no stored id. Passing it through makes it an unknown node, not a crash.
@@ -81,24 +80,24 @@ class EmbeddedGraph(StoredGraph):
 
     def feature(self, vertices: Ints) -> Floats:
         features = _take(self._base.features, vertices)
-        if len(self._patch.features):
+        if len(self._new_features):
             which, rows = self._patched(FEATURE_ROW, vertices)
-            features[which] = self._patch.features[rows]
+            features[which] = self._new_features[rows]
         return features
 
-    def neighbor_sum(self, vertices: Ints) -> Doubles:
-        rows = np.where(vertices < len(self._base.sum_rows), _take(self._base.sum_rows, vertices), -1)
-        sums = _take(self._base.sums, rows)
-        which, new_rows = self._patched(SUM_ROW, vertices)
-        rows[which], sums[which] = new_rows, _take(self._patch.sums, new_rows)
-        sums[rows < 0] = np.nan
-        return sums
+    def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
+        stored, places, fact, changed = self._patch.columns[column]
+        at = vertices if places is None else _take(places, vertices)
+        values, blank = _take(stored, at), (at < 0) | (vertices >= len(stored if places is None else places))
+        which, new = self._patched(fact, vertices)
+        values[which], blank[which] = _take(changed, new), new < 0
+        values[blank] = self.info.columns[column].unpack([None])
+        return values
 
     def neighbor_mean(self, vertices: Ints) -> Floats:
-        degrees, threshold = self.degree(vertices), self.info.mean_threshold
-        if (degrees <= (WHOLE if threshold is None else threshold)).any():
+        if ((degrees := self.degree(vertices)) <= self.info.hub_degree).any():
             raise ValueError("no neighbour mean is kept at or below the graph's degree threshold")
-        return (self.neighbor_sum(vertices) / degrees[:, None]).astype(np.float32)
+        return np.asarray(self.rows(SUMS, vertices) / degrees[:, None], np.float32)
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
         offsets, items, later = self._base.out_offsets, self._base.out_items, self._overlay.targets
@@ -112,9 +111,6 @@ class EmbeddedGraph(StoredGraph):
             return bounds, found
         present = np.flatnonzero(self.slot(found, np.repeat(vertices, np.diff(bounds))) >= 0)
         return np.searchsorted(present, bounds), found[present]
-
-    def vertex(self, words: Words) -> Ints:
-        return each_below(words, np.full(len(words), self.info.nodes))
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
         return self._draw(*reads)

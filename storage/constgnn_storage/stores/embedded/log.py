@@ -7,13 +7,15 @@ from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
-from constgnn_storage.errors import Unavailable
+from constgnn_storage.formats import check_format
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.stores.embedded.batches import decode_batch, encode_batch
 from constgnn_storage.stores.store import REMEMBERED_BATCHES
 from constgnn_storage.writes import Effects
 
 FILE = "log.sqlite"
-FORMAT = 1
+_TABLES_FORMAT = 1
+"""Of the tables. Each batch names the format of the graph."""
 _PART_BYTES = 64 << 20  # SQLite refuses a value near a gigabyte
 _BATCH_WEIGHT = 16 << 10  # replaying the smallest batch takes about as long as this many bytes of a large one
 _SETTINGS = f"""
@@ -30,7 +32,7 @@ _SCHEMA = f"""
     CREATE TABLE batches (version INTEGER, part INTEGER, effects BLOB NOT NULL, PRIMARY KEY (version, part));
     CREATE TABLE batch_ids (number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE);
     INSERT INTO head VALUES (0, NULL, 0);
-    PRAGMA user_version = {FORMAT};
+    PRAGMA user_version = {_TABLES_FORMAT};
     COMMIT;
 """
 
@@ -43,15 +45,13 @@ class Log:
 
     def __init__(self, folder: Path, *, create: bool = False) -> None:
         address = f"{(folder / FILE).absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+        self._name = folder.name
         self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
         self.close = weakref.finalize(self, self._db.close)
         self._db.executescript(_SETTINGS)
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
-        if found not in (0, FORMAT):
-            raise Unavailable(
-                f"graph {folder.name!r} is stored in format {found}, and this release reads format {FORMAT}: "
-                "upgrade constgnn"
-            )
+        if found:
+            check_format(f"graph {folder.name!r}", found, [_TABLES_FORMAT])
         if create and not found:
             self._db.executescript(_SCHEMA)
         self.exists = create or bool(found)
@@ -71,7 +71,7 @@ class Log:
             "SELECT version, effects FROM batches WHERE version > ? ORDER BY version, part", (version,)
         )
         for _, parts in groupby(rows, lambda row: row[0]):
-            yield Effects.from_bytes(b"".join(part for _, part in parts))
+            yield decode_batch(self._name, b"".join(part for _, part in parts))
 
     def remembers(self, batch_id: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM batch_ids WHERE id = ?", (batch_id.encode(),)).fetchall())
@@ -132,7 +132,7 @@ class Log:
         self._db.execute("UPDATE head SET generation = ?, weight = 0", (generation,))
 
     def _insert(self, effects: Effects) -> int:
-        content = memoryview(effects.to_bytes())
+        content = memoryview(encode_batch(effects))
         for part, start in enumerate(range(0, len(content), _PART_BYTES)):
             row = effects.info.version, part, content[start : start + _PART_BYTES]
             self._db.execute("INSERT INTO batches VALUES (?, ?, ?)", row)

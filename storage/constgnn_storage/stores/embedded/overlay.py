@@ -4,12 +4,14 @@ Nothing is overwritten, so a batch costs what it holds and every earlier handle 
 """
 
 from collections import defaultdict
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints
+from constgnn_storage.arrays import Bytes, Ints, Ints32
+from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 from constgnn_storage.stores.embedded.cells import Cells
@@ -17,13 +19,13 @@ from constgnn_storage.stores.embedded.generation import Generation
 from constgnn_storage.writes import Effects
 
 DEGREE, FEATURE_ROW, SUM_ROW, ID_HASH, ID_NUMBER, VERTEX_OF_ID = range(6)
-"""What a cell may say of a vertex. The last is said of an id's number instead."""
+"""What a cell may say of a vertex. The last is said of an id's number instead. Extra columns count on."""
 _PAIR = 1 << 31
 
 
 @kernel
 def fact_key(vertex: int, fact: int) -> int:
-    return ~(vertex << 3 | fact)
+    return ~(vertex << 20 | fact)
 
 
 @kernel
@@ -36,6 +38,16 @@ def slot_key(vertex: int, neighbor: int) -> int:
     return vertex << 32 | _PAIR | neighbor
 
 
+class PatchedColumn(NamedTuple):
+    stored: NDArray[Any]
+    """The generation's rows."""
+    places: Ints32 | None
+    """Each vertex's row in `stored`, or -1. None where vertex v has row v."""
+    fact: int
+    """The cell that overrides them: it holds a row of `changed`, or -1."""
+    changed: NDArray[Any]
+
+
 class Patch(NamedTuple):
     """One version of the overlay."""
 
@@ -44,8 +56,7 @@ class Patch(NamedTuple):
     """0 if nothing has changed."""
     marks: Bytes
     """What may have a cell: a byte of facts for each stored vertex, then a bit for each stored slot."""
-    features: Floats
-    sums: Doubles
+    columns: dict[str, PatchedColumn]
 
 
 class Overlay:
@@ -58,24 +69,35 @@ class Overlay:
         """In a directed graph, where each vertex has pointed at some time since the generation."""
         self._cells = Cells()
         self._marks = np.zeros(len(base.id_hashes) + len(base.in_items) // 8 + 1, np.uint8)
-        self._features, self._sums = _Rows(base.features), _Rows(base.sums)
+        self._new_facts, width = count(VERTEX_OF_ID + 1), base.features.shape[1]
+        self._columns = {
+            Column(FEATURES, "<f4", width): _GrowingColumn(base.features, None, FEATURE_ROW),
+            Column(SUMS, "<f8", width): _GrowingColumn(base.sums, base.sum_rows, SUM_ROW),
+            **{key: _GrowingColumn(rows, None, next(self._new_facts)) for key, rows in base.extras.items()},
+        }
 
     def patch(self) -> Patch:
-        cells = self._cells
-        return Patch(cells.array, cells.horizon, self._marks, self._features.array, self._sums.array)
+        columns = {key.name: column.now for key, column in self._columns.items()}
+        return Patch(self._cells.array, self._cells.horizon, self._marks, columns)
 
     def apply(self, effects: Effects) -> None:
+        # A column that is new gets a new fact, so nothing shows through of an earlier one of its name.
+        self._columns = {
+            key: self._columns.get(key) or _GrowingColumn(key.unpack([]), None, next(self._new_facts))
+            for key in effects.info.columns.values()
+        }
         named, removed = self._number(effects.ids), self._number(effects.removed_ids)
         facts: list[tuple[int, Ints, Ints]] = [
             (DEGREE, effects.degrees[:, 0], effects.degrees[:, 1]),
-            (FEATURE_ROW, effects.featured, self._features.append(effects.features)),
-            (SUM_ROW, effects.summed, self._sums.append(effects.sums)),
-            (SUM_ROW, effects.unsummed, np.full(len(effects.unsummed), -1)),
             (ID_HASH, effects.named, hash_ids(map(str.encode, effects.ids)).view(np.int64)),
             (ID_NUMBER, effects.named, named),
             (VERTEX_OF_ID, named, effects.named),
             (VERTEX_OF_ID, removed, np.full(len(removed), -1)),
         ]
+        for key, column in self._columns.items():
+            vertices, values, cleared = effects.rows[key.name]
+            facts.append((column.now.fact, vertices, column.append(values)))
+            facts.append((column.now.fact, cleared, np.full(len(cleared), -1)))
         subjects, values = (np.concatenate([fact[column] for fact in facts]) for column in (1, 2))
         kinds = np.repeat([fact[0] for fact in facts], [len(fact[1]) for fact in facts])
         arcs = np.concatenate([effects.placed, np.insert(effects.unlinked, 2, -1, axis=1)])
@@ -92,16 +114,18 @@ class Overlay:
         return np.array([self.id_numbers[node] for node in ids], np.int64)
 
 
-class _Rows:
-    def __init__(self, like: NDArray[Any]) -> None:
-        self.array, self._size = np.empty((0, like.shape[1]), like.dtype), 0
+class _GrowingColumn:
+    def __init__(self, stored: NDArray[Any], places: Ints32 | None, fact: int) -> None:
+        self.now = PatchedColumn(stored, places, fact, np.empty((0, stored.shape[1]), stored.dtype))
+        self._size = 0
 
     def append(self, rows: NDArray[Any]) -> Ints:
-        start, self._size = self._size, self._size + len(rows)
-        if self._size > len(self.array):
-            old, self.array = self.array, np.empty((2 * self._size, rows.shape[1]), self.array.dtype)
-            self.array[:start] = old[:start]
-        self.array[start : self._size] = rows
+        """Returns the rows' places in `now.changed`."""
+        start, self._size, old = self._size, self._size + len(rows), self.now.changed
+        if self._size > len(old):
+            self.now = self.now._replace(changed=np.empty((2 * self._size, old.shape[1]), old.dtype))
+            self.now.changed[:start] = old[:start]
+        self.now.changed[start : self._size] = rows
         return np.arange(start, self._size)
 
 
@@ -114,7 +138,7 @@ def _cells(
     keys, values = np.empty(size + 2 * len(arcs), np.int64), np.empty(size + 2 * len(arcs), np.int64)
     for i in range(size):
         keys[i], values[i] = fact_key(subjects[i], kinds[i]), facts[i]
-        if kinds[i] != VERTEX_OF_ID and subjects[i] < nodes:
+        if kinds[i] < VERTEX_OF_ID and subjects[i] < nodes:
             marks[subjects[i]] |= 1 << kinds[i]
     for i in range(len(arcs)):
         vertex, neighbor, slot = arcs[i, 0], arcs[i, 1], arcs[i, 2]

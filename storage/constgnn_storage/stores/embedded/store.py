@@ -23,7 +23,7 @@ from constgnn_storage.names import NAME, check_name
 from constgnn_storage.stores.embedded.follower import Follower
 from constgnn_storage.stores.embedded.generation import write_generation
 from constgnn_storage.stores.embedded.log import FILE, Log
-from constgnn_storage.stores.store import Plan, Store, graph_exists, unknown_graph
+from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
 
 COMPACT_ABOVE = 32 << 20
 """A log is compacted when it outweighs both this and half of its generation."""
@@ -64,7 +64,7 @@ class EmbeddedStore(Store):
                 log.restart(generation, info)
         return info
 
-    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
         self.open(name)  # an unknown graph has no folder for the lock
         with self._failing(name), self._write_lock(name):
             follower, graph = self._newest(name)

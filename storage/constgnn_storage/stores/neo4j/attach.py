@@ -63,9 +63,8 @@ def attach(
             entry.record = old = replace(old, ready=False, numbering=new_number())
     if abandoned:
         catalog.sweep(name, abandoned)
-        repairs = Repairs(
-            catalog.connection, layout, threshold, progress
-        )  # the sweep may have taken properties
+        # The sweep may have taken properties.
+        repairs = Repairs(catalog.connection, layout, threshold, progress)
     for query, rows in () if brief else repairs.writes(progress):
         with catalog.locked(name, builder) as entry:
             entry.run(query, rows=rows)
@@ -85,6 +84,7 @@ def attach(
             entry.run(query, rows=rows)
         counts = len(data.ids), repairs.lists.count
         info = GraphInfo(name, entry.version + 1, seed, source.directed, *counts, ball, limit, threshold)
+        info = replace(info, extra_columns=old.info.extra_columns if old else ())
         layout = replace(layout, lengths=repairs.scan.lengths, integer_ids=repairs.scan.integer_ids)
         entry.record, entry.leftovers = Record(info, layout), []
     return AttachReport(info, data.notes, repairs.lists.duplicates, len(repairs.nodes), len(repairs.edges))

@@ -7,12 +7,12 @@ node named `graph/number`, for the moment that its commit takes, and every read 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.stores.neo4j.connection import Connection, Run
 from constgnn_storage.stores.neo4j.layout import Layout
-from constgnn_storage.stores.neo4j.record import Record, decode, decode_layout, new_number
+from constgnn_storage.stores.neo4j.record import Record, decode, decode_layout, encode_layout, new_number
 from constgnn_storage.stores.store import REMEMBERED_BATCHES
 
 SCHEMA = {
@@ -57,7 +57,8 @@ class Entry:
     def retire(self) -> None:
         """Make the graph a leftover, and forget its batch ids."""
         if self.record:
-            self.leftovers.append(self.record.layout)
+            columns = tuple(column.name for column in self.record.info.extra_columns)
+            self.leftovers.append(replace(self.record.layout, columns=columns))
             self.record = None
         self.run("MATCH (b:ConstgnnBatch) WHERE b.id STARTS WITH $name + '/' DELETE b", name=self.name)
 
@@ -107,7 +108,7 @@ class Catalog:
             if builder not in (None, stored.get("builder")):
                 raise Unavailable(f"another command took over graph {name!r} while this one was writing it")
             old = decode(name, stored["record"]) if "record" in stored else None
-            leftovers = list(map(decode_layout, json.loads(stored.get("leftovers", "[]"))))
+            leftovers = [decode_layout(name, each) for each in json.loads(stored.get("leftovers", "[]"))]
             entry = Entry(name, run, old, stored.get("version", 0), stored.get("builder"), leftovers)
             yield entry
             new = entry.record
@@ -116,7 +117,7 @@ class Catalog:
                 "stamp": new and stamp(new),
                 "version": new.info.version if new else entry.version,
                 "builder": entry.builder,
-                "leftovers": json.dumps(list(map(asdict, entry.leftovers))),
+                "leftovers": json.dumps(list(map(encode_layout, entry.leftovers))),
             }
             if changed := {key: value for key, value in values.items() if value != stored.get(key)}:
                 run(f"MATCH {NODE} SET g += $changed", name=name, changed=changed)

@@ -4,12 +4,14 @@ Effects speak of numbers, and a removal hands a number to another node. Here nod
 objects that may be the user's own, so the number moves and the object stays.
 """
 
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import StoredGraph
 from constgnn_storage.stores.neo4j.connection import Run, escape
 from constgnn_storage.stores.neo4j.layout import Layout
@@ -27,6 +29,7 @@ class Writer:
         self._moves = {old: new for old, new, _ in named if old not in (-1, new)}
         self._created = [(new, node) for old, new, node in named if old < 0]
         self._featured = self._rewritten(graph)
+        self._dropped = set(graph.info.extra_columns).difference(effects.info.extra_columns)
         self._deleted, self._kept, self._added = self._sort_edges(graph)
 
     def apply(self) -> None:
@@ -39,18 +42,20 @@ class Writer:
         self._each(self._added.tolist(), f"{layout.create_edge()} {self._count_links('1')}")
         self._each(self._featured, f"{node} SET n += row[1]")
         self._each(effects.degrees.tolist(), f"{node} SET n.{layout['degree']} = row[1]")
-        totals: list[tuple[int, bytes | None]] = [(vertex, None) for vertex in effects.unsummed.tolist()]
-        totals += zip(
-            effects.summed.tolist(), (row.tobytes() for row in effects.sums.astype("<f8")), strict=True
-        )
-        self._each(totals, f"{node} SET n.{layout['sum']} = row[1]")
+        for column in self._dropped:
+            self._run(f"MATCH (n:{layout.label}) REMOVE n.{layout.column(column.name)}")
+        for column in (effects.info.columns[SUMS], *effects.info.extra_columns):
+            vertices, values, cleared = effects.rows[column.name]
+            rows = list(zip_longest([*vertices.tolist(), *cleared.tolist()], column.pack(values)))
+            self._each(rows, f"{node} SET n.{layout.column(column.name)} = row[1]")
         # A node that moved brings its sum along, and one that has shrunk below the threshold must not.
-        shrunk = sorted(set(self._moves.values()).difference(effects.summed.tolist()))
+        shrunk = sorted(set(self._moves.values()).difference(effects.rows[SUMS].vertices.tolist()))
         self._each([[vertex] for vertex in shrunk], f"{node} REMOVE n.{layout['sum']}")
 
     def _rewritten(self, graph: StoredGraph) -> list[tuple[int, dict[str, Any]]]:
         """A node that only moved keeps its properties, which may have more digits than float32."""
-        rows = dict(zip(self._effects.featured.tolist(), self._effects.features, strict=True))
+        featured, features, _ = self._effects.rows[FEATURES]
+        rows = dict(zip(featured.tolist(), features, strict=True))
         for new, old_row in zip(
             self._moves.values(), graph.feature(np.array(list(self._moves), np.int64)), strict=True
         ):

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
+from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.means import own_and_mean
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
-from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
-from constgnn_storage.graph.streams import each_below, hash_ids
+from constgnn_storage.graph.reads import Reads, list_offsets, slots
+from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.neo4j.catalog import STAMPS, stamp
 from constgnn_storage.stores.neo4j.connection import MissingIndex, Run, escape
 from constgnn_storage.stores.neo4j.layout import SPAN, key
@@ -88,8 +89,7 @@ class Neo4jGraph(StoredGraph):
 
     def gather(self, reads: Reads) -> Floats:
         """The vertices' features and their neighbours' come in one query, each once."""
-        threshold, width = self.info.mean_threshold, self.info.width
-        kept = reads.degrees > (WHOLE if threshold is None else threshold)
+        width, kept = self.info.width, reads.degrees > self.info.hub_degree
         listed = reads._replace(degrees=np.where(kept, 0, reads.degrees))
         if list_offsets(listed.degrees, listed.limits, listed.skip)[-1] > block_rows(width, self.block_bytes):
             return super().gather(reads)
@@ -110,7 +110,7 @@ class Neo4jGraph(StoredGraph):
             except InvalidRequest as error:
                 raise self._fault(str(error)) from None
         else:
-            features = self._unpack([packed for (packed,) in rows], "<f4")
+            features = self._unpack(FEATURES, [packed for (packed,) in rows])
         self._hold_to_ball(features, vertices, "feature row", 0)
         return features[places]
 
@@ -118,14 +118,14 @@ class Neo4jGraph(StoredGraph):
         rows, places = self._with_degree(vertices, "mean", self.info.width)
         if any(total is None or not degree for degree, total in rows):
             raise self._fault("a neighbour sum is missing")
-        means = self._unpack([row[1] for row in rows], "<f8") / np.array([row[0] for row in rows])[:, None]
+        means = self._unpack(SUMS, [row[1] for row in rows]) / np.array([row[0] for row in rows])[:, None]
         self._hold_to_ball(means, vertices, "neighbour mean", _ROUNDING)
         return np.asarray(means[places], np.float32)
 
-    def neighbor_sum(self, vertices: Ints) -> Doubles:
-        rows, places = self._nodes(vertices, "sum", self.info.width)
-        absent = np.full(self.info.width, np.nan, "<f8").tobytes()
-        return self._unpack([absent if total is None else total for (total,) in rows], "<f8")[places]
+    def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
+        width = self.info.columns[column].width
+        rows, places = self._seek(vertices, f"[n.{self._layout.column(column)}]", width)
+        return self._unpack(column, [row for (row,) in rows])[places]
 
     def vertex(self, words: Words) -> Ints:
         """The slots are dense, so this needs no seek. It is uniform only if no node came or went unseen."""
@@ -133,7 +133,7 @@ class Neo4jGraph(StoredGraph):
             (nodes,) = self._ask("", f"COUNT {{ (:{self._layout.label}) }}", [0])
             if nodes != self.info.nodes:
                 raise self._fault(f"it has {nodes:,} nodes, and {self.info.nodes:,} are numbered")
-        return each_below(words, np.full(len(words), self.info.nodes))
+        return super().vertex(words)
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         if self._layout.attached:
@@ -216,7 +216,6 @@ class Neo4jGraph(StoredGraph):
             "degree": f"[{degree}]",
             "id": f"[n.{layout['id']}]",
             "mean": f"[{degree}, n.{layout['sum']}]",
-            "sum": f"[n.{layout['sum']}]",
         }
         cases = " ".join(f"WHEN '{name}' THEN {value}" for name, value in values.items())
         return self._seek(vertices, f"CASE $ask.what {cases} END", width, what)
@@ -260,11 +259,12 @@ class Neo4jGraph(StoredGraph):
             if not stamps or any(each is None or each[1] != self._stamp[1] for each in stamps):
                 raise self._interrupted()
 
-    def _unpack(self, rows: list[Any], dtype: str) -> NDArray[Any]:
-        size = self.info.width * np.dtype(dtype).itemsize
-        if not all(isinstance(row, bytes | bytearray) and len(row) == size for row in rows):
+    def _unpack(self, name: str, rows: list[Any]) -> NDArray[Any]:
+        column = self.info.columns[name]
+        size, present = len(column.blank), (row for row in rows if row is not None or name == FEATURES)
+        if not all(isinstance(row, bytes | bytearray) and len(row) == size for row in present):
             raise self._fault("a stored vector was overwritten")
-        return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), self.info.width)
+        return column.unpack(rows)
 
     def _hold_to_ball(self, rows: Floats | Doubles, vertices: Ints, kind: str, slack: float) -> None:
         """Every bound rests on the ball. A loaded graph's rows leave it only by a write that grew it."""

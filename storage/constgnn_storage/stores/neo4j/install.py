@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.graph.columns import FEATURES
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import Snapshot
@@ -57,17 +58,20 @@ def _write_nodes(
 ) -> None:
     info, degrees = snapshot.info, np.diff(snapshot.incoming.offsets)
     summed, sums = set(snapshot.summed().tolist()), chain.from_iterable(snapshot.sums(progress))
-    query = (
-        f"UNWIND $rows AS row CREATE (:{layout.label} "
-        "{vertex: row[0], id: row[1], degree: row[2], links: row[2], features: row[3], sum: row[4]})"
+    extras = "".join(f", {layout.column(name)}: row[{at}]" for at, name in enumerate(snapshot.extras, 5))
+    fields = (
+        f"vertex: row[0], id: row[1], degree: row[2], links: row[2], features: row[3], sum: row[4]{extras}"
     )
-    for vertices in batches(info.nodes, "Writing nodes", progress, info.width):
+    query = f"UNWIND $rows AS row CREATE (:{layout.label} {{{fields}}})"
+    width = info.width + sum(column.width for column in info.extra_columns)
+    for vertices in batches(info.nodes, "Writing nodes", progress, width):
         columns = (
             vertices.tolist(),
             snapshot.ids.take(vertices).to_pylist(),
             degrees[vertices].tolist(),
-            [row.tobytes() for row in snapshot.features[vertices].astype("<f4")],
+            info.columns[FEATURES].pack(snapshot.features[vertices]),
             [next(sums).astype("<f8").tobytes() if v in summed else None for v in vertices.tolist()],
+            *(info.columns[name].pack(rows[vertices]) for name, rows in snapshot.extras.items()),
         )
         with catalog.locked(info.name, builder) as entry:
             entry.run(query, rows=list(zip(*columns, strict=True)))

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from constgnn_storage.arrays import Ints
+from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.snapshot import ranges
 from constgnn_storage.stores.neo4j.connection import Connection, escape
@@ -54,6 +55,8 @@ class Layout:
     attached: bool
     lengths: tuple[int | None, ...] = dataclasses.field(default=(), compare=False)
     integer_ids: bool = dataclasses.field(default=False, compare=False)
+    columns: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """Of a retired graph: the extra columns that `remove` must strip too."""
 
     @staticmethod
     def loaded(name: str, directed: bool) -> "Layout":
@@ -85,6 +88,10 @@ class Layout:
     def __getitem__(self, field: str) -> str:
         """A field's property, as Cypher text."""
         return escape(self.name(field) if self.attached else field)
+
+    def column(self, name: str) -> str:
+        """The property that holds a node's row of `SUMS` or of an extra column, as Cypher text."""
+        return self["sum" if name == SUMS else f"column:{name}"]
 
     def name(self, field: str) -> str:
         return f"{self.stem}_{field}"
@@ -136,9 +143,11 @@ class Layout:
         for field in self.indexed:
             connection.run(f"DROP INDEX {escape(self.name(field))} IF EXISTS")
         edges, nodes = f"()-[x:{self.type}]->()", f"(x:{self.label})"
+        on_edges = [self[field] for field in self.edge_fields]
+        on_nodes = [*(self[field] for field in NODE_FIELDS), *map(self.column, self.columns)]
         # Attached nodes are not looked for by label, since one may have lost it.
-        for pattern, fields in ((edges, self.edge_fields), ("(x)" if self.attached else nodes, NODE_FIELDS)):
-            names = ", ".join(f"x.{self[field]}" for field in fields)
+        for pattern, properties in ((edges, on_edges), ("(x)" if self.attached else nodes, on_nodes)):
+            names = ", ".join(f"x.{each}" for each in properties)
             where = f"WHERE coalesce({names}) IS NOT NULL" if self.attached else ""
             action = f"REMOVE {names}" if self.attached else "DETACH DELETE x"
             connection.run_long(

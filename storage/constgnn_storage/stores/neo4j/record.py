@@ -2,18 +2,20 @@
 
 import json
 import secrets
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.formats import check_format, taking_all
 from constgnn_storage.graph.oracles import Ball, GraphInfo
+from constgnn_storage.stores.codec import GRAPH_FORMATS, decode_info, encode_info, graph_format
 from constgnn_storage.stores.neo4j.layout import Layout
 from constgnn_storage.stores.neo4j.source import Source
 
-FORMAT = 1
+_SOURCE = ("label", "type", "direction", "id", "features", "missing")
 
 
 def new_number() -> int:
@@ -31,30 +33,50 @@ class Record:
     """False while `attach` is part way through a long repair."""
 
     def encode(self) -> str:
-        info = {each.name: getattr(self.info, each.name) for each in fields(self.info)}
-        info["ball"] = [self.info.ball.radius, *self.info.ball.centre.tolist()]
-        rest = {"layout": asdict(self.layout), "numbering": self.numbering, "ready": self.ready}
-        return json.dumps({"format": FORMAT, "info": info, **rest})
+        ball = [self.info.ball.radius, *self.info.ball.centre.tolist()]
+        info = {"name": self.info.name, "ball": ball, **encode_info(self.info)}
+        rest = {"layout": encode_layout(self.layout), "numbering": self.numbering, "ready": self.ready}
+        return json.dumps({"format": graph_format(self.info), "info": info, **rest})
 
 
 @lru_cache(maxsize=256)
 def decode(name: str, text: str) -> Record:
     try:
-        stored = json.loads(text)
-        if stored["format"] != FORMAT:
-            raise Unavailable(
-                f"graph {name!r} is stored in format {stored['format']}, and this release reads format "
-                f"{FORMAT}: upgrade constgnn"
-            )
-        info = GraphInfo(**stored["info"] | {"ball": _ball(*stored["info"]["ball"])})
-        return Record(info, decode_layout(stored["layout"]), stored["numbering"], stored["ready"])
+        with taking_all(what := f"graph {name!r}", json.loads(text)) as parts:
+            check_format(what, parts.pop("format"), GRAPH_FORMATS)
+            described = parts.pop("info")
+            info = decode_info(described.pop("name"), _ball(*described.pop("ball")), described)
+            layout = decode_layout(name, parts.pop("layout"))
+            return Record(info, layout, parts.pop("numbering"), parts.pop("ready"))
     except (ValueError, KeyError, TypeError) as error:
         raise Unavailable(f"the ConstgnnGraph node of graph {name!r} is damaged: restore it") from error
 
 
-def decode_layout(stored: dict[str, Any]) -> Layout:
-    source = Source(**stored["source"] | {"features": tuple(stored["source"]["features"])})
-    return Layout(stored["stem"], source, stored["attached"], tuple(stored["lengths"]), stored["integer_ids"])
+def encode_layout(layout: Layout) -> dict[str, Any]:
+    source = layout.source
+    values = source.label, source.type, source.direction, source.id, source.features, source.missing
+    stored = {
+        "stem": layout.stem,
+        "source": dict(zip(_SOURCE, values, strict=True)),
+        "attached": layout.attached,
+        "lengths": layout.lengths,
+        "integer_ids": layout.integer_ids,
+    }
+    return stored | {"columns": layout.columns} if layout.columns else stored
+
+
+def decode_layout(name: str, stored: dict[str, Any]) -> Layout:
+    what = f"graph {name!r}"
+    with taking_all(what, stored) as parts, taking_all(what, parts.pop("source")) as inner:
+        label, kind, direction, id_property, features, missing = map(inner.pop, _SOURCE)
+        return Layout(
+            stem=parts.pop("stem"),
+            source=Source(label, kind, direction, id_property, tuple(features), missing),
+            attached=parts.pop("attached"),
+            lengths=tuple(parts.pop("lengths")),
+            integer_ids=parts.pop("integer_ids"),
+            columns=tuple(parts.pop("columns", ())),
+        )
 
 
 @lru_cache(maxsize=256)

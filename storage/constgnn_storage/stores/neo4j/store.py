@@ -18,7 +18,7 @@ from constgnn_storage.stores.neo4j.install import install
 from constgnn_storage.stores.neo4j.record import Record, decode, new_number
 from constgnn_storage.stores.neo4j.source import Source
 from constgnn_storage.stores.neo4j.vectors import VectorProperty
-from constgnn_storage.stores.store import Plan, Store, unknown_graph
+from constgnn_storage.stores.store import Planner, Store, unknown_graph
 
 _PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 """Seconds that `open` waits, in turn, for a commit to end."""
@@ -63,7 +63,7 @@ class Neo4jStore(Store):
         check_name(snapshot.info.name, "graph")
         return install(self._catalog, snapshot, replace, progress)
 
-    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
         with self._catalog.locked(check_name(name, "graph")) as entry:
             record = self._ready(name, entry.record)
             # All reads precede all writes, so they can run outside the transaction, where plans are cached.

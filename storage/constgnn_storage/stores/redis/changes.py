@@ -2,15 +2,16 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, product, zip_longest
 
 import numpy as np
 
 from constgnn_storage.arrays import Ints
+from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import StoredGraph
-from constgnn_storage.graph.reads import WHOLE
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.redis import values
+from constgnn_storage.stores.redis.generation import column_writes
 from constgnn_storage.stores.redis.keys import HOME
 from constgnn_storage.stores.redis.link import Call, Command
 from constgnn_storage.stores.redis.manifest import Manifest
@@ -18,7 +19,7 @@ from constgnn_storage.stores.redis.steps import spread
 from constgnn_storage.writes import Effects
 
 
-class Batch:
+class BatchCommands:
     def __init__(self, effects: Effects, manifest: Manifest, before: StoredGraph) -> None:
         values.check_degrees(effects.degrees[:, 1])
         self._effects, self._parts, self._before = effects, manifest.parts, before
@@ -26,7 +27,8 @@ class Batch:
     def writes(self) -> list[list[Command]]:
         """Each partition's commands."""
         out: list[list[Command]] = [[] for _ in self._parts]
-        for stage in self._nodes, self._slots, self._degrees, self._sums, self._tables, self._departures:
+        stages = self._nodes, self._slots, self._degrees, self._sums, self._extras, self._tables
+        for stage in *stages, self._departures:
             for partition, command in stage():
                 out[partition].append(command)
         return out
@@ -49,7 +51,8 @@ class Batch:
             part = parts[vertex % len(parts)]
             yield part.number, ("HSET", part.id_of, vertex, node)
             yield home, ("HSET", parts[home].vertex_of, node, vertex)
-        for vertex, row in zip(effects.featured.tolist(), effects.features.astype("<f4"), strict=True):
+        featured, features, _ = effects.rows[FEATURES]
+        for vertex, row in zip(featured.tolist(), features.astype("<f4"), strict=True):
             part = parts[vertex % len(parts)]
             yield part.number, ("SET", b"%s%d" % (part.features, vertex), row.tobytes())
 
@@ -82,23 +85,40 @@ class Batch:
 
     def _sums(self) -> Iterator[Call]:
         effects, parts = self._effects, self._parts
+        summed, sums, unsummed = effects.rows[SUMS]
         degrees: dict[int, int] = dict(effects.degrees.tolist())
-        steady = effects.summed[~np.isin(effects.summed, effects.degrees[:, 0])]
+        steady = summed[~np.isin(summed, effects.degrees[:, 0])]
         degrees.update(zip(steady.tolist(), self._before.degree(steady).tolist(), strict=True))
-        for vertex, total in zip(effects.summed.tolist(), effects.sums, strict=True):
+        for vertex, total in zip(summed.tolist(), sums, strict=True):
             part = parts[vertex % len(parts)]
             yield (
                 part.number,
                 ("SET", b"%s%d" % (part.sums, vertex), values.packed_sum(degrees.pop(vertex), total)),
             )
-        threshold = WHOLE if effects.info.mean_threshold is None else effects.info.mean_threshold
         for vertex, degree in degrees.items():  # a repair can mend a degree and leave the sum
-            if degree > threshold:
+            if degree > effects.info.hub_degree:
                 part = parts[vertex % len(parts)]
                 yield part.number, ("SETRANGE", b"%s%d" % (part.sums, vertex), 0, struct.pack("<d", degree))
-        for vertex in effects.unsummed.tolist():
+        for vertex in unsummed.tolist():
             part = parts[vertex % len(parts)]
             yield part.number, ("DEL", b"%s%d" % (part.sums, vertex))
+
+    def _extras(self) -> Iterator[Call]:
+        effects, old = self._effects, set(self._before.info.extra_columns)
+        for column, part in product(old.difference(effects.info.extra_columns), self._parts):
+            yield part.number, ("UNLINK", part.column(column.name))
+        for column in effects.info.extra_columns:
+            vertices, rows, cleared = effects.rows[column.name]
+            ids = self._ids(vertices) + self._ids(cleared) + effects.removed_ids
+            entries = list(zip_longest(map(str.encode, ids), column.pack(rows)))
+            yield from column_writes(self._parts, column.name, entries)
+
+    def _ids(self, vertices: Ints) -> list[str]:
+        """As they are after the batch."""
+        ids = dict(zip(self._effects.named.tolist(), self._effects.ids, strict=True))
+        steady = np.setdiff1d(vertices, self._effects.named)
+        ids.update(zip(steady.tolist(), self._before.ids(steady), strict=True))
+        return [ids[vertex] for vertex in vertices.tolist()]
 
     def _tables(self) -> Iterator[Call]:
         """Neighbour to slot, and a directed graph's out-edges."""

@@ -15,7 +15,7 @@ from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.redis import scripts, values
 from constgnn_storage.stores.redis.keys import HOME, Partition, partitions_of
 from constgnn_storage.stores.redis.lease import Lease
-from constgnn_storage.stores.redis.link import Command, Link
+from constgnn_storage.stores.redis.link import Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.steps import in_steps, spread, stamped
 
@@ -32,22 +32,33 @@ def write_generation(link: Link, manifest: Manifest, snapshot: Snapshot, progres
         first = int(vertices[0])
         ids = snapshot.ids[first : first + len(vertices)].cast("large_binary").to_pylist()
         homes = values.id_homes(ids, len(parts))
-        loader.write(
-            [
-                chain(
-                    _names(part, vertices, ids, homes, len(parts)),
-                    _vertices(
-                        part, vertices[vertices % len(parts) == part.number], ids, first, snapshot, outgoing
-                    ),
-                )
-                for part in parts
-            ]
-        )
+        commands = []
+        for part in parts:
+            own = vertices[vertices % len(parts) == part.number]
+            names = _names(part, vertices, ids, homes, len(parts))
+            commands.append([*names, *_vertices(part, own, ids, first, snapshot, outgoing)])
+        for name, rows in snapshot.extras.items():
+            entries = list(zip(ids, snapshot.info.columns[name].pack(rows[vertices]), strict=True))
+            for number, command in column_writes(parts, name, entries):
+                commands[number].append(command)
+        loader.write(commands)
     summed, degrees = snapshot.summed(), np.diff(snapshot.incoming.offsets)
     for sums in snapshot.sums(progress):
         vertices, summed = summed[: len(sums)], summed[len(sums) :]
         loader.write([_sums(part, vertices, degrees, sums, len(parts)) for part in parts])
     loader.finish()
+
+
+def column_writes(
+    parts: Sequence[Partition], column: str, entries: Sequence[tuple[bytes, bytes | None]]
+) -> Iterator[Call]:
+    """Give each id its packed row in an extra column, or with None delete it."""
+    homes = values.id_homes([node for node, _ in entries], len(parts)).tolist()
+    for home in set(homes):
+        yield home, ("SADD", parts[home].columns, column)
+    for home, (node, row) in zip(homes, entries, strict=True):
+        key = parts[home].column(column)
+        yield home, ("HDEL", key, node) if row is None else ("HSET", key, node, row)
 
 
 def sweep(lease: Lease, progress: Progress = no_progress) -> None:
@@ -59,9 +70,8 @@ def sweep(lease: Lease, progress: Progress = no_progress) -> None:
     listed.pop(listed.pop(LIVE, None), None)
     for generation, count in listed.items():
         parts = partitions_of(keys.name, int(generation), int(count))
-        link.run(
-            [(part.number, ("DEL", part.stamp)) for part in parts]
-        )  # turns away readers and late writers
+        # Without its stamps, a generation turns away readers and late writers.
+        link.run([(part.number, ("DEL", part.stamp)) for part in parts])
         total, done = sum(link.run([(part.number, ("HLEN", part.id_of)) for part in parts])), 0
         for deleted in chain.from_iterable(_delete(link, part) for part in parts):
             done += deleted
@@ -79,7 +89,8 @@ def _delete(link: Link, part: Partition) -> Iterator[int]:
                 part.number, "UNLINK", *(key for vertex in entries[::2] for key in part.keys_of(int(vertex)))
             )
             yield len(entries) // 2
-    link.ask(part.number, "UNLINK", part.id_of, part.vertex_of, part.vacated)
+    columns = (part.column(name.decode()) for name in link.ask(part.number, "SMEMBERS", part.columns))
+    link.ask(part.number, "UNLINK", part.id_of, part.vertex_of, part.vacated, part.columns, *columns)
 
 
 class _Loader:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Doubles, Floats, Ints, Words
+from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.means import own_and_mean
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
-from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
-from constgnn_storage.graph.streams import each_below
+from constgnn_storage.graph.reads import Reads, list_offsets, slots
 from constgnn_storage.stores.redis import scripts
 from constgnn_storage.stores.redis.keys import Partition
 from constgnn_storage.stores.redis.link import Call, Command, Link
@@ -35,11 +35,7 @@ class RedisGraph(StoredGraph):
         return self._watch.consistent
 
     def find(self, ids: Sequence[str]) -> Ints:
-        encoded = [node.encode(errors="surrogatepass") for node in ids]
-        found = self._then_stamp(
-            id_homes(encoded, len(self._parts)),
-            lambda part, at: ("HMGET", part.vertex_of, *(encoded[i] for i in at.tolist())),
-        )
+        found = self._by_id(ids, lambda part: part.vertex_of)
         vertices = np.array([-1 if vertex is None else int(vertex) for vertex in found], np.int64)
         self._watch.vertices(vertices)
         vertices[vertices >= self.info.nodes] = -1  # added since this version
@@ -68,12 +64,12 @@ class RedisGraph(StoredGraph):
     def neighbor_mean(self, vertices: Ints) -> Floats:
         return self._means(vertices, self._vectors(vertices[:0], vertices)[1]).astype(np.float32)
 
-    def neighbor_sum(self, vertices: Ints) -> Doubles:
-        sums = self._vectors(vertices[:0], vertices)[1]
-        return np.where(sums[:, :1] == self.degree(vertices)[:, None], sums[:, 1:], np.nan)
-
-    def vertex(self, words: Words) -> Ints:
-        return each_below(words, np.full(len(words), self.info.nodes))
+    def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
+        if column == SUMS:
+            sums = self._vectors(vertices[:0], vertices)[1]
+            return np.where(sums[:, :1] == self.degree(vertices)[:, None], sums[:, 1:], np.nan)
+        found = self._by_id(self.ids(vertices), lambda part: part.column(column))
+        return self.info.columns[column].unpack(found)
 
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
         pairs = np.column_stack([vertices, neighbors])
@@ -108,8 +104,7 @@ class RedisGraph(StoredGraph):
 
     def gather(self, reads: Reads) -> Floats:
         """Features and sums come in one round trip, each once."""
-        threshold = self.info.mean_threshold
-        kept = reads.degrees > (WHOLE if threshold is None else threshold)
+        kept = reads.degrees > self.info.hub_degree
         listed = reads._replace(degrees=np.where(kept, 0, reads.degrees))
         total = list_offsets(listed.degrees, listed.limits, listed.skip)[-1]
         if total > block_rows(self.info.width, 4 * self.block_bytes):
@@ -213,6 +208,13 @@ class RedisGraph(StoredGraph):
             raise self._watch.missing()
         self._watch.rows(means)
         return means
+
+    def _by_id(self, ids: Sequence[str], hash_key: Callable[[Partition], bytes]) -> list[Any]:
+        encoded = [node.encode(errors="surrogatepass") for node in ids]
+        return self._then_stamp(
+            id_homes(encoded, len(self._parts)),
+            lambda part, at: ("HMGET", hash_key(part), *(encoded[i] for i in at.tolist())),
+        )
 
     def _with_stamp(self, numbers: Ints, command: Callable[[Partition, Ints], Command]) -> list[Any]:
         """One value a number, from commands whose replies start with their partition's stamp."""

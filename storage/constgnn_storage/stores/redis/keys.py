@@ -62,6 +62,11 @@ class Partition:
         self.targets = prefix + b"o"
         self.features = prefix + b"f"
         self.sums = prefix + b"m"
+        self.columns = prefix + b"columns"
+
+    def column(self, name: str) -> bytes:
+        """An extra column's rows, by node id: an answer can then read one without knowing its vertex."""
+        return b"%s:%s" % (self.columns, name.encode())
 
     def keys_of(self, vertex: int) -> list[bytes]:
         prefixes = self.lists, self.slots, self.targets, self.features, self.sums

@@ -7,11 +7,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.formats import check_format, taking_all
 from constgnn_storage.graph.oracles import Ball, GraphInfo
+from constgnn_storage.stores.codec import GRAPH_FORMATS, decode_info, encode_info, graph_format
 from constgnn_storage.stores.redis.keys import GraphKeys, Partition, partitions_of
 from constgnn_storage.stores.redis.link import Command
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,12 @@ class Manifest:
 
     def publication(self) -> Command:
         keys, ball = GraphKeys(self.info.name), self.info.ball
-        fields = {"format": FORMAT, "generation": self.generation, "partitions": self.partitions}
-        info = {name: value for name, value in vars(self.info).items() if name not in ("name", "ball")}
-        content = json.dumps(fields | {"info": info})
+        fields = {
+            "format": graph_format(self.info),
+            "generation": self.generation,
+            "partitions": self.partitions,
+        }
+        content = json.dumps(fields | {"info": encode_info(self.info)})
         packed = np.append(ball.centre, ball.radius).astype("<f8").tobytes()
         return "MSET", keys.manifest, content, keys.ball, packed, keys.version, self.stamp
 
@@ -41,14 +44,10 @@ class Manifest:
 @lru_cache(maxsize=256)
 def decode(name: str, content: bytes, ball: bytes) -> Manifest:
     try:
-        fields = json.loads(content)
-        if fields["format"] != FORMAT:
-            raise Unavailable(
-                f"graph {name!r} is stored in format {fields['format']}, and this release reads format "
-                f"{FORMAT}: upgrade constgnn"
-            )
-        info = GraphInfo(name=name, ball=_ball(ball), **fields["info"])
-        return Manifest(info, fields["generation"], fields["partitions"])
+        with taking_all(what := f"graph {name!r}", json.loads(content)) as parts:
+            check_format(what, parts.pop("format"), GRAPH_FORMATS)
+            info = decode_info(name, _ball(ball), parts.pop("info"))
+            return Manifest(info, parts.pop("generation"), parts.pop("partitions"))
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise Unavailable(
             f"the manifest of graph {name!r} is damaged: restore Redis from a backup"

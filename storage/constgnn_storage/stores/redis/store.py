@@ -11,7 +11,7 @@ from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
 from constgnn_storage.stores.redis import journal
-from constgnn_storage.stores.redis.changes import Batch
+from constgnn_storage.stores.redis.changes import BatchCommands
 from constgnn_storage.stores.redis.generation import LIVE, sweep, write_generation
 from constgnn_storage.stores.redis.handle import RedisGraph
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys, names_key
@@ -20,7 +20,7 @@ from constgnn_storage.stores.redis.link import Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.url import parse_url
 from constgnn_storage.stores.redis.values import check_degrees
-from constgnn_storage.stores.store import REMEMBERED_BATCHES, Plan, Store, graph_exists, unknown_graph
+from constgnn_storage.stores.store import REMEMBERED_BATCHES, Planner, Store, graph_exists, unknown_graph
 
 
 class RedisStore(Store):
@@ -67,7 +67,7 @@ class RedisStore(Store):
                 sweep(lease, progress)
         return info
 
-    def commit(self, name: str, plan: Plan, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
         with self._leases.hold(name) as lease:
             old = self._newest(lease.keys, patient=False)
             self._link.inspect(old.partitions)
@@ -79,7 +79,7 @@ class RedisStore(Store):
                 lease.write(remember)
                 return old.info
             new = dataclasses.replace(old, info=effects.info)
-            batch = Batch(effects, new, graph)
+            batch = BatchCommands(effects, new, graph)
             journal.commit(lease, old, new, batch.writes(), [*remember, *batch.vacancies()])
             return new.info
 

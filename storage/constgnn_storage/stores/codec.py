@@ -1,0 +1,54 @@
+"""A graph's description as every store keeps it. The names here are stored: docs/graph-format.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from constgnn_storage.formats import not_known, taking_all
+from constgnn_storage.graph.columns import DTYPES, Column
+from constgnn_storage.graph.oracles import Ball, GraphInfo
+
+GRAPH_FORMATS = (1, 2)
+
+
+def graph_format(info: GraphInfo) -> int:
+    """The oldest that can hold the graph, so that older releases can go on sharing it."""
+    return 2 if info.extra_columns else 1
+
+
+def encode_info(info: GraphInfo) -> dict[str, Any]:
+    """All but the name and the ball, which each store keeps in its own way."""
+    stored: dict[str, Any] = {
+        "version": info.version,
+        "seed": info.seed,
+        "directed": info.directed,
+        "nodes": info.nodes,
+        "edges": info.edges,
+        "radius_limit": info.radius_limit,
+        "mean_threshold": info.mean_threshold,
+    }
+    columns = [{"name": each.name, "dtype": each.dtype, "width": each.width} for each in info.extra_columns]
+    return stored | {"columns": columns} if columns else stored
+
+
+def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
+    what = f"graph {name!r}"
+    with taking_all(what, stored) as parts:
+        return GraphInfo(
+            name=name,
+            version=parts.pop("version"),
+            seed=parts.pop("seed"),
+            directed=parts.pop("directed"),
+            nodes=parts.pop("nodes"),
+            edges=parts.pop("edges"),
+            ball=ball,
+            radius_limit=parts.pop("radius_limit"),
+            mean_threshold=parts.pop("mean_threshold"),
+            extra_columns=tuple(_decode_column(what, column) for column in parts.pop("columns", ())),
+        )
+
+
+def _decode_column(what: str, stored: Mapping[str, Any]) -> Column:
+    with taking_all(what, stored) as parts:
+        if parts["dtype"] not in DTYPES:
+            raise not_known(what, parts["dtype"])
+        return Column(parts.pop("name"), parts.pop("dtype"), parts.pop("width"))

@@ -1,0 +1,77 @@
+"""A batch's effects as the log keeps them: a line of JSON, then the arrays that it lists.
+
+The names here are stored: "The log" in docs/graph-format.md.
+"""
+
+import json
+from math import prod
+
+import numpy as np
+
+from constgnn_storage.errors import Unavailable
+from constgnn_storage.formats import check_format, taking_all
+from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
+from constgnn_storage.graph.oracles import Ball
+from constgnn_storage.stores.codec import GRAPH_FORMATS, decode_info, encode_info, graph_format
+from constgnn_storage.writes import Effects
+
+_ALIGN = 8
+_FIRST_COLUMNS = {FEATURES: ("featured", "features"), SUMS: ("summed", "sums", "unsummed")}
+
+
+def encode_batch(effects: Effects) -> bytes:
+    info = effects.info
+    arrays = {
+        "centre": info.ball.centre,
+        "named": effects.named,
+        "degrees": effects.degrees,
+        "placed": effects.placed,
+        "unlinked": effects.unlinked,
+    }
+    for name, column in info.columns.items():
+        vertices, values, cleared = effects.rows[name]
+        values = np.asarray(values, column.dtype).reshape(len(vertices), column.width)
+        arrays.update(zip(_arrays_of(name), (vertices, values, cleared), strict=False))
+    header = {
+        "format": graph_format(info),
+        "info": {"name": info.name, "ball": info.ball.radius, **encode_info(info)},
+        "old_nodes": effects.old_nodes,
+        "ids": effects.ids,
+        "removed_ids": effects.removed_ids,
+        "arrays": [(name, array.dtype.str, array.shape) for name, array in arrays.items()],
+    }
+    parts = [json.dumps(header).encode() + b"\n", *(array.tobytes() for array in arrays.values())]
+    return b"".join(piece for part in parts for piece in (part, bytes(-len(part) % _ALIGN)))
+
+
+def decode_batch(name: str, content: bytes) -> Effects:
+    """The graph takes `name`, that of its folder, whatever it was called when the batch was logged."""
+    what = f"graph {name!r}"
+    try:
+        end = content.index(b"\n") + 1
+        with taking_all(what, json.loads(content[:end])) as parts:
+            check_format(what, parts.pop("format"), GRAPH_FORMATS)
+            for key, dtype, shape in parts.pop("arrays"):
+                end += -end % _ALIGN
+                parts[key] = np.frombuffer(content, dtype, prod(shape), end).reshape(shape).copy()
+                end += parts[key].nbytes
+            described = parts.pop("info")
+            del described["name"]
+            info = decode_info(name, Ball(parts.pop("centre"), described.pop("ball")), described)
+            return Effects(
+                info=info,
+                old_nodes=parts.pop("old_nodes"),
+                named=parts.pop("named"),
+                ids=parts.pop("ids"),
+                removed_ids=parts.pop("removed_ids"),
+                degrees=parts.pop("degrees"),
+                placed=parts.pop("placed"),
+                unlinked=parts.pop("unlinked"),
+                rows={column: Rows(*map(parts.pop, _arrays_of(column))) for column in info.columns},
+            )
+    except (ValueError, KeyError, TypeError) as error:
+        raise Unavailable("a logged batch is damaged: restore the graph from a backup") from error
+
+
+def _arrays_of(column: str) -> tuple[str, ...]:
+    return _FIRST_COLUMNS.get(column) or (f"{column}.vertices", f"{column}.values", f"{column}.cleared")
