@@ -36,8 +36,8 @@ class Ask:
             raise InvalidRequest(f"max_queries must be at least 1, not {self.max_queries}")
 
 
-class Pace(NamedTuple):
-    """How a scheduler keeps control of a batch. It changes no answer."""
+class Limits(NamedTuple):
+    """What a scheduler allows one try at a batch. It changes no answer."""
 
     most_queries: int = WHOLE
     """A node that needs more gets `Postponed`."""
@@ -46,7 +46,7 @@ class Pace(NamedTuple):
 
 
 class Postponed(ConstgnnError):
-    """Never seen by a caller: the scheduler that set the pace asks again."""
+    """Never seen by a caller: the scheduler that set the limits tries again."""
 
     code = "postponed"
 
@@ -64,7 +64,7 @@ class Embedding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Embeddings:
+class Answers:
     """A batch's answers as columns, in the order asked. A node in `errors` has no value and no bound."""
 
     nodes: Sequence[str]
@@ -79,6 +79,10 @@ class Embeddings:
     errors: dict[int, ConstgnnError]
     rounding: Doubles | None = None
     """Only of unit vectors, whose lengths decide it. `Estimator.rounding` gives it for any model."""
+
+    def fail(self, index: int, error: ConstgnnError) -> None:
+        self.errors[index] = error
+        self.values[index], self.bounds[index], self.exact[index] = math.nan, math.inf, False
 
     def __len__(self) -> int:
         return len(self.nodes)

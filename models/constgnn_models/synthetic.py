@@ -5,8 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from constgnn_models.steps.kinds import AGGREGATORS
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.names import check_choice
 
 _CLUSTERS = 16
 _ROWS_AT_ONCE = 1 << 16
@@ -38,6 +40,6 @@ def random_sage(widths: list[int], activation: str = "relu", aggregator: str = "
             (random.uniform(-1, 1, shape) / np.sqrt(inputs)).astype(np.float32)
             for shape in ((outputs, inputs), (outputs, inputs), outputs)
         )
-        root *= aggregator in ("mean", "pool")
+        root *= not AGGREGATORS[check_choice("aggregator", aggregator, AGGREGATORS)].includes_self
         layers.append(Layer(root, neighbor, bias, activation if number < len(widths) else "none"))
     return Sage(tuple(layers), aggregator)

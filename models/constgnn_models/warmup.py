@@ -1,6 +1,7 @@
 """Run every serving kernel once, so that no request waits for the compiler or the device."""
 
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.balls.parameters import PARAMETERS, estimate
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
+from constgnn_models.steps.kinds import AGGREGATORS
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
@@ -23,15 +25,10 @@ from constgnn_storage.writes import Changes
 def warm_up(device: str) -> None:
     with tempfile.TemporaryDirectory() as folder, EmbeddedStore(Path(folder)) as store:
         store.publish("warm", hub_graph(500, 5000, 4), mean_threshold=None, seed=0)
-        for widths, aggregator in (([4, 4], "gcn"), ([4, 4, 4], "mean")):
-            estimator = Estimator(
-                store.open("warm"), Network(random_sage(widths, aggregator=aggregator), device)
-            )
-            estimator.embed(["0", "499"], Ask(epsilon=1.0))
-            estimator.embed(["498", "499"], Ask(epsilon=0))
-        for aggregator in ("pool", "symmetric"):
-            network = Network(random_sage([4, 4, 4], aggregator=aggregator), device)
-            Estimator(store.open("warm"), network).embed(["498", "499"])
+        for aggregator, widths in product(AGGREGATORS, ([4, 4], [4, 4, 4])):
+            network = Network(random_sage(widths, aggregator=aggregator), device)
+            Estimator(store.open("warm"), network).embed(["0", "499"], Ask(epsilon=1.0))
+            Estimator(store.open("warm"), network).embed(["498", "499"], Ask(epsilon=0))
         graph, first = store.open("warm"), np.zeros(1, np.int64)
         Graph.draw(graph, Reads.whole(first, graph.degree(first)))  # the unfused form, for remote stores
         _warm_balls(graph, device)

@@ -18,6 +18,10 @@ class InvalidRequest(ConstgnnError):
 class UnknownNode(ConstgnnError):
     code = "unknown_node"
 
+    @classmethod
+    def of(cls, graph: str, node: str, more: str = "") -> "UnknownNode":
+        return cls(f"graph {graph!r} has no node {node[:600]!r}{more}")
+
 
 class UnknownGraph(ConstgnnError):
     code = "unknown_graph"

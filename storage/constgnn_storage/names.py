@@ -1,10 +1,13 @@
-"""Names of graphs and models. They become folder names and keys, so their alphabet is small."""
+"""What users may name and choose. Names become folders and keys, so their alphabet is small."""
 
 import re
+from collections.abc import Collection
 
 from constgnn_storage.errors import InvalidRequest
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+MAX_WIDTH = 1 << 16
+"""The most features that a node can have."""
 
 
 def check_name(name: str, kind: str) -> str:
@@ -14,3 +17,9 @@ def check_name(name: str, kind: str) -> str:
             "starting with a letter or digit"
         )
     return name
+
+
+def check_choice(what: str, value: str, choices: Collection[str]) -> str:
+    if value not in choices:
+        raise InvalidRequest(f"{what} {value[:80]!r} is not one of {', '.join(choices)}")
+    return value

@@ -82,9 +82,9 @@ def test_stopping_early_keeps_the_promise(chance):
 
 @pytest.mark.parametrize("draws", [2, 10, 100, 1000])
 def test_the_chernoff_bound_by_exact_binomial_sums(draws):
-    counts, surprise = np.arange(draws + 1), -math.log(0.05)
-    errors = np.array([chernoff_error(count / draws, draws, surprise) for count in counts])
-    assert (errors <= hoeffding_error(draws, surprise) + 1e-9).all()
+    counts, log_term = np.arange(draws + 1), -math.log(0.05)
+    errors = np.array([chernoff_error(count / draws, draws, log_term) for count in counts])
+    assert (errors <= hoeffding_error(draws, log_term) + 1e-9).all()
     assert errors[[0, -1]] == pytest.approx(1 - 0.025 ** (1 / draws))
     for chance in np.linspace(0, 1, 201):
         assert binom.pmf(counts, draws, chance)[abs(counts / draws - chance) > errors].sum() <= 0.05

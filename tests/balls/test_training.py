@@ -6,7 +6,7 @@ import torch
 
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, Recipe, pooled, predict, train
+from constgnn_models.balls.training import Examples, RbsRecipe, pooled, predict, train
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.collection import Collection
@@ -134,7 +134,7 @@ def test_averaged_draws_learn_what_one_draw_cannot_show():
     examples = Examples.of_graphs(Collection(data, 20 * np.arange(len(edges) + 1), list(map(str, edges))))
 
     def served(draws):
-        recipe = Recipe(epochs=30, hidden=8, layers=1, learning_rate=0.01, validation=0, draws=draws)
+        recipe = RbsRecipe(epochs=30, hidden=8, layers=1, learning_rate=0.01, validation=0, draws=draws)
         model = train(examples, Shape(1, 1, 1), "none", recipe).model
         return predict(Classifier(model), examples, np.arange(2), 1000, 0).argmax(axis=1).tolist()
 

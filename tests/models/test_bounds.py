@@ -9,7 +9,8 @@ from constgnn_models.bounds import concentration as bounds
 from constgnn_models.bounds.paper import paper_samples
 from constgnn_models.bounds.plan import make_plan, smallest_epsilon
 from constgnn_models.bounds.radii import gains, radii
-from constgnn_models.steps.sage import ACTIVATIONS, Layer, Sage
+from constgnn_models.steps.kinds import ACTIVATIONS
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.graph.oracles import Ball
 from support.graphs import full_forward, mixed_graph
@@ -21,14 +22,14 @@ UNIT = Ball(np.zeros(5), 1.0)
 @pytest.mark.parametrize("draws", [2, 64, 1000])
 def test_both_bounds_cover_a_coin_however_rare(chance, draws):
     heads = np.random.default_rng(0).binomial(draws, chance, 4000) / draws
-    errors, surprise = 2 * abs(heads - chance), math.log(20)
+    errors, log_term = 2 * abs(heads - chance), math.log(20)
     variances = 4 * heads * (1 - heads) * draws / (draws - 1)
     empirical = [
-        bounds.empirical_error(1.0, abs(2 * share - 1), variance, draws, surprise)
+        bounds.empirical_error(1.0, abs(2 * share - 1), variance, draws, log_term)
         for share, variance in zip(heads, variances, strict=True)
     ]
     assert np.mean(errors > empirical) <= 0.05
-    assert np.mean(errors > bounds.mean_constant(1, surprise) / math.sqrt(draws)) <= 0.05
+    assert np.mean(errors > bounds.mean_constant(1, log_term) / math.sqrt(draws)) <= 0.05
 
 
 def test_the_empirical_bound_moves_the_right_way_and_beats_the_plain_one():
@@ -63,13 +64,13 @@ def test_radii_hold_every_message_also_of_isolated_nodes(publish, aggregator, ac
 def test_a_plan_spends_no_more_epsilon_or_delta_than_it_has(depth, threshold, epsilon, delta):
     model = random_sage([5] * (depth + 1))
     plan = make_plan(radii(model, gains(model), UNIT), threshold, epsilon, delta)
-    assert plan.last_error + plan.deep_error + (plan.below.error if plan.below else 0) <= epsilon
+    assert plan.last_error + plan.deep_error + (plan.second_last.error if plan.second_last else 0) <= epsilon
     if sampling := depth - (threshold is not None):
-        checks = sum(math.exp(-check.surprise - math.log(delta)) for check in plan.checks)
+        checks = sum(math.exp(-check.log_term - math.log(delta)) for check in plan.checks)
         assert checks <= 0.5 / sampling
-    if plan.below:
-        assert plan.deep_error + plan.below.allowance <= epsilon
-        assert math.exp(-plan.below.surprise - math.log(delta)) == pytest.approx(1 / sampling)
+    if plan.second_last:
+        assert plan.deep_error + plan.second_last.allowance <= epsilon
+        assert math.exp(-plan.second_last.log_term - math.log(delta)) == pytest.approx(1 / sampling)
     assert all(plan.first_round(degree) <= plan.budget for degree in (0, 1, 2, 63, 64, 65, 10**4, 10**9))
 
 

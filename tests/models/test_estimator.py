@@ -8,7 +8,8 @@ import torch
 from constgnn_models.answers import Ask
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
-from constgnn_models.steps.sage import ACTIVATIONS, Layer, Sage
+from constgnn_models.steps.kinds import ACTIVATIONS
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.graph.reads import Reads
@@ -64,7 +65,7 @@ def test_a_sampled_answer_is_the_sampled_network_of_the_proof(on_hubs, epsilon, 
         if level == 0:
             return graph.feature(vertices)[0]
         limit = [*plan.slots[:2], plan.checks[last_check].draws][level - 1]
-        limit = plan.below.own_draws if (level, vertex) == (2, 0) else limit
+        limit = plan.second_last.own_draws if (level, vertex) == (2, 0) else limit
         key = substreams(np.array([seed], np.uint64), np.array([0]), level)
         _, drawn = graph.draw(Reads(vertices, graph.degree(vertices), np.array([limit]), key))
         counts["degree"] += 1

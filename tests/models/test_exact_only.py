@@ -9,7 +9,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.registry import Registry
-from constgnn_models.steps.sage import Linear
+from constgnn_models.steps.linear import Linear
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import NotApproximable
 from support.graphs import full_forward, mixed_graph

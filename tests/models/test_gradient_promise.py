@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.radii import activate, gains, radii
+from constgnn_models.bounds.radii import gains, radii
 from constgnn_models.gradients import gradient, spread
-from constgnn_models.gradients.constants import CURVATURE, constants
+from constgnn_models.gradients.constants import constants
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.reads import Reads
@@ -103,13 +103,6 @@ def test_misses_stay_within_delta(publish, case):
         assert_promise(errors, bounds / SLACK.get(case, 40))
 
 
-@pytest.mark.parametrize("activation", CURVATURE)
-def test_curvature_is_the_largest_second_derivative(activation):
-    points = np.linspace(-6, 6, 12_001)
-    second = np.diff(activate(activation, points), 2) / 1e-3**2
-    assert abs(second).max() == pytest.approx(CURVATURE[activation], abs=1e-5)
-
-
 @pytest.mark.parametrize("aggregator", ["mean", "gcn"])
 def test_no_choice_of_neighbours_moves_the_gradient_past_the_constants(aggregator):
     """The proof's deterministic step, with no luck in it: swapping one of 50 slots is one changed draw."""
@@ -117,7 +110,7 @@ def test_no_choice_of_neighbours_moves_the_gradient_past_the_constants(aggregato
     for trial in range(60):
         depth = 1 + trial % 3
         level = 1 + random.integers(depth)
-        activations = random.choice(list(CURVATURE), depth).tolist()
+        activations = random.choice(["sigmoid", "tanh", "none"], depth).tolist()
         root, weight, bias = random.uniform([-1, -3, -1], [1, 3, 1])
         model = chain(
             *activations, root=root * (aggregator == "mean"), weight=weight, bias=bias, aggregator=aggregator

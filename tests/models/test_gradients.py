@@ -10,7 +10,9 @@ import torch
 
 from constgnn_models.answers import Ask
 from constgnn_models.gradients import gradient, tape
-from constgnn_models.steps.sage import AGGREGATORS, Linear, Sage
+from constgnn_models.steps.kinds import AGGREGATORS
+from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.sage import Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.oracles import Graph

@@ -116,9 +116,9 @@ def test_charging_only_the_nodes_reached_would_miss(publish):
     values, bounds, _ = rounds.run(0)
 
     reached = plan.checks[0].draws / degree
-    assert plan.below.draws < 40 and reached < 0.1
+    assert plan.second_last.draws < 40 and reached < 0.1
     assert (values[:, 0] <= bounds).all()
-    assert (values[:, 0] > bounds - plan.below.error * (1 - reached)).all()
+    assert (values[:, 0] > bounds - plan.second_last.error * (1 - reached)).all()
 
 
 def test_squaring_weights_path_by_path_would_miss(publish):
@@ -148,7 +148,7 @@ def test_cost_is_flat_in_degree_and_graph_size(publish, threshold):
         return answers.counts.sum(axis=1).mean(), estimator.plan(0.5, DELTA)
 
     plan = run(1000)[1]
-    sample = max(plan.checks[-1].draws, plan.below.own_draws if plan.below else 0)
+    sample = max(plan.checks[-1].draws, plan.second_last.own_draws if plan.second_last else 0)
     small, large = run(10 * sample)[0], run(1000 * sample)[0]
     print(f"sample size {sample}: {small:.0f} queries, then {large:.0f}")
     assert large == pytest.approx(small, rel=0.1)

@@ -11,7 +11,7 @@ from constgnn_models.bounds.radii import gains, radii
 from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.blocks import Sampler
 from constgnn_models.training.labels import hold_out, number_classes
-from constgnn_models.training.objectives import Edges
+from constgnn_models.training.objectives import Links
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import STEPS_A_CHECK, Trainer, train
 from constgnn_storage.errors import InvalidRequest, UnknownNode
@@ -166,7 +166,7 @@ def test_every_class_keeps_an_example_to_learn_from():
 
 def test_a_held_out_edge_is_never_learnt_in_either_direction():
     graph, random = MemoryGraph("g", DATA), np.random.default_rng(0)
-    edges, sampler = Edges(Recipe(batch=2000), random), Sampler(Meter(graph, 1), random)
+    edges, sampler = Links(Recipe(batch=2000), random), Sampler(Meter(graph, 1), random)
     learnt, held = (
         set(map(frozenset, zip(roots[:2000], targets, strict=True)))
         for roots, targets in (edges.batch(graph, sampler, random), edges.held_out(graph, sampler, 0))

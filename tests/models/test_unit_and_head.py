@@ -9,7 +9,8 @@ from constgnn_models.bounds.classes import Head
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.ladder import unit_error
 from constgnn_models.inference.network import Network
-from constgnn_models.steps.sage import Layer, Linear, Sage
+from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.errors import NotApproximable
 from support.graphs import full_forward, graph_data, unit
 

@@ -9,7 +9,7 @@ import torch
 from constgnn_models.balls.families import family_collection
 from constgnn_models.balls.gnn import RbsGnn
 from constgnn_models.balls.model import Inputs, Rbs, Shape
-from constgnn_models.balls.training import Examples, Recipe, train
+from constgnn_models.balls.training import Examples, RbsRecipe, train
 from constgnn_storage.memory import MemoryGraph
 from support.graphs import graph_data
 
@@ -39,5 +39,5 @@ def untrained(shape=None, inputs=None, classes=("a", "b", "c"), scale=1.0):
 @cache
 def family_model(balls=3):
     torch.set_num_threads(1)
-    recipe = Recipe(epochs=10, hidden=16, layers=2, batch=32, learning_rate=0.01)
+    recipe = RbsRecipe(epochs=10, hidden=16, layers=2, batch=32, learning_rate=0.01)
     return train(Examples.of_graphs(family_collection(150)), Shape(balls=balls), "degree", recipe).model

@@ -5,6 +5,10 @@ import pyarrow as pa
 import scipy.sparse
 from scipy.special import expit
 
+from constgnn_models.steps.activations import Relu, Tanh
+from constgnn_models.steps.model import Chain, Gnn
+from constgnn_models.steps.normalize import Normalize
+from constgnn_models.synthetic import random_sage
 from constgnn_storage.graph.columns import Rows
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.writes import Effects
@@ -30,6 +34,16 @@ def mixed_graph(directed=False, nodes=400, width=5, seed=0):
     targets[:nodes], targets[nodes : nodes + 60] = 0, 1
     sources[-5:] = targets[-5:] = np.arange(5)
     return graph_data(sources, targets, random.normal(1, 1, (nodes, width)), directed)
+
+
+def mixed_model(width):
+    """Its layers have different aggregators, so only format 2 can hold it."""
+    (first,) = random_sage([width, 3], aggregator="gcn").stages
+    (second,) = random_sage([3, 2], aggregator="pool").stages
+    (square,) = random_sage([3, 3], aggregator="gcn", seed=1).stages
+    first = first._replace(update=Chain(first.update.linear, (Relu(),)))
+    update = Chain(second.update.linear, (Normalize(), Tanh()))
+    return Gnn((first, second._replace(update=update, message=Chain(square.update.linear, (Tanh(),)))))
 
 
 def adjacency_matrix(data):

@@ -9,9 +9,11 @@ import scipy.sparse
 
 
 def real_path(relative):
-    path = Path(os.environ.get("CONSTGNN_TEST_DATA", "")) / relative
-    if not path.exists():
-        pytest.skip(f"{relative} is not in the folder that CONSTGNN_TEST_DATA names")
+    if not (folder := os.environ.get("CONSTGNN_TEST_DATA")):
+        pytest.skip("CONSTGNN_TEST_DATA names no folder of real data")
+    if not (path := Path(folder) / relative).exists():
+        missing = f"{relative} is not in the folder that CONSTGNN_TEST_DATA names"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
     return path
 
 

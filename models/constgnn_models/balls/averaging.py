@@ -1,4 +1,4 @@
-"""Average independent draws from [0, 1] until the mean is certified: "Stopping" in docs/random-balls.md."""
+"""Average independent draws from [0, 1] until the mean is certified: "Stopping" in docs/proof-balls.md."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,9 @@ import numpy as np
 
 from constgnn_models.answers import Ask
 from constgnn_models.bounds.concentration import empirical_error
+from constgnn_models.refusals import too_dear
 from constgnn_storage.arrays import Doubles
-from constgnn_storage.errors import BudgetExceeded, InvalidRequest
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.jit import kernel
 from constgnn_storage.sampling.meter import Meter
 
@@ -19,11 +20,11 @@ _MOST_DRAWS = 2.0**62
 
 
 class Schedule(NamedTuple):
-    """Fixed before any draw. A surprise is ln(1/d), for the share d of delta that one bound has."""
+    """Fixed before any draw. A log term is ln(1/d), for the share d of delta that one bound has."""
 
     checks: list[int]
-    early_surprise: float
-    last_surprise: float
+    early_log_term: float
+    last_log_term: float
 
 
 class Source(NamedTuple):
@@ -47,12 +48,12 @@ class Average(NamedTuple):
     query_budget: int
 
 
-def hoeffding_error(draws: int, surprise: float) -> float:
-    return math.sqrt((math.log(2) + surprise) / (2 * draws))
+def hoeffding_error(draws: int, log_term: float) -> float:
+    return math.sqrt((math.log(2) + log_term) / (2 * draws))
 
 
 @kernel
-def chernoff_error(mean: float, draws: int, surprise: float) -> float:
+def chernoff_error(mean: float, draws: int, log_term: float) -> float:
     """How far `mean` is from the farthest p with draws * KL(mean, p) <= ln(2/d). Sharp near 0 and 1."""
     error = 0.0
     for start in (mean, 1 - mean):
@@ -61,7 +62,7 @@ def chernoff_error(mean: float, draws: int, surprise: float) -> float:
             p = (inside + outside) / 2
             divergence = start * math.log(start / p) if start > 0 else 0.0
             divergence += (1 - start) * math.log((1 - start) / (1 - p)) if p < 1 else np.inf
-            if draws * divergence <= math.log(2) + surprise:
+            if draws * divergence <= math.log(2) + log_term:
                 inside = p
             else:
                 outside = p
@@ -76,8 +77,8 @@ def schedule(means: int, epsilon: float, delta: float) -> Schedule:
             "this answer is an average over random draws and is never exact: epsilon must be above 0"
         )
 
-    def needed(surprise: float) -> int:
-        return max(1, math.ceil(min(hoeffding_error(1, surprise) / epsilon, _MOST_DRAWS**0.5) ** 2))
+    def needed(log_term: float) -> int:
+        return max(1, math.ceil(min(hoeffding_error(1, log_term) / epsilon, _MOST_DRAWS**0.5) ** 2))
 
     whole = math.log(means) - math.log(delta)
     half = whole + math.log(2)
@@ -122,26 +123,18 @@ def average(source: Source, meter: Meter, ask: Ask, reserved: int = 0) -> Averag
             return result
     if ask.best_effort and result is not None:
         return result
-    advice = (
-        "no epsilon is sure to fit so few"
-        if fitting is None
-        else f"the smallest epsilon that is sure to fit is {fitting:g}"
-    )
-    raise BudgetExceeded(
-        f"the answer needs more than max_queries = {ask.max_queries} at epsilon {ask.epsilon:g}: {advice}",
-        fitting,
-    )
+    raise too_dear("the answer", ask, fitting)
 
 
 def _bound(plan: Schedule, draws: int, means: Doubles, squares: Doubles) -> float:
     if draws == plan.checks[-1]:
-        return min(1.0, hoeffding_error(draws, plan.last_surprise))
+        return min(1.0, hoeffding_error(draws, plan.last_log_term))
     variances = np.maximum(squares - draws * means**2, 0) / (draws - 1)
-    surprise = plan.early_surprise
+    log_term = plan.early_log_term
     return max(
         min(
-            empirical_error(0.5, abs(mean - 0.5), variance, draws, surprise),
-            chernoff_error(mean, draws, surprise),
+            empirical_error(0.5, abs(mean - 0.5), variance, draws, log_term),
+            chernoff_error(mean, draws, log_term),
         )
         for mean, variance in zip(means.tolist(), variances.tolist(), strict=True)
     )

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from constgnn_models.balls.model import Rbs
 from constgnn_models.balls.sampling import Draws, components
 from constgnn_storage.arrays import Floats, Ints
+from constgnn_storage.formats import taking_all
 from constgnn_storage.sampling.induced import group
 
 _STEPS_AN_OCTAVE = 4
@@ -44,7 +45,7 @@ class _Differentiable(torch.autograd.Function):
         return context.reverse(gradient.contiguous()), None, None
 
 
-class Batch(NamedTuple):
+class DrawTensors(NamedTuple):
     features: Tensor
     degrees: Tensor
     roots: Tensor
@@ -60,7 +61,7 @@ class Batch(NamedTuple):
     """From those to all places."""
 
 
-def make_batch(draws: Draws, features: Floats, device: torch.device, training: bool = False) -> Batch:
+def make_batch(draws: Draws, features: Floats, device: torch.device, training: bool = False) -> DrawTensors:
     def send(array: Ints | Floats) -> Tensor:
         return torch.from_numpy(array).to(device, non_blocking=True)
 
@@ -75,7 +76,7 @@ def make_batch(draws: Draws, features: Floats, device: torch.device, training: b
     pairs, pair = np.unique(draws.degrees * (inner.max() + 1) + inner, return_inverse=True)
     typical = np.empty_like(pairs)
     typical[pair] = np.arange(places)
-    return Batch(
+    return DrawTensors(
         send(features),
         send(draws.degrees),
         send(draws.roots),
@@ -109,9 +110,10 @@ class RbsGnn(nn.Module):
         self.component = _mlp(2 * hidden, 2 * hidden, 2 * hidden)
         self.head = _mlp((6 if self.rooted else 2) * hidden, 2 * hidden, len(model.classes), dropout)
         if model.weights:
-            self.load_state_dict({name: torch.tensor(array) for name, array in model.weights.items()})
+            with taking_all("the model", model.weights) as stored:
+                self.load_state_dict({name: torch.tensor(stored.pop(name)) for name in self.state_dict()})
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: DrawTensors) -> Tensor:
         """Logits, one row a draw."""
         hidden = self._start(batch)
         for layer in self.layers:
@@ -125,12 +127,12 @@ class RbsGnn(nn.Module):
         logits: Tensor = self.head(total)
         return logits
 
-    def describe(self, batch: Batch) -> Tensor:
+    def describe(self, batch: DrawTensors) -> Tensor:
         """Each place's input. Every column is bounded, whatever the graph."""
         by_degree = self._by_degree(batch.neighbors.offsets.diff(), batch.degrees)
         return torch.cat([by_degree, self._own(batch)], dim=1)
 
-    def _start(self, batch: Batch) -> Tensor:
+    def _start(self, batch: DrawTensors) -> Tensor:
         """`embed(describe(batch))`, with the many columns of the degrees done once for places alike."""
         inner = batch.neighbors.offsets.diff()
         by_degree = self._by_degree(inner[batch.typical], batch.degrees[batch.typical])
@@ -145,7 +147,7 @@ class RbsGnn(nn.Module):
             columns += [_steps(degrees, _DEGREE_STEPS), _bins(degrees), share[:, None]]
         return torch.cat(columns, dim=1)
 
-    def _own(self, batch: Batch) -> Tensor:
+    def _own(self, batch: DrawTensors) -> Tensor:
         if not self.rooted:
             return batch.features
         mark = batch.features.new_zeros(len(batch.features), 1).index_fill_(0, batch.roots, 1)

@@ -7,6 +7,7 @@ import numpy as np
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.names import check_choice
 
 INPUTS = ("none", "degree", "labels", "features")
 MOST_VERTICES = 4096
@@ -52,9 +53,7 @@ class Inputs:
 
     @staticmethod
     def fit(kind: str, features: Floats) -> "Inputs":
-        if kind not in INPUTS:
-            raise InvalidRequest(f"inputs {kind!r} is not one of {', '.join(INPUTS)}")
-        if kind in ("none", "degree"):
+        if check_choice("inputs", kind, INPUTS) in ("none", "degree"):
             return Inputs(kind)
         if not features.shape[1]:
             raise InvalidRequest(f"inputs {kind!r} needs node {kind}, and there are none")

@@ -11,6 +11,7 @@ from constgnn_models.balls.sampling import ball_words, draw_keys
 from constgnn_storage.arrays import Bools, Doubles, Ints, Words
 from constgnn_storage.errors import InvalidRequest, NotEstimable
 from constgnn_storage.graph.streams import each_below
+from constgnn_storage.names import check_choice
 from constgnn_storage.sampling.induced import lone
 from constgnn_storage.sampling.meter import Meter
 
@@ -80,9 +81,7 @@ NOT_ESTIMABLE = {
 def find_parameter(name: str) -> Parameter:
     if name in NOT_ESTIMABLE:
         raise NotEstimable(f"no algorithm estimates {name} in constant time: {NOT_ESTIMABLE[name]}")
-    if name not in PARAMETERS:
-        raise InvalidRequest(f"parameter {name[:80]!r} is not one of {', '.join(PARAMETERS)}")
-    return PARAMETERS[name]
+    return PARAMETERS[check_choice("parameter", name, PARAMETERS)]
 
 
 def query_budget(parameter: Parameter, ask: Ask) -> int:

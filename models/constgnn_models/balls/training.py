@@ -60,7 +60,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RbsRecipe:
     epochs: int = 60
     hidden: int = 64
     layers: int = 3
@@ -94,7 +94,7 @@ def train(
     examples: Examples,
     shape: Shape,
     inputs: str,
-    recipe: Recipe,
+    recipe: RbsRecipe,
     device: str = "cpu",
     progress: Progress = no_progress,
     among: Ints | None = None,

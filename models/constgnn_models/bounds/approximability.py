@@ -1,38 +1,40 @@
 """Table 1 of Sato, Yamada and Kashima: which models have a bound. Only what is proved passes."""
 
+from constgnn_models.steps.kinds import ACTIVATIONS
+from constgnn_models.steps.means import Mean
+from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.normalize import Normalize
 from constgnn_models.steps.sage import Sage
 
-AVERAGING = ("mean", "gcn")
-_NO_ALGORITHM = "no algorithm approximates {} in constant time (Sato et al., Theorem {})"
-_AGGREGATORS = {
-    "pool": _NO_ALGORITHM.format("max pooling", 8),
-    "symmetric": _NO_ALGORITHM.format("GCN's symmetric normalisation", 9),
-}
+
+def averages(model: Gnn) -> bool:
+    """Whether every layer takes the same mean of the vectors as they are, which is what the proof samples."""
+    first = model.stages[0].aggregation
+    alike = all(stage.aggregation.name == first.name and not stage.message for stage in model.stages)
+    return alike and isinstance(first, Mean)
 
 
-def obstacle(model: Sage) -> str | None:
+def obstacle(model: Gnn) -> str | None:
     """Why the model's embeddings have no query budget. None if they have one."""
-    if model.aggregator not in AVERAGING:
-        return _AGGREGATORS[model.aggregator]
-    normalised = [layer.activation for layer in model.layers if layer.normalize != "none"]
-    if "relu" in normalised:
-        return _NO_ALGORITHM.format("ReLU with L2 normalisation", 6)
-    if normalised:
-        return (
-            "no constant-time bound is known for L2 normalisation, which magnifies any error near zero "
-            "(Sato et al., Theorem 6, rules one out for ReLU)"
-        )
-    return None
+    reasons = [stage.aggregation.obstacle(()) for stage in model.stages]
+    reasons += [step.obstacle(stage.update.after) for stage in model.stages for step in stage.update.after]
+    if not averages(model):
+        reasons.append("no constant-time bound is known for mixed aggregators, or for projected neighbours")
+    # A theorem says more than the lack of one.
+    return max(filter(None, reasons), key=lambda reason: reason.startswith("no algorithm"), default=None)
 
 
 def gradient_obstacle(model: Sage) -> str | None:
     """The same for the model's gradients."""
-    if any(layer.activation == "relu" for layer in model.layers):
-        return obstacle(model) or _NO_ALGORITHM.format("the gradients of ReLU", 7)
-    return obstacle(model)
+    reasons = (ACTIVATIONS[layer.activation].gradient_obstacle for layer in model.layers)
+    return obstacle(model) or next(filter(None, reasons), None)
 
 
-def ends_in_unit(model: Sage) -> bool:
-    """Whether normalising the last layer is the only obstacle, so that an answer may still be certified."""
-    *inner, last = (layer.normalize != "none" for layer in model.layers)
-    return model.aggregator in AVERAGING and last and not any(inner)
+def before_unit(model: Gnn) -> Gnn | None:
+    """The model up to its last layer's normalisation, if that is the only obstacle: it can be certified."""
+    *inner, last = model.stages
+    for place, step in enumerate(after := last.update.after):
+        if isinstance(step, Normalize) and not any(later.obstacle(()) for later in after[place + 1 :]):
+            before = Gnn((*inner, last._replace(update=last.update._replace(after=after[:place]))))
+            return None if obstacle(before) else before
+    return None

@@ -1,13 +1,12 @@
-"""From certified embeddings to certified classes. Proof: "Classes" in docs/guarantee.md."""
+"""From certified embeddings to certified classes. Proof: "Classes" in docs/proof.md."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from constgnn_models.steps.sage import Sage
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
-
-_SAFE_SIDE = 1 + 1e-9
+from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.model import Gnn
+from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Floats, Ints
 
 
 class Classes(NamedTuple):
@@ -22,11 +21,12 @@ class Classes(NamedTuple):
 
 
 class Head:
-    def __init__(self, model: Sage) -> None:
+    def __init__(self, model: Gnn) -> None:
         """For a model with `classes`."""
-        weight, bias = model.head or (np.eye(len(model.classes)), np.zeros(len(model.classes)))
-        self._weight, self._bias = weight.astype(np.float64), bias.astype(np.float64)
-        self._gaps = _SAFE_SIDE * np.array(
+        head = model.head or Linear(np.eye(len(model.classes)), np.zeros(len(model.classes)))
+        self._weight: Doubles = head.weight.astype(np.float64)
+        self._bias: Doubles = head.bias.astype(np.float64)
+        self._gaps = SAFE_SIDE * np.array(
             [np.linalg.norm(self._weight - row, axis=1) for row in self._weight]
         )
         self.gain: float = max(self._gaps.max() / 4, 1e-30)

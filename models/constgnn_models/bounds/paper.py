@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from constgnn_models.bounds.radii import Gain, activate
-from constgnn_models.steps.sage import Sage
+from constgnn_models.bounds.radii import Gain
+from constgnn_models.steps.model import Gnn
 from constgnn_storage.graph.oracles import Ball
 
 
 def paper_samples(
-    model: Sage, gains: tuple[Gain, ...], features: Ball, epsilon: float, delta: float
+    model: Gnn, gains: tuple[Gain, ...], features: Ball, epsilon: float, delta: float
 ) -> list[int] | None:
     """r^(1) to r^(L) of Algorithms 2 and 3. None at epsilon 0, or where a count overflows a float.
 
@@ -19,9 +19,11 @@ def paper_samples(
     """
     slope, operator = max(gain.slope for gain in gains), max(gain.joint for gain in gains)
     norms = [float(np.linalg.norm(features.centre)) + features.radius]
-    for layer in model.layers:
-        at_zero = activate(layer.activation, layer.bias.astype(np.float64))
-        norms.append(slope * operator * norms[-1] + float(np.linalg.norm(at_zero)))
+    for stage in model.stages:
+        at_zero = Ball(stage.update.linear.bias.astype(np.float64), 0.0)
+        for step in stage.update.after:
+            at_zero = step.image(at_zero)
+        norms.append(slope * operator * norms[-1] + float(np.linalg.norm(at_zero.centre)))
     counts = []
     try:
         for level in range(len(gains), 0, -1):

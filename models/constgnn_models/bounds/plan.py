@@ -1,4 +1,4 @@
-"""Sample sizes and shares of epsilon and delta, fixed before any draw. "The plan" in docs/guarantee.md."""
+"""Sample sizes and shares of epsilon and delta, fixed before any draw. "The plan" in docs/proof.md."""
 
 import math
 from collections.abc import Callable
@@ -10,24 +10,23 @@ import numpy as np
 
 from constgnn_models.bounds import concentration as bounds
 from constgnn_models.bounds.radii import Radii
-from constgnn_storage.arrays import Doubles, Ints
+from constgnn_storage.arrays import SAFE_SIDE, Doubles, Ints
 from constgnn_storage.graph.reads import WHOLE
 
 _FIRST_CHECK = 64
 _GROWTH = 1.5
 _OWN_SHARE = 0.25
-_SAFE_SIDE = 1 - 1e-9
 
 
 class Check(NamedTuple):
     """After this many draws at the last layer, Bound 2 is tried with this share of delta."""
 
     draws: int
-    surprise: float
+    log_term: float
 
 
 @dataclass(frozen=True)
-class Below:
+class SecondLast:
     """How layer L-1 samples. Its constants include every gain on the way to the output."""
 
     own_draws: int
@@ -39,11 +38,11 @@ class Below:
     allowance: float
     """For a node with fewer neighbours: the last layer is exact, and leaves its share of epsilon here."""
     radius: float
-    bias: float
-    surprise: float
+    drift: float
+    log_term: float
 
     def constant(self, sampling: Doubles, degree: int) -> Doubles:
-        return bounds.neighbors_constant(self.radius, self.bias, sampling, degree, self.surprise)
+        return bounds.neighbors_constant(self.radius, self.drift, sampling, degree, self.log_term)
 
     def most_draws(self, degree: int) -> int:
         """The largest size that `fit` can choose for a list of this length."""
@@ -68,7 +67,7 @@ class Plan:
     checks: tuple[Check, ...]
     last_error: float = 0.0
     """Bound 1 at the final check."""
-    below: Below | None = None
+    second_last: SecondLast | None = None
     """None where layer L-1 is exact."""
     deep_error: float = 0.0
     """The error of all layers under L-1."""
@@ -89,9 +88,9 @@ class Plan:
         """The most queries that the first round can make for a node of this degree."""
         if degree > self.checks[0].draws:
             return self._long(self.checks[0].draws)
-        if self.below is None:
+        if self.second_last is None:
             return self._cost(min(degree, self.slots[-1]))
-        return self._cost(degree, degree, self.below.most_draws(degree) + margin)
+        return self._cost(degree, degree, self.second_last.most_draws(degree) + margin)
 
     def most_rows(self, degrees: Ints, nodes: int) -> Doubles:
         """About the most vectors that an answer holds at once, for nodes of these degrees."""
@@ -101,7 +100,7 @@ class Plan:
         return rows
 
     def _long(self, slots: int) -> int:
-        return self._cost(slots, self.below.own_draws if self.below else None)
+        return self._cost(slots, self.second_last.own_draws if self.second_last else None)
 
     def _cost(self, slots: int, own: int | None = None, others: int | None = None) -> int:
         """Q_l = 1 + Q_{l-1} + s_l (1 + Q_{l-1}). At layer L-1 the node and the others may differ in s."""
@@ -125,16 +124,16 @@ def make_plan(radii: Radii, mean_threshold: int | None, epsilon: float, delta: f
     if depth == len(exact):
         return Plan(epsilon, exact, (Check(WHOLE, 0.0),))
 
-    share = epsilon / (depth - len(exact)) * _SAFE_SIDE
-    surprise = math.log(depth - len(exact)) - math.log(delta)
-    checks, last_error = series(radii.gains[-1].slope * radii.messages[-1], share, surprise)
+    share = epsilon / (depth - len(exact)) / SAFE_SIDE
+    log_term = math.log(depth - len(exact)) - math.log(delta)
+    checks, last_error = series(radii.gains[-1].slope * radii.messages[-1], share, log_term)
     slots, deep_error = list(exact), 0.0
     for index in range(len(exact), depth - 2):
         later = math.prod(gain.slope * (gain.root + gain.neighbor) for gain in radii.gains[index + 1 :])
-        constant = bounds.mean_constant(later * radii.gains[index].slope * radii.messages[index], surprise)
+        constant = bounds.mean_constant(later * radii.gains[index].slope * radii.messages[index], log_term)
         slots.append(bounds.draws_needed(constant, share))
         deep_error += constant / math.sqrt(slots[-1])
-    below = _below(radii, checks[0].draws, share, surprise) if depth - len(exact) > 1 else None
+    below = _second_last(radii, checks[0].draws, share, log_term) if depth - len(exact) > 1 else None
     slots += [below.draws] if below else []
     return Plan(epsilon, (*slots, checks[0].draws), checks, last_error, below, deep_error)
 
@@ -167,9 +166,9 @@ def smallest_fitting(budget_at: Callable[[float], int | None], queries: int) -> 
     return epsilon(high)
 
 
-def series(radius: float, error: float, surprise: float) -> tuple[tuple[Check, ...], float]:
+def series(radius: float, error: float, log_term: float) -> tuple[tuple[Check, ...], float]:
     """Half of the layer's delta goes to Bound 1 at the end, and 1 / ((j+1)(j+2)) of the rest to check j."""
-    half = surprise + math.log(2)
+    half = log_term + math.log(2)
     constant = bounds.mean_constant(radius, half)
     last = max(2, bounds.draws_needed(constant, error))
     draws = [min(last, max(_FIRST_CHECK, bounds.first_useful_check(radius, error, half + math.log(2))))]
@@ -179,15 +178,15 @@ def series(radius: float, error: float, surprise: float) -> tuple[tuple[Check, .
     return checks, constant / math.sqrt(last)
 
 
-def _below(radii: Radii, first_check: int, share: float, surprise: float) -> Below:
+def _second_last(radii: Radii, first_check: int, share: float, log_term: float) -> SecondLast:
     last = radii.gains[-1]
     reach = last.slope * radii.gains[-2].slope * radii.messages[-2]
     degree = first_check + 1
     own_gain = last.neighbor / (degree + 1) if radii.includes_self else last.root
-    own = bounds.mean_constant(own_gain * reach, surprise)
-    radius, bias = last.neighbor * reach, radii.gains[-2].bias
-    others = bounds.neighbors_constant(radius, bias, np.array([float(degree)]), degree, surprise)[0]
+    own = bounds.mean_constant(own_gain * reach, log_term)
+    radius, drift = last.neighbor * reach, radii.gains[-2].drift
+    others = bounds.neighbors_constant(radius, drift, np.array([float(degree)]), degree, log_term)[0]
     draws = bounds.draws_needed(others, (1 - _OWN_SHARE) * share)
     own_draws = max(draws, bounds.draws_needed(own, _OWN_SHARE * share))
     error = own / math.sqrt(own_draws) + others / math.sqrt(draws)
-    return Below(own_draws, draws, error, 2 * share, radius, bias, surprise)
+    return SecondLast(own_draws, draws, error, 2 * share, radius, drift, log_term)

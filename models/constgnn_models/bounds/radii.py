@@ -1,25 +1,20 @@
-"""Balls that hold every hidden vector, sampled or exact. Proof: "Radii" in docs/guarantee.md."""
+"""Balls that hold every hidden vector, sampled or exact. Proof: "Radii" in docs/proof.md."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from constgnn_models.steps.sage import Sage
-from constgnn_storage.arrays import Doubles, Floats
+from constgnn_models.steps.activations import Activation
+from constgnn_models.steps.model import Gnn, Stage
+from constgnn_storage.arrays import ROUNDING, SAFE_SIDE, Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Ball
 
-_SAFE_SIDE = 1 + 1e-9
 _LARGEST = 1e30
-_ROUNDING = 8 * float(np.finfo(np.float32).eps)
 _NARROW = 256
 """Past this width a product's rounding grows with it: twice as many equal terms may all round one way."""
 _MEANT_AS_EXACT = 1e-4
-
-# Each activation rises with a slope of at most K, which "The layer below the last" also relies on.
-SLOPE = {"relu": 1.0, "sigmoid": 0.25, "tanh": 1.0, "none": 1.0}
-_RANGE = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -30,8 +25,8 @@ class Gain:
     root: float
     neighbor: float
     joint: float
-    bias: float
-    """The share of a zero-mean error that the activation can turn into bias."""
+    drift: float
+    """The share of a zero-mean error that the activation can turn into a shift of the mean."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,56 +52,45 @@ class Radii:
         return _MEANT_AS_EXACT * self.signal
 
 
-def gains(model: Sage) -> tuple[Gain, ...]:
-    return tuple(
-        Gain(
-            SLOPE[layer.activation],
-            _norm(layer.root),
-            _norm(layer.neighbor),
-            _norm(np.hstack([layer.root, layer.neighbor])),
-            0.0 if layer.activation == "none" else 0.5,
-        )
-        for layer in model.layers
-    )
+def gains(model: Gnn) -> tuple[Gain, ...]:
+    return tuple(map(_gain, model.stages))
 
 
-def radii(model: Sage, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
-    centre, radius = features.centre, features.radius
-    balls, messages, rounding, reach = [], [], 0.0, radius
-    for layer, gain in zip(model.layers, layer_gains, strict=True):
-        if (_length(centre) + radius) * max(1, 2 * gain.joint) + _length(layer.bias) > _LARGEST:
+def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
+    ball, balls, messages, rounding, reach = features, [], [], 0.0, features.radius
+    for stage, gain in zip(model.stages, layer_gains, strict=True):
+        (root, neighbor), bias = stage.split(stage.update.linear.weight), stage.update.linear.bias
+        longest, both = _length(ball.centre) + ball.radius, gain.root + gain.neighbor
+        if longest * max(1, 2 * gain.joint) + _length(bias) > _LARGEST:
             raise InvalidRequest("these features and weights are so large that float32 could overflow")
-        both = gain.root + gain.neighbor
-        rounding += _ROUNDING * max(1, len(centre) / _NARROW) * (_length(centre) + radius)
-        rounding = gain.slope * (both * rounding + _ROUNDING * _length(layer.bias))
+        rounding += ROUNDING * max(1, len(ball.centre) / _NARROW) * longest
+        rounding = gain.slope * (both * rounding + ROUNDING * _length(bias))
         reach *= gain.slope * both
-        balls.append(Ball(centre, radius))
-        messages.append(gain.neighbor * radius)
-        message_centre = layer.neighbor @ centre
-        spread = min(both, math.sqrt(2) * gain.joint) * radius
-        if model.aggregator == "mean":  # an isolated node's mean is zero, wherever the ball lies
-            spread = max(spread, gain.root * radius + _length(message_centre))
-        centre = activate(layer.activation, layer.root @ centre + message_centre + layer.bias)
-        radius = gain.slope * spread * _SAFE_SIDE
-        low, high = _RANGE.get(layer.activation, (-math.inf, math.inf))
-        if (corner := (high - low) / 2 * math.sqrt(len(centre)) * _SAFE_SIDE) < radius:
-            centre, radius = np.full(len(centre), (low + high) / 2), corner
-    rounding += _ROUNDING * _length(centre)
-    includes_self, signal = model.aggregator == "gcn", _length(centre) + reach
+        balls.append(ball)
+        messages.append(gain.neighbor * ball.radius)
+        message_centre = neighbor @ ball.centre
+        spread = min(both, math.sqrt(2) * gain.joint) * ball.radius
+        # An isolated node's aggregate is zero, wherever the ball lies.
+        if not stage.aggregation.includes_self:
+            spread = max(spread, gain.root * ball.radius + _length(message_centre))
+        ball = Ball(root @ ball.centre + message_centre + bias, spread * SAFE_SIDE)
+        for step in stage.update.after:
+            ball = step.image(ball)
+    rounding += ROUNDING * _length(ball.centre)
+    includes_self, signal = stage.aggregation.includes_self, _length(ball.centre) + reach
     return Radii(layer_gains, tuple(balls), tuple(messages), message_centre, includes_self, rounding, signal)
 
 
-def activate(activation: str, values: Doubles) -> Doubles:
-    if activation == "sigmoid":
-        return np.asarray((1 + np.tanh(values / 2)) / 2)
-    if activation == "tanh":
-        return np.tanh(values)
-    return np.maximum(values, 0) if activation == "relu" else values
+def _gain(stage: Stage) -> Gain:
+    (root, neighbor), after = stage.split(stage.update.linear.weight), stage.update.after
+    straight = all(isinstance(step, Activation) and not step.curvature for step in after)
+    slope, joint = math.prod(step.slope for step in after), _norm(np.hstack([root, neighbor]))
+    return Gain(slope, _norm(root), _norm(neighbor), joint, 0.0 if straight else 0.5)
 
 
 def _norm(matrix: Floats) -> float:
     """The operator norm, by SVD: power iteration would err on the low side."""
-    return float(np.linalg.norm(matrix.astype(np.float64), 2)) * _SAFE_SIDE
+    return float(np.linalg.norm(matrix.astype(np.float64), 2)) * SAFE_SIDE
 
 
 def _length(vector: Doubles | Floats) -> float:

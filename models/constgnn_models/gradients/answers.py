@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from constgnn_models.steps.sage import Linear
+from constgnn_models.steps.linear import Linear
 from constgnn_storage.arrays import Floats
 from constgnn_storage.sampling.meter import Queries
 

@@ -1,4 +1,4 @@
-"""How far each layer's draws can move the gradient. Proof: "Constants" in docs/gradients.md."""
+"""How far each layer's draws can move the gradient. Proof: "Constants" in docs/proof-gradients.md."""
 
 import math
 from dataclasses import dataclass
@@ -6,12 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from constgnn_models.bounds.radii import Radii
+from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.sage import Sage
-from constgnn_storage.arrays import Doubles
-
-CURVATURE = {"sigmoid": 1 / (6 * math.sqrt(3)), "tanh": 4 / (3 * math.sqrt(3)), "none": 0.0}
-"""K', the largest second derivative."""
-_ROUNDING = 8 * float(np.finfo(np.float32).eps)
+from constgnn_storage.arrays import ROUNDING, Doubles
 
 
 @dataclass(frozen=True)
@@ -44,19 +41,19 @@ def constants(model: Sage, radii: Radii, cotangent: Doubles) -> Constants:
         products.append(math.hypot(1, math.sqrt(parts) * lengths[-1], carried[-1]))
         spreads.append(math.hypot(ball.radius, gain.neighbor * jacobians[-1]))
         jacobians.append(gain.slope * products[-1])
-        limit = math.inf if layer.activation == "none" else math.sqrt(len(layer.bias))
+        limit = max(map(abs, ACTIVATIONS[layer.activation].limits)) * math.sqrt(len(layer.bias))
 
     total, peak = float(np.linalg.norm(cotangent)), float(abs(cotangent).max())
-    last, rounding = model.layers[-1], _ROUNDING * total * jacobians[-1]
-    bend, scales, above = CURVATURE[last.activation] * peak, [], 0.0
+    last, rounding = model.layers[-1], ROUNDING * total * jacobians[-1]
+    bend, scales, above = ACTIVATIONS[last.activation].curvature * peak, [], 0.0
     for index in reversed(range(len(model.layers))):
-        gain, curvature = radii.gains[index], CURVATURE[model.layers[index].activation]
+        gain, curvature = radii.gains[index], ACTIVATIONS[model.layers[index].activation].curvature
         weight = curvature * peak * products[index] + gain.slope * above
         scales.append(weight * radii.messages[index] + gain.slope * total * spreads[index])
         above = parts * gain.slope * total + (gain.root + gain.neighbor) * weight
-        rounding += _ROUNDING * above * lengths[index]
+        rounding += ROUNDING * above * lengths[index]
         total = peak = (gain.root + gain.neighbor) * gain.slope * total
-    if last.activation == "none":  # the backward vector is the cotangent itself
+    if not ACTIVATIONS[last.activation].curvature:  # the backward vector is the cotangent itself
         scales[0] = share_radius(cotangent, cotangent @ last.neighbor, radii.balls[-1].radius, jacobians[-2])
     return Constants(
         tuple(scales[::-1]), tuple(carried), jacobians[-2], spreads[-1], bend, products[-1], rounding

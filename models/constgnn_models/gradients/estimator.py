@@ -17,9 +17,11 @@ from constgnn_models.gradients.queries import OutOfQueries, Queried
 from constgnn_models.gradients.rounds import sample_last_layer
 from constgnn_models.gradients.spread import Spread
 from constgnn_models.gradients.tape import Tape
+from constgnn_models.refusals import check_width, far_features, too_dear
+from constgnn_models.steps.model import Gnn
 from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles
-from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
+from constgnn_storage.errors import InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import Reads
 
@@ -29,7 +31,7 @@ _FAR = 100
 
 def gradient(
     graph: Graph,
-    model: Sage,
+    model: Gnn,
     node: str | int,
     cotangent: ArrayLike,
     ask: Ask = _DEFAULT,
@@ -40,25 +42,27 @@ def gradient(
     Sato, Yamada and Kashima, Theorem 3. Without a `seed` the graph's own is used.
     """
     node, info, seed = str(node), graph.info, graph.info.seed if seed is None else seed
-    _check(graph, model, ask, seed)
-    vector, too_dear = _cotangent(cotangent, model.widths[-1]), f"more than max_queries = {ask.max_queries}"
+    if not isinstance(model, Sage):
+        raise InvalidRequest(f"gradients are for a GraphSAGE or GCN model, not {type(model).__name__}")
+    check_width(model, info)
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
+        raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1")
+    if ask.best_effort:
+        raise InvalidRequest("gradients have no best_effort: a refusal names the smallest epsilon that fits")
+    vector, what = _cotangent(cotangent, model.widths[-1]), f"gradient at node {node!r}"
     if obstacle := gradient_obstacle(model):
         try:
             return _run(graph, model, node, vector, exact_plan(len(model.layers)), None, ask, int(seed))
         except OutOfQueries:
             raise NotApproximable(
-                f"the exact gradient at node {node!r} needs {too_dear}, and {obstacle}"
+                f"the exact {what} needs more than max_queries = {ask.max_queries}, and {obstacle}"
             ) from None
 
     balls = radii(model, gains(model), info.ball)
     known = constants(model, balls, vector)
-    if 0 < ask.epsilon <= known.rounding and np.linalg.norm(info.ball.centre) > _FAR * (
-        info.ball.radius or 1
-    ):
-        raise InvalidRequest(
-            f"float32 rounding could reach {known.rounding:.2g} here, more than epsilon, because "
-            "the features lie far from zero for their spread: centre them, or ask for epsilon 0"
-        )
+    far = np.linalg.norm(info.ball.centre) > _FAR * (info.ball.radius or 1)
+    if far and 0 < ask.epsilon <= known.rounding:
+        raise far_features(known.rounding)
 
     def plan(epsilon: float) -> Plan:
         return make_plan(known, info.mean_threshold, float(epsilon), float(ask.delta))
@@ -69,14 +73,7 @@ def gradient(
         )
     except OutOfQueries:
         fits = smallest_fitting(lambda epsilon: budget(plan(epsilon)), ask.max_queries)
-        advice = (
-            "no epsilon is sure to fit so few"
-            if fits is None
-            else f"the smallest epsilon that is sure to fit is {fits:g}"
-        )
-        raise BudgetExceeded(
-            f"the gradient at node {node!r} needs {too_dear} at epsilon {ask.epsilon:g}: {advice}", fits
-        ) from None
+        raise too_dear(f"the {what}", ask, fits) from None
 
 
 def _run(
@@ -90,7 +87,7 @@ def _run(
     seed: int,
 ) -> Gradient:
     if (vertex := graph.find([node]))[0] < 0:
-        raise UnknownNode(f"graph {graph.info.name!r} has no node {node[:600]!r}")
+        raise UnknownNode.of(graph.info.name, node)
     store = Queried(graph, ask.max_queries, seed)
     with torch.inference_mode(False), torch.enable_grad():  # whatever mode the caller is in
         tape = Tape(model, store, plan.slots, spread.axis if spread else None)
@@ -101,20 +98,6 @@ def _run(
             tape.layer(len(model.layers), whole)
             bound, exact = 0.0 if tape.exact else plan.deep_error, tape.exact
         return Gradient(node, tape.backward(cotangent), bound, exact, store.spent, budget(plan), seed)
-
-
-def _check(graph: Graph, model: Sage, ask: Ask, seed: object) -> None:
-    if not isinstance(model, Sage):
-        raise InvalidRequest(f"gradients are for a GraphSAGE or GCN model, not {type(model).__name__}")
-    info, width = graph.info, model.widths[0]
-    if info.width != width:
-        raise InvalidRequest(
-            f"the model takes {width} features a node, but graph {info.name!r} has {info.width}"
-        )
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
-        raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1")
-    if ask.best_effort:
-        raise InvalidRequest("gradients have no best_effort: a refusal names the smallest epsilon that fits")
 
 
 def _cotangent(given: ArrayLike, width: int) -> Doubles:

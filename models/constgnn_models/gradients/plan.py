@@ -1,13 +1,13 @@
-"""Sample sizes, fixed before any draw. "The plan and the budget" in docs/gradients.md."""
+"""Sample sizes, fixed before any draw. "The plan and the budget" in docs/proof-gradients.md."""
 
 import math
 
 from constgnn_models.bounds import concentration as bounds
 from constgnn_models.bounds.plan import Check, Plan, series
 from constgnn_models.gradients.constants import Constants
+from constgnn_storage.arrays import SAFE_SIDE
 from constgnn_storage.graph.reads import WHOLE
 
-_SAFE_SIDE = 1 - 1e-9
 _MEANT_AS_EXACT = 1e-30
 
 
@@ -22,11 +22,11 @@ def make_plan(constants: Constants, mean_threshold: int | None, epsilon: float, 
     exact = () if mean_threshold is None else (max(1, mean_threshold),)
     if not (sampling := scales[len(exact) :]):
         return Plan(epsilon, exact, (Check(WHOLE, 0.0),))
-    share, surprise = epsilon / len(sampling) * _SAFE_SIDE, math.log(len(sampling)) - math.log(delta)
-    inner = [bounds.mean_constant(scale, surprise) for scale in sampling[:-1]]
+    share, log_term = epsilon / len(sampling) / SAFE_SIDE, math.log(len(sampling)) - math.log(delta)
+    inner = [bounds.mean_constant(scale, log_term) for scale in sampling[:-1]]
     sizes = [bounds.draws_needed(constant, share) for constant in inner]
     inner_error = sum(constant / math.sqrt(size) for constant, size in zip(inner, sizes, strict=True))
-    checks, last_error = series(sampling[-1], share, surprise)
+    checks, last_error = series(sampling[-1], share, log_term)
     return Plan(epsilon, (*exact, *sizes, checks[0].draws), checks, last_error, None, inner_error)
 
 

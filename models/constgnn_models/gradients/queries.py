@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from constgnn_models.inference.whole import symmetric_weights
+from constgnn_models.steps.aggregation import Aggregation, Lists
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
@@ -46,9 +46,8 @@ class Queried:
         """The same for features alone."""
         return self._paid(self._meter.features(np.zeros_like(vertices), vertices))
 
-    def symmetric_weights(self, vertices: Ints, offsets: Ints) -> Doubles:
-        entries = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-        return self._paid(symmetric_weights(self._meter, np.zeros_like(vertices), vertices, entries))
+    def coefficients(self, aggregation: Aggregation, lists: Lists) -> Doubles:
+        return self._paid(aggregation.coefficients(lists, self._meter, np.zeros_like(lists.vertices)))
 
     def _paid(self, result: _Result) -> _Result:
         if self._meter.refused:

@@ -25,7 +25,7 @@ def sample_last_layer(
         drawn = np.append(drawn, neighbors)
         _add_draws(tape, store, spread, depth, neighbors)
         block = np.hstack([own, spread.mean[None]], dtype=np.float32)
-        error = spread.error(tape.output(block, node.degrees)[0], cotangent, check.surprise)
+        error = spread.error(tape.output(block, node.degrees)[0], cotangent, check.log_term)
         if check is plan.checks[-1]:
             error = min(error, plan.last_error)
         elif error + plan.deep_error > plan.epsilon:

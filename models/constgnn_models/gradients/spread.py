@@ -1,4 +1,4 @@
-"""The last layer's bound, from the spread of its draws. Proof: "Stopping early" in docs/gradients.md."""
+"""The last layer's bound, from the spread of its draws: "Stopping early" in docs/proof-gradients.md."""
 
 import math
 
@@ -7,6 +7,7 @@ import numpy as np
 from constgnn_models.bounds.concentration import empirical_error
 from constgnn_models.bounds.radii import Radii
 from constgnn_models.gradients.constants import Constants, share_radius
+from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles, Floats
 
@@ -39,21 +40,21 @@ class Spread:
         if self._constants.bend:
             self._message_squares += np.square(centred @ self._matrix.T).sum()
         if measures is not None:
-            slopes = _slopes(self._layers[-2].activation, values.astype(np.float64))
+            slopes = ACTIVATIONS[self._layers[-2].activation].derivative(values.astype(np.float64))
             self._slope_squares += (measures[:, 0] + 1 + self._constants.carried[-2] ** 2) @ slopes**2
             self._slopes_along += (measures[:, 1] + self._lift) @ slopes
 
-    def error(self, output: Doubles, cotangent: Doubles, surprise: float) -> float:
+    def error(self, output: Doubles, cotangent: Doubles, log_term: float) -> float:
         """The bound for the sample so far, whose embedding is `output`."""
         constants, draws, shift, turn = self._constants, self._draws, self._sums / self._draws, 0.0
         if constants.bend:
-            surprise += math.log(2)
+            log_term += math.log(2)
             offset = float(np.linalg.norm(self._matrix @ shift))
             variance = max(0.0, self._message_squares / draws - offset**2)
             radius = self._radii.messages[-1]
-            turn = constants.bend * empirical_error(radius, offset, variance, draws, surprise)
+            turn = constants.bend * empirical_error(radius, offset, variance, draws, log_term)
 
-        backward = _slopes(self._layers[-1].activation, output) * cotangent
+        backward = ACTIVATIONS[self._layers[-1].activation].derivative(output) * cotangent
         pulled, length, slack = backward @ self._matrix, backward @ backward, turn * constants.spread
         lower = pulled**2 @ self._slope_squares / draws
         lower_mean = np.square(pulled * self._slopes_along / draws).sum()
@@ -63,11 +64,5 @@ class Spread:
             math.sqrt(length * (shift @ shift) + lower) + slack,
             (math.sqrt(max(0.0, variance)) + slack) ** 2,
             draws,
-            surprise,
+            log_term,
         )
-
-
-def _slopes(activation: str, outputs: Doubles) -> Doubles:
-    if activation == "sigmoid":
-        return outputs * (1 - outputs)
-    return 1 - outputs**2 if activation == "tanh" else np.ones_like(outputs)

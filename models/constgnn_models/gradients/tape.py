@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from constgnn_models.bounds.approximability import AVERAGING
-from constgnn_models.gradients.aggregates import Lists, Maximum, WeightedSum, mean_weights
+from constgnn_models.bounds.approximability import averages
 from constgnn_models.gradients.answers import LayerGradient
 from constgnn_models.gradients.queries import Queried
-from constgnn_models.gradients.weights import Weights
 from constgnn_models.inference import kernels
+from constgnn_models.steps.aggregation import Lists
+from constgnn_models.steps.model import Stage
 from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads
 
@@ -47,9 +48,8 @@ class Tape:
         self.measures: Doubles = np.empty((0, 2))
         """For each row of layer L-1: its input's squared length, and its length along the axis."""
         self._model, self._store, self._slots, self._axis = model, store, slots, axis
-        self._rooted = model.aggregator in ("mean", "pool")
-        self._weights = {level: Weights(layer, self._rooted) for level, layer in enumerate(model.layers, 1)}
-        self._known = dict.fromkeys(self._weights, _NOTHING)
+        self._stages = {level: _trainable(stage) for level, stage in enumerate(model.stages, 1)}
+        self._known = dict.fromkeys(self._stages, _NOTHING)
         self._blocks: list[_Block] = []
         self._pulls: dict[int, Tensor] = {}
         self._room = _KEPT_BYTES // (16 * model.widths[0])
@@ -71,7 +71,7 @@ class Tape:
 
     def layer(self, level: int, reads: Reads) -> None:
         """Append h_level of the vertices in `reads`."""
-        if level > 1 or self._model.aggregator not in AVERAGING:
+        if level > 1 or not averages(self._model):
             self.layer_over(level, reads, *self._store.draw(reads))
             return
         fetch, kept = self._store.gather(reads), self._keep(len(reads.vertices))
@@ -85,51 +85,62 @@ class Tape:
     def layer_over(self, level: int, reads: Reads, offsets: Ints, neighbors: Ints) -> None:
         """`layer`, for lists that have been drawn."""
         count, vertices = len(reads.vertices), np.append(reads.vertices, neighbors)
-        width, kept, projected = self._model.widths[level - 1], 0, self._model.layers[level - 1].projection
+        (aggregation, _, message), width, kept = self._stages[level], self._model.widths[level - 1], 0
         if level == 1:
             fetch, kept = self._store.features(vertices), self._keep(count)
             self._store.features(np.append(reads.vertices[kept:], neighbors[offsets[kept] :]))
-            self._store.features(neighbors if projected else _NOTHING)
+            self._store.features(neighbors if message else _NOTHING)
         else:
             rows = self.reach(level - 1, vertices)
 
             def fetch(run: slice) -> Floats:
                 return self.values[level - 1].take(rows[run], axis=0)
 
-        lists = Lists(offsets, lambda run: _tensor(fetch(run)), block_rows(2 * width, _BLOCK_BYTES))
-        aggregate = self._aggregate(level, lists, vertices, reads.degrees)
+        lists = Lists(vertices, reads.degrees, offsets, block_rows(2 * width, _BLOCK_BYTES))
+        weights = self._store.coefficients(aggregation, lists)
+        column, send = torch.from_numpy(weights)[:, None], message.forward if message else torch.clone
+
+        def sent(run: slice) -> Doubles:
+            return send(_tensor(fetch(run))).detach().numpy()
 
         def inputs(part: slice) -> Tensor:
-            total = aggregate.forward(part, own := lists.vectors(part))
-            return torch.hstack([own, total]) if self._rooted else total
+            total = aggregation.forward(lists, weights, part, own := fetch(part), sent if message else fetch)
+            return _tensor(total if aggregation.includes_self else np.hstack([own, total]))
 
         def give(run: slice, pull: Tensor) -> None:
             if level > 1:
                 self._pulls[level - 1].index_add_(0, torch.from_numpy(rows[run]), pull)
 
         def hand_down(part: slice, given: Tensor, pull: Tensor) -> None:
-            if self._rooted:
-                give(part, pull[:, :width])
-            aggregate.backward(part, given[:, -width:], pull[:, -width:], give)
+            give(part, column[part] * pull if aggregation.includes_self else pull[:, :width])
+            total, pull = given[:, -width:], pull[:, -width:]
+            for run, readers in lists.edges(part):
+                messages = send(vectors := _tensor(fetch(run)).requires_grad_())
+                share = aggregation.backward(
+                    column[run], torch.from_numpy(readers), messages.detach(), total, pull
+                )
+                torch.autograd.backward(messages, share)
+                assert vectors.grad is not None
+                give(run, vectors.grad)
 
-        self._run(level, count, inputs, kept, hand_down if level > 1 or projected else None)
+        self._run(level, count, inputs, kept, hand_down if level > 1 or message else None)
 
     def output(self, block: Floats, degrees: Ints) -> Doubles:
         """What the last layer would make of rows [h(u) | mean_w h(w)]."""
-        return self._weights[len(self._weights)].apply(self._joined(block, degrees)).detach().numpy()
+        return self._stages[len(self._stages)].update.forward(self._joined(block, degrees)).detach().numpy()
 
     def backward(self, cotangent: Doubles) -> tuple[LayerGradient, ...]:
         """A block was run after all that it reads, so in reverse its gradient is complete when it is met."""
-        for level in self._weights:
+        for level in self._stages:
             self._pulls[level] = torch.zeros(self.values[level].shape, dtype=torch.float64)
-        self._pulls[len(self._weights)][0] = torch.from_numpy(cotangent)
+        self._pulls[len(self._stages)][0] = torch.from_numpy(cotangent)
         while self._blocks:
             level, rows, fetch, hand_down = self._blocks.pop()
             inputs = fetch().detach().requires_grad_(hand_down is not None)
-            torch.autograd.backward(self._weights[level].apply(inputs), self._pulls[level][rows])
+            torch.autograd.backward(self._stages[level].update.forward(inputs), self._pulls[level][rows])
             if hand_down and inputs.grad is not None:
                 hand_down(inputs.detach(), inputs.grad)
-        return tuple(weights.gradient() for weights in self._weights.values())
+        return tuple(map(_gradient, self._stages.values()))
 
     def _run(
         self,
@@ -145,23 +156,16 @@ class Tape:
         starts = [*range(0, kept, step), *range(kept, count, step)]
         for part in map(slice, starts, [*starts[1:], count]):
             block, rows = inputs(part), slice(first + part.start, first + part.stop)
-            values[rows] = self._weights[level].apply(block).detach().numpy()
-            if self._axis is not None and level == len(self._weights) - 1:
+            values[rows] = self._stages[level].update.forward(block).detach().numpy()
+            if self._axis is not None and level == len(self._stages) - 1:
                 measures.append(np.column_stack([block.square().sum(1), block.numpy() @ self._axis]))
             again = block.detach if part.stop <= kept else partial(inputs, part)
             self._blocks.append(_Block(level, rows, again, hand_down and partial(hand_down, part)))
         if len(measures) > 1:
             self.measures = np.concatenate(measures)
 
-    def _aggregate(self, level: int, lists: Lists, vertices: Ints, degrees: Ints) -> Maximum | WeightedSum:
-        if self._model.aggregator == "pool":
-            return Maximum(lists, self._weights[level].project)
-        if self._model.aggregator == "symmetric":
-            return WeightedSum(lists, self._store.symmetric_weights(vertices, lists.offsets))
-        return WeightedSum(lists, mean_weights(degrees, lists.offsets, not self._rooted))
-
     def _joined(self, block: Floats, degrees: Ints) -> Tensor:
-        return _tensor(block if self._rooted else kernels.mean_with_self(block, degrees))
+        return _tensor(self._stages[1].aggregation.inputs_on_host(block, degrees))
 
     def _keep(self, count: int) -> int:
         kept = min(count, self._room)
@@ -169,5 +173,28 @@ class Tape:
         return kept
 
 
-def _tensor(block: Floats) -> Tensor:
+def _tensor(block: Floats | Doubles) -> Tensor:
     return torch.from_numpy(block.astype(np.float64))
+
+
+def _trainable(stage: Stage) -> Stage:
+    """With float64 tensors for weights, in which autograd adds up the gradient."""
+    leaf = partial(torch.tensor, dtype=torch.float64, requires_grad=True)
+    return Stage(
+        stage.aggregation, stage.update.converted(leaf), stage.message and stage.message.converted(leaf)
+    )
+
+
+def _gradient(stage: Stage) -> LayerGradient:
+    def of(weight: Tensor) -> Floats:
+        values = (torch.zeros_like(weight) if weight.grad is None else weight.grad).float().numpy()
+        if not np.isfinite(values).all():
+            raise InvalidRequest("the gradient is too large for float32: scale the cotangent down")
+        return values
+
+    update, projection = (
+        stage.update.linear.converted(of),
+        stage.message and stage.message.linear.converted(of),
+    )
+    root, neighbor = stage.split(update.weight)
+    return LayerGradient(root.copy(), neighbor.copy(), update.bias, projection)

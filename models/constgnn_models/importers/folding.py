@@ -1,6 +1,5 @@
 """Turn a chain of steps into a `Sage` that computes the same on every graph, or say why there is none."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Convolution, Dense, Step, label
-from constgnn_models.steps.sage import Layer, Linear, Sage
+from constgnn_models.steps.kinds import ACTIVATIONS
+from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
-
-_AT_ONE = {"relu": 1.0, "sigmoid": 1 / (1 + math.exp(-1)), "tanh": math.tanh(1)}
 
 
 class Imported(NamedTuple):
@@ -103,7 +102,7 @@ def _apply(draft: _Draft, function: str) -> None:
     # relu commutes with a positive factor, so a second normalisation makes the first void.
     if function == L2 and (draft.normalize != "before" or draft.activation in ("none", "relu")):
         draft.normalize = "before" if draft.activation == "none" else "after"
-    elif function in _AT_ONE and draft.activation == "none":
+    elif function in ACTIVATIONS and draft.activation == "none":
         draft.activation = function
     elif not function == draft.activation == "relu":
         raise InvalidRequest(
@@ -139,7 +138,7 @@ def _fold_forward(norm: BatchNorm, previous: _Draft | None, conv: Convolution) -
     return replace(
         conv,
         root=np.column_stack([conv.root, np.zeros_like(shift)]),
-        neighbor=np.column_stack([neighbor, shift / _AT_ONE[previous.activation]]),
+        neighbor=np.column_stack([neighbor, shift / ACTIVATIONS[previous.activation].on_host(np.ones(1))]),
     )
 
 

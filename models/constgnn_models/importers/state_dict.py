@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 
@@ -10,8 +10,9 @@ from constgnn_models.importers.convolutions import convolution
 from constgnn_models.importers.folding import Imported, fold
 from constgnn_models.importers.keys import sort_keys
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, Step
-from constgnn_models.steps.sage import ACTIVATIONS, AGGREGATORS
+from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.names import check_choice
 
 _PLACES = ("before", "after")
 
@@ -36,7 +37,7 @@ def from_state_dict(
     source = _choice("source", source, ("pyg", "dgl"))
     aggregator = _choice("aggregator", aggregator, (*AGGREGATORS, "max")).replace("max", "pool")
     activation = _choice("activation", activation, ACTIVATIONS)
-    final = _choice("final activation", final_activation, ACTIVATIONS + SOFTMAXES)
+    final = _choice("final activation", final_activation, (*ACTIVATIONS, *SOFTMAXES))
     normalize = _choice("normalize", normalize, ("none", "last", "all"))
     l2_at = _choice("place of L2 normalisation", normalize_at or _PLACES[source == "dgl"], _PLACES)
     norm_at = _choice("place of batch normalisation", batch_norm_at, _PLACES)
@@ -64,10 +65,8 @@ def from_state_dict(
     return fold(steps + [final] * (final in SOFTMAXES), classes)
 
 
-def _choice(what: str, value: str, choices: tuple[str, ...]) -> str:
-    if value.lower() not in choices:
-        raise InvalidRequest(f"{what} {value!r} is not one of {', '.join(choices)}")
-    return value.lower()
+def _choice(what: str, value: str, choices: Collection[str]) -> str:
+    return check_choice(what, value.lower(), choices)
 
 
 def _ordered(names: list[str]) -> list[str]:

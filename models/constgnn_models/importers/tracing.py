@@ -26,6 +26,8 @@ _KEEP_VALUES = {
     "squeeze",
     "view",
 }
+_ACTIVATIONS = ["relu", "sigmoid", "tanh"]
+"""Torch functions that take no options, each of which is the step of its name."""
 _PARAMETERS = {
     "linear": ("input", "weight", "bias"),
     "batch_norm": ("input", "running_mean", "running_var", "weight", "bias", "training", "momentum", "eps"),
@@ -105,7 +107,7 @@ class Tracer(TorchFunctionMode):
         what = f"`{name}`{self._place()}"
         if name in _KEEP_VALUES:
             return []
-        if name in ("relu", "sigmoid", "tanh"):
+        if name in _ACTIVATIONS:
             return [name]
         if name == "linear":
             return [Dense.of(layer, given["weight"], given.get("bias"))]

@@ -3,12 +3,9 @@
 import numpy as np
 
 from constgnn_models.bounds.concentration import empirical_error
-from constgnn_models.steps.sage import ACTIVATIONS
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
 from constgnn_storage.graph.streams import mix
 from constgnn_storage.jit import kernel, reordering_kernel
-
-_RELU, _SIGMOID, _TANH = map(ACTIVATIONS.index, ("relu", "sigmoid", "tanh"))
 
 
 @kernel
@@ -58,21 +55,9 @@ def _number(keys: Ints) -> tuple[Ints, Ints]:
     return numbers, firsts[:count]
 
 
-@kernel
-def mean_with_self(block: Floats, degrees: Ints) -> Floats:
-    """From rows [h(u) | mean_w h(w)], the mean over the neighbours and u itself."""
-    width = block.shape[1] // 2
-    out = np.empty((len(block), width), np.float32)
-    for i in range(len(block)):
-        share, own, mean = 1 / (degrees[i] + 1), block[i], block[i, width:]
-        for j in range(width):
-            out[i, j] = share * own[j] + (1 - share) * mean[j]
-    return out
-
-
 @reordering_kernel
-def small_layer(block: Floats, weight: Floats, bias: Floats, activation: int) -> Floats:
-    """activation(block weight^T + bias), in tiles of two rows and four columns that stay in registers."""
+def small_product(block: Floats, weight: Floats, bias: Floats) -> Floats:
+    """block weight^T + bias, in tiles of two rows and four columns that stay in registers."""
     rows, columns = len(block), len(weight)
     out = np.empty((rows, columns), np.float32)
     for i in range(0, rows, 2):
@@ -90,13 +75,6 @@ def small_layer(block: Floats, weight: Floats, bias: Floats, activation: int) ->
     for i in range(rows):
         for a in range(columns):
             out[i, a] += bias[a]
-    flat = out.reshape(-1)
-    if activation == _RELU:
-        np.maximum(flat, np.float32(0), flat)
-    elif activation == _SIGMOID:
-        flat[:] = 1 / (1 + np.exp(-flat))
-    elif activation == _TANH:
-        np.tanh(flat, flat)
     return out
 
 
@@ -121,26 +99,12 @@ def add_draws(
 
 
 @kernel
-def add_maxima(entries: Ints, rows: Floats, maxima: Doubles) -> None:
-    for i, entry in enumerate(entries):
-        for j in range(rows.shape[1]):
-            maxima[entry, j] = max(maxima[entry, j], rows[i, j])
-
-
-@kernel
-def add_weighted(entries: Ints, rows: Floats, weights: Doubles, sums: Doubles) -> None:
-    for i, entry in enumerate(entries):
-        for j in range(rows.shape[1]):
-            sums[entry, j] += weights[i] * rows[i, j]
-
-
-@kernel
 def empirical_errors(
-    owners: Ints, firsts: Doubles, seconds: Doubles, radius: float, draws: int, surprise: float
+    owners: Ints, firsts: Doubles, seconds: Doubles, radius: float, draws: int, log_term: float
 ) -> Doubles:
     out = np.empty(len(owners))
     for i, owner in enumerate(owners):
         square = np.sum((firsts[owner] / draws) ** 2)
         variance = max(0.0, (np.sum(seconds[owner]) - draws * square) / (draws - 1))
-        out[i] = empirical_error(radius, np.sqrt(square), variance, draws, surprise)
+        out[i] = empirical_error(radius, np.sqrt(square), variance, draws, log_term)
     return out

@@ -1,4 +1,4 @@
-"""A last layer that is normalised. Proof: "Unit vectors" in docs/guarantee.md."""
+"""A last layer that is normalised. Proof: "Unit vectors" in docs/proof.md."""
 
 import math
 from dataclasses import replace
@@ -6,24 +6,45 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from constgnn_models.answers import Ask
-from constgnn_models.bounds.radii import SLOPE, Radii
-from constgnn_models.steps.layers import finish
-from constgnn_models.steps.sage import Sage
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
+from constgnn_models.answers import Answers, Ask
+from constgnn_models.bounds.radii import Radii
+from constgnn_models.inference import groups
+from constgnn_models.inference.planner import Planner
+from constgnn_models.steps.normalize import SHORTEST
+from constgnn_models.steps.step import NodeStep
+from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Floats, Ints
+from constgnn_storage.errors import NotApproximable
 
-_SHORTEST = 1e-12
-"""torch divides a shorter vector by this, and not by its length."""
-_LAST_ROUNDING = 4 * float(np.finfo(np.float32).eps)
-"""Of one entry, from the division and the activation."""
+_LOST = (
+    "the vector that is normalised at node {!r} is so short that float32 rounding could turn it by "
+    "more than epsilon: centre the features if they lie far from zero, or ask for epsilon 0"
+)
 
 
-def before_unit(model: Sage) -> Sage:
-    """The model whose output is the vector that enters the last layer's normalisation."""
-    last = model.layers[-1]
-    activation = last.activation if last.normalize == "after" else "none"
-    layers = (*model.layers[:-1], replace(last, activation=activation, normalize="none"))
-    return Sage(layers, model.aggregator)
+def answer(planner: Planner, request: groups.Request) -> tuple[Answers, list[int]]:
+    """As `groups.answer`. The vector before normalisation is estimated until it is long for its error."""
+    before = planner.network.before_unit
+    assert before
+    (out, members), inner = groups.begin(planner, request), Planner(planner.graph, before)
+    rest = planner.network.model.stages[-1].update.after[len(before.model.stages[-1].update.after) :]
+    ladder, rungs, stopped = Ladder(rest, inner.radii, request.ask), np.zeros(len(out), np.int64), []
+    raw = replace(out, values=out.values.copy(), bounds=out.bounds.copy(), exact=out.exact.copy())
+    rounding = np.zeros(len(out))
+    while len(members):
+        rung = int(rungs[members].min())
+        at, members = members[rungs[members] == rung], members[rungs[members] > rung]
+        stopped += groups.fill(inner, request._replace(ask=ladder.ask(rung)), raw, at)
+        at = at[~np.isin(at, stopped)]
+        rounding[at], lost = ladder.rounding(raw.values[at]), raw.exact[at] & ladder.lost(raw.values[at])
+        for index in at[lost].tolist():
+            out.fail(index, NotApproximable(_LOST.format(out.nodes[index])))
+        at = at[~lost]
+        out.values[at], out.bounds[at] = ladder.certify(raw.values[at], raw.bounds[at], raw.exact[at])
+        out.exact[at] = raw.exact[at]
+        at = at[out.bounds[at] > request.ask.distance]
+        rungs[at] = ladder.next_rungs(rung, raw.values[at], raw.bounds[at])
+        members = np.append(members, at)
+    return replace(out, rounding=rounding), stopped
 
 
 def unit_error(errors: Doubles, lengths: Doubles) -> Doubles:
@@ -35,13 +56,12 @@ def unit_error(errors: Doubles, lengths: Doubles) -> Doubles:
 class Ladder:
     """A series of ever tighter asks for the vector before normalisation, fixed before any draw."""
 
-    def __init__(self, model: Sage, radii: Radii, ask: Ask) -> None:
-        """`radii` are those of `before_unit(model)`."""
-        last = model.layers[-1]
-        self._activation = last.activation if last.normalize == "before" else "none"
-        self._ask, self._slack = ask, radii.rounding + _SHORTEST
+    def __init__(self, steps: tuple[NodeStep, ...], radii: Radii, ask: Ask) -> None:
+        """`steps` are the normalisation and what follows it, and `radii` those of the model before them."""
+        self._steps, self._slope = steps, math.prod(step.slope for step in steps[1:])
+        self._ask, self._slack = ask, radii.rounding + SHORTEST
         self._far = radii.rounding > radii.negligible
-        self._share = math.sin(2 * math.asin(min(ask.distance / SLOPE[self._activation] / 2, 0.7)))
+        self._share = math.sin(2 * math.asin(min(ask.distance / self._slope / 2, 0.7)))
         """The error, as a share of the length, that just meets the ask."""
         self._top = self._share * radii.signal
 
@@ -52,15 +72,16 @@ class Ladder:
 
     def certify(self, values: Floats, bounds: Doubles, exact: Bools) -> tuple[Floats, Doubles]:
         """The model's outputs and their bounds."""
-        errors = SLOPE[self._activation] * unit_error(bounds + self._slack, _lengths(values))
-        return finish(torch.from_numpy(values), self._activation, "before").numpy(), np.where(
-            exact, 0, errors
-        )
+        errors = self._slope * unit_error(bounds + self._slack, _lengths(values))
+        rows = torch.from_numpy(values)
+        for step in self._steps:
+            rows = step.forward(rows)
+        return rows.numpy(), np.where(exact, 0, errors)
 
     def rounding(self, values: Floats) -> Doubles:
         """How far rounding alone could move the outputs."""
         turn = unit_error(np.full(len(values), self._slack), _lengths(values))
-        return SLOPE[self._activation] * turn + _LAST_ROUNDING * math.sqrt(values.shape[1])
+        return self._slope * turn + ROUNDING / 2 * math.sqrt(values.shape[1])  # the division's own
 
     def lost(self, values: Floats) -> Bools:
         """Where not even an exact vector meets the ask. Zero does, unless far features cancel to it."""

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from constgnn_models.bounds.approximability import AVERAGING
 from constgnn_models.bounds.plan import Check, Plan
 from constgnn_models.bounds.radii import Radii
 from constgnn_models.inference import kernels
@@ -38,7 +37,7 @@ class Rounds:
     ) -> None:
         self._network, self._radii, self._meter, self._plan = network, radii, meter, plan
         self._roots, self._degrees, self._depth = roots, degrees, len(plan.slots)
-        kind = SampledNetwork if network.model.aggregator in AVERAGING else WholeNetwork
+        kind = SampledNetwork if network.averages else WholeNetwork
         self._sampled = kind(network, meter, plan, seeds, roots, degrees)
 
     def run(self, epsilon: float) -> Estimates:
@@ -75,7 +74,7 @@ class Rounds:
     def _whole(self, owners: Ints, roots: Ints, degrees: Ints) -> Estimates:
         values = self._sampled.layer(self._depth, owners, Reads.whole(roots, degrees))
         exact, bounds = self._sampled.exact[owners], self._sampled.inner_errors[owners]
-        if self._plan.below:
+        if self._plan.second_last:
             bounds[exact] = 0
         if self._meter.refused:
             bounds[self._meter.over[owners]] = np.inf
@@ -88,12 +87,13 @@ class Rounds:
             owners, self._sampled.reads(self._depth, owners, self._roots[owners], degrees, check.draws, drawn)
         )
         errors = self._radii.gains[-1].slope * kernels.empirical_errors(
-            owners, firsts, seconds, self._radii.messages[-1], check.draws, check.surprise
+            owners, firsts, seconds, self._radii.messages[-1], check.draws, check.log_term
         )
         if check is self._plan.checks[-1]:
             errors = np.minimum(errors, self._plan.last_error)
         block = np.concatenate([self._own[owners], sums[owners] / check.draws], axis=1, dtype=np.float32)
-        values = self._network.forward(self._depth, block, degrees)
+        mean = self._network.model.stages[-1].aggregation
+        values = self._network.updates[self._depth](mean.inputs_on_host(block, degrees))
         # The inner layers are charged in full even if no drawn neighbour sampled: an unseen one might have.
         return Estimates(values, errors + self._sampled.inner_errors[owners], np.zeros(len(owners), bool))
 
@@ -113,7 +113,7 @@ class Rounds:
                 inputs = table.take(rows[part], axis=0)
             else:
                 inputs = self._meter.feature(askers[part], neighbors[part])
-            messages = self._network.messages(inputs)
+            messages = self._network.last_terms(inputs)
             kernels.add_draws(askers[part], inputs, messages, self._radii.last_centre, *self._sums)
 
     def _record(self, out: Estimates, owners: Ints, latest: Estimates) -> None:

@@ -1,4 +1,4 @@
-"""The sampled network of docs/guarantee.md, evaluated only where a batch of requests reaches it."""
+"""The sampled network of docs/proof.md, evaluated only where a batch of requests reaches it."""
 
 from collections.abc import Callable
 
@@ -30,11 +30,10 @@ class SampledNetwork:
         """Whether an owner has read whole every list that it reached below the last layer."""
         self.inner_errors: Doubles = np.zeros(len(roots))
         """The bound on each owner's error from all layers below the last."""
-        if plan.below:
-            self.inner_errors += plan.deep_error + plan.below.error
+        if plan.second_last:
+            self.inner_errors += plan.deep_error + plan.second_last.error
         self._network, self._meter, self._plan = network, meter, plan
         self._seeds, self._roots, self._root_degrees = seeds, roots, degrees
-        self._feature_step = block_rows(2 * network.widths[0], meter.block_bytes)
         self._reached: dict[int, tuple[Ints, Floats, Ints | None]] = {}
 
     def reads(
@@ -45,25 +44,24 @@ class SampledNetwork:
 
     def layer(self, level: int, owners: Ints, reads: Reads) -> Floats:
         """h_level of the vertices in `reads`."""
-        network, meter = self._network, self._meter
+        meter, width = self._meter, self._network.widths[level]
         if level == 1:
             fetch_features = meter.gather(owners, reads)
             if not meter.refused:
-                return network.run(1, fetch_features, reads.degrees, self._feature_step)
-            paid = np.flatnonzero(~meter.over[owners])
-            out = np.zeros((len(owners), network.widths[1]), np.float32)
+                return self._update(1, fetch_features, reads.degrees)
+            paid, out = np.flatnonzero(~meter.over[owners]), np.zeros((len(owners), width), np.float32)
             out[paid] = self._first_layer_of(paid, fetch_features, reads)
             return out
         offsets, neighbors = meter.draw(owners, reads)
         values, rows = self.reach(level - 1, owners, reads.vertices, offsets, neighbors)
         if meter.refused and meter.over[owners].all():
-            return np.zeros((len(owners), network.widths[level]), np.float32)
+            return np.zeros((len(owners), width), np.float32)
 
         def fetch(part: slice | None) -> Floats:
             start, stop = (0, len(owners)) if part is None else (part.start, part.stop)
             return own_and_mean(values, rows, offsets, start, stop)
 
-        return network.run(level, fetch, reads.degrees, block_rows(2 * network.widths[level - 1]))
+        return self._update(level, fetch, reads.degrees)
 
     def reach(
         self, level: int, owners: Ints, vertices: Ints, offsets: Ints, neighbors: Ints
@@ -98,7 +96,17 @@ class SampledNetwork:
         def fetch_part(part: slice | None) -> Floats:
             return fetch(entries if part is None else entries[part])
 
-        return self._network.run(1, fetch_part, reads.degrees[entries], self._feature_step)
+        return self._update(1, fetch_part, reads.degrees[entries])
+
+    def _update(self, level: int, fetch: Callable[[slice | None], Floats], degrees: Ints) -> Floats:
+        """`fetch` gives rows [h(u) | mean_w h(w)]. Those of the first layer come from the store."""
+        mean, width = self._network.model.stages[level - 1].aggregation, 2 * self._network.widths[level - 1]
+
+        def inputs(part: slice | None) -> Floats:
+            return mean.inputs_on_host(fetch(part), degrees[part] if part else degrees)
+
+        step = block_rows(width, self._meter.block_bytes) if level == 1 else block_rows(width)
+        return self._network.run(level, inputs, len(degrees), step)
 
     def _is_exact(self, level: int) -> bool:
         return not self._plan.epsilon or (level == 1 and self._meter.info.mean_threshold is not None)
@@ -117,7 +125,7 @@ class SampledNetwork:
 
         A short list is read whole in the first round, so all its entries arrive here together, once.
         """
-        plan, below = self._plan, self._plan.below
+        plan, below = self._plan, self._plan.second_last
         assert below
         first_check = plan.checks[0].draws
         own, short = reads.vertices == self._roots[owners], self._root_degrees[owners] <= first_check

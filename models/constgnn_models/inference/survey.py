@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.answers import Ask, Embeddings
+from constgnn_models.answers import Answers, Ask
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
-from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
-from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.oracles import sample_vertices
 
 TOLERANCE = 1e-4
 _BATCH = 16
@@ -36,13 +36,6 @@ class Scale:
     typical_norm: float
     spread: float
     """The root mean square distance from the mean embedding."""
-
-
-def sample_vertices(graph: Graph, count: int) -> Ints:
-    """Distinct uniform vertices, the same each time. All of them if there are no more than `count`."""
-    if not graph.info.nodes:
-        raise InvalidRequest(f"graph {graph.info.name!r} has no nodes")
-    return np.random.default_rng(0).choice(graph.info.nodes, min(count, graph.info.nodes), replace=False)
 
 
 def compare(
@@ -111,14 +104,14 @@ def costs(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Doubles:
     )
 
 
-def _affordable(estimator: Estimator, nodes: Sequence[str], ask: Ask, queries: int) -> Iterator[Embeddings]:
+def _affordable(estimator: Estimator, nodes: Sequence[str], ask: Ask, queries: int) -> Iterator[Answers]:
     for batch in _batches(estimator, nodes, ask):
         yield batch
         if (queries := queries - int(batch.counts.sum())) < 0:
             return
 
 
-def _batches(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Iterator[Embeddings]:
+def _batches(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Iterator[Answers]:
     return (estimator.embed(nodes[start : start + _BATCH], ask) for start in range(0, len(nodes), _BATCH))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from constgnn_storage.arrays import Floats, Ints, Words
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads
+from constgnn_storage.sampling.induced import lone
 from constgnn_storage.sampling.meter import Meter
 
 
@@ -34,27 +35,27 @@ class Sampler:
         self._meter, self._random = meter, random
 
     def vertices(self, count: int) -> Ints:
-        return self._meter.vertex(_owners(count), self._words(count))
+        return self._meter.vertex(lone(count), self._words(count))
 
     def features(self, vertices: Ints) -> Floats:
-        return self._meter.feature(_owners(len(vertices)), vertices)
+        return self._meter.feature(lone(len(vertices)), vertices)
 
     def edges(self, tries: int) -> tuple[Ints, Ints]:
         """Uniform vertices, less the isolated ones, and a uniform neighbour of each."""
         reads = self._reads(self.vertices(tries), 1)
-        return reads.vertices[reads.degrees > 0], self._meter.draw(_owners(tries), reads)[1]
+        return reads.vertices[reads.degrees > 0], self._meter.draw(lone(tries), reads)[1]
 
     def block(self, roots: Ints, layers: int, fanout: int) -> Block:
         meter, vertices, degrees, hops = self._meter, roots, [], []
         for _ in range(layers - 1):
             reads = self._reads(vertices, fanout)
-            offsets, neighbors = meter.draw(_owners(len(vertices)), reads)
+            offsets, neighbors = meter.draw(lone(len(vertices)), reads)
             vertices, rows = np.unique(np.concatenate([vertices, neighbors]), return_inverse=True)
             hops.append(Hop(rows[: len(reads.vertices)], rows[len(reads.vertices) :], offsets))
             degrees.append(reads.degrees)
         # With neighbour means the first layer is exact, as it is when served.
         reads = self._reads(vertices, max(fanout, meter.info.mean_threshold or 0))
-        fetch = meter.gather(_owners(len(vertices)), reads)
+        fetch = meter.gather(lone(len(vertices)), reads)
         features = np.empty((len(vertices), 2 * meter.info.width), np.float32)
         step = block_rows(features.shape[1], meter.block_bytes)
         for start in range(0, len(vertices), step):
@@ -63,12 +64,8 @@ class Sampler:
 
     def _reads(self, vertices: Ints, limit: int) -> Reads:
         count = len(vertices)
-        degrees = self._meter.degree(_owners(count), vertices)
+        degrees = self._meter.degree(lone(count), vertices)
         return Reads(vertices, degrees, np.full(count, limit, np.int64), self._words(count))
 
     def _words(self, count: int) -> Words:
         return self._random.integers(2**64, size=count, dtype=np.uint64)
-
-
-def _owners(count: int) -> Ints:
-    return np.zeros(count, np.int64)

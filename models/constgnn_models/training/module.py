@@ -2,28 +2,29 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from constgnn_models.steps.sage import Layer, Linear, Sage
+from constgnn_models.steps.activations import Identity
+from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS
+from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.means import Mean
+from constgnn_models.steps.model import Chain
+from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.training.blocks import Block
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
 from constgnn_storage.arrays import Floats
 
 _SAFE_SIDE = 1 - 1e-5
-_DEFAULT_NORM = {"relu": 2.0, "tanh": 2.0, "sigmoid": 8.0}
-"""Two over the activation's steepest slope."""
 
 
 class SageModule(nn.Module):
-    """h'(u) = activation(root h(u) + neighbor mean_w h(w) + bias), as `Sage` defines it.
-
-    With classes, a linear head follows. Without, the last layer has no activation, so that the product of
+    """With classes, a linear head follows. Without, the last layer has no activation, so that the product of
     two embeddings can be negative.
     """
 
@@ -36,13 +37,17 @@ class SageModule(nn.Module):
     ) -> None:
         super().__init__()
         self._recipe, self._classes = recipe, classes
-        self._activations = [recipe.activation] * (recipe.layers - 1)
-        self._activations.append(recipe.activation if classes else "none")
+        self._mean, self._activation = (
+            cast(Mean, AGGREGATORS[recipe.aggregator]),
+            ACTIVATIONS[recipe.activation],
+        )
+        self._activations = [self._activation] * (recipe.layers - 1)
+        self._activations.append(self._activation if classes else Identity())
         for name in ("centre", "unit", "damping"):
             self.register_buffer(name, torch.tensor(getattr(scaling, name), dtype=torch.float32))
         inputs = [len(scaling.unit)] + [recipe.hidden] * (recipe.layers - 1)
         self.neighbors = nn.ParameterList(_matrix(recipe.hidden, width, random) for width in inputs)
-        rooted = inputs if recipe.aggregator == "mean" else []
+        rooted = [] if self._mean.includes_self else inputs
         self.roots = nn.ParameterList(_matrix(recipe.hidden, width, random) for width in rooted)
         self.heads = nn.ParameterList([_matrix(len(classes), recipe.hidden, random)] if classes else [])
         self.biases = nn.ParameterList(torch.zeros(size) for size in [recipe.hidden] * recipe.layers)
@@ -53,13 +58,11 @@ class SageModule(nn.Module):
         """The embeddings of the block's roots."""
         own, mean = self._tensor(block.features).chunk(2, dim=1)
         for index, (root, neighbor, bias) in enumerate(self._layers()):
-            if root is None:
-                share = 1 / (1 + self._tensor(block.degrees[index]))[:, None]
-                hidden = torch.addmm(bias, torch.lerp(mean, own, share), neighbor.T)
-            else:
-                hidden = torch.addmm(torch.addmm(bias, own, root.T), mean, neighbor.T)
-            if (activation := self._activations[index]) != "none":
-                hidden = self._drop(getattr(torch, activation)(hidden), dropout)
+            linear = Linear(neighbor if root is None else torch.hstack([root, neighbor]), bias)
+            inputs = self._mean.inputs(own, mean, self._tensor(block.degrees[index]))
+            hidden = Chain(linear, (self._activations[index],)).forward(*inputs)
+            if self._activations[index] is self._activation:
+                hidden = self._drop(hidden, dropout)
             if index < len(block.hops):
                 rows, neighbors, offsets = map(self._tensor, block.hops[index])
                 own = hidden.index_select(0, rows)
@@ -77,7 +80,7 @@ class SageModule(nn.Module):
         """Assumption 1 of Sato et al.: move each matrix to the nearest one within `max_norm`."""
         most, matrices = self._recipe.max_norm, self.matrices()
         if most is None:
-            most, matrices = _DEFAULT_NORM[self._recipe.activation], [*self.roots, *self.neighbors]
+            most, matrices = 2 / self._activation.slope, [*self.roots, *self.neighbors]
         for matrix in matrices if most < math.inf else ():
             _clip_singular_values(matrix, most * _SAFE_SIDE)
 
@@ -86,7 +89,7 @@ class SageModule(nn.Module):
         layers = []
         for (root, neighbor, bias), activation in zip(self._layers(), self._activations, strict=True):
             own = torch.zeros_like(neighbor) if root is None else root
-            layers.append(Layer(_array(own), _array(neighbor), _array(bias), activation))
+            layers.append(Layer(_array(own), _array(neighbor), _array(bias), activation.name))
         head = Linear(_array(self.heads[0]), _array(self.head_bias)) if self._classes else None
         return Sage(tuple(layers), self._recipe.aggregator, head, self._classes)
 

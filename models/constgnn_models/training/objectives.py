@@ -52,10 +52,8 @@ class Labels:
     ) -> None:
         self.nodes = sorted(labels)
         if len(unknown := np.flatnonzero(graph.find(self.nodes) < 0)):
-            raise UnknownNode(
-                f"graph {graph.info.name!r} has no node {self.nodes[unknown[0]][:600]!r}: "
-                f"{len(unknown):,} of the {len(labels):,} labelled nodes are unknown"
-            )
+            more = f": {len(unknown):,} of the {len(labels):,} labelled nodes are unknown"
+            raise UnknownNode.of(graph.info.name, self.nodes[unknown[0]], more)
         self.classes, self._targets = number_classes([labels[node] for node in self.nodes])
         share = min(recipe.validation, MOST_HELD_OUT / len(labels))
         self.fit, self.held = hold_out(np.arange(len(labels)), self._targets, share, random)
@@ -77,7 +75,7 @@ class Labels:
         return Examples(vertices[vertices >= 0], self._targets[which][vertices >= 0])
 
 
-class Edges:
+class Links:
     """Hamilton et al., equation 1: -log sigmoid(z(u) . z(v)) - E log sigmoid(-z(u) . z(n)).
 
     u is a uniform vertex with neighbours, v one of them, and n a uniform vertex. The score is how often v

@@ -7,7 +7,6 @@ from numbers import Integral, Real
 
 from constgnn_storage.errors import InvalidRequest
 
-_CHOICES = {"aggregator": ("mean", "gcn"), "activation": ("relu", "sigmoid", "tanh")}
 _COUNTS = {
     "layers": (1, 8),
     "hidden": (1, 1024),
@@ -44,7 +43,11 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
+        from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS  # too slow for `--help`
+
+        sampled = [name for name, step in AGGREGATORS.items() if not step.obstacle(())]
+        bent = [name for name, step in ACTIVATIONS.items() if step.curvature]
+        for name, choices in (("aggregator", sampled), ("activation", bent)):
             if getattr(self, name) not in choices:
                 raise self._refusal(name, f"one of {', '.join(choices)}")
         for name, (least, most) in _COUNTS.items():

@@ -15,7 +15,7 @@ from constgnn_models.inference.device import pick_device
 from constgnn_models.steps.sage import Sage
 from constgnn_models.training.blocks import Block, Sampler
 from constgnn_models.training.module import SageModule
-from constgnn_models.training.objectives import Edges, Examples, Labels, Objective
+from constgnn_models.training.objectives import Examples, Labels, Links, Objective
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
 from constgnn_storage.arrays import Ints
@@ -84,7 +84,7 @@ class Trainer:
         self._random = random = np.random.default_rng(recipe.seed)
         self._updates = self.queries = 0
         self.objective: Objective = (
-            Edges(recipe, random) if labels is None else Labels(graph, labels, recipe, random)
+            Links(recipe, random) if labels is None else Labels(graph, labels, recipe, random)
         )
         rows = self._read(random, lambda _, sampler: sampler.features(sampler.vertices(_SCALING_ROWS)))
         # Dividing by a unit below one would take the saved first layer past the bound that was asked for.

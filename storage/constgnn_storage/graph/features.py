@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Doubles, Floats, Ints, Ints32
+from constgnn_storage.arrays import SAFE_SIDE, Doubles, Floats, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress
 from constgnn_storage.graph.lists import Lists
 from constgnn_storage.graph.oracles import Ball, block_rows
 from constgnn_storage.jit import kernel
-
-_SAFE_SIDE = 1 + 1e-9
 
 
 def checked_blocks(data: GraphData, progress: Progress) -> Iterator[Floats]:
@@ -60,7 +58,7 @@ def spill(
 
 def distances(features: Floats, centre: Doubles) -> Doubles:
     """From each row to the centre, rounded up."""
-    return _distances(_read_only(features), centre) * _SAFE_SIDE
+    return _distances(_read_only(features), centre) * SAFE_SIDE
 
 
 def enclosing_ball(features: Floats) -> Ball:

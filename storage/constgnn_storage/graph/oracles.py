@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.graph.streams import each_below
@@ -162,3 +163,10 @@ class StoredGraph(Graph):
 
     def out_lists(self, vertices: Ints) -> tuple[Ints, Ints]:
         return self.targets(vertices) if self.info.directed else self.in_lists(vertices)
+
+
+def sample_vertices(graph: Graph, count: int) -> Ints:
+    """Distinct uniform vertices, the same each time. All of them if there are no more than `count`."""
+    if not graph.info.nodes:
+        raise InvalidRequest(f"graph {graph.info.name!r} has no nodes")
+    return np.random.default_rng(0).choice(graph.info.nodes, min(count, graph.info.nodes), replace=False)

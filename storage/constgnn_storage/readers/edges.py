@@ -22,7 +22,7 @@ from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.lookalikes import check_edge_list
 from constgnn_storage.readers.npy import read_matrix
 from constgnn_storage.readers.numbering import Numbering
-from constgnn_storage.readers.table import Batch, Table, column_name, first, listing
+from constgnn_storage.readers.table import Chunk, Table, column_name, first, listing
 
 BATCH_EDGES = 1 << 19
 STAGE = "Reading edges"
@@ -30,7 +30,7 @@ _TWO_KINDS = re.compile(r"(user|customer|author)(id)? (item|product|movie|book|p
 
 
 @dataclass(frozen=True)
-class Edges:
+class EdgeTable:
     ends: Ints32
     """Shape (2, m): sources, then targets."""
     directed: bool
@@ -44,7 +44,7 @@ def read_edge_table(
     features: Path | None,
     directed: bool,
     progress: Progress,
-) -> Edges:
+) -> EdgeTable:
     """With `features`, every end must be in `nodes` already. Without, new ends are added."""
     if table.width < 2:
         raise InvalidRequest(f"{table.path}: expected two columns, source and target.")
@@ -90,7 +90,7 @@ def read_edge_table(
     if stated_rows and (count := int(stated_rows[1] or stated_rows[2])) > ends.shape[1] != count / 2:
         notes.append(f"has {ends.shape[1]:,} edges where a comment says {count:,}, so it may be cut short")
     ends, directed = _orient(table, ends, one_way, directed, notes)
-    return Edges(ends, directed, table.notes + [f"{table.path.name}: {note}." for note in notes])
+    return EdgeTable(ends, directed, table.notes + [f"{table.path.name}: {note}." for note in notes])
 
 
 def id_spaces(table: Table, columns: Columns) -> tuple[str, str]:
@@ -107,7 +107,7 @@ def _comment(table: Table, pattern: str) -> re.Match[str] | None:
     return next(filter(None, (re.match(pattern, line, re.IGNORECASE) for line in table.comments)), None)
 
 
-def _directions(batch: Batch, column: int, required: bool) -> Bools | None:
+def _directions(batch: Chunk, column: int, required: bool) -> Bools | None:
     """Which rows a Type column calls Directed. None if the column is about something else."""
     cells = batch.columns[column]
     if cells.type not in (pa.string(), pa.large_string()):
@@ -150,7 +150,7 @@ def _orient(
 
 def read_edge_array(
     path: Path, nodes: Numbering | int, features: Path | None, directed: bool, progress: Progress
-) -> Edges:
+) -> EdgeTable:
     """`nodes` is the ids of a feature table, or a count: the numbers below it are their own vertices.
 
     With `features`, every end must be among them. Without, new ends are added to the ids.
@@ -177,7 +177,7 @@ def read_edge_array(
         stop = start + len(values) // 2
         ends[:, start:stop] = numbers.reshape(-1, 2).T
         progress(STAGE, stop, array.shape[1])
-    return Edges(ends, directed, notes)
+    return EdgeTable(ends, directed, notes)
 
 
 def _whole_numbers(path: Path, array: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.uint64]]]:

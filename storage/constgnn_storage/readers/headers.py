@@ -94,7 +94,7 @@ class EdgeHeader:
             return False
         ids = {cell for other in below if other != row for cell in other[:2]}
         recurs = any(end in ids for end in ends)
-        # As n1 is to n27.
+        # Both cells look like ids further down but for their digits, as "n1" looks like "n27".
         alike = all(_shape(end) != end and _shape(end) in set(map(_shape, ids)) for end in ends)
         if self.recognises(row) and not recurs and not alike:
             return True

@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from constgnn_storage.graph.data import MAX_ID_BYTES
-from constgnn_storage.readers.table import Batch, excerpt, first, listing
+from constgnn_storage.readers.table import Chunk, excerpt, first, listing
 
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 
 
-def read_ids(batch: Batch, column: int, role: str) -> pa.LargeStringArray:
+def read_ids(batch: Chunk, column: int, role: str) -> pa.LargeStringArray:
     cells = batch.columns[column]
     if pa.types.is_floating(cells.type):
         # pandas turns integers into floats easily. Past the mantissa their digits are already lost.

@@ -18,7 +18,7 @@ from constgnn_storage.readers.graph import open_table
 from constgnn_storage.readers.headers import id_column, names_ids
 from constgnn_storage.readers.ids import read_ids
 from constgnn_storage.readers.table import (
-    Batch,
+    Chunk,
     Row,
     Table,
     UnclearHeader,
@@ -91,7 +91,7 @@ def read_labels(
     return np.array(sorted(labels), np.int64), [labels[vertex] for vertex in sorted(labels)]
 
 
-def _labels(batch: Batch, column: int) -> list[str]:
+def _labels(batch: Chunk, column: int) -> list[str]:
     cells = batch.columns[column]
     if pa.types.is_nested(cells.type):
         raise batch.error(0, f"the label is a {cells.type}. Give each node one label, as text or a number.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from constgnn_storage.errors import TooLarge
 from constgnn_storage.graph.data import MAX_NODES
-from constgnn_storage.stores.store import MAX_WIDTH
+from constgnn_storage.names import MAX_WIDTH
 
 # Less than a load takes, so that nothing that would fit is refused.
 NODE_BYTES = 48

@@ -8,7 +8,7 @@ from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers.columns import field
 from constgnn_storage.readers.fill import ADVICE
-from constgnn_storage.readers.table import Batch, Table, column_name, excerpt, first
+from constgnn_storage.readers.table import Chunk, Table, column_name, excerpt, first
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -25,7 +25,7 @@ class Numbers:
         self._has_points = self._has_decimal_commas = False
         self._doubt: InvalidRequest | None = None
 
-    def read(self, batch: Batch) -> Floats:
+    def read(self, batch: Chunk) -> Floats:
         parts = []
         for column in self._columns:
             cells = self._unpacked(column, batch.columns[column])
@@ -55,7 +55,7 @@ class Numbers:
         cells = pc.utf8_trim(cells, "[] ")
         return pc.split_pattern_regex(pc.if_else(pc.equal(cells, ""), None, cells), separator)
 
-    def _vectors(self, batch: Batch, column: int, lists: pa.Array) -> Floats:
+    def _vectors(self, batch: Chunk, column: int, lists: pa.Array) -> Floats:
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
         present, name = np.flatnonzero(lengths), column_name(self._table, column)
         width = self._lengths.setdefault(column, int(lengths[present[0]]) if len(present) else 0)
@@ -71,7 +71,7 @@ class Numbers:
         return vectors
 
     def _numbers(
-        self, batch: Batch, column: int, cells: pa.Array, vectors: tuple[np.ndarray, int] | None
+        self, batch: Chunk, column: int, cells: pa.Array, vectors: tuple[np.ndarray, int] | None
     ) -> Floats:
         """`vectors` is the rows that the cells come from, and how many from each."""
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers.files import reading
 from constgnn_storage.readers.limits import check_graph_size
-from constgnn_storage.readers.table import Batch, Row, listing
+from constgnn_storage.readers.table import Chunk, Row, listing
 
 BATCH_CELLS = 1 << 20
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -53,7 +53,7 @@ class ParquetTable:
         if path.is_dir():
             self.notes.append(f"{path.name}: read {len(self._parts):,} Parquet part(s).")
 
-    def batches(self) -> Iterator[tuple[Batch, int, int]]:
+    def batches(self) -> Iterator[tuple[Chunk, int, int]]:
         before = 0
         for part, keys in self._parts.items():
             done = 0
@@ -69,7 +69,7 @@ class ParquetTable:
                     done += len(rows)
                     if len(rows):
                         yield (
-                            Batch(part, [held[name] for name in self.names], "row", places),
+                            Chunk(part, [held[name] for name in self.names], "row", places),
                             before + done,
                             self._rows,
                         )

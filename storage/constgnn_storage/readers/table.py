@@ -16,7 +16,9 @@ Row = list[str]
 
 
 @dataclass(frozen=True)
-class Batch:
+class Chunk:
+    """Some rows of a table, as columns."""
+
     path: Path
     columns: list[pa.Array]
     unit: str
@@ -41,7 +43,7 @@ class Table(Protocol):
     notes: list[str]
     """For the load report. Complete once the batches are read."""
 
-    def batches(self) -> Iterator[tuple[Batch, int, int]]:
+    def batches(self) -> Iterator[tuple[Chunk, int, int]]:
         """Each batch, none of them empty, with the work done so far and its total."""
 
 

@@ -19,7 +19,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers import dialect
 from constgnn_storage.readers.dialect import COMMENT_MARKS, SEPARATORS, SPACES, filled
 from constgnn_storage.readers.files import MAX_LINE_CHARS, check_text, open_text
-from constgnn_storage.readers.table import Batch, HeaderRule, Row, UnclearHeader, excerpt, first
+from constgnn_storage.readers.table import Chunk, HeaderRule, Row, UnclearHeader, excerpt, first
 
 BLOCK_CHARS = 1 << 22
 SAMPLE_LINES = 1000
@@ -87,7 +87,7 @@ class TextTable:
         self._read_preamble({place: line for place, line in comments.items() if place < self.top}, rule)
         self._repeatable = not all(map(dialect.is_number, self.names[:2]))
 
-    def batches(self) -> Iterator[tuple[Batch, int, int]]:
+    def batches(self) -> Iterator[tuple[Chunk, int, int]]:
         with open_text(self.path) as (text, raw):
             size = self.path.stat().st_size
             for _ in range(self._start - 1):
@@ -202,7 +202,7 @@ class TextTable:
             ) from error
         return pa.array(rows, pa.list_(pa.string())), np.array(places, np.int64)
 
-    def _batch(self, rows: pa.ListArray, places: Ints) -> Batch:
+    def _batch(self, rows: pa.ListArray, places: Ints) -> Chunk:
         """Drops empty rows and trailing empty cells, and turns what is left into columns."""
         cells, offsets = rows.flatten(), rows.offsets.to_numpy()
         starts, ends = offsets[:-1], offsets[1:]
@@ -226,7 +226,7 @@ class TextTable:
             repeats = pc.and_(pc.equal(columns[0], self.names[0]), pc.equal(columns[1], self.names[1]))
             if (row := first(repeats)) is not None:
                 raise self._error(places[row], "the header appears again. Remove this line.")
-        return Batch(self.path, columns, "line", places)
+        return Chunk(self.path, columns, "line", places)
 
     def _note(self, text: str) -> None:
         self.notes.append(f"{self.path.name}: {text}.")

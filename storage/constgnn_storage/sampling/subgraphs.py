@@ -63,7 +63,7 @@ def read_part(graph: Graph, meter: Meter, nodes: Sequence[str], features: bool, 
     """The subgraph that `nodes` induce, whatever their order. `meter` is on `graph`, with this `cap`."""
     info, found = graph.info, graph.find(nodes)
     if (found < 0).any():
-        raise UnknownNode(f"graph {info.name!r} has no node {nodes[int(found.argmin())][:600]!r}")
+        raise UnknownNode.of(info.name, nodes[int(found.argmin())])
     if not len(found):
         raise InvalidRequest("nodes is empty, so there is nothing to classify")
     vertices, firsts = np.unique(found, return_index=True)

@@ -18,14 +18,13 @@ from constgnn_storage.graph.features import checked_features, enclosing_ball
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
-from constgnn_storage.names import check_name
+from constgnn_storage.names import MAX_WIDTH, check_name
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.changes import check_id
 
 MEAN_THRESHOLD = 32
 RADIUS_LIMIT_FACTOR = 10
 REMEMBERED_BATCHES = 100_000
-MAX_WIDTH = 1 << 16
 _SEED_BITS = 53  # the most that every JSON reader keeps exactly
 
 Planner = Callable[[StoredGraph], Effects | None]

@@ -1,0 +1,118 @@
+"""Models as bytes. The names here are stored: docs/model-format.md."""
+
+import json
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from constgnn_models.balls.model import Inputs, Rbs, Shape
+from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.kinds import STEPS
+from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.model import Chain, Gnn, Stage
+from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.steps.step import NodeStep, Step
+from constgnn_storage.formats import check_format, not_known, taking_all
+
+Model = Gnn | Rbs
+KINDS = {
+    "sage": "a GraphSAGE, which embeds nodes",
+    "rbs": "an RBS-GNN, which classifies graphs",
+    "rooted-rbs": "a rooted RBS-GNN, which classifies nodes",
+}
+_Tensors = dict[str, NDArray[Any]]
+_FORMAT_1 = {"linear", "normalize", "relu", "sigmoid", "tanh", "none", "mean", "gcn", "pool", "symmetric"}
+
+
+def kind_of(model: Model) -> str:
+    return "sage" if isinstance(model, Gnn) else model.shape.kind
+
+
+def encode(model: Model) -> bytes:
+    """In the oldest format that can hold the model. Its hash depends on the order of the header's fields."""
+    header: dict[str, Any] = {"format": 1, "kind": kind_of(model)}
+    if isinstance(model, Rbs):
+        shape = {name: getattr(model.shape, name) for name in ("radius", "branching", "balls", "rooted")}
+        header |= {"shape": shape, "inputs": model.inputs.kind, "classes": model.classes}
+        header |= {"hidden": model.hidden, "layers": model.layers}
+        tensors = {"known": model.inputs.known} | {f"weights.{name}": w for name, w in model.weights.items()}
+    else:
+        tensors, names = _weights("head", model.head), [[step.name for step in s.steps] for s in model.stages]
+        if isinstance(model, Sage) and _FORMAT_1.issuperset(name for stage in names for name in stage):
+            header["aggregator"] = model.aggregator
+            header["activations"] = [layer.activation for layer in model.layers]
+            header["normalize"] = [layer.normalize for layer in model.layers]
+            for i, layer in enumerate(model.layers):
+                tensors |= {f"{i}.root": layer.root, f"{i}.neighbor": layer.neighbor, f"{i}.bias": layer.bias}
+                tensors |= _weights(f"{i}.projection", layer.projection)
+        else:
+            header |= {"format": 2, "stages": names}
+            for i, stage in enumerate(model.stages):
+                for place, step in enumerate(stage.steps):
+                    tensors |= _weights(f"{i}.{place}", step)
+        header["classes"] = model.classes
+    tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in tensors.items()})
+
+
+def decode(what: str, content: bytes) -> Model:
+    """`what` names the model in an error."""
+    with (
+        taking_all(what, safetensors.numpy.load(content)) as tensors,
+        taking_all(what, json.loads(tensors.pop("header").tobytes())) as header,
+    ):
+        number, kind = check_format(what, header.pop("format"), (1, 2)), header.pop("kind")
+        if kind not in KINDS:
+            raise not_known(what, kind)
+        classes = tuple(header.pop("classes"))
+        if kind != "sage":
+            with taking_all(what, header.pop("shape")) as parts:
+                shape = Shape(*map(parts.pop, ("radius", "branching", "balls", "rooted")))
+            inputs = Inputs(header.pop("inputs"), tensors.pop("known"))
+            names = [name for name in tensors if name.startswith("weights.")]
+            weights = {name.removeprefix("weights."): tensors.pop(name) for name in names}
+            return Rbs(shape, inputs, classes, header.pop("hidden"), header.pop("layers"), weights)
+        if number == 1:
+            forms = enumerate(zip(header.pop("activations"), header.pop("normalize"), strict=True))
+            layers = tuple(_layer(tensors, i, *form) for i, form in forms)
+            return Sage(layers, header.pop("aggregator"), _linear(tensors, "head"), classes)
+        stages = tuple(_stage(what, tensors, i, names) for i, names in enumerate(header.pop("stages")))
+        return Gnn(stages, _linear(tensors, "head"), classes)
+
+
+def _weights(prefix: str, step: Step | None) -> _Tensors:
+    return {f"{prefix}.{name}": getattr(step, name) for name in step.weights} if step else {}
+
+
+def _linear(tensors: _Tensors, prefix: str) -> Linear | None:
+    weight = tensors.pop(f"{prefix}.weight", None)
+    return None if weight is None else Linear(weight, tensors.pop(f"{prefix}.bias"))
+
+
+def _layer(tensors: _Tensors, i: int, activation: str, normalize: str) -> Layer:
+    root, neighbor, bias = (tensors.pop(f"{i}.{name}") for name in ("root", "neighbor", "bias"))
+    return Layer(root, neighbor, bias, activation, normalize, _linear(tensors, f"{i}.projection"))
+
+
+def _stage(what: str, tensors: _Tensors, i: int, names: list[str]) -> Stage:
+    def step(place: int, name: str) -> Step:
+        if name not in STEPS:
+            raise not_known(what, name)
+        return STEPS[name](*(tensors.pop(f"{i}.{place}.{weight}") for weight in STEPS[name].weights))
+
+    def chain(steps: list[Any]) -> Chain:
+        if (
+            not steps
+            or not isinstance(steps[0], Linear)
+            or not all(isinstance(s, NodeStep) for s in steps[1:])
+        ):
+            raise not_known(what, names)
+        return Chain(steps[0], tuple(steps[1:]))
+
+    steps = [step(place, name) for place, name in enumerate(names)]
+    for at, middle in enumerate(steps):
+        if isinstance(middle, Aggregation):
+            return Stage(middle, chain(steps[at + 1 :]), chain(steps[:at]) if at else None)
+    raise not_known(what, names)

@@ -1,0 +1,35 @@
+"""What is settled before any query: the balls of a model on a graph, and the plan for an ask."""
+
+from functools import lru_cache
+
+from constgnn_models.answers import Ask
+from constgnn_models.bounds.plan import Plan, make_plan, smallest_epsilon
+from constgnn_models.bounds.radii import radii
+from constgnn_models.inference.network import Network
+from constgnn_models.refusals import check_width, far_features
+from constgnn_storage.graph.oracles import Graph
+
+_radii = lru_cache(maxsize=64)(radii)
+
+
+class Planner:
+    """One model on one version of one graph."""
+
+    def __init__(self, graph: Graph, network: Network) -> None:
+        check_width(network.model, graph.info)
+        self.graph, self.network = graph, network
+        self.radii = _radii(network.model, network.gains, graph.info.ball)
+
+    def plan(self, epsilon: float, delta: float) -> Plan:
+        """An exact plan for a model with no bound."""
+        if self.network.obstacle:
+            epsilon = 0
+        if self.radii.negligible < epsilon <= self.radii.rounding:
+            raise far_features(self.radii.rounding)
+        return make_plan(self.radii, self.graph.info.mean_threshold, float(epsilon), float(delta))
+
+    def smallest_epsilon(self, ask: Ask) -> float | None:
+        if self.network.obstacle:
+            return None
+        threshold = self.graph.info.mean_threshold
+        return smallest_epsilon(self.radii, threshold, ask.delta, ask.max_queries, ask.gain)
