@@ -10,7 +10,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.families import family_collection, family_graph
 from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, Recipe, train
+from constgnn_models.balls.training import Examples, RbsRecipe, train
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.stores.embedded import EmbeddedStore
 from gin_peer import whole_graph_seconds
@@ -29,7 +29,9 @@ def main() -> None:
         if (name := f"hubs{power}") not in store.names():
             store.publish(name, family_graph("hubs", 10**power, LINKS), mean_threshold=None, seed=1)
         graphs[power] = store.open(name)
-    model = train(Examples.of_graphs(family_collection(192)), Shape(), "degree", Recipe(10, batch=32)).model
+    model = train(
+        Examples.of_graphs(family_collection(192)), Shape(), "degree", RbsRecipe(10, batch=32)
+    ).model
     classifier, rows = Classifier(model), {power: list[list[float]]() for power in graphs}
     for seed in range(-3, REQUESTS):  # the sizes take turns, and the first rounds only warm up
         for power, graph in graphs.items():

@@ -48,7 +48,15 @@ def errors(estimator: Estimator, vertices: Ints, draws: int) -> Doubles:
     drawn = graph.feature(graph.neighbor(np.repeat(vertices, draws), slots.ravel()))
     block = np.hstack([graph.feature(vertices), drawn.reshape(count, draws, -1).mean(axis=1)])
     exact = estimator.embed(["0"], Ask(0))[0].value  # the same at every node of a clique
-    return np.asarray(np.linalg.norm(estimator.network.forward(1, block, degrees) - exact, axis=1))
+    return np.asarray(
+        np.linalg.norm(
+            estimator.network.updates[1](
+                estimator.network.model.stages[0].aggregation.inputs_on_host(block, degrees)
+            )
+            - exact,
+            axis=1,
+        )
+    )
 
 
 def constants(estimator: Estimator, longest: float) -> tuple[float, float]:

@@ -25,6 +25,7 @@ from constgnn_models.steps.sage import Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.oracles import sample_vertices
 from constgnn_storage.stores.embedded import EmbeddedStore
 
 
@@ -93,9 +94,7 @@ def main() -> None:
         for hidden in (64, 1024):
             model = random_sage([128, hidden, hidden])
             exact = Estimator(graph, Network(model))
-            norm = survey.scale(
-                exact, graph.ids(survey.sample_vertices(graph, 1000)), MAX_QUERIES
-            ).typical_norm
+            norm = survey.scale(exact, graph.ids(sample_vertices(graph, 1000)), MAX_QUERIES).typical_norm
             sides: dict[str, Callable[[Ints], Floats]] = {}
             for threads in options.threads:
                 pool = ThreadPoolExecutor(threads - 1) if threads > 1 else None

@@ -15,7 +15,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.families import family_collection, family_graph
 from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, Recipe, train
+from constgnn_models.balls.training import Examples, RbsRecipe, train
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.stores.embedded import EmbeddedStore
@@ -39,7 +39,9 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    model = train(Examples.of_graphs(family_collection(192)), Shape(), "degree", Recipe(10, batch=32)).model
+    model = train(
+        Examples.of_graphs(family_collection(192)), Shape(), "degree", RbsRecipe(10, batch=32)
+    ).model
     with tempfile.TemporaryDirectory() as folder, EmbeddedStore(Path(folder)) as store:
         store.publish("graph", family_graph("hubs", options.nodes, LINKS), mean_threshold=None, seed=1)
         graph = store.open("graph")

@@ -1,6 +1,6 @@
 """The server past its capacity, and with costly requests among cheap ones. All traffic stays on loopback.
 
-Requests leave on a fixed schedule whatever the server's pace, and latency counts from the schedule.
+Requests leave on a fixed schedule whatever the server's limits, and latency counts from the schedule.
 """
 
 import asyncio

@@ -15,7 +15,7 @@ import torch
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, Recipe, predict, train
+from constgnn_models.balls.training import Examples, RbsRecipe, predict, train
 from constgnn_storage.arrays import Doubles, Ints, Ints32
 from constgnn_storage.graph.collection import Collection
 from constgnn_storage.graph.data import GraphData
@@ -93,7 +93,7 @@ def measure(run: Run) -> tuple[str, str, dict[str, float]]:
         classes = np.searchsorted(np.quantile(values, np.arange(1, QUANTILES) / QUANTILES), values)
         examples = Examples(examples.graph, examples.firsts, sizes, None, list(map(str, classes)))
         test = np.argsort(sizes, kind="stable")[len(sizes) // 2 :]
-    recipe = Recipe(epochs=options.epochs, seed=run.number, draws=options.draws)
+    recipe = RbsRecipe(epochs=options.epochs, seed=run.number, draws=options.draws)
     among = np.setdiff1d(np.arange(len(sizes)), test)
     trained = train(examples, SHAPES[run.name], options.inputs, recipe, options.device, among=among)
     classifier = Classifier(trained.model, options.device)
@@ -128,8 +128,8 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--runs", type=int, help="folds of Table 2 (10), or seeds of Table 3 (3)")
     parser.add_argument("--graphs", type=int, help="use only so many graphs of each set")
-    parser.add_argument("--epochs", type=int, default=Recipe.epochs)
-    parser.add_argument("--draws", type=int, default=Recipe.draws)
+    parser.add_argument("--epochs", type=int, default=RbsRecipe.epochs)
+    parser.add_argument("--draws", type=int, default=RbsRecipe.draws)
     parser.add_argument("--inputs", choices=("none", "degree"), default="degree")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--processes", type=int, default=1)

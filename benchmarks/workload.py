@@ -14,6 +14,7 @@ from constgnn.settings import Settings
 from constgnn_models.answers import MAX_QUERIES, Ask
 from constgnn_models.inference import survey
 from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_storage.graph.oracles import sample_vertices
 
 WORK = Path(__file__).parent / ".work"
 WIDTHS = [128, 64, 64]
@@ -61,7 +62,7 @@ def prepare(nodes: int) -> Workload:
 
 def tenth_of_the_norm(engine: Engine) -> Ask:
     estimator, _ = engine.estimator("default", "default")
-    nodes = estimator.graph.ids(survey.sample_vertices(estimator.graph, 2000))
+    nodes = estimator.graph.ids(sample_vertices(estimator.graph, 2000))
     return Ask(survey.scale(estimator, nodes, MAX_QUERIES).typical_norm / 10, 0.05)
 
 

@@ -30,7 +30,7 @@ KEY = "a-read-key-for-the-tests"
 
 @contextmanager
 def prometheus(folder, port):
-    """Yields a function from PromQL to its series. Only the target, the paths and the pace are changed."""
+    """Yields a function from PromQL to its series. Only the target, the paths and the limits are changed."""
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"] = dict.fromkeys(config["global"], "1s")
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]

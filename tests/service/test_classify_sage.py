@@ -8,7 +8,7 @@ from scipy.special import log_softmax, softmax
 
 from constgnn.operations.schemas.balls import NodeReply
 from constgnn_models.registry import Registry
-from constgnn_models.steps.sage import Linear
+from constgnn_models.steps.linear import Linear
 from constgnn_models.synthetic import hub_graph, random_sage
 from support.graphs import full_forward
 from support.processes import service

@@ -241,7 +241,7 @@ def test_a_remote_graph_gives_the_same_rows_and_stops_at_a_write(cli, store, bef
 def test_batches_run_side_by_side_and_only_a_few_ahead():
     together, begun = threading.Barrier(3, timeout=60), []
 
-    def work(batch, pace):
+    def work(batch, limits):
         begun.append(batch)
         if batch < 3:
             together.wait()

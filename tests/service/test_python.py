@@ -14,7 +14,7 @@ import torch
 import constgnn
 from constgnn_models.balls.families import family_collection
 from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, Recipe, train
+from constgnn_models.balls.training import Examples, RbsRecipe, train
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
 from support import pyg  # noqa: F401 (the manual imports PyG, which needs its shim)
@@ -34,7 +34,7 @@ def direct():
 @pytest.fixture(scope="module")
 def local(hub_home):
     registry, examples = Registry(hub_home / "models"), Examples.of_graphs(family_collection(12))
-    registry.save("rbs", train(examples, Shape(), "degree", Recipe(1, 8, 1)).model)
+    registry.save("rbs", train(examples, Shape(), "degree", RbsRecipe(1, 8, 1)).model)
     registry.save("pool", random_sage([8, 4], aggregator="pool"))
     with constgnn.Local(hub_home) as local:
         state = {"conv.lin_l.weight": torch.eye(2, 8), "conv.lin_r.weight": torch.eye(2, 8).flip(0)}

@@ -9,7 +9,7 @@ from constgnn.operations.engine import Engine
 from constgnn_models.answers import Ask, Embedding
 from constgnn_models.balls.families import family_collection
 from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, Recipe, train
+from constgnn_models.balls.training import Examples, RbsRecipe, train
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import InvalidRequest
@@ -17,7 +17,7 @@ from constgnn_storage.graph.data import Progress
 
 COLUMNS = ("node", "degree", "queries", "ms", "bound", "true error", "exact: queries", "exact: ms")
 _NODES, _EDGES, _WIDTHS = 300_000, 3_000_000, [32, 32, 32]
-_EXAMPLES, _RECIPE = 192, Recipe(epochs=10, hidden=32, layers=2, batch=32, learning_rate=0.01)
+_EXAMPLES, _RECIPE = 192, RbsRecipe(epochs=10, hidden=32, layers=2, batch=32, learning_rate=0.01)
 _SEED = 20_190_123
 _SHOWN = (_NODES - 1, 1000, 100, 10, 1, 0)
 

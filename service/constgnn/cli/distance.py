@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
-from constgnn.cli.options import Home, Seed, StoreUrl
+from constgnn.cli.options import Home, Seed, StoreUrl, open_home
 
 app = Typer()
 
@@ -25,11 +25,9 @@ def distance(
     store_url: StoreUrl = None,
 ) -> None:
     """Give a lower bound on two graphs' randomized Benjamini-Schramm distance, to show structural drift."""
-    from constgnn.operations.home import open_store
-    from constgnn.settings import read_settings
     from constgnn_models.balls.distance import distance
 
-    with open_store(read_settings(home=home, store=store_url)) as store, progress_bars() as progress:
+    with open_home(home, store_url).store as store, progress_bars() as progress:
         graphs = store.open(first), store.open(second)
         seed = graphs[0].info.seed if seed is None else seed
         result = distance(graphs, delta, draws, radius, seed, progress)

@@ -72,6 +72,7 @@ def embed(
     if output:
         _check_output(output)
 
+    import numpy as np
     from pydantic_core import to_json
 
     from constgnn.export.files import FileExport
@@ -115,11 +116,13 @@ def embed(
             for replies in stack.enter_context(closing(batches)):
                 for reply in replies:
                     if file:
-                        file.write(to_json(reply) + b"\n")
+                        file.write(to_json(reply, fallback=np.ndarray.tolist) + b"\n")
                     if "error" in reply:
                         failures.add(reply["error"]["detail"])
                 if target:
-                    written += target.write({r["node"]: r["embedding"] for r in replies if "error" not in r})
+                    written += target.write(
+                        {r["node"]: r["embedding"].tolist() for r in replies if "error" not in r}
+                    )
     if table:
         earlier = f", {resumed:,} of them from an earlier run" if resumed else ""
         print(

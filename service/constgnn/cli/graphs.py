@@ -1,8 +1,5 @@
 """Commands that put graphs into a store, or take them out."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import GraphName, Home, Seed, StoreUrl
+from constgnn.cli.options import GraphName, Home, Seed, StoreUrl, open_home
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
 if TYPE_CHECKING:
     from constgnn_storage.graph.oracles import GraphInfo
-    from constgnn_storage.stores.store import Store
 
 app = Typer()
 
@@ -72,7 +68,11 @@ def load(
     from constgnn_storage.readers import Columns, load_graph, read_graph
 
     chosen = [name.strip() for name in feature_columns.split(",")] if feature_columns else []
-    with opened_store(home, store_url) as store, scratch_folder(home) as scratch, progress_bars() as progress:
+    with (
+        open_home(home, store_url).store as store,
+        open_home(home).scratch() as scratch,
+        progress_bars() as progress,
+    ):
         if check_name(graph, "graph") in store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass --replace, or another --graph")
         data = read_graph(
@@ -110,12 +110,15 @@ def create(
     store_url: StoreUrl = None,
 ) -> None:
     """Create an empty graph, to be filled through POST /graphs/{graph}/changes."""
-    from constgnn_storage.stores.store import MEAN_THRESHOLD
+    from constgnn.operations.changes import create_graph
+    from constgnn.operations.schemas.stores import CreateBody
 
-    with opened_store(home, store_url) as store:
-        threshold = MEAN_THRESHOLD if neighbor_means else None
-        info = store.create(graph, features, directed=directed, mean_threshold=threshold, seed=seed)
-    print(f"Created {summary(info)}, {info.width:,} features a node.")
+    body = CreateBody.model_construct(
+        features=features, directed=directed, neighbor_means=neighbor_means, seed=seed
+    )
+    with (place := open_home(home, store_url)).store as store:
+        create_graph(place, body, graph)
+        print(f"Created {summary(store.open(graph).info)}, {features:,} features a node.")
 
 
 @app.command()
@@ -123,27 +126,11 @@ def drop(
     graph: Annotated[str, Argument(help="The graph's name.")], home: Home = None, store_url: StoreUrl = None
 ) -> None:
     """Delete a graph. A later one of this name goes on from its version number."""
-    with opened_store(home, store_url) as store:
-        store.drop(graph)
+    from constgnn.operations.changes import drop_graph
+
+    with (place := open_home(home, store_url)).store:
+        drop_graph(place, graph)
     print(f"Dropped graph {graph!r}.")
-
-
-def opened_store(home: Path | None, url: str | None) -> "Store":
-    from constgnn.operations.home import open_store
-    from constgnn.settings import read_settings
-
-    return open_store(read_settings(home=home, store=url))
-
-
-@contextmanager
-def scratch_folder(home: Path | None) -> Iterator[Path]:
-    """For large temporary files. It is in the home, since the system's own may live in memory."""
-    from constgnn.settings import read_settings
-
-    folder = read_settings(home=home).home.expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
-        yield Path(scratch)
 
 
 def summary(info: "GraphInfo") -> str:

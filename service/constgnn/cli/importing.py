@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from constgnn.cli.options import Home, ModelName
+from constgnn.cli.options import Home, ModelName, open_home
 
 app = Typer()
 
@@ -45,9 +45,7 @@ def import_model(
     home: Home = None,
 ) -> None:
     """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so run `verify` next."""
-    from constgnn.operations.home import open_registry
     from constgnn.operations.listings import describe_model, model_line
-    from constgnn.settings import read_settings
     from constgnn_models.importers import from_state_dict, read_state_dict
 
     sage, steps = from_state_dict(
@@ -64,7 +62,7 @@ def import_model(
             name.strip() for row in csv.reader(classes.splitlines(), skipinitialspace=True) for name in row
         ],
     )
-    registry = open_registry(read_settings(home=home))
+    registry = open_home(home).registry
     saved = registry.save(model, sage)
     print(f"Imported {model_line(describe_model(registry, '@'.join(saved)))}")
     print("\n".join(steps))

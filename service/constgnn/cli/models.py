@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
-from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName, StoreUrl
+from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName, StoreUrl, open_engine
 from constgnn_storage.errors import UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
@@ -31,12 +31,10 @@ def verify(
     store_url: StoreUrl = None,
 ) -> None:
     """Compare exact answers with embeddings that your own code computed. Fails when they differ."""
-    from constgnn.operations.engine import Engine
-    from constgnn.settings import read_settings
     from constgnn_models.inference.survey import TOLERANCE, compare
     from constgnn_storage.readers import read_matrix
 
-    engine = Engine(read_settings(home=home, store=store_url, device=device, max_queries=max_queries))
+    engine = open_engine(home, store_url, device=device, max_queries=max_queries)
     estimator, _ = engine.estimator(graph, model)
     with progress_bars() as progress:
         parity = compare(estimator, read_matrix(expected), nodes, engine.settings.max_queries, progress)
@@ -68,14 +66,12 @@ def inspect(
     store_url: StoreUrl = None,
 ) -> None:
     """Say whether a model can be approximated, how large its embeddings are, and what each epsilon costs."""
-    from constgnn.operations.engine import Engine
     from constgnn.operations.listings import describe_graph, describe_model, model_line
-    from constgnn.settings import read_settings
 
-    engine = Engine(read_settings(home=home, store=store_url, device=device, max_queries=max_queries))
+    engine = open_engine(home, store_url, device=device, max_queries=max_queries)
     missing: list[Exception] = []
     try:
-        print(_graph_line(describe_graph(engine.store, graph)))
+        print(_graph_line(describe_graph(engine.store.open(graph).info)))
     except UnknownGraph as error:
         missing += [error]
     try:
@@ -103,8 +99,9 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
 
     from constgnn_models.answers import Ask
     from constgnn_models.inference import survey
+    from constgnn_storage.graph.oracles import sample_vertices
 
-    nodes = estimator.graph.ids(survey.sample_vertices(estimator.graph, count))
+    nodes = estimator.graph.ids(sample_vertices(estimator.graph, count))
     scale = survey.scale(estimator, nodes, max_queries)
     print(f"Typical norm {scale.typical_norm:.4g} and spread {scale.spread:.4g}, over {scale.nodes:,} nodes.")
     if estimator.network.before_unit:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option, Typer, confirm
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import GraphName, Home, Seed, StoreUrl
+from constgnn.cli.options import GraphName, Home, Seed, StoreUrl, open_home
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
@@ -114,14 +114,12 @@ def mirror(
 
     The copy takes the place of any graph of that name, in one step, while the service keeps answering.
     """
-    from constgnn.operations.home import open_store
-    from constgnn.settings import read_settings
     from constgnn_storage.stores.neo4j import Neo4jStore, read_source
     from constgnn_storage.stores.store import MEAN_THRESHOLD
 
     check_name(graph, "graph")
     source = _source(None, label, kind, direction, id_property, features, missing)
-    with open_store(read_settings(home=home, store=store_url)) as store, progress_bars() as progress:
+    with open_home(home, store_url).store as store, progress_bars() as progress:
         if isinstance(store, Neo4jStore):
             raise InvalidRequest(
                 "--store or CONSTGNN_STORE names Neo4j, and a mirror goes to Redis or to the embedded store, "
@@ -136,10 +134,9 @@ def mirror(
 
 
 def _open(home: Path | None, url: str | None) -> "Neo4jStore":
-    from constgnn.settings import read_settings
     from constgnn_storage.stores.neo4j import Neo4jStore
 
-    if not (url := read_settings(home=home, store=url).store):
+    if not (url := open_home(home, url).settings.store):
         raise InvalidRequest(
             "name the database with --store bolt://USER:PASSWORD@HOST:PORT, or CONSTGNN_STORE"
         )

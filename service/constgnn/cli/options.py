@@ -1,20 +1,18 @@
-"""Options that several commands take. Those that default to None come from `Settings`."""
+"""Options that several commands take, and what they open. Those that default to None come from `Settings`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+
+if TYPE_CHECKING:
+    from constgnn.operations import engine, home
 
 Home = Annotated[
     Path | None, Option(help="Folder of the models and the embedded store.", show_default="your data folder")
 ]
 StoreUrl = Annotated[
-    str | None,
-    Option(
-        "--store",
-        help="The URL of a Redis or Neo4j store.",
-        show_default="embedded",
-    ),
+    str | None, Option("--store", help="The URL of a Redis or Neo4j store.", show_default="embedded")
 ]
 GraphName = Annotated[str, Option("--graph", envvar="CONSTGNN_GRAPH", help="The graph's name.")]
 ModelName = Annotated[str, Option("--model", envvar="CONSTGNN_MODEL", help="The model's name, or name@hash.")]
@@ -26,3 +24,16 @@ MaxQueries = Annotated[
 Epsilon = Annotated[float, Option(help="The largest error allowed. 0 asks for the exact answer.")]
 Delta = Annotated[float, Option(help="The chance allowed that the error is larger.")]
 Seed = Annotated[int | None, Option(min=0, max=2**64 - 1, help="Drives every draw.")]
+
+
+def open_home(home: Path | None, store: str | None = None, **options: Any) -> "home.Home":
+    from constgnn.operations.home import Home
+    from constgnn.settings import read_settings
+
+    return Home(read_settings(home=home, store=store, **options))
+
+
+def open_engine(home: Path | None, store: str | None, **options: Any) -> "engine.Engine":
+    from constgnn.operations.engine import Engine
+
+    return Engine(open_home(home, store, **options).settings)

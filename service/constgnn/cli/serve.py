@@ -60,6 +60,7 @@ def demo(
     from constgnn.settings import read_settings
     from constgnn_models.answers import MAX_QUERIES, Ask
     from constgnn_models.inference import survey
+    from constgnn_storage.graph.oracles import sample_vertices
 
     with tempfile.TemporaryDirectory(prefix="constgnn-demo-") as scratch:
         settings = read_settings(
@@ -75,10 +76,7 @@ def demo(
             with progress_bars() as progress:
                 demo.create(engine, progress)
             estimator, _ = engine.estimator("default", "default")
-            info, nodes = (
-                estimator.graph.info,
-                estimator.graph.ids(survey.sample_vertices(estimator.graph, 256)),
-            )
+            info, nodes = estimator.graph.info, estimator.graph.ids(sample_vertices(estimator.graph, 256))
             ask = Ask(float(f"{survey.scale(estimator, nodes, MAX_QUERIES).typical_norm / 10:.2g}"))
             print(
                 f"\nThe graph is generated, not real: {info.nodes:,} nodes named 0, 1, 2, ... and "

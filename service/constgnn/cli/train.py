@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import Device, GraphName, Home, Seed, StoreUrl
+from constgnn.cli.options import Device, GraphName, Home, Seed, StoreUrl, open_home
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from constgnn.settings import Settings
-    from constgnn_models.registry import Model, Registry
+    from constgnn.operations import home as homes
+    from constgnn_models.codec import Model
+    from constgnn_models.registry import Registry
     from constgnn_storage.graph.data import Progress
 
 _CLASSES_SHOWN = 20
@@ -77,19 +78,18 @@ def sage(
         seed=seed or 0,
     )
     with _stoppable(model) as progress:
-        from constgnn.operations.home import open_store
         from constgnn_models.training.trainer import train
         from constgnn_storage.readers import read_labels
 
-        settings, registry = _prepare(home, store_url, device)
-        registry.check_kind(model, "sage")
-        with open_store(settings) as store:
+        place = _prepare(home, store_url, device)
+        place.registry.check_kind(model, "sage")
+        with place.store as store:
             labelled = None
             if labels:
                 vertices, texts = read_labels(labels, stored := store.open(graph), _note)
                 labelled = dict(zip(stored.ids(vertices), texts, strict=True))
-            trained = train(partial(store.open, graph), labelled, recipe, settings.device, progress)
-    _save(registry, model, trained.model)
+            trained = train(partial(store.open, graph), labelled, recipe, place.settings.device, progress)
+    _save(place.registry, model, trained.model)
     if labelled:
         _print_labels(labelled.values(), trained.model.classes)
     kept = f"Kept step {trained.step:,} of {trained.steps:,}."
@@ -136,25 +136,26 @@ def rbs(
 
     name, inputs = model or ("default" if labels else "rbs"), inputs.lower()
     with _stoppable(name) as progress, ExitStack() as stack:
-        from constgnn.operations.home import open_store
         from constgnn_models.balls import training
         from constgnn_models.balls.model import Shape
         from constgnn_storage.readers import read_collection, read_labels
 
-        settings, registry = _prepare(home, store_url, device)
+        place = _prepare(home, store_url, device)
         shape = Shape(radius, branching, balls, rooted=labels is not None)
-        registry.check_kind(name, shape.kind)
+        place.registry.check_kind(name, shape.kind)
         if dataset:
             collection, inputs = read_collection(dataset, inputs)
             examples = training.Examples.of_graphs(collection)
         elif labels:
-            stored = stack.enter_context(open_store(settings)).open(graph)
+            stored = stack.enter_context(place.store).open(graph)
             examples = training.Examples.of_nodes(stored, *read_labels(labels, stored, _note))
             if inputs == "auto":
                 inputs = "features" if stored.info.width else "degree"
-        recipe = training.Recipe(epochs, hidden, layers, validation=validation, seed=seed or 0, draws=draws)
-        trained = training.train(examples, shape, inputs, recipe, settings.device, progress)
-    _save(registry, name, trained.model)
+        recipe = training.RbsRecipe(
+            epochs, hidden, layers, validation=validation, seed=seed or 0, draws=draws
+        )
+        trained = training.train(examples, shape, inputs, recipe, place.settings.device, progress)
+    _save(place.registry, name, trained.model)
     _print_labels(examples.labels, trained.model.classes)
     if trained.accuracy is None or trained.majority is None:
         print("No example was held out, so the last epoch was kept and its accuracy is not known.")
@@ -163,15 +164,11 @@ def rbs(
         print(f"Kept epoch {trained.epoch} of {epochs}. {scored}")
 
 
-def _prepare(home: Path | None, store_url: str | None, device: str | None) -> tuple["Settings", "Registry"]:
+def _prepare(home: Path | None, store_url: str | None, device: str | None) -> "homes.Home":
     import torch
 
-    from constgnn.operations.home import open_registry
-    from constgnn.settings import read_settings
-
     torch.set_num_threads(1)  # the products are small, and the weights then repeat on any number of cores
-    settings = read_settings(home=home, store=store_url, device=device)
-    return settings, open_registry(settings)
+    return open_home(home, store_url, device=device)
 
 
 def _save(registry: "Registry", name: str, model: "Model") -> None:

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.graphs import opened_store, scratch_folder, summary
-from constgnn.cli.options import GraphName, Home, StoreUrl
+from constgnn.cli.graphs import summary
+from constgnn.cli.options import GraphName, Home, StoreUrl, open_home
 from constgnn_storage.errors import InvalidRequest
 
 app = Typer()
@@ -30,9 +30,9 @@ def copy(
     is_url = ":" in to and not Path(to).is_absolute()
     place = (None, to) if is_url else (Path(to), "")
     with (
-        opened_store(home, store_url) as store,
-        scratch_folder(home) as scratch,
-        opened_store(*place) as target,
+        open_home(home, store_url).store as store,
+        open_home(home).scratch() as scratch,
+        open_home(*place).store as target,
         progress_bars() as progress,
     ):
         info = store.copy(
@@ -52,7 +52,11 @@ def check(
     """Recompute degrees and neighbour means, and test the feature ball. Fails if a difference remains."""
     from constgnn_storage.stores.check import check_graph
 
-    with opened_store(home, store_url) as store, scratch_folder(home) as scratch, progress_bars() as progress:
+    with (
+        open_home(home, store_url).store as store,
+        open_home(home).scratch() as scratch,
+        progress_bars() as progress,
+    ):
         report = check_graph(store, graph, repair=repair, shrink=shrink, scratch=scratch, progress=progress)
     print(f"Checked {summary(report.info)}: {'it is damaged' if report.findings else 'it is clean'}.")
     for finding in report.findings:
@@ -83,10 +87,15 @@ def limit(
         number = None if radius.lower() == "none" else float(radius)
     except ValueError:
         raise InvalidRequest(f"a radius limit is a number or 'none', not {radius!r}") from None
-    with opened_store(home, store_url) as store:
-        info = store.set_radius_limit(graph, number)
+    from constgnn.operations.changes import limit_radius
+    from constgnn.operations.schemas.stores import LimitBody
+
+    with (place := open_home(home, store_url)).store:
+        entry = limit_radius(place, LimitBody.model_construct(radius_limit=number), graph)
     stated = "no radius limit" if number is None else f"the radius limit {number:g}"
-    print(f"Graph {graph!r}, version {info.version}, has radius {info.ball.radius:.4g} and {stated}.")
+    print(
+        f"Graph {graph!r}, version {entry['version']}, has radius {entry['feature_radius']:.4g} and {stated}."
+    )
 
 
 @app.command()
@@ -94,7 +103,7 @@ def compact(graph: GraphName = "default", home: Home = None, store_url: StoreUrl
     """Fold an embedded graph's log into its arrays now. Writers do so by themselves as the log grows."""
     from constgnn_storage.stores.embedded import EmbeddedStore
 
-    with opened_store(home, store_url) as store, progress_bars() as progress:
+    with open_home(home, store_url).store as store, progress_bars() as progress:
         if not isinstance(store, EmbeddedStore):
             raise InvalidRequest("only the embedded store has a log to compact")
         info = store.compact(graph, progress)

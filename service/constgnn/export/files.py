@@ -16,7 +16,7 @@ from constgnn.export.parts import FORMAT, Parts, kept_parts
 from constgnn.export.selection import Selection
 from constgnn.export.threads import in_order
 from constgnn.operations.engine import Engine
-from constgnn_models.answers import Ask, Pace
+from constgnn_models.answers import Ask, Limits
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.durable import sync_folder
@@ -50,8 +50,8 @@ class FileExport:
         job, total = self._job(), len(self._selection.rows)
         with kept_parts(output, job, restart) as parts:
 
-            def work(batch: range, pace: Pace) -> int:
-                parts.save(batch, self._embed(batch, pace))
+            def work(batch: range, limits: Limits) -> int:
+                parts.save(batch, self._embed(batch, limits))
                 return len(batch)
 
             missing = [batch for batch in self._batches if not parts.has(batch)]
@@ -94,7 +94,7 @@ class FileExport:
             "rows_in_all_shards": selection.total,
         }
 
-    def _embed(self, batch: range, pace: Pace) -> pa.Table:
+    def _embed(self, batch: range, limits: Limits) -> pa.Table:
         """A remote store's handle keeps what it has read, so each batch takes its own. After a write only the
         first handle can still give the export's version, as an embedded graph's always does.
         """
@@ -104,7 +104,7 @@ class FileExport:
         )
         with suppress(Interrupted):
             nodes = replace(self._selection, graph=estimator.graph).ids(batch)
-            answers = estimator.embed(nodes, self._ask, self._seed, pace)
+            answers = estimator.embed(nodes, self._ask, self._seed, limits)
             if estimator.graph.consistent():
                 return to_table(answers, info.version)
         raise Unavailable(

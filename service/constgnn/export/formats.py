@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from constgnn_models.answers import Embeddings
+from constgnn_models.answers import Answers
 from constgnn_storage.durable import synced
 from constgnn_storage.errors import InvalidRequest
 
@@ -37,7 +37,7 @@ def schema(width: int) -> pa.Schema:
     )
 
 
-def to_table(answers: Embeddings, graph_version: int) -> pa.Table:
+def to_table(answers: Answers, graph_version: int) -> pa.Table:
     count, width = answers.values.shape
     errors: list[str | None] = [None] * count
     for index, error in answers.errors.items():

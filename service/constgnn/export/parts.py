@@ -83,7 +83,7 @@ class Parts:
 
 @contextmanager
 def kept_parts(output: Path, job: dict[str, Any], restart: bool) -> Iterator[Parts]:
-    """This process's alone. They are removed when the block ends well, and left for a resume otherwise."""
+    """Locked against other exports. They are removed if the block ends well, or else left to resume."""
     parts = Parts(output.with_name(f"{output.name}.constgnn-parts"))
     parts.folder.mkdir(exist_ok=True)
     with ExitStack() as stack:

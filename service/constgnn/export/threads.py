@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from constgnn_models.answers import Pace
+from constgnn_models.answers import Limits
 
 _Result = TypeVar("_Result")
 _AHEAD = 4
@@ -21,7 +21,7 @@ def cores() -> int:
 
 
 def in_order(
-    work: Callable[[range, Pace], _Result], batches: Iterable[range], threads: int
+    work: Callable[[range, Limits], _Result], batches: Iterable[range], threads: int
 ) -> Generator[_Result, None, None]:
     """Close the generator to stop: batches under way give up at their next checkpoint."""
     stopped, waiting = threading.Event(), deque[Future[_Result]]()
@@ -33,7 +33,7 @@ def in_order(
     pool = ThreadPoolExecutor(threads, "constgnn-export")
     try:
         for batch in batches:
-            waiting.append(pool.submit(work, batch, Pace(checkpoint=checkpoint)))
+            waiting.append(pool.submit(work, batch, Limits(checkpoint=checkpoint)))
             if len(waiting) == _AHEAD * threads:
                 yield waiting.popleft().result()
         while waiting:

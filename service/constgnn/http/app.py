@@ -8,8 +8,9 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from constgnn.http import changes, classify, embed, listings, page, status
+from constgnn.http import page, status
 from constgnn.http.gate import Gate, document_keys
+from constgnn.http.routes import add_routes
 from constgnn.http.wire import refuse
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.problems import document, problem
@@ -43,9 +44,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
     app.state.readiness = Readiness(engine, worker)
     app.add_middleware(Gate, settings=engine.settings, metrics=metrics)
-    for routes in (status, embed, classify, changes, listings, page):
-        app.include_router(routes.router)
-
+    app.include_router(status.router)
+    add_routes(app)
+    app.include_router(page.router)
     document_keys(app)
 
     @app.exception_handler(ConstgnnError)

@@ -1,32 +1,17 @@
 """From a request to the worker and back."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-from constgnn.http.wire import refuse, reply
-from constgnn.operations.embeddings import Reply, Task
-from constgnn.operations.engine import Engine
-from constgnn.operations.schemas.embeddings import Accuracy
 from constgnn.operations.schemas.problems import DeadlineExceeded
-from constgnn_models.answers import Ask
-from constgnn_storage.errors import InvalidRequest
+from constgnn.operations.work import Reply, Work
+from constgnn_storage.errors import InvalidRequest, TooLarge
 
 _UNWATCHED_SECONDS = 0.1
-
-
-def ask_of(engine: Engine, body: Accuracy) -> Ask:
-    return Ask(body.epsilon, body.delta, engine.max_queries(body.max_queries), body.best_effort)
-
-
-async def answer(request: Request, task: Task, item: Any = None) -> Response:
-    """The response to a task with one item."""
-    (result,) = await Caller(request).submit(task, [item])
-    return refuse(result["error"]) if "error" in result else reply(result)
 
 
 class Caller:
@@ -36,14 +21,16 @@ class Caller:
         self._request = request
         self._watcher: asyncio.Task[None] | None = None
 
-    async def submit(self, task: Task, items: Sequence[Any]) -> list[Reply]:
-        state, seconds = self._request.app.state, self._timeout()
-        future: asyncio.Future[list[Reply]] = state.worker.submit(task, items)
+    async def submit(self, work: Work) -> Reply:
+        state = self._request.app.state
+        if len(work.items) > (limit := state.engine.settings.max_batch):
+            raise TooLarge(f"{len(work.items)} nodes are more than this server's limit of {limit} a request")
+        seconds, future = self._timeout(), state.worker.submit(work)
         # Most answers come sooner than this, and are spared the cost of a watching task.
         delay = min(seconds, _UNWATCHED_SECONDS)
         timer = asyncio.get_running_loop().call_later(delay, self._start_watching, future, seconds, delay)
         try:
-            return await future
+            return work.reply(*await future)
         finally:
             timer.cancel()
             if self._watcher:
@@ -58,7 +45,7 @@ class Caller:
                 return min(float(asked), limit)
         raise InvalidRequest("the Request-Timeout header must be a positive number of seconds")
 
-    def _start_watching(self, future: asyncio.Future[list[Reply]], seconds: float, waited: float) -> None:
+    def _start_watching(self, future: asyncio.Future[Any], seconds: float, waited: float) -> None:
         async def watch() -> None:
             error: Exception = ClientDisconnect()
             try:

@@ -12,6 +12,7 @@ from constgnn.http.keys import Keys
 from constgnn.http.logs import log_request
 from constgnn.http.wire import refuse
 from constgnn.operations.schemas.problems import problem
+from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.scheduling.metrics import Metrics
 from constgnn.settings import Settings
 from constgnn_storage.errors import ConstgnnError
@@ -19,8 +20,8 @@ from constgnn_storage.errors import ConstgnnError
 _PROBES = frozenset({"/healthz", "/readyz"})
 _KEYLESS = _PROBES | {"/", "/docs", "/openapi.json"}
 """Besides the probes, only fixed text that a browser must load before it can send a key."""
-_READS = ("/embed", "/plan", "/classify-", "/estimate/")
-"""The routes that take a POST but change nothing. Any other request but a GET needs a write key."""
+_READS = tuple(route.partition("{")[0] for route, operation in OPERATIONS.items() if operation.access is ASK)
+"""How the requests that send a body but change nothing begin. Any other but a GET needs a write key."""
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 
 
@@ -56,9 +57,8 @@ class Gate:
     def _admit(self, scope: Scope, authorization: bytes) -> ASGIApp:
         if self._keys.required and scope["path"] not in _KEYLESS:
             try:
-                self._keys.check(
-                    authorization, scope["method"] != "GET" and not scope["path"].startswith(_READS)
-                )
+                reads = scope["method"] == "GET" or f"{scope['method']} {scope['path']}".startswith(_READS)
+                self._keys.check(authorization, writes=not reads)
             except ConstgnnError as error:
                 return refuse(problem(error))
         return self._app

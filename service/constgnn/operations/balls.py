@@ -3,19 +3,35 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from constgnn.operations.embeddings import Reply, query_counts
+import numpy as np
+
 from constgnn.operations.engine import Engine
-from constgnn.operations.schemas.problems import problem
-from constgnn_models.answers import Ask
+from constgnn.operations.schemas.balls import EstimateBody, GraphBody
+from constgnn.operations.work import Reply, Results, Work, context
+from constgnn_models.answers import Ask, Limits
 from constgnn_models.balls import classifier, parameters
-from constgnn_models.balls.classifier import Classification
 from constgnn_models.registry import ModelId
-from constgnn_storage.errors import BudgetExceeded, UnknownNode
+from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.graph.oracles import ORACLES, Graph
 from constgnn_storage.sampling.meter import Meter
-from constgnn_storage.sampling.subgraphs import inline_graph, part_budget, read_part
+from constgnn_storage.sampling.subgraphs import check_size, inline_graph, part_budget, read_part
+
+
+def classify_graph(engine: Engine, body: GraphBody) -> Work:
+    """Class probabilities for a stored graph, a part of one, or an inline graph, each within `epsilon`."""
+    check_size(len(body.nodes or ()), len(body.edges or ()))
+    if body.edges is None and (body.features is not None or body.directed):
+        raise InvalidRequest("features and directed describe an inline graph: send its edges too, even if []")
+    if body.edges is not None and "graph" in body.model_fields_set:
+        raise InvalidRequest("name a stored graph or send edges, but not both")
+    return Work(ClassifyGraph(engine.ask(body), body.seed, body))
+
+
+def estimate(engine: Engine, body: EstimateBody, parameter: str) -> Work:
+    """`triangle-density`, `local-clustering` or `edge-density` of an undirected graph, within `epsilon`."""
+    parameters.find_parameter(parameter)
+    return Work(Estimate(engine.ask(body), body.seed, body.graph, parameter))
 
 
 class _Bill:
@@ -39,17 +55,14 @@ class _Sampled(ABC):
     ask: Ask
     seed: int | None
 
-    def run(self, engine: Engine, items: Sequence[None]) -> list[Reply]:
+    def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
         bill = _Bill(self.ask.max_queries)
         try:
-            reply = self._answer(engine, bill) | {"queries": query_counts(bill.counts())}
+            return Results(self._answer(engine, bill), counts=np.array([bill.counts()]))
         except BudgetExceeded as error:
-            reply = {"error": problem(error, queries=query_counts(bill.counts()))}
-        finally:
-            engine.spend(bill.counts())
-        return [reply] * len(items)
+            return Results({}, counts=np.array([bill.counts()]), errors={0: error})
 
-    def cost(self, engine: Engine, items: Sequence[None]) -> float:
+    def cost(self, engine: Engine) -> float:
         return min(self._budget(engine), self.ask.max_queries)
 
     @abstractmethod
@@ -62,59 +75,35 @@ class _Sampled(ABC):
     def _seed(self, graph: Graph) -> int:
         return graph.info.seed if self.seed is None else self.seed
 
-    def _context(self, graph: Graph) -> Reply:
-        return {
-            "epsilon": self.ask.epsilon,
-            "delta": self.ask.delta,
+    def _context(self, graph: Graph, model: ModelId | None = None) -> Reply:
+        return context(self.ask, graph.info, model) | {
             "consistent": graph.consistent(),
             "seed": self._seed(graph),
-            "graph": graph.info.name,
-            "graph_version": graph.info.version,
         }
 
 
 @dataclass(frozen=True, eq=False)
 class ClassifyGraph(_Sampled):
-    """A stored graph, or with `nodes` the subgraph that they induce."""
-
-    model: str
-    graph: str
-    nodes: Sequence[str] | None
+    body: GraphBody
 
     def _answer(self, engine: Engine, bill: _Bill) -> Reply:
-        network, model = engine.classifier(self.model, rooted=False)
-        stored = engine.store.open(self.graph)
-        graph: Graph = stored
+        body, (network, model) = self.body, engine.classifier(self.body.model, rooted=False)
+        if body.edges is not None:
+            graph: Graph = inline_graph(body.edges, body.nodes, body.features, body.directed)
+            answer = network.classify(bill.meter(graph), self.ask, self._seed(graph))
+            return answer._asdict() | self._context(graph, model) | {"graph": None, "graph_version": None}
+        graph = stored = engine.store.open(body.graph)
         inputs, extra = network.model.inputs, 0
-        if self.nodes is not None:
+        if body.nodes is not None:
             inputs.check(stored.info)
-            graph = read_part(stored, bill.meter(stored), self.nodes, inputs.width > 0, self.ask.max_queries)
+            graph = read_part(stored, bill.meter(stored), body.nodes, inputs.width > 0, self.ask.max_queries)
             extra = part_budget(graph.info.nodes, graph.info.directed)
         answer = network.classify(bill.meter(graph), self.ask, self._seed(graph), reserved=sum(bill.counts()))
-        return _classified(answer._replace(query_budget=answer.query_budget + extra), model) | self._context(
-            stored
-        )
+        return answer._asdict() | {"query_budget": answer.query_budget + extra} | self._context(stored, model)
 
     def _budget(self, engine: Engine) -> int:
-        return _draws_budget(engine, self.model, False, self.ask) + part_budget(len(self.nodes or ()), True)
-
-
-@dataclass(frozen=True, eq=False)
-class ClassifyInline(_Sampled):
-    model: str
-    edges: Sequence[Sequence[str]]
-    nodes: Sequence[str] | None
-    features: Sequence[Sequence[float]] | None
-    directed: bool
-
-    def _answer(self, engine: Engine, bill: _Bill) -> Reply:
-        network, model = engine.classifier(self.model, rooted=False)
-        graph = inline_graph(self.edges, self.nodes, self.features, self.directed)
-        answer = network.classify(bill.meter(graph), self.ask, self._seed(graph))
-        return _classified(answer, model) | self._context(graph) | {"graph": None, "graph_version": None}
-
-    def _budget(self, engine: Engine) -> int:
-        return _draws_budget(engine, self.model, False, self.ask)
+        stored_nodes = len(self.body.nodes or ()) if self.body.edges is None else 0
+        return _draws_budget(engine, self.body.model, False, self.ask) + part_budget(stored_nodes, True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,13 +116,10 @@ class ClassifyRooted(_Sampled):
         network, model = engine.classifier(self.model, rooted=True)
         graph = engine.store.open(self.graph)
         if (root := graph.find([self.node]).item()) < 0:
-            raise UnknownNode(f"graph {self.graph!r} has no node {self.node[:600]!r}")
+            raise UnknownNode.of(self.graph, self.node)
         answer = network.classify(bill.meter(graph), self.ask, self._seed(graph), root)
-        return (
-            {"node": self.node, "degree": None, "exact": False}
-            | _classified(answer, model)
-            | self._context(graph)
-        )
+        own = {"node": self.node, "degree": None, "exact": False}
+        return own | answer._asdict() | self._context(graph, model)
 
     def _budget(self, engine: Engine) -> int:
         return _draws_budget(engine, self.model, True, self.ask)
@@ -146,14 +132,9 @@ class Estimate(_Sampled):
 
     def _answer(self, engine: Engine, bill: _Bill) -> Reply:
         parameter, graph = parameters.find_parameter(self.parameter), engine.store.open(self.graph)
-        answer: dict[str, Any] = parameters.estimate(
-            bill.meter(graph), parameter, self.ask, self._seed(graph)
-        )._asdict()
-        return (
-            {"parameter": self.parameter, "value": answer.pop("values").item()}
-            | answer
-            | self._context(graph)
-        )
+        answer = parameters.estimate(bill.meter(graph), parameter, self.ask, self._seed(graph))._asdict()
+        own = {"parameter": self.parameter, "value": answer.pop("values").item()}
+        return own | answer | self._context(graph)
 
     def _budget(self, engine: Engine) -> int:
         return parameters.query_budget(parameters.find_parameter(self.parameter), self.ask)
@@ -161,7 +142,3 @@ class Estimate(_Sampled):
 
 def _draws_budget(engine: Engine, model: str, rooted: bool, ask: Ask) -> int:
     return classifier.query_budget(engine.classifier(model, rooted)[0].model, True, ask)
-
-
-def _classified(answer: Classification, model: ModelId) -> Reply:
-    return answer._asdict() | {"model": model.name, "model_version": model.version}

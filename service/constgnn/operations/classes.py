@@ -1,36 +1,43 @@
-"""Classifying nodes from their certified embeddings."""
+"""Classifying a node, from its certified embedding or from the balls around it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from constgnn.operations.embeddings import Embed, Reply
-from constgnn_models.answers import Ask, Embeddings
+from constgnn.operations.balls import ClassifyRooted
+from constgnn.operations.embeddings import Embed
+from constgnn.operations.engine import Engine
+from constgnn.operations.schemas.balls import NodeBody
+from constgnn.operations.work import Work
+from constgnn_models.answers import Answers, Ask
 from constgnn_models.bounds.classes import Head
 from constgnn_models.inference.estimator import Estimator
 from constgnn_storage.errors import InvalidRequest
 
 
+def classify_node(engine: Engine, body: NodeBody, node: str) -> Work:
+    """Class probabilities for one node, from a GraphSAGE or a rooted RBS-GNN, each within `epsilon`."""
+    if engine.kind(body.model) == "sage":
+        return Work(ClassifyEmbedded(body.graph, body.model, engine.ask(body)), [(node, body.seed)])
+    return Work(ClassifyRooted(engine.ask(body), body.seed, body.model, body.graph, node))
+
+
 @dataclass(frozen=True)
 class ClassifyEmbedded(Embed):
-    """It is batched, paced and audited as the embeddings behind it are."""
+    """It is batched, limited and audited as the embeddings behind it are."""
 
     def _ask(self, estimator: Estimator) -> Ask:
         return replace(self.ask, gain=self._head(estimator).gain)
 
-    def _answers(self, estimator: Estimator, batch: Embeddings) -> list[Reply]:
+    def _columns(self, estimator: Estimator, answers: Answers) -> dict[str, Any]:
         names = estimator.network.model.classes
-        classes = self._head(estimator).classify(batch.values, batch.bounds, estimator.rounding(batch))
-        return [
-            {
-                "label": names[top],
-                "probabilities": dict(zip(names, probabilities, strict=True)),
-                "label_certified": certified,
-                "error_bound": bound,
-                "draws": None,
-            }
-            for probabilities, bound, top, certified in zip(
-                *(column.tolist() for column in classes), strict=True
-            )
-        ]
+        classes = self._head(estimator).classify(answers.values, answers.bounds, estimator.rounding(answers))
+        return {
+            "label": [names[top] for top in classes.top],
+            "probabilities": [dict(zip(names, row, strict=True)) for row in classes.probabilities.tolist()],
+            "label_certified": classes.certified,
+            "error_bound": classes.bounds,
+            "draws": [None] * len(answers),
+        }
 
     def _head(self, estimator: Estimator) -> Head:
         if estimator.network.head is None:

@@ -2,23 +2,23 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import torch
 
-from constgnn.operations.home import open_registry, open_store
+from constgnn.operations.home import Home
+from constgnn.operations.schemas.embeddings import Accuracy
 from constgnn.settings import Settings
+from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
+from constgnn_models.codec import KINDS, kind_of
 from constgnn_models.inference.device import pick_device
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
-from constgnn_models.registry import KINDS, ModelId, kind_of
-from constgnn_models.steps.sage import Sage
-from constgnn_models.warmup import warm_up
+from constgnn_models.registry import ModelId
+from constgnn_models.steps.model import Gnn
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph.oracles import ORACLES
 
 _MODELS_HELD = 32
 _NICENESS = 10
@@ -31,22 +31,18 @@ def lower_priority() -> None:
         os.nice(_NICENESS)
 
 
-class Engine:
-    """Threads may share it but for the tally of queries, so each that computes takes a shallow copy."""
+class Engine(Home):
+    """Threads may share it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.store, self.registry = open_store(settings), open_registry(settings)
+        super().__init__(settings)
+        _ = self.store  # so that a wrong URL is found at once, and threads do not race to open it
         self.device = str(pick_device(settings.device))
         self._network = lru_cache(_MODELS_HELD)(self._load)
         self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
-        self._spent = [0] * len(ORACLES)
         others = settings.threads - 1  # the caller's thread works too
         self._pool = ThreadPoolExecutor(others, "constgnn-block", lower_priority) if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
-
-    def warm(self) -> None:
-        warm_up(self.device)
 
     def estimator(self, graph: str, model: str) -> tuple[Estimator, ModelId]:
         """On the newest version of the graph, and of the model unless `model` pins one."""
@@ -67,24 +63,14 @@ class Engine:
         """It leaves the device alone, so any thread may ask."""
         return self._kind(self.registry.resolve(model))
 
-    def max_queries(self, asked: int | None) -> int:
-        cap = self.settings.max_queries
-        if asked is not None and asked > cap:
+    def ask(self, body: Accuracy) -> Ask:
+        if (asked := body.max_queries or self.settings.max_queries) > (cap := self.settings.max_queries):
             raise InvalidRequest(f"max_queries is {asked}, above this server's cap of {cap}")
-        return asked or cap
-
-    def spend(self, counts: Sequence[int]) -> None:
-        """Note queries made, one count for each oracle."""
-        self._spent = [old + new for old, new in zip(self._spent, counts, strict=True)]
-
-    def take_spent(self) -> list[int]:
-        """The queries noted since the last call."""
-        spent, self._spent = self._spent, [0] * len(ORACLES)
-        return spent
+        return Ask(body.epsilon, body.delta, asked, body.best_effort)
 
     def _load(self, model_id: ModelId) -> Network | Classifier:
         model = self.registry.load(model_id)
-        if isinstance(model, Sage):
+        if isinstance(model, Gnn):
             return Network(model, self.device, self._pool)
         return Classifier(model, self.device)
 

@@ -1,17 +1,54 @@
 """What is said of a stored graph or model."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
+from constgnn.operations.home import Home
+from constgnn.operations.schemas.problems import problem
 from constgnn_models.bounds.approximability import obstacle
-from constgnn_models.registry import Registry, kind_of
+from constgnn_models.codec import kind_of
+from constgnn_models.registry import Registry
+from constgnn_models.steps.kinds import AGGREGATORS
+from constgnn_models.steps.model import Gnn
 from constgnn_models.steps.sage import Sage
-from constgnn_storage.stores.store import Store
+from constgnn_storage.errors import ConstgnnError
+from constgnn_storage.graph.oracles import GraphInfo, sample_vertices
+
+_LOOKED_AT, _SHOWN = 1024, 48
 
 
-def describe_graph(store: Store, name: str) -> dict[str, Any]:
-    info = store.open(name).info
+def graphs(home: Home) -> dict[str, Any]:
+    """The stored graphs."""
+    return {"graphs": _entries(home.store.names(), lambda name: describe_graph(home.store.open(name).info))}
+
+
+def models(home: Home) -> dict[str, Any]:
+    """The stored models, each in its newest version."""
+    return {"models": _entries(home.registry.names(), lambda name: describe_model(home.registry, name))}
+
+
+def examples(home: Home, graph: str) -> dict[str, Any]:
+    """A few nodes to try, from hubs down to leaves. They are found by sampling, the same each time."""
+    handle = home.store.open(graph)
+    if not handle.info.nodes:
+        return {"nodes": []}
+    uniform = sample_vertices(handle, _LOOKED_AT)
+    degrees = handle.degree(uniform)
+    # A uniform vertex is rarely a hub, but its neighbour often is.
+    slots = np.random.default_rng(0).integers(degrees[degrees > 0])
+    vertices = np.union1d(uniform, handle.neighbor(uniform[degrees > 0], slots))
+    degrees = handle.degree(vertices)
+    bands = np.rint((_SHOWN - 1) * np.log1p(degrees) / np.log1p(max(degrees.max(), 1)))
+    chosen = np.unique(-bands, return_index=True)[1]
+    pairs = zip(handle.ids(vertices[chosen]), degrees[chosen].tolist(), strict=True)
+    return {"nodes": [{"node": node, "degree": degree} for node, degree in pairs]}
+
+
+def describe_graph(info: GraphInfo) -> dict[str, Any]:
     return {
-        "name": name,
+        "name": info.name,
         "version": info.version,
         "nodes": info.nodes,
         "edges": info.edges,
@@ -32,12 +69,14 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
         "versions": registry.versions(model_id.name),
         "kind": kind_of(model),
     }
-    if isinstance(model, Sage):
+    if isinstance(model, Gnn):
+        names = [[step.name for step in stage.update.after] for stage in model.stages]
+        layers = model.layers if isinstance(model, Sage) else ()
         return entry | {
-            "aggregator": model.aggregator,
+            "aggregator": "+".join(dict.fromkeys(stage.aggregation.name for stage in model.stages)),
             "widths": model.widths,
-            "activations": [layer.activation for layer in model.layers],
-            "normalize": [layer.normalize for layer in model.layers],
+            "activations": [layer.activation for layer in layers] or list(map("+".join, names)),
+            "normalize": [layer.normalize for layer in layers] or ["none"] * len(names),
             "classes": list(model.classes),
             "not_approximable": obstacle(model),
         }
@@ -54,7 +93,7 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
 def model_line(model: dict[str, Any]) -> str:
     """What `describe_model` says, as a sentence."""
     if model["kind"] == "sage":
-        family = "GCN" if model["aggregator"] == "symmetric" else f"GraphSAGE-{model['aggregator']}"
+        family = " and ".join(AGGREGATORS[name].title for name in model["aggregator"].split("+"))
         parts = [family, f"widths {' > '.join(map(str, model['widths']))}"]
         parts += [f"activations {', '.join(model['activations'])}"]
         parts += [f"layer {n} normalised" for n, kind in enumerate(model["normalize"], 1) if kind != "none"]
@@ -64,3 +103,14 @@ def model_line(model: dict[str, Any]) -> str:
         "model {name}@{version}: {form}RBS-GNN, {balls} balls of radius {radius} and branching {branching}, "
         "inputs {inputs}, {count} classes."
     ).format(**model, form="" if model["kind"] == "rbs" else "rooted ", count=len(model["classes"]))
+
+
+def _entries(names: Iterable[str], describe: Callable[[str], dict[str, Any]]) -> list[dict[str, Any]]:
+    """One damaged entry does not hide the others."""
+    entries = []
+    for name in names:
+        try:
+            entries.append(describe(name))
+        except ConstgnnError as error:
+            entries.append({"name": name, "error": problem(error)})
+    return entries

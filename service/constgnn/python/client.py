@@ -1,13 +1,14 @@
 """The Python API over HTTP. It imports neither torch nor numba."""
 
 import math
+import re
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
 from constgnn.operations.schemas.problems import DeadlineExceeded
-from constgnn.python.interface import Interface, Route
+from constgnn.python.interface import Interface
 from constgnn.results import error_of
 from constgnn_storage.errors import InvalidRequest, Unavailable
 
@@ -33,10 +34,10 @@ class Client(Interface):
     def close(self) -> None:
         self._http.close()
 
-    def _send(self, route: Route, name: str, content: bytes) -> dict[str, Any]:
-        method, path = route.value
+    def _send(self, route: str, name: str, content: bytes) -> dict[str, Any]:
+        method, path = route.split()
         # Dots are escaped too, or the ids `.` and `..` would be read as steps of the path.
-        path = path.format(quote(name, safe="").replace(".", "%2E"))
+        path = re.sub(r"{\w+}", quote(name, safe="").replace(".", "%2E"), path)
         try:
             response = self._http.request(method, path, content=content)
         except (httpx.ReadTimeout, httpx.WriteTimeout) as error:

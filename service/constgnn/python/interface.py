@@ -1,13 +1,12 @@
-"""The methods that `Local` and `Client` share. Each makes a route's JSON body, and reads the route's reply.
+"""The methods that `Local` and `Client` share. Each calls one operation.
 
-Defaults and checks stay with the routes' bodies, so the two cannot disagree about them.
+Both hand it the same JSON body, which holds the defaults and checks, so they cannot disagree about those.
 """
 
 import json
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from enum import Enum
 from itertools import islice
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
@@ -21,22 +20,8 @@ from constgnn_storage.names import check_name
 
 Node: TypeAlias = str | int | np.integer[Any]
 """An integer stands for its digits."""
-Edges: TypeAlias = Iterable[Iterable[Node]]
+Pairs: TypeAlias = Iterable[Iterable[Node]]
 _Result = TypeVar("_Result", bound=BaseModel)
-
-
-class Route(Enum):
-    EMBED = "POST", "/embed"
-    PLAN = "POST", "/plan"
-    CLASSIFY_NODE = "POST", "/classify-node/{}"
-    CLASSIFY_GRAPH = "POST", "/classify-graph"
-    ESTIMATE = "POST", "/estimate/{}"
-    CHANGE = "POST", "/graphs/{}/changes"
-    CREATE = "PUT", "/graphs/{}"
-    LIMIT = "PATCH", "/graphs/{}"
-    DROP = "DELETE", "/graphs/{}"
-    GRAPHS = "GET", "/graphs"
-    MODELS = "GET", "/models"
 
 
 class Accuracy(TypedDict, total=False):
@@ -54,8 +39,8 @@ class Options(Accuracy, total=False):
 
 class Interface(ABC):
     @abstractmethod
-    def _send(self, route: Route, name: str, content: bytes) -> dict[str, Any]:
-        """The route's reply, or its error raised. `name` fills the gap in its path."""
+    def _send(self, route: str, name: str, content: bytes) -> dict[str, Any]:
+        """Run an entry of `operations/table.py`, or raise its error. `name` fills the gap in its path."""
 
     @abstractmethod
     def close(self) -> None:
@@ -82,43 +67,45 @@ class Interface(ABC):
         outcomes = (
             results.error_of(reply["error"]) if "error" in reply else results.Embedding(**reply)
             for batch in iter(lambda: list(islice(waiting, batch_size)), [])
-            for reply in self._ask(Route.EMBED, {"nodes": batch, **options})["results"]
+            for reply in self._ask("POST /embed", {"nodes": batch, **options})["results"]
         )
         return results.Embeddings(tuple(ids), tuple(outcomes))
 
     def plan(self, **options: Unpack[Options]) -> results.Plan:
         """What `embed` could cost with these options. It makes no query."""
-        return results.Plan(**self._ask(Route.PLAN, options))
+        return results.Plan(**self._ask("POST /plan", options))
 
     def classify_node(self, node: Node, **options: Unpack[Options]) -> results.NodeClassification:
         """A node's class probabilities, each within `epsilon`."""
-        return results.NodeClassification(**self._ask(Route.CLASSIFY_NODE, options, node_id(node)))
+        return results.NodeClassification(**self._ask("POST /classify-node/{node}", options, node_id(node)))
 
     def classify_graph(
         self,
         *,
         nodes: Iterable[Node] | None = None,
-        edges: Edges | None = None,
+        edges: Pairs | None = None,
         features: ArrayLike | None = None,
         directed: bool = False,
         **options: Unpack[Options],
     ) -> results.GraphClassification:
         """A stored graph, the part of it that `nodes` induce, or the graph that `edges` spell out."""
         body = {"nodes": None if nodes is None else node_ids(nodes), "edges": edges, "features": features}
-        reply = self._ask(Route.CLASSIFY_GRAPH, {**body, "directed": directed, **options})
+        reply = self._ask("POST /classify-graph", {**body, "directed": directed, **options})
         return results.GraphClassification(**reply)
 
     def estimate(self, parameter: str, **options: Unpack[Accuracy]) -> results.Estimate:
         """`triangle-density`, `local-clustering` or `edge-density`, within `epsilon`."""
-        return results.Estimate(**self._ask(Route.ESTIMATE, options, check_name(parameter, "parameter")))
+        return results.Estimate(
+            **self._ask("POST /estimate/{parameter}", options, check_name(parameter, "parameter"))
+        )
 
     def change(
         self,
         graph: str = "default",
         *,
         upsert_nodes: Mapping[Any, ArrayLike] | None = None,
-        add_edges: Edges = (),
-        remove_edges: Edges = (),
+        add_edges: Pairs = (),
+        remove_edges: Pairs = (),
         remove_nodes: Iterable[Node] = (),
         batch_id: str | int | None = None,
     ) -> results.Changed:
@@ -132,7 +119,7 @@ class Interface(ABC):
             "remove_nodes": node_ids(remove_nodes),
             "batch_id": batch_id,
         }
-        return results.Changed(**self._ask(Route.CHANGE, body, check_name(graph, "graph")))
+        return results.Changed(**self._ask("POST /graphs/{graph}/changes", body, check_name(graph, "graph")))
 
     def create(
         self,
@@ -145,25 +132,25 @@ class Interface(ABC):
     ) -> results.GraphEntry:
         """An empty graph whose nodes will have this many features. One that exists is never replaced."""
         body = {"features": features, "directed": directed, "neighbor_means": neighbor_means, "seed": seed}
-        return results.GraphEntry(**self._ask(Route.CREATE, body, check_name(graph, "graph")))
+        return results.GraphEntry(**self._ask("PUT /graphs/{graph}", body, check_name(graph, "graph")))
 
     def set_radius_limit(self, graph: str, limit: float | None) -> results.GraphEntry:
         """How far writes may grow the graph's feature ball. None for no limit."""
         body = {"radius_limit": limit}
-        return results.GraphEntry(**self._ask(Route.LIMIT, body, check_name(graph, "graph")))
+        return results.GraphEntry(**self._ask("PATCH /graphs/{graph}", body, check_name(graph, "graph")))
 
     def drop(self, graph: str) -> None:
-        self._send(Route.DROP, check_name(graph, "graph"), b"")
+        self._send("DELETE /graphs/{graph}", check_name(graph, "graph"), b"")
 
     def graphs(self) -> dict[str, results.GraphEntry]:
         """By name. One that cannot be read is left out, with a warning."""
-        return _readable(self._send(Route.GRAPHS, "", b"")["graphs"], results.GraphEntry)
+        return _readable(self._send("GET /graphs", "", b"")["graphs"], results.GraphEntry)
 
     def models(self) -> dict[str, results.ModelEntry]:
         """By name. One that cannot be read is left out, with a warning."""
-        return _readable(self._send(Route.MODELS, "", b"")["models"], results.ModelEntry)
+        return _readable(self._send("GET /models", "", b"")["models"], results.ModelEntry)
 
-    def _ask(self, route: Route, body: Mapping[str, object], name: str = "") -> dict[str, Any]:
+    def _ask(self, route: str, body: Mapping[str, object], name: str = "") -> dict[str, Any]:
         return self._send(route, name, to_content(body))
 
 

@@ -1,9 +1,7 @@
-"""The Python API in this process: the routes' own work, and what only the owner of a home can do."""
+"""The Python API in this process: the operations, and what only the owner of a home can do."""
 
-import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -15,18 +13,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from constgnn import results
-from constgnn.http.caller import ask_of
-from constgnn.http.changes import ChangesBody, CreateBody, LimitBody
-from constgnn.http.classify import graph_task, node_task
-from constgnn.http.listings import list_graphs, list_models
-from constgnn.http.wire import parse_body
-from constgnn.operations.balls import Estimate
-from constgnn.operations.embeddings import Embed, Explain, Reply, Task, retrying
 from constgnn.operations.engine import Engine
-from constgnn.operations.schemas.balls import EstimateBody, GraphBody, NodeBody
-from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
+from constgnn.operations.schemas.embeddings import EmbedBody
+from constgnn.operations.table import ASK, OPERATIONS
+from constgnn.operations.work import Reply
 from constgnn.python.graph_objects import feature_matrix, from_object
-from constgnn.python.interface import Interface, Node, Options, Route, node_id, to_content
+from constgnn.python.interface import Interface, Node, Options, node_id, to_content
 from constgnn.python.torch_modes import plain_torch
 from constgnn.settings import read_settings
 from constgnn_models import gradients, importers
@@ -34,16 +26,11 @@ from constgnn_models.importers.live import Forward
 from constgnn_models.training import trainer
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage import readers
-from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.names import check_name
 
 File: TypeAlias = str | PathLike[str]
-_WRITES: dict[Route, type[ChangesBody | CreateBody | LimitBody]] = {
-    Route.CHANGE: ChangesBody,
-    Route.CREATE: CreateBody,
-    Route.LIMIT: LimitBody,
-}
 
 
 class Local(Interface):
@@ -94,10 +81,10 @@ class Local(Interface):
         """
         if check_name(graph, "graph") in self._store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass replace=True, or another graph=")
-        seed = parse_body(to_content({"seed": seed}), EmbedBody).seed
+        seed = EmbedBody.parse(to_content({"seed": seed})).seed
         chosen = _texts(feature_columns, "feature_columns")
-        columns = readers.Columns(source_column, target_column, id_column, chosen)
-        with self._scratch() as scratch:
+        named = source_column, target_column, id_column
+        with self._engine.scratch() as scratch:
             if isinstance(source, str | PathLike):
                 if ids is not None:
                     raise InvalidRequest("ids go with a graph in memory: a feature file has an id column")
@@ -107,13 +94,11 @@ class Local(Interface):
                     scratch=scratch,
                     directed=directed,
                     header=header,
-                    columns=columns,
+                    columns=readers.Columns(*named, chosen),
                     fill=fill,
                     progress=progress,
                 )
-            elif isinstance(features, str | PathLike) or {header, source_column, target_column, id_column} - {
-                None
-            }:
+            elif isinstance(features, str | PathLike) or {header, *named} != {None}:
                 raise InvalidRequest(
                     "a feature file, header and the names of columns go with edges in a file"
                 )
@@ -211,63 +196,25 @@ class Local(Interface):
 
     def gradient(self, node: Node, cotangent: ArrayLike, **options: Unpack[Options]) -> gradients.Gradient:
         """The gradient of `cotangent` . z(node) with respect to the stored weights, within `epsilon`."""
-        body, name = parse_body(to_content(options), EmbedBody), node_id(node)
+        body, name = EmbedBody.parse(to_content(options)), node_id(node)
         with plain_torch():
             sage = self._engine.estimator(body.graph, body.model)[0].network.model
-            ask = ask_of(self._engine, body)
+            ask = self._engine.ask(body)
             # A gradient has no `consistent` to warn of a racing write, so it must read one version.
             return self._store.read_whole(
                 body.graph, lambda graph: gradients.gradient(graph, sage, name, cotangent, ask, body.seed)
             )
 
-    def _send(self, route: Route, name: str, content: bytes) -> Reply:
-        engine = self._engine
-        match route:
-            case Route.EMBED:
-                batch = parse_body(content, BatchBody)
-                items = [(node, batch.seed) for node in batch.nodes]
-                return {"results": self._run(Embed(batch.graph, batch.model, ask_of(engine, batch)), items)}
-            case Route.PLAN:
-                plan = parse_body(content, EmbedBody)
-                return self._answer(Explain(plan.graph, plan.model, ask_of(engine, plan)))
-            case Route.CLASSIFY_NODE:
-                return self._answer(*node_task(engine, parse_body(content, NodeBody), name))
-            case Route.CLASSIFY_GRAPH:
-                return self._answer(graph_task(engine, parse_body(content, GraphBody)))
-            case Route.ESTIMATE:
-                body = parse_body(content, EstimateBody)
-                return self._answer(Estimate(ask_of(engine, body), body.seed, body.graph, name))
-            case Route.CHANGE | Route.CREATE | Route.LIMIT:
-                return parse_body(content, _WRITES[route]).apply(self._store, name)
-            case Route.DROP:
-                self._store.drop(name)
-                return {}
-            case Route.GRAPHS:
-                return list_graphs(self._store)
-            case Route.MODELS:
-                return list_models(self._registry)
-
-    def _run(self, task: Task, items: Sequence[Any]) -> list[Reply]:
-        with plain_torch():
-            return retrying(partial(task.run, self._engine, items))
-
-    def _answer(self, task: Task, item: Any = None) -> Reply:
-        (reply,) = self._run(task, [item])
-        if "error" in reply:
-            raise results.error_of(reply["error"])
-        return reply
-
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        """For large temporary files. It is in the home, since the system's own may live in memory."""
-        home = self._engine.settings.home.expanduser()
-        try:
-            home.mkdir(parents=True, exist_ok=True)
-            folder = tempfile.TemporaryDirectory(prefix=".scratch-", dir=home)
-        except OSError as error:
-            raise Unavailable(f"cannot write in {home}: {error.strerror}") from error
-        with folder as scratch:
-            yield Path(scratch)
+    def _send(self, route: str, name: str, content: bytes) -> Reply:
+        operation = OPERATIONS[route]
+        body = [operation.body.parse(content)] if operation.body else []
+        outcome = operation.run(self._engine, *body, *([name] if name else []))
+        if operation.access is ASK:
+            with plain_torch():
+                outcome = outcome.reply(outcome.run(self._engine))
+        if "error" in outcome:
+            raise results.error_of(outcome["error"])
+        return dict(outcome)
 
 
 def _path(file: File) -> Path:

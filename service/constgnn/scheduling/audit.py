@@ -10,7 +10,7 @@ import numpy as np
 
 from constgnn.scheduling.metrics import Metrics
 from constgnn.settings import Settings
-from constgnn_models.answers import Ask, Embeddings
+from constgnn_models.answers import Answers, Ask
 from constgnn_models.inference.estimator import Estimator
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import Unavailable
@@ -37,7 +37,7 @@ class Audit:
         self._cases: deque[_Case] = deque(maxlen=_WAITING)
         self._rested_at = 0.0
 
-    def offer(self, estimator: Estimator, ask: Ask, answers: Embeddings) -> None:
+    def offer(self, estimator: Estimator, ask: Ask, answers: Answers) -> None:
         for index, exact in enumerate(answers.exact.tolist()):
             if not exact and index not in answers.errors and random.random() < self._settings.audit_share:
                 value, bound = answers.values[index].copy(), answers.bounds.item(index)

@@ -3,17 +3,16 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from constgnn.operations.embeddings import Reply, Task
+from constgnn.operations.work import Results, Task, Work
 from constgnn_storage.errors import Overloaded
 
 
 class Job(NamedTuple):
-    task: Task
-    items: Sequence[Any]
-    future: asyncio.Future[list[Reply]]
+    work: Work
+    future: asyncio.Future[tuple[Results, int]]
+    """The results of the job's batch, and the row at which its own begin."""
     queued: float
 
 
@@ -57,10 +56,10 @@ class JobQueue:
         with self._changed:
             while self._jobs and room >= 1:
                 job = self._jobs.popleft()
-                if job.task != task or len(job.items) > room:
+                if job.work.task != task or len(job.work.items) > room:
                     passed.append(job)
                 elif not job.future.done():
                     taken.append(job)
-                    room -= len(job.items)
+                    room -= len(job.work.items)
             self._jobs.extendleft(reversed(passed))
         return taken

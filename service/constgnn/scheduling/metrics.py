@@ -3,7 +3,6 @@
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -11,6 +10,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from constgnn.operations.schemas.problems import CODES
+from constgnn.operations.work import Results
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.oracles import ORACLES
 from constgnn_storage.stores.store import Store
@@ -28,7 +28,7 @@ class Metrics:
         self._registry, self._store = CollectorRegistry(), _StoreCollector(store)
         queries = self._counter("oracle_queries", "Queries behind the replies.", "oracle", ORACLES)
         self._queries = [queries.labels(oracle) for oracle in ORACLES]
-        self.discarded = self._counter(
+        self._discarded = self._counter(
             "discarded_queries", "Queries of first tries that moved to the slow lane."
         )
         answers = self._counter("answers", "Answers given.", "kind", ("sampled", "exact"))
@@ -53,28 +53,32 @@ class Metrics:
             "audit_error_ratio", "True error over its bound.", (*_SHARES[2:], 2)
         )
 
-    def count_queries(self, counts: Sequence[int]) -> None:
-        for counter, count in zip(self._queries, counts, strict=True):
-            if count:
-                counter.inc(count)
-
     def batch(self, size: int, store_seconds: float, compute_seconds: float) -> None:
         self._batch_size.observe(size)
         self._store_time.observe(store_seconds)
         self._compute_time.observe(compute_seconds)
 
-    def answered(self, lane: str, waited: float, replies: Sequence[dict[str, Any]]) -> None:
-        self._queue.labels(lane).observe(waited)
-        kinds = [0, 0]
-        for reply in replies:
-            if "queries" in reply:
-                queries = reply["queries"]["total"]
-                kinds[reply.get("exact", False)] += 1
-                if reply.get("degree") is not None:
-                    self._by_band[bisect_right(_BAND_STARTS, reply["degree"])].observe(queries)
-                if reply.get("query_budget"):
-                    self._share.observe(queries / reply["query_budget"])
-        for counter, count in zip(self._answers, kinds, strict=True):
+    def waited(self, lane: str, seconds: float) -> None:
+        self._queue.labels(lane).observe(seconds)
+
+    def answered(self, results: Results, rows: list[int]) -> None:
+        """These rows of a batch were given to their callers. The others were first tries."""
+        if results.counts is None:
+            return
+        counts, kinds = results.counts.tolist(), [0, 0]
+        spent = [sum(column) for column in zip(*(counts[row] for row in rows), strict=True)]
+        degrees, budgets, exact = map(results.column, ("degree", "query_budget", "exact"))
+        for row in rows:
+            if row not in results.errors:
+                kinds[bool(exact[row])] += 1
+                if degrees[row] is not None:
+                    self._by_band[bisect_right(_BAND_STARTS, degrees[row])].observe(sum(counts[row]))
+                if budgets[row]:
+                    self._share.observe(sum(counts[row]) / budgets[row])
+        discarded = sum(map(sum, counts)) - sum(spent)
+        for counter, count in zip(
+            [*self._answers, self._discarded, *self._queries], [*kinds, discarded, *spent], strict=False
+        ):
             if count:
                 counter.inc(count)
 

@@ -1,8 +1,11 @@
 """The bodies and replies of the embedding routes, and the parts that other routes share with them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from constgnn_storage.errors import InvalidRequest
 
 NodeId = Annotated[
     str,
@@ -24,6 +27,22 @@ def example(**fields: Any) -> ConfigDict:
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, content: bytes | bytearray) -> Self:
+        """From JSON. No content takes every default."""
+        try:
+            return cls.model_validate_json(content or b"{}")
+        except ValidationError as error:
+            raise InvalidRequest("; ".join(map(cls._explain, error.errors()[:5]))) from None
+
+    @classmethod
+    def _explain(cls, detail: ErrorDetails) -> str:
+        place = ".".join(map(str, detail["loc"]))[:100] or "body"
+        if detail["type"] == "extra_forbidden":
+            known = f": the fields are {', '.join(cls.model_fields)}" if len(detail["loc"]) == 1 else ""
+            return f"unknown field {place!r}{known}"
+        return f"{place}: {detail['msg']}"
 
 
 class Accuracy(Body):

@@ -1,8 +1,45 @@
-"""The replies of the routes that list and change what is stored."""
+"""The bodies and replies of the operations that list and change what is stored."""
 
-from pydantic import BaseModel, Field
+from typing import Annotated
 
-from constgnn.operations.schemas.embeddings import Problem, example
+from pydantic import BaseModel, Field, WithJsonSchema
+
+from constgnn.operations.schemas.embeddings import Body, NodeId, Problem, example
+from constgnn_storage.names import MAX_WIDTH
+
+
+class Node(Body):
+    id: NodeId
+    features: list[float] = Field([], description="May be left out where the graph has no features.")
+
+
+class ChangesBody(Body):
+    model_config = example(
+        upsert_nodes=[{"id": "ann", "features": [0.1, 0.9]}, {"id": 7, "features": [0.5, 0.2]}],
+        add_edges=[["ann", 7]],
+        batch_id="orders-1042",
+    )
+
+    upsert_nodes: list[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = Field([])
+    add_edges: list[tuple[NodeId, NodeId]] = Field([], description="Pairs of source and target.")
+    remove_edges: list[tuple[NodeId, NodeId]] = Field([])
+    remove_nodes: list[NodeId] = Field([], description="Their edges go with them.")
+    batch_id: NodeId | None = Field(None, description="A later batch with the same id is ignored.")
+
+
+class CreateBody(Body):
+    model_config = example(features=2, directed=True)
+
+    features: int = Field(ge=0, le=MAX_WIDTH, description="How many features each node has.")
+    directed: bool = False
+    neighbor_means: bool = Field(True, description="Keep hubs' mean neighbour features: cheaper answers.")
+    seed: int | None = Field(None, ge=0, lt=2**64, description="Drives every draw. Default: a random one.")
+
+
+class LimitBody(Body):
+    model_config = example(radius_limit=25.0)
+
+    radius_limit: float | None = Field(ge=0, description="How far the feature ball may grow. Null: no limit.")
 
 
 class ChangesReply(BaseModel):
@@ -93,6 +130,17 @@ class ClassifierEntry(BaseModel):
     inputs: str
     features: int = Field(description="How many features, or kinds of label, a node has. 0 if none is read.")
     classes: list[str]
+
+
+class ExampleNode(BaseModel):
+    node: str
+    degree: int
+
+
+class Examples(BaseModel):
+    model_config = example(nodes=[{"node": "0", "degree": 9120}, {"node": "731", "degree": 12}])
+
+    nodes: list[ExampleNode]
 
 
 class Graphs(BaseModel):

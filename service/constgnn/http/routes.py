@@ -1,0 +1,96 @@
+"""A route for each operation, with its entry in the OpenAPI document."""
+
+import asyncio
+import re
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import BoundedSemaphore
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from constgnn.http.caller import Caller
+from constgnn.http.wire import PROBLEM, check_json, read_body, refuse, reply
+from constgnn.operations.schemas.embeddings import Problem
+from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
+from constgnn_storage.errors import Overloaded
+
+_STATUS = {"PUT": 201, "DELETE": 204}
+_EXAMPLES = {"node": "0", "parameter": "triangle-density", "graph": "payments"}
+_MOST_WRITES = 64
+# Writes wait for locks and disks on threads of their own, so they hold up neither answers nor probes.
+_writers, _places = ThreadPoolExecutor(_MOST_WRITES, "constgnn-write"), BoundedSemaphore(_MOST_WRITES)
+
+
+class _IdConvertor(PathConvertor):
+    regex = r"[\s\S]+"  # `path` stops at a line break, and would answer "5%0A" as node 5
+
+
+class _DirectRoute(APIRoute):
+    """Its endpoint takes the request and returns a response, so it skips FastAPI's parameter solving."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
+
+
+def add_routes(app: FastAPI) -> None:
+    register_url_convertor("id", _IdConvertor())
+    refusal = {"description": "A refusal", "content": {PROBLEM: {"schema": Problem.model_json_schema()}}}
+    for route, operation in OPERATIONS.items():
+        method, path = route.split()
+        app.router.add_api_route(
+            path.replace("{node}", "{node:id}"),
+            _endpoint(operation, status := _STATUS.get(method, 200)),
+            methods=[method],
+            name=operation.run.__name__,
+            description=operation.run.__doc__,
+            tags=[operation.tag],
+            status_code=status,
+            response_model=operation.reply,
+            responses={"4XX": refusal, 503: refusal},
+            openapi_extra=_request(path, operation),
+            route_class_override=_DirectRoute,
+        )
+
+
+def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    async def endpoint(request: Request) -> Response:
+        if operation.body and operation.access is WRITE:
+            check_json(request)
+        body = [await read_body(request, operation.body)] if operation.body else []
+        run = partial(operation.run, request.app.state.engine, *body, **request.path_params)
+        if operation.access is ASK:
+            content = await Caller(request).submit(run())
+        else:
+            content = await (run_in_threadpool(run) if operation.access is LOOK else _write(run))
+        if "error" in content:
+            return refuse(content["error"])
+        return reply(content, status) if operation.reply else Response(status_code=status)
+
+    return endpoint
+
+
+async def _write(run: Callable[[], Any]) -> Any:
+    if not _places.acquire(blocking=False):
+        raise Overloaded(f"{_MOST_WRITES} writes are waiting: send fewer and larger batches")
+    future = _writers.submit(run)
+    future.add_done_callback(lambda _: _places.release())
+    return await asyncio.wrap_future(future)
+
+
+def _request(path: str, operation: Operation) -> dict[str, Any]:
+    """What FastAPI cannot tell from an endpoint that reads the request itself."""
+    text = {"in": "path", "required": True, "schema": {"type": "string"}}
+    names = [{"name": name, **text, "example": _EXAMPLES.get(name)} for name in re.findall(r"{(\w+)}", path)]
+    entry: dict[str, Any] = {"parameters": names} if names else {}
+    if operation.body:
+        schema = operation.body.model_json_schema()
+        entry["requestBody"] = {
+            "required": "required" in schema,
+            "content": {"application/json": {"schema": schema}},
+        }
+    return entry

@@ -1,0 +1,37 @@
+"""Creating, changing and dropping graphs."""
+
+from typing import Any
+
+from constgnn.operations.home import Home
+from constgnn.operations.listings import describe_graph
+from constgnn.operations.schemas.stores import ChangesBody, CreateBody, LimitBody
+from constgnn_storage.stores.store import MEAN_THRESHOLD
+from constgnn_storage.writes import Changes
+
+
+def change_graph(home: Home, body: ChangesBody, graph: str) -> dict[str, Any]:
+    """Apply a batch whole or not at all, in the order of its fields. It is safe to send twice."""
+    upserts = [(node.id, node.features) for node in body.upsert_nodes]
+    changes = Changes(upserts, body.add_edges, body.remove_edges, body.remove_nodes, body.batch_id)
+    info = home.store.apply(graph, changes)
+    return {"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges}
+
+
+def create_graph(home: Home, body: CreateBody, graph: str) -> dict[str, Any]:
+    """Create an empty graph. One that exists is never replaced."""
+    threshold = MEAN_THRESHOLD if body.neighbor_means else None
+    info = home.store.create(
+        graph, body.features, directed=body.directed, mean_threshold=threshold, seed=body.seed
+    )
+    return describe_graph(info)
+
+
+def limit_radius(home: Home, body: LimitBody, graph: str) -> dict[str, Any]:
+    """Set the radius limit, beyond which a write of features is refused."""
+    return describe_graph(home.store.set_radius_limit(graph, body.radius_limit))
+
+
+def drop_graph(home: Home, graph: str) -> dict[str, Any]:
+    """Delete a graph. A later one of this name goes on from its version number."""
+    home.store.drop(graph)
+    return {}

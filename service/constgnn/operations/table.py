@@ -1,0 +1,71 @@
+"""Every operation, once. The routes, their OpenAPI entries, the keys that they need and `Local` follow."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from constgnn.operations import balls, changes, classes, embeddings, listings
+from constgnn.operations.schemas.balls import (
+    EstimateBody,
+    EstimateReply,
+    GraphBody,
+    GraphReply,
+    NodeBody,
+    NodeReply,
+)
+from constgnn.operations.schemas.embeddings import (
+    BatchBody,
+    BatchReply,
+    Body,
+    EmbedBody,
+    EmbedReply,
+    PlanReply,
+)
+from constgnn.operations.schemas.stores import (
+    ChangesBody,
+    ChangesReply,
+    CreateBody,
+    Examples,
+    GraphEntry,
+    Graphs,
+    LimitBody,
+    Models,
+)
+
+
+class Access(Enum):
+    ASK = "it returns `Work` for the device, whose task states its cost"
+    LOOK = "it reads what is stored, and returns the reply"
+    WRITE = "it changes what is stored, and returns the reply"
+
+
+class Operation(NamedTuple):
+    run: Callable[..., Any]
+    """Takes the engine, any body, and any name from the path. OpenAPI shows its name and docstring."""
+    body: type[Body] | None
+    reply: type[BaseModel] | None
+    access: Access
+    tag: str
+
+
+ASK, LOOK, WRITE = Access
+_EMBED, _CLASSES = "embeddings", "classes and parameters"
+OPERATIONS = {
+    "POST /embed/{node}": Operation(embeddings.embed_node, EmbedBody, EmbedReply, ASK, _EMBED),
+    "POST /embed": Operation(embeddings.embed_nodes, BatchBody, BatchReply, ASK, _EMBED),
+    "POST /plan": Operation(embeddings.plan, EmbedBody, PlanReply, ASK, _EMBED),
+    "POST /classify-graph": Operation(balls.classify_graph, GraphBody, GraphReply, ASK, _CLASSES),
+    "POST /classify-node/{node}": Operation(classes.classify_node, NodeBody, NodeReply, ASK, _CLASSES),
+    "POST /estimate/{parameter}": Operation(balls.estimate, EstimateBody, EstimateReply, ASK, _CLASSES),
+    "POST /graphs/{graph}/changes": Operation(
+        changes.change_graph, ChangesBody, ChangesReply, WRITE, "changes"
+    ),
+    "PUT /graphs/{graph}": Operation(changes.create_graph, CreateBody, GraphEntry, WRITE, "changes"),
+    "PATCH /graphs/{graph}": Operation(changes.limit_radius, LimitBody, GraphEntry, WRITE, "changes"),
+    "DELETE /graphs/{graph}": Operation(changes.drop_graph, None, None, WRITE, "changes"),
+    "GET /graphs": Operation(listings.graphs, None, Graphs, LOOK, "listings"),
+    "GET /models": Operation(listings.models, None, Models, LOOK, "listings"),
+    "GET /graphs/{graph}/examples": Operation(listings.examples, None, Examples, LOOK, "listings"),
+}

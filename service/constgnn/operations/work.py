@@ -1,0 +1,94 @@
+"""Work for the device: what a scheduler may know of it, and its results as arrays."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
+
+from constgnn.operations.engine import Engine
+from constgnn.operations.schemas.problems import problem
+from constgnn_models.answers import Answers, Ask, Limits
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.registry import ModelId
+from constgnn_storage.arrays import Ints
+from constgnn_storage.errors import ConstgnnError, Interrupted
+from constgnn_storage.graph.oracles import ORACLES, GraphInfo
+
+Reply = dict[str, Any]
+_RETRIES = 3
+
+
+class Results(NamedTuple):
+    """One row an item."""
+
+    shared: Reply
+    """The fields that are the same in every reply."""
+    columns: Mapping[str, Any] = MappingProxyType({})
+    """The others, each an array or a list."""
+    counts: Ints | None = None
+    """Queries, of shape (items, oracles). None for work that makes none."""
+    errors: Mapping[int, ConstgnnError] = MappingProxyType({})
+    """Of the items that failed alone."""
+    embeddings: tuple[Estimator, Ask, Answers] | None = None
+    """Those behind the replies, for the audit."""
+
+    def column(self, name: str) -> Sequence[Any]:
+        """One field of every row, as plain values. None where the replies have no such field."""
+        if name in self.columns:
+            return _plain(self.columns[name])
+        return [self.shared.get(name)] * (1 if self.counts is None else len(self.counts))
+
+    def replies(self, span: range) -> list[Reply]:
+        """The fields of these rows. A vector stays an array, and a failed row has an `error`."""
+        rows: list[Reply] = [{} for _ in span]
+        for name, column in self.columns.items():
+            for row, value in zip(rows, _plain(column[span.start : span.stop]), strict=True):
+                row[name] = value
+        if self.counts is not None:
+            for row, counts in zip(rows, self.counts[span.start : span.stop].tolist(), strict=True):
+                row["queries"] = dict(zip(ORACLES, counts, strict=True), total=sum(counts))
+        rows = [row | self.shared for row in rows]
+        for index in self.errors.keys() & span:
+            row = rows[index - span.start]
+            error = problem(self.errors[index], queries=row["queries"])
+            rows[index - span.start] = {"node": row.get("node"), "error": error}
+        return rows
+
+
+def context(ask: Ask, info: GraphInfo, model: ModelId | None = None) -> Reply:
+    """What every answer says of its request, and of the versions that it read."""
+    fields = {"epsilon": ask.epsilon, "delta": ask.delta, "graph": info.name, "graph_version": info.version}
+    return fields | {"model": model.name, "model_version": model.version} if model else fields
+
+
+def _plain(column: Any) -> Sequence[Any]:
+    return column.tolist() if getattr(column, "ndim", 0) == 1 else column  # type: ignore[no-any-return]
+
+
+class Task(Hashable, Protocol):
+    """Tasks that compare equal may have their items run as one batch."""
+
+    def cost(self, engine: Engine) -> float | None:
+        """A cheap estimate of one item's queries. None if only running it can tell."""
+
+    def run(self, engine: Engine, items: Sequence[Any], limits: Limits) -> Results:
+        """A task without a `cost` keeps to the `limits`."""
+
+
+class Work(NamedTuple):
+    task: Task
+    items: Sequence[Any] = (None,)
+    many: bool = False
+    """Whether the reply is a list of `results`, and not the one item's."""
+
+    def run(self, engine: Engine, limits: Limits = Limits()) -> Results:  # noqa: B008 (frozen)
+        """A read that a racing write cut short starts again, on a new handle."""
+        for _ in range(_RETRIES):
+            with suppress(Interrupted):
+                return self.task.run(engine, self.items, limits)
+        return self.task.run(engine, self.items, limits)
+
+    def reply(self, results: Results, first: int = 0) -> Reply:
+        """`first` is the row at which these items begin."""
+        replies = results.replies(range(first, first + len(self.items)))
+        return {"results": replies} if self.many else replies[0]
