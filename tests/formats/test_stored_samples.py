@@ -23,16 +23,15 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
-@pytest.mark.parametrize("number", [1])
+@pytest.mark.parametrize("number", [1, 2])
 def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, number, kind):
     shutil.unpack_archive(HERE / f"format-{number}.zip", tmp_path)
     expected, names = json.loads((tmp_path / "answers.json").read_text()), ["directed", "undirected"]
     with ExitStack() as stack:
         if kind == "neo4j":
             store = Neo4jStore(url := request.getfixturevalue("neo4j_url"))
-            neo4j_sample.restore(
-                stack.enter_context(closing(User(url))), HERE / f"format-{number}-neo4j.json"
-            )
+            user = stack.enter_context(closing(User(url)))
+            neo4j_sample.restore(user, HERE / f"format-{number}-neo4j.json")
             names.append(neo4j_sample.ATTACHED)
             expected |= {key.replace("undirected", names[-1]): value for key, value in expected.items()}
         elif kind == "redis":
@@ -50,3 +49,9 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, n
             assert store.apply(name, CHANGES).version == version
             assert store.apply(name, Changes([], [("1", "39")], [], [])).version == version + 1
             assert not check_graph(store, name).findings
+            if name != neo4j_sample.ATTACHED:
+                store.drop(name)
+        if kind == "neo4j":  # the next sample uses the same server and names
+            store.detach(neo4j_sample.ATTACHED)
+            user(f"MATCH (n:{neo4j_sample.ATTACHED}) DETACH DELETE n")
+            user("MATCH (g:ConstgnnGraph) WHERE g.name IN $names DELETE g", names=names)

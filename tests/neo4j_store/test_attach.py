@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
+from constgnn_storage.graph.columns import Column
 from constgnn_storage.graph.data import no_progress
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.snapshot import take_snapshot
 from constgnn_storage.stores.neo4j import Source, layout, read_source
 from constgnn_storage.stores.neo4j.repairs import dense_numbers
 from constgnn_storage.writes import Changes
-from support.graphs import graph_data, mixed_graph
+from support.graphs import graph_data, mixed_graph, with_rows
 
 pytestmark = pytest.mark.neo4j
 PATH = graph_data([0, 1, 2], [1, 2, 3], [[0, 0], [1, 0], [0, 1], [1, 1], [0.5, 0.5]])
@@ -63,6 +64,8 @@ def test_detach_leaves_the_users_data_as_it_was(user, store, name):
             assert now[:-1] == was[:-1] and now[-1].items() >= was[-1].items()
             assert all(added in announced for added in now[-1].keys() - was[-1].keys())
     assert all(index[0] in announced for index in schema(user, name) if index not in before[1])
+    info = replace(store.open(name).info, extra_columns=(Column("score", "<f4", 1),))
+    store.commit(name, lambda graph: with_rows(info, "score", [0, 5], np.ones((2, 1))))
     store.detach(name)
     assert (user.contents(name), schema(user, name)) == before
     assert user("MATCH (g:ConstgnnGraph) WHERE g.name STARTS WITH $name RETURN g", name=name) == []

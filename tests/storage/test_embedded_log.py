@@ -14,7 +14,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 from constgnn_storage.errors import Unavailable
-from constgnn_storage.graph.columns import FEATURES
+from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
 from constgnn_storage.stores.check import check_graph
@@ -123,9 +123,9 @@ def test_an_edge_write_reads_and_logs_as_much_at_any_degree(store):
             self.graph, self.info, self.block_bytes, self.items = graph, graph.info, graph.block_bytes, 0
 
         def __getattr__(self, name):
-            def call(first, *rest):
-                self.items += len(first)
-                return getattr(self.graph, name)(first, *rest)
+            def call(*arguments):
+                self.items += len(arguments[name == "rows"])
+                return getattr(self.graph, name)(*arguments)
 
             return call
 
@@ -135,7 +135,9 @@ def test_an_edge_write_reads_and_logs_as_much_at_any_degree(store):
         store.publish("g", star, replace=True)
         graph = Counting(store.open("g"))
         effects = plan_changes(graph, Changes(add_edges=[(str(degree + 1), "0")], remove_edges=[("5", "0")]))
-        costs.append((graph.items, len(effects.placed), len(effects.unlinked), len(effects.sums)))
+        costs.append(
+            (graph.items, len(effects.placed), len(effects.unlinked), len(effects.rows[SUMS].vertices))
+        )
     assert costs[0] == costs[1] and costs[0][0] < 25
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from constgnn.operations.home import open_store
+from constgnn.operations.home import Home
 from constgnn.settings import Settings
 from constgnn_storage.stores.embedded import EmbeddedStore
 from support import redis_servers
@@ -29,14 +29,14 @@ def settings(request, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def store(settings):
-    with open_store(settings) as opened:
+    with Home(settings).store as opened:
         yield opened
 
 
 @pytest.fixture(scope="session")
 def replica(settings):
     """The same graphs, as another process reaches them."""
-    with open_store(settings) as opened:
+    with Home(settings).store as opened:
         yield opened
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.columns import DTYPES, Column
 from constgnn_storage.stores.check import check_graph
-from constgnn_storage.stores.codec import graph_format
+from constgnn_storage.stores.codec import decode_info, encode_info, graph_format
 from constgnn_storage.writes import Changes, Effects
 from support.graphs import mixed_graph, with_rows
 from support.plain_graph import PlainGraph
@@ -25,7 +26,7 @@ def by_id(store, name, column="score"):
     """The first number of each row that is not blank."""
     graph = store.open(name)
     vertices = np.arange(graph.info.nodes)
-    rows = zip(graph.node_ids(vertices), graph.rows(column, vertices)[:, 0].tolist(), strict=True)
+    rows = zip(graph.ids(vertices), graph.rows(column, vertices)[:, 0].tolist(), strict=True)
     return {node: value for node, value in rows if not np.isnan(value)}
 
 
@@ -35,7 +36,7 @@ def scores(store, name):
     store.publish(name, mixed_graph(nodes=80))
     vertices = np.arange(1, 80, 2)
     add(store, name, Column("score", "<f4", 1), vertices, vertices[:, None] / 2)
-    return dict(zip(store.open(name).node_ids(vertices), vertices / 2, strict=True))
+    return dict(zip(store.open(name).ids(vertices), vertices / 2, strict=True))
 
 
 def test_every_type_comes_back_as_written_and_other_rows_are_blank(store, replica, name):
@@ -80,6 +81,20 @@ def test_a_copy_and_a_compaction_keep_the_column(store, reference, name, scores)
     reference.compact(name)
     reference.copy(name, store, replace=True)
     assert by_id(reference, name) == by_id(store, name) == scores
+
+
+def test_a_part_that_this_release_does_not_know_is_refused_by_name(store, name, scores):
+    info = store.open(name).info
+    stored = encode_info(info)
+    assert decode_info(name, info.ball, stored) == info
+    column = stored["columns"][0]
+    for unknown, parts in [
+        ("relations", {"relations": []}),
+        ("<f2", {"columns": [column | {"dtype": "<f2"}]}),
+        ("on", {"columns": [column | {"on": "edges"}]}),
+    ]:
+        with pytest.raises(Unavailable, match=f"holds '{unknown}'.*upgrade constgnn"):
+            decode_info(name, info.ball, stored | parts)
 
 
 def test_a_dropped_column_leaves_no_rows_and_the_graph_in_format_1(store, name, scores):

@@ -11,7 +11,7 @@ from pathlib import Path
 from constgnn_storage.stores.neo4j import Neo4jStore
 from support import neo4j_server
 from support.neo4j_user import User
-from support.stored_sample import CHANGES, fill, sample_data
+from support.stored_sample import change, fill, sample_data
 
 ATTACHED = "Sampled"
 """The label of a user's own nodes. The graph of this name is attached, and equals `undirected`."""
@@ -51,7 +51,7 @@ def write(path):
     with neo4j_server.running() as url, Neo4jStore(url) as store, closing(User(url)) as user:
         fill(store)
         store.attach(ATTACHED, user.put(ATTACHED, sample_data(False)), mean_threshold=32, seed=3)
-        store.apply(ATTACHED, CHANGES)
+        change(store, ATTACHED)
         path.write_text(json.dumps(dump(user), default=lambda content: {"hex": content.hex()}) + "\n")
 
 

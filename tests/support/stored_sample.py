@@ -17,15 +17,16 @@ from constgnn_models.balls.classifier import Classifier
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.registry import Registry
-from constgnn_models.steps.sage import Linear
+from constgnn_models.steps.linear import Linear
 from constgnn_models.synthetic import random_sage
+from constgnn_storage.graph.columns import Column
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.sampling.subgraphs import inline_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support.balls import untrained
-from support.graphs import graph_data
+from support.graphs import graph_data, mixed_model, with_rows
 from support.redis_servers import deployment
 
 NODES = ["0", "1", "39", "Zoë"]
@@ -38,7 +39,9 @@ def answers(store, registry, names=("directed", "undirected")):
     for name in names:
         graph = store.open(name)
         found[name] = [graph.info.version, graph.info.seed, graph.info.nodes, graph.info.edges]
-        for model in ("mean", "pool"):
+        for column in graph.info.extra_columns:
+            found[f"{name} {column.name}"] = graph.rows(column.name, graph.find(NODES)).tolist()
+        for model in {*registry.names()} - {"rbs"}:
             network = Network(registry.load(registry.resolve(model)))
             values = Estimator(graph, network).embed(NODES, Ask(0)).values
             found[f"{name} {model}"] = (network.head.logits(values) if network.head else values).tolist()
@@ -57,7 +60,19 @@ def sample_data(directed):
 def fill(store):
     for name in ("directed", "undirected"):
         store.publish(name, sample_data(name == "directed"), seed=3)
-        store.apply(name, CHANGES)
+        change(store, name)
+
+
+def change(store, name):
+    """Adds a column too, and leaves blank the row of the node that `CHANGES` adds."""
+
+    def plan(graph):
+        info = replace(graph.info, extra_columns=(Column("score", "<f4", 2),))
+        scores = np.array([[int(node), 0.5] for node in graph.ids(np.arange(40))])
+        return with_rows(info, "score", range(40), scores)
+
+    store.commit(name, plan)
+    store.apply(name, CHANGES)
 
 
 def write(path):
@@ -69,9 +84,11 @@ def write(path):
         registry = Registry(folder / "models")
         registry.save("mean", random_sage([2, 3, 2]))
         registry.save("pool", replace(plain, layers=layers, head=linear, classes=("a", "b")))
+        registry.save("mixed", mixed_model(2))
         registry.save("rbs", untrained())
         with EmbeddedStore(folder / "graphs") as embedded, RedisStore(redis.url) as remote:
             fill(embedded)
+            embedded.compact("directed")  # so that one has its column in a file, and one in the log
             fill(remote)
             (folder / "answers.json").write_text(json.dumps(answers(embedded, registry)))
         redis.servers[0].client.save()
