@@ -1,6 +1,7 @@
 """The guarantee as seeded statistics, on graphs built to break it.
 
-Features are single numbers and weights are 1, so every norm in the proof is attained. Node 0 is asked for.
+Weights are 1, or rotations, so every norm in the proof is attained. Node 0 is asked for. Each case also has
+a slack: were its bound that many times smaller, the test would fail.
 """
 
 import math
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import ortho_group
 
 from constgnn_models.answers import Ask
 from constgnn_models.inference.estimator import Estimator
@@ -15,7 +17,7 @@ from constgnn_models.inference.network import Network
 from constgnn_models.inference.rounds import Rounds
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.sampling.meter import Meter
-from support.graphs import full_forward, graph_data
+from support.graphs import full_forward, graph_data, unit
 
 DELTA, TRIALS = 0.05, 300
 
@@ -46,6 +48,27 @@ def split_tiers(*sizes):
     return data
 
 
+def on_sphere(data, width):
+    """The same edges, with unit features in opposite pairs. Such a sample errs by nearly R / sqrt(n)."""
+    half = unit(np.random.default_rng(0).standard_normal((len(data.ids) // 2 + 1, width)))
+    features = np.stack([half, -half], axis=1).reshape(-1, width)[: len(data.ids)]
+    return replace(data, features=features.astype(np.float32))
+
+
+def turning(width, *activations, root=0.0, scales=1.0):
+    """Each matrix is another rotation, so one that is transposed or swapped shows. `scales` stretch it."""
+    turns = (scales * ortho_group.rvs(width, 2, seed) for seed in range(len(activations)))
+    bias = np.zeros(width, np.float32)
+    pairs = zip(turns, activations, strict=True)
+    return Sage(tuple(Layer(np.float32(root * s), np.float32(w), bias, name) for (s, w), name in pairs))
+
+
+def along_the_stretch(data):
+    """Numbers become vectors off the origin, in the one direction that `STRETCH` lengthens."""
+    return replace(data, features=np.float32(data.features * np.eye(8)[0] + 3))
+
+
+STRETCH = np.array([4.0, *[0.25] * 7])
 RARE = np.where(np.arange(50_000) % 400 == 0, 1, -1)
 CLUSTERS = np.resize([1, -1], 50_000)
 CASES = {
@@ -65,12 +88,48 @@ CASES = {
         32,
         1.2,
     ),
+    "a sphere": (lambda: on_sphere(star(CLUSTERS), 48), turning(48, "none"), None, 0.1),
+    "a sphere, with means": (
+        lambda: on_sphere(star(CLUSTERS), 48),
+        turning(48, "none", "none", root=1),
+        32,
+        0.3,
+    ),
+    "a sphere behind one hub": (
+        lambda: on_sphere(tiers(1, 3000), 48),
+        turning(48, "none", "none"),
+        None,
+        0.2,
+    ),
+    "a sphere behind many hubs": (
+        lambda: on_sphere(tiers(50, 3000), 48),
+        turning(48, "relu", "none"),
+        None,
+        0.1,
+    ),
+    "one stretched direction": (
+        lambda: along_the_stretch(star(CLUSTERS)),
+        turning(8, "none", scales=STRETCH),
+        None,
+        0.4,
+    ),
+}
+SLACKS = {
+    2.5: ["two equal clusters", "neighbours on the kink", "one neighbour, a hub", "one stretched direction"],
+    3.5: [
+        "two equal clusters, with means",
+        "a sphere",
+        "a sphere behind one hub",
+        "a sphere behind many hubs",
+    ],
+    5.5: ["two equal clusters, gcn", "hubs of hubs on the kink", "a sphere, with means"],
+    12: list(CASES),
 }
 
 
 def trials(estimator, data, epsilon):
     answers = estimator.embed(["0"] * TRIALS, Ask(epsilon, DELTA), range(TRIALS))
-    return answers, abs(answers.values[:, 0] - full_forward(estimator.network.model, data)[0, 0])
+    return answers, np.linalg.norm(answers.values - full_forward(estimator.network.model, data)[0], axis=1)
 
 
 def assert_promise(errors, bounds):
@@ -90,8 +149,9 @@ def test_misses_stay_within_delta(publish, case):
     assert spent.max() <= answers.budgets[0]
     assert answers.bounds.max() <= epsilon
     assert_promise(errors, answers.bounds)
+    slack = min(slack for slack, cases in SLACKS.items() if case in cases)
     with pytest.raises(AssertionError):
-        assert_promise(errors, answers.bounds / 25)
+        assert_promise(errors, answers.bounds / slack)
 
 
 def test_best_effort_bounds_hold_too(publish):
