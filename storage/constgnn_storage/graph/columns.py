@@ -38,7 +38,7 @@ class Column:
     def unpack(self, rows: Iterable[bytes | None]) -> NDArray[Any]:
         """Shape (rows, width). None stands for a blank row."""
         packed = [self.blank if row is None else row for row in rows]
-        return np.frombuffer(b"".join(packed), self.dtype).reshape(len(packed), self.width)
+        return np.frombuffer(bytearray().join(packed), self.dtype).reshape(len(packed), self.width)
 
 
 class Rows(NamedTuple):

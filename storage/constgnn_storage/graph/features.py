@@ -51,7 +51,7 @@ def spill(
         return _read_only(np.empty(shape, dtype))
     with tempfile.TemporaryFile(dir=scratch) as file:
         for block in blocks:
-            file.write(block.tobytes())
+            file.write(np.ascontiguousarray(block).data)
         file.flush()
         return np.asarray(np.memmap(file, dtype, "r", shape=shape))
 

@@ -1,21 +1,22 @@
 """The oracles: all that an estimator may know of a graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.graph.streams import each_below
 
-ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency")
+ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency", "index")
 
 
 def block_rows(width: int, block_bytes: int = 1 << 20) -> int:
@@ -45,6 +46,8 @@ class GraphInfo:
     """`neighbor_mean` answers above this degree. None where the graph keeps no means."""
     extra_columns: tuple[Column, ...] = ()
     """Those besides `FEATURES` and `SUMS`."""
+    indexes: tuple[Index, ...] = ()
+    """Their columns are among the extra ones."""
 
     @property
     def width(self) -> int:
@@ -59,6 +62,28 @@ class GraphInfo:
     def columns(self) -> dict[str, Column]:
         every = Column(FEATURES, "<f4", self.width), Column(SUMS, "<f8", self.width), *self.extra_columns
         return {column.name: column for column in every}
+
+    def index_of(self, model: str, version: str) -> Index | None:
+        for index in self.indexes:
+            if index.model == model and index.model_version == version:
+                return index
+        return None
+
+    def index_bytes(self, index: Index) -> int:
+        return self.nodes * sum(self.columns[name].width for name in index.columns)
+
+    def with_index(self, index: Index, columns: Iterable[Column]) -> "GraphInfo":
+        """It takes the place of any index of the same version of the same model."""
+        rest = self.without([old for old in self.indexes if old.owner == index.owner])
+        return replace(rest, extra_columns=(*rest.extra_columns, *columns), indexes=(*rest.indexes, index))
+
+    def without(self, indexes: Sequence[Index]) -> "GraphInfo":
+        gone = {name for index in indexes for name in index.columns}
+        return replace(
+            self,
+            extra_columns=tuple(column for column in self.extra_columns if column.name not in gone),
+            indexes=tuple(index for index in self.indexes if index not in indexes),
+        )
 
 
 class Graph(ABC):
@@ -107,6 +132,17 @@ class Graph(ABC):
         """One uniform vertex for each random word."""
         return each_below(words, np.full(len(words), self.info.nodes))
 
+    def index(self, column: str, vertices: Ints) -> Bytes:
+        """Their rows in one column of an index."""
+        raise ValueError("only a stored graph has indexes")
+
+    def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
+        """`index`, straight from ids. An unknown id has a blank row.
+
+        On a remote store a row may be newer than this handle, and reading it leaves `consistent` as it is.
+        """
+        raise ValueError("only a stored graph has indexes")
+
     def consistent(self) -> bool:
         """Whether every read so far saw `info.version`."""
         return True
@@ -153,6 +189,16 @@ class StoredGraph(Graph):
     @abstractmethod
     def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
         """Shape (vertices, width): their rows in `SUMS` or in an extra column, blank where none is kept."""
+
+    @abstractmethod
+    def weights(self, index: Index) -> bytes:
+        """The file of the index's model, which the graph holds so that any writer can keep the index up.
+
+        Empty if it has been lost.
+        """
+
+    def index(self, column: str, vertices: Ints) -> Bytes:
+        return self.rows(column, vertices)
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         return self.slot(targets, sources) >= 0

@@ -15,6 +15,7 @@ from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.features import neighbor_sums, spill
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import Graph, GraphInfo, StoredGraph, block_rows
 
@@ -31,6 +32,7 @@ class Snapshot:
     """Finite, contiguous, and perhaps memory-mapped."""
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Each extra column, with a row for every vertex."""
+    weights: Mapping[Index, bytes] = field(default_factory=dict)
 
     def sound(self) -> "Snapshot":
         """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
@@ -61,13 +63,14 @@ def take_snapshot(graph: StoredGraph, scratch: Path | None, progress: Progress) 
     ids.append(pa.array([], pa.large_string()))
 
     def whole(column: Column, read: Callable[[Ints], NDArray[Any]]) -> NDArray[Any]:
-        step = block_rows(column.width, graph.block_bytes)
+        step = block_rows(len(column.blank) // 4, graph.block_bytes)
         blocks = map(read, ranges(info.nodes, f"Reading {column.name}", progress, step))
         return spill(blocks, (info.nodes, column.width), scratch, column.dtype)
 
     features = whole(info.columns[FEATURES], graph.feature)
     extras = {column.name: whole(column, partial(graph.rows, column.name)) for column in info.extra_columns}
-    return Snapshot(info, pa.concat_arrays(ids), read_lists(graph, progress), features, extras)
+    weights = {index: graph.weights(index) for index in info.indexes}
+    return Snapshot(info, pa.concat_arrays(ids), read_lists(graph, progress), features, extras, weights)
 
 
 def read_lists(graph: Graph, progress: Progress) -> Lists:

@@ -1,19 +1,20 @@
 """The query counter: the one wrapper through which estimators reach a graph."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bools, Floats, Ints, Words
+from constgnn_storage.arrays import Bools, Bytes, Floats, Ints, Words
 from constgnn_storage.graph.oracles import ORACLES, Graph
 from constgnn_storage.graph.reads import WHOLE, Reads, slot_count
 from constgnn_storage.jit import kernel
 
-_DEGREE, _NEIGHBOR, _FEATURE, _NEIGHBOR_MEAN, _VERTEX, _ADJACENCY = range(len(ORACLES))
+_DEGREE, _NEIGHBOR, _FEATURE, _NEIGHBOR_MEAN, _VERTEX, _ADJACENCY, INDEX = range(len(ORACLES))
 _Result = TypeVar("_Result")
 _Item = TypeVar("_Item", bound=np.generic)
 
@@ -33,6 +34,13 @@ def _timed(oracle: Callable[..., _Result], *arguments: Any) -> _Result:
     return result
 
 
+def look_up(graph: Graph, column: str, ids: Sequence[str]) -> tuple[Bytes, Ints]:
+    """One row of an index for each id, and each one's counts. No cap is too low for one query."""
+    counts = np.zeros((len(ids), len(ORACLES)), np.int64)
+    counts[:, INDEX] = 1
+    return _timed(graph.lookup, column, ids), counts
+
+
 class Queries(NamedTuple):
     """What one answer cost, in the order of `ORACLES`."""
 
@@ -42,6 +50,7 @@ class Queries(NamedTuple):
     neighbor_mean: int = 0
     vertex: int = 0
     adjacency: int = 0
+    index: int = 0  # type: ignore[assignment]
 
     @property
     def total(self) -> int:
@@ -81,6 +90,9 @@ class Meter:
 
     def adjacency(self, owners: Ints, sources: Ints, targets: Ints) -> Bools:
         return self._ask(_ADJACENCY, owners, self._graph.adjacency, sources, targets)
+
+    def index(self, owners: Ints, column: str, vertices: Ints) -> Bytes:
+        return self._ask(INDEX, owners, partial(self._graph.index, column), vertices)
 
     def draw(self, owners: Ints, reads: Reads) -> tuple[Ints, Ints]:
         self.refused = _charge_draw(

@@ -9,9 +9,11 @@ from constgnn_storage.arrays import Bools, Doubles, Ints, Ints32
 from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.features import distances, enclosing_ball
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, ranges, take_snapshot
+from constgnn_storage.stores.indexing import Order
 from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Effects
 
@@ -32,6 +34,8 @@ class CheckReport:
     written: GraphInfo | None = None
     """The version that a repair made."""
     repairable: bool = True
+    stale: tuple[Index, ...] = ()
+    """The indexes that do not fit the graph. A repair builds them again."""
 
 
 def check_graph(
@@ -48,20 +52,24 @@ def check_graph(
         info = store.open(name).info
         return CheckReport(info, findings, info.ball.radius, repairable=False)
     if not (repair or shrink):
-        return store.read_whole(name, lambda graph: _inspect(graph, False, scratch, progress)[0])
+        return store.read_whole(name, lambda graph: _inspect(store, graph, False, scratch, progress)[0])
     reports = []
 
     def plan(graph: StoredGraph) -> Effects | None:
-        report, effects = _inspect(graph, shrink, scratch, progress)
+        report, effects = _inspect(store, graph, shrink, scratch, progress)
         reports.append(replace(report, written=effects.info) if effects else report)
         return effects
 
     store.commit(name, plan)
-    return reports[-1]
+    report = reports[-1]
+    for index in report.stale:
+        order = Order(index.model, store.open(name).weights(index), index.tolerance)
+        report = replace(report, written=store.add_index(name, order, scratch, progress))
+    return report
 
 
 def _inspect(
-    graph: StoredGraph, shrink: bool, scratch: Path | None, progress: Progress
+    store: Store, graph: StoredGraph, shrink: bool, scratch: Path | None, progress: Progress
 ) -> tuple[CheckReport, Effects | None]:
     info, stored = graph.info, take_snapshot(graph, scratch, progress)
     findings = []
@@ -88,10 +96,16 @@ def _inspect(
     if edges != info.edges:
         findings.append(f"the graph has {edges:,} edges, and its count says {info.edges:,}")
 
+    damaged, stale = bool(findings), []
+    for index in info.indexes:
+        wrong = store.need_indexer(info.name).faults(replace(stored, incoming=lists), index, progress)
+        note(wrong, f"have rows in the index of model {index.owner} that do not fit the graph")
+        stale += [index] * bool(len(wrong))
+
     smallest = enclosing_ball(stored.features)
     ball = smallest if len(outside) or (shrink and smallest.radius < info.ball.radius) else info.ball
-    report = CheckReport(info, findings, smallest.radius)
-    if not findings and ball is info.ball:
+    report = CheckReport(info, findings, smallest.radius, stale=tuple(stale))
+    if not damaged and ball is info.ball:
         return report, None
     places, counted = np.flatnonzero(np.isin(owners, relisted)), np.union1d(relisted, named)
     effects = Effects.after(replace(info, edges=edges, ball=ball))

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from constgnn_storage.formats import not_known, taking_all
+from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 
 GRAPH_FORMATS = (1, 2)
+_INDEX_FORMAT = 1
+"""Of what an index's rows hold."""
 
 
 def graph_format(info: GraphInfo) -> int:
@@ -27,7 +30,8 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
         "mean_threshold": info.mean_threshold,
     }
     columns = [{"name": each.name, "dtype": each.dtype, "width": each.width} for each in info.extra_columns]
-    return stored | {"columns": columns} if columns else stored
+    indexes = [_encode_index(index) for index in info.indexes]
+    return stored | {name: part for name, part in (("columns", columns), ("indexes", indexes)) if part}
 
 
 def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
@@ -44,6 +48,7 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             radius_limit=parts.pop("radius_limit"),
             mean_threshold=parts.pop("mean_threshold"),
             extra_columns=tuple(_decode_column(what, column) for column in parts.pop("columns", ())),
+            indexes=tuple(_decode_index(what, index) for index in parts.pop("indexes", ())),
         )
 
 
@@ -52,3 +57,21 @@ def _decode_column(what: str, stored: Mapping[str, Any]) -> Column:
         if parts["dtype"] not in DTYPES:
             raise not_known(what, parts["dtype"])
         return Column(parts.pop("name"), parts.pop("dtype"), parts.pop("width"))
+
+
+def _encode_index(index: Index) -> dict[str, Any]:
+    return {
+        "format": _INDEX_FORMAT,
+        "model": index.model,
+        "model_version": index.model_version,
+        "layers": index.layers,
+        "tolerance": index.tolerance,
+        "automatic": index.automatic,
+        "build": index.build,
+    }
+
+
+def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
+    with taking_all(what, stored) as parts:
+        check_format(f"an index of {what}", parts.pop("format"), [_INDEX_FORMAT])
+        return Index(*map(parts.pop, ("model", "model_version", "layers", "tolerance", "automatic", "build")))

@@ -3,9 +3,11 @@
 import dataclasses
 import math
 import secrets
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -15,12 +17,15 @@ import pyarrow as pa
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import GraphData, Progress, no_progress
 from constgnn_storage.graph.features import checked_features, enclosing_ball
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
+from constgnn_storage.stores.indexing import Built, Indexer, Order, Upkeep, Whole, followed, with_indexes
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.changes import check_id
+from constgnn_storage.writes.difference import Difference
 
 MEAN_THRESHOLD = 32
 RADIUS_LIMIT_FACTOR = 10
@@ -47,6 +52,11 @@ class Store(ABC):
 
     They raise `Unavailable`, promptly, for whatever cannot be reached or written.
     """
+
+    indexer: Indexer | None = None
+    """Without one, a graph that has an index takes no changes."""
+    on_upkeep: Callable[[list[Upkeep], float], None] | None = None
+    """Hears what each batch asked of a graph's indexes, and the seconds taken to work it out."""
 
     @abstractmethod
     def names(self) -> list[str]:
@@ -76,6 +86,10 @@ class Store(ABC):
         """
 
     @abstractmethod
+    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+        """Store what `build` makes of one version. It appears whole, in a later one that it is true of."""
+
+    @abstractmethod
     def drop(self, name: str) -> None:
         """Delete a graph, all but its last version number."""
 
@@ -86,6 +100,14 @@ class Store(ABC):
     def audit(self, name: str, progress: Progress = no_progress) -> list[str]:
         """Damage that no oracle can show and `check` cannot repair: a sentence each, saying what to do."""
         return []
+
+    def open_at_once(self, name: str) -> StoredGraph | None:
+        """As `open`, but None unless neither opening nor a `lookup` would have to wait for anything."""
+        return None
+
+    def has_other_writers(self, name: str) -> bool:
+        """Whether programs other than constgnn can change what the oracles return."""
+        return False
 
     def __enter__(self) -> Self:
         return self
@@ -104,13 +126,20 @@ class Store(ABC):
         scratch: Path | None = None,
         progress: Progress = no_progress,
     ) -> LoadReport:
-        """Store a graph whole or not at all. A replacement keeps the seed and raises the version."""
+        """Store a graph whole or not at all.
+
+        A replacement keeps the seed, raises the version, and has the old graph's indexes built for it.
+        """
         check_name(name, "graph")
+        orders = []
+        if replace:
+            with suppress(UnknownGraph, Unavailable):  # a damaged graph can be replaced too
+                old = self.open(name)
+                seed = old.info.seed if seed is None else seed
+                held = ((index, old.weights(index)) for index in old.info.indexes)
+                orders = [Order.like(index, weights, len(data.ids)) for index, weights in held if weights]
         if seed is None:
             seed = secrets.randbits(_SEED_BITS)
-            if replace:
-                with suppress(UnknownGraph, Unavailable):  # a damaged graph can be replaced too
-                    seed = self.open(name).info.seed
         features = checked_features(data, scratch, progress)
         progress("Sorting edges", 0, 1)
         edges = build_edges(data)
@@ -121,7 +150,10 @@ class Store(ABC):
             name, 1, seed, data.directed, len(data.ids), edges.count, ball, limit, mean_threshold
         )
         snapshot = Snapshot(info, data.ids, edges.incoming, features)
-        info = self.install(snapshot, replace=replace, progress=progress)
+        built = [
+            self.need_indexer(name).build(Whole.of(snapshot), each, scratch, progress) for each in orders
+        ]
+        info = self.install(with_indexes(snapshot, built), replace=replace, progress=progress)
         return LoadReport(info, edges.duplicates, edges.self_loops, edges.one_way)
 
     def create(
@@ -144,7 +176,50 @@ class Store(ABC):
         """Apply a batch whole or not at all. One that changes nothing leaves the version as it is."""
         if changes.batch_id is not None:
             check_id(changes.batch_id, "batch id")
-        return self.commit(name, lambda graph: plan_changes(graph, changes), changes.batch_id)
+
+        def plan(graph: StoredGraph) -> Effects | None:
+            effects = plan_changes(graph, changes)
+            return self._with_upkeep(graph, effects) if effects and graph.info.indexes else effects
+
+        return self.commit(name, plan, changes.batch_id)
+
+    def _with_upkeep(self, graph: StoredGraph, effects: Effects) -> Effects:
+        started, indexer = time.perf_counter(), self.need_indexer(graph.info.name)
+        difference = Difference.of(graph, effects)
+        upkeeps = [indexer.follow(index, difference) for index in graph.info.indexes]
+        if self.on_upkeep:
+            self.on_upkeep(upkeeps, time.perf_counter() - started)
+        return reduce(followed, upkeeps, effects)
+
+    def add_index(
+        self, name: str, order: Order, scratch: Path | None = None, progress: Progress = no_progress
+    ) -> GraphInfo:
+        """The new index is the last of the result's. It replaces any of the same version of its model."""
+
+        def build(graph: StoredGraph) -> Built:
+            return self.need_indexer(name).build(
+                Whole.read(graph, scratch, progress), order, scratch, progress
+            )
+
+        return self._add_index(name, build, progress)
+
+    def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
+        """Returns those that were dropped."""
+        dropped: list[Index] = []
+
+        def plan(graph: StoredGraph) -> Effects | None:
+            dropped[:] = filter(unwanted, graph.info.indexes)
+            return Effects.after(graph.info.without(dropped)) if dropped else None
+
+        self.commit(name, plan)
+        return dropped
+
+    def need_indexer(self, name: str) -> Indexer:
+        if self.indexer is None:
+            raise InvalidRequest(
+                f"this store was opened without the means to keep an index of graph {name!r}"
+            )
+        return self.indexer
 
     def set_radius_limit(self, name: str, limit: float | None) -> GraphInfo:
         def plan(graph: StoredGraph) -> Effects | None:

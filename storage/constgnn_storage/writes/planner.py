@@ -66,8 +66,8 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
         FEATURES: Rows(renumbered(featured.tolist()), features.of(featured)),
         SUMS: Rows(renumbered(summed.tolist()), sums, np.array(shrunk, np.int64)),
     }
-    # In any other column a row follows its node, and a new node has none.
-    for name in (column.name for column in info.extra_columns):
+    # In any other column a row follows its node, and a new node has none. Indexes are left to the store.
+    for name in (column.name for column in info.without(info.indexes).extra_columns):
         rows[name] = Rows(renumbered(movers.tolist()), graph.rows(name, movers), renumbered(names))
     if len(movers):
         names.update(zip(movers.tolist(), graph.ids(movers), strict=True))

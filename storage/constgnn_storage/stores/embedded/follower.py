@@ -12,12 +12,13 @@ from constgnn_storage.stores.embedded.generation import open_generation
 from constgnn_storage.stores.embedded.handle import EmbeddedGraph
 from constgnn_storage.stores.embedded.log import Log
 from constgnn_storage.stores.embedded.overlay import Overlay
+from constgnn_storage.stores.indexing import patience
 
 
 class Follower:
     def __init__(self, folder: Path, log: Log, inode: int) -> None:
         self.inode = inode
-        self.generation_bytes = 0
+        self._base_bytes = 0
         self._folder, self._log, self._lock = folder, log, threading.Lock()
         self._head: tuple[int, str | None] = 0, None
         self._overlay: Overlay | None = None
@@ -27,6 +28,15 @@ class Follower:
     def writer(self) -> Log:
         """A second connection, for whoever holds the write lock. Readers never wait for its syncs."""
         return Log(self._folder)
+
+    @property
+    def generation_bytes(self) -> int:
+        graph = self._graph
+        return self._base_bytes + (sum(map(graph.info.index_bytes, graph.info.indexes)) if graph else 0)
+
+    @property
+    def patience(self) -> float:
+        return patience(graph.info) if (graph := self._graph) else 0
 
     def exists(self) -> bool:
         with self._lock:
@@ -50,6 +60,15 @@ class Follower:
                         ) from error
             return self._graph
 
+    def unchanged(self) -> EmbeddedGraph | None:
+        """The newest version, unless there is catching up to do or to wait for."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            return self._graph if self._log.head() == self._head else None
+        finally:
+            self._lock.release()
+
     def _catch_up(self) -> None:
         head, (seen, followed) = self._log.head(), self._head
         # The overlay is held back until the end, so that a failure half way starts afresh next time.
@@ -63,9 +82,7 @@ class Follower:
             info = effects.info
             if overlay is None:
                 overlay = Overlay(open_generation(self._folder / head[1], info))
-                self.generation_bytes = sum(
-                    path.stat().st_size for path in (self._folder / head[1]).iterdir()
-                )
+                self._base_bytes = overlay.base.size
             overlay.apply(effects)
         if overlay is None:
             raise EOFError

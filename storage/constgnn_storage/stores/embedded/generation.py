@@ -1,9 +1,9 @@
-"""One immutable generation: a folder of `.npy` arrays, written once and then memory-mapped."""
+"""One generation: a folder of `.npy` arrays, each written once and then memory-mapped."""
 
 import mmap
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +16,13 @@ from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
 from constgnn_storage.durable import sync_folder, synced
 from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, block_rows
 from constgnn_storage.graph.snapshot import Snapshot, ranges
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 from constgnn_storage.stores.embedded import id_table
+from constgnn_storage.stores.indexing import Built
 
 _FILES = (
     *("id_offsets", "id_text", "id_hashes", "id_table", "in_offsets", "in_items", "in_order"),
@@ -32,7 +34,7 @@ _PARSING = threading.Lock()
 
 
 class Generation(NamedTuple):
-    """The arrays of `_FILES`, in that order, then the extra columns. docs/graph-format.md describes them."""
+    """The arrays of `_FILES` come first, in that order. docs/graph-format.md describes them."""
 
     id_offsets: Ints
     id_text: Bytes
@@ -46,25 +48,50 @@ class Generation(NamedTuple):
     features: Floats
     sum_rows: Ints32
     sums: Doubles
+    folder: Path
     extras: dict[Column, NDArray[Any]]
+    """All but those of indexes, which come and go during a generation's life."""
+
+    @property
+    def size(self) -> int:
+        """About its bytes."""
+        arrays = [*(getattr(self, name) for name in _FILES), *self.extras.values()]
+        return sum(array.nbytes for array in arrays)
 
 
 def open_generation(folder: Path, info: GraphInfo) -> Generation:
     """An undirected graph stores no out-lists: they are its in-lists."""
     arrays = (_map(folder, name if info.directed else name.replace("out_", "in_")) for name in _FILES)
-    extras = {column: _map(folder, f"column-{column.name}") for column in info.extra_columns}
-    return Generation._make([*arrays, extras])
+    columns = info.without(info.indexes).extra_columns
+    extras = {column: _map(folder, f"column-{column.name}") for column in columns}
+    return Generation._make([*arrays, folder, extras])
+
+
+def open_index(folder: Path, index: Index) -> dict[str, Bytes]:
+    """Its columns by name, and its weights under its build. Nothing if it has since been dropped."""
+    with suppress(FileNotFoundError):
+        columns = {name: _map(folder, f"column-{name}") for name in index.columns}
+        return columns | {index.build: _map(folder, f"weights-{index.build}")}
+    return {}
+
+
+def write_index(folder: Path, built: Built, progress: Progress) -> None:
+    _write_columns(folder, built.rows, {built.index: built.weights}, progress)
+    sync_folder(folder)
+
+
+def sweep_indexes(folder: Path, info: GraphInfo) -> None:
+    """Delete the files of indexes that were dropped, or never published."""
+    for path in (*folder.glob("column-index_*"), *folder.glob("weights-*")):
+        if not any(index.build in path.name for index in info.indexes):
+            path.unlink()
 
 
 def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> None:
     """When this returns, the folder and every array in it are on disk."""
     info, incoming = snapshot.info, snapshot.incoming
     folder.mkdir()
-    for name, rows in {FEATURES: snapshot.features, **snapshot.extras}.items():
-        spans = ranges(info.nodes, f"Storing {name}", progress, 8 * block_rows(rows.shape[1]))
-        blocks = (rows[span[0] : span[-1] + 1] for span in spans)
-        file = "features" if name == FEATURES else f"column-{name}"
-        _write_blocks(folder, file, rows.dtype, rows.shape, blocks)
+    _write_columns(folder, {FEATURES: snapshot.features, **snapshot.extras}, snapshot.weights, progress)
     _write_ids(folder, snapshot.ids, progress)
     _write(folder, "in_offsets", incoming.offsets)
     _write(folder, "in_items", incoming.items)
@@ -79,6 +106,18 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     _write_blocks(folder, "sums", np.float64, (len(summed), info.width), snapshot.sums(progress))
     sync_folder(folder)
     sync_folder(folder.parent)
+
+
+def _write_columns(
+    folder: Path, columns: Mapping[str, NDArray[Any]], weights: Mapping[Index, bytes], progress: Progress
+) -> None:
+    for name, rows in columns.items():
+        stage = "Storing features" if name == FEATURES else "Storing rows"
+        spans = ranges(len(rows), stage, progress, 8 * block_rows(rows.shape[1]))
+        blocks = (rows[span[0] : span[-1] + 1] for span in spans)
+        _write_blocks(folder, name if name == FEATURES else f"column-{name}", rows.dtype, rows.shape, blocks)
+    for index, content in weights.items():
+        _write(folder, f"weights-{index.build}", np.frombuffer(content, np.uint8))
 
 
 def _write_ids(folder: Path, all_ids: pa.LargeStringArray, progress: Progress) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Floats, Ints, Words
+from constgnn_storage.arrays import Bytes, Floats, Ints, Words
 from constgnn_storage.graph.columns import FEATURES, SUMS
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.streams import hash_ids
@@ -30,7 +31,7 @@ class EmbeddedGraph(StoredGraph):
 
     def __init__(self, info: GraphInfo, overlay: Overlay) -> None:
         """It sees what the overlay holds now, and nothing that is added later."""
-        self.info, self._overlay = info, overlay
+        self.info, self._overlay, self._indexes = info, overlay, overlay.indexes
         base, patch = self._base, self._patch = overlay.base, overlay.patch()
         lists, changes = (base.in_offsets, base.in_items), (patch.cells, patch.horizon, patch.marks)
         self._new_features, new_sums = patch.columns[FEATURES].changed, patch.columns[SUMS].changed
@@ -93,6 +94,16 @@ class EmbeddedGraph(StoredGraph):
         values[which], blank[which] = _take(changed, new), new < 0
         values[blank] = self.info.columns[column].unpack([None])
         return values
+
+    def index(self, column: str, vertices: Ints) -> Bytes:
+        (stored, _, fact, changed), patch = self._patch.columns[column], self._patch
+        return kernels.byte_rows(stored, changed, patch.cells, patch.horizon, fact, vertices)
+
+    def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
+        return self.index(column, self.find(ids))
+
+    def weights(self, index: Index) -> bytes:
+        return bytes(self._indexes[index].get(index.build, b""))
 
     def neighbor_mean(self, vertices: Ints) -> Floats:
         if ((degrees := self.degree(vertices)) <= self.info.hub_degree).any():

@@ -66,10 +66,11 @@ class Log:
         """About what replaying the log costs, in bytes."""
         return int(self._db.execute("SELECT weight FROM head").fetchone()[0])
 
-    def after(self, version: int) -> Iterator[Effects]:
-        rows = self._db.execute(
-            "SELECT version, effects FROM batches WHERE version > ? ORDER BY version, part", (version,)
+    def after(self, version: int, until: int = 2**62) -> Iterator[Effects]:
+        query = (
+            "SELECT version, effects FROM batches WHERE version > ? AND version <= ? ORDER BY version, part"
         )
+        rows = self._db.execute(query, (version, until))
         for _, parts in groupby(rows, lambda row: row[0]):
             yield decode_batch(self._name, b"".join(part for _, part in parts))
 

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bytes, Ints, Ints32
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 from constgnn_storage.stores.embedded.cells import Cells
-from constgnn_storage.stores.embedded.generation import Generation
+from constgnn_storage.stores.embedded.generation import Generation, open_index
 from constgnn_storage.writes import Effects
 
 DEGREE, FEATURE_ROW, SUM_ROW, ID_HASH, ID_NUMBER, VERTEX_OF_ID = range(6)
@@ -67,6 +68,8 @@ class Overlay:
         self.id_numbers: dict[str, int] = {}
         self.targets: defaultdict[int, list[int]] = defaultdict(list)
         """In a directed graph, where each vertex has pointed at some time since the generation."""
+        self.indexes: dict[Index, dict[str, Bytes]] = {}
+        """The files of each index. Its rows there are those of the version that it was built from."""
         self._cells = Cells()
         self._marks = np.zeros(len(base.id_hashes) + len(base.in_items) // 8 + 1, np.uint8)
         self._new_facts, width = count(VERTEX_OF_ID + 1), base.features.shape[1]
@@ -81,10 +84,12 @@ class Overlay:
         return Patch(self._cells.array, self._cells.horizon, self._marks, columns)
 
     def apply(self, effects: Effects) -> None:
-        # A column that is new gets a new fact, so nothing shows through of an earlier one of its name.
+        self.indexes = {
+            index: self.indexes.get(index) or open_index(self.base.folder, index)
+            for index in effects.info.indexes
+        }
         self._columns = {
-            key: self._columns.get(key) or _GrowingColumn(key.unpack([]), None, next(self._new_facts))
-            for key in effects.info.columns.values()
+            key: self._columns.get(key) or self._new_column(key) for key in effects.info.columns.values()
         }
         named, removed = self._number(effects.ids), self._number(effects.removed_ids)
         facts: list[tuple[int, Ints, Ints]] = [
@@ -105,6 +110,12 @@ class Overlay:
         if effects.info.directed:
             for vertex, neighbor, _ in effects.placed.tolist():
                 self.targets[neighbor].append(vertex)
+
+    def _new_column(self, column: Column) -> "_GrowingColumn":
+        """It gets a new fact, so nothing shows through of an earlier one of its name."""
+        blank = np.frombuffer(b"", column.dtype).reshape(0, column.width)
+        stored = (files[column.name] for files in self.indexes.values() if column.name in files)
+        return _GrowingColumn(next(stored, blank), None, next(self._new_facts))
 
     def _number(self, ids: list[str]) -> Ints:
         for node in ids:

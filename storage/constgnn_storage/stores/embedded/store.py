@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,17 +17,21 @@ from filelock import FileLock, Timeout
 from constgnn_storage.durable import sync_folder
 from constgnn_storage.errors import Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import NAME, check_name
 from constgnn_storage.stores.embedded.follower import Follower
-from constgnn_storage.stores.embedded.generation import write_generation
+from constgnn_storage.stores.embedded.generation import sweep_indexes, write_generation, write_index
+from constgnn_storage.stores.embedded.latecomer import Latecomer
 from constgnn_storage.stores.embedded.log import FILE, Log
+from constgnn_storage.stores.indexing import Built
 from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
 
 COMPACT_ABOVE = 32 << 20
 """A log is compacted when it outweighs both this and half of its generation."""
 _WRITE_WAIT = 10.0
+_CATCH_UPS = 5
 _COMPACTION_PAUSE = 30.0
 _logger = logging.getLogger(__name__)
 
@@ -50,6 +54,12 @@ class EmbeddedStore(Store):
 
     def open(self, name: str) -> StoredGraph:
         return self._newest(name)[1]
+
+    def open_at_once(self, name: str) -> StoredGraph | None:
+        with suppress(OSError, sqlite3.Error):  # `open` will say what is wrong
+            if name in self._followers and (follower := self._follower(name)):
+                return follower.unchanged()
+        return None
 
     def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
         name = check_name(snapshot.info.name, "graph")
@@ -75,6 +85,26 @@ class EmbeddedStore(Store):
                 self._compact_soon(name)
         self._catch_up(name)
         return effects.info if effects else graph.info
+
+    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+        """The files join the generation in use. Writers wait only for the last of the catching up."""
+        self.open(name)
+        with self._tidying(name) as (log, generation):
+            built = build(graph := self.open(name))
+            write_index(generation, built, progress)
+            late = Latecomer(generation, log, self.need_indexer(name), built, graph.info.version)
+            for _ in range(_CATCH_UPS):
+                if not late.catch_up():
+                    break
+            with self._write_lock(name):
+                late.catch_up()
+                log.append(effects := late.publication(), None)
+        return effects.info
+
+    def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
+        self.open(name)
+        with self._tidying(name):
+            return super().drop_indexes(name, unwanted)
 
     def drop(self, name: str) -> None:
         if not self._holds(check_name(name, "graph")):
@@ -180,13 +210,26 @@ class EmbeddedStore(Store):
                     log.close()
 
     @contextmanager
+    def _tidying(self, name: str) -> Iterator[tuple[Log, Path]]:
+        """Holds the generation in use. Before and after, it loses the files that no index owns."""
+        with self._making(name) as log:
+            info, generation = self.open(name).info, self._folder / name / str(log.head()[1])
+            sweep_indexes(generation, info)
+            try:
+                yield log, generation
+            finally:
+                sweep_indexes(generation, self.open(name).info)
+
+    @contextmanager
     def _write_lock(self, name: str) -> Iterator[None]:
         """This process's writers queue first, so that only one of them polls the file."""
         queue, lock = self._queues.setdefault(name, threading.Lock()), self._folder / name / "write.lock"
-        if not queue.acquire(timeout=_WRITE_WAIT):
+        follower = self._followers.get(name)
+        seconds = _WRITE_WAIT + (follower.patience if follower else 0)
+        if not queue.acquire(timeout=seconds):
             raise Timeout(str(lock))
         try:
-            with FileLock(lock).acquire(_WRITE_WAIT, 0.002):
+            with FileLock(lock).acquire(seconds, 0.002):
                 yield
         finally:
             queue.release()

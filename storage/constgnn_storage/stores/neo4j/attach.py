@@ -48,6 +48,11 @@ def attach(
             f"graph {name!r} exists, with another label, type or direction: choose another name, or "
             f"{'detach' if old.layout.attached else 'drop'} it first"
         )
+    if old and old.info.indexes:
+        raise InvalidRequest(
+            f"graph {name!r} has an index, which cannot follow other writers' changes: run `constgnn index "
+            f"--drop --model {old.info.indexes[0].model}`, attach, and build it again"
+        )
     if not old:
         require_names(catalog.connection, source)
     repairs = Repairs(catalog.connection, layout, threshold, progress)

@@ -99,10 +99,10 @@ class Catalog:
         self.connection.run(f"MERGE {NODE}", name=name)
 
     @contextmanager
-    def locked(self, name: str, builder: int | None = None) -> Iterator[Entry]:
+    def locked(self, name: str, builder: int | None = None, more_seconds: float = 0) -> Iterator[Entry]:
         """One transaction, under the graph's lock. With `builder`, only while that token is current."""
         notice = None
-        with self.connection.transaction() as run:
+        with self.connection.transaction(more_seconds) as run:
             rows = run(f"MATCH {NODE} SET g.lock = true RETURN properties(g)", name=name)
             stored = rows[0][0] if rows else {}
             if builder not in (None, stored.get("builder")):

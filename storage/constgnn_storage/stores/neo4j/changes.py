@@ -14,7 +14,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import StoredGraph
 from constgnn_storage.stores.neo4j.connection import Run, escape
-from constgnn_storage.stores.neo4j.layout import Layout
+from constgnn_storage.stores.neo4j.layout import BATCH, Layout
 from constgnn_storage.writes import Effects
 from constgnn_storage.writes.draft import Arc, table
 
@@ -29,7 +29,9 @@ class Writer:
         self._moves = {old: new for old, new, _ in named if old not in (-1, new)}
         self._created = [(new, node) for old, new, node in named if old < 0]
         self._featured = self._rewritten(graph)
-        self._dropped = set(graph.info.extra_columns).difference(effects.info.extra_columns)
+        self._dropped = set(graph.info.without(graph.info.indexes).extra_columns) - {
+            *effects.info.extra_columns
+        }
         self._deleted, self._kept, self._added = self._sort_edges(graph)
 
     def apply(self) -> None:
@@ -47,7 +49,8 @@ class Writer:
         for column in (effects.info.columns[SUMS], *effects.info.extra_columns):
             vertices, values, cleared = effects.rows[column.name]
             rows = list(zip_longest([*vertices.tolist(), *cleared.tolist()], column.pack(values)))
-            self._each(rows, f"{node} SET n.{layout.column(column.name)} = row[1]")
+            for start in range(0, len(rows), BATCH):
+                self._each(rows[start : start + BATCH], f"{node} SET n.{layout.column(column.name)} = row[1]")
         # A node that moved brings its sum along, and one that has shrunk below the threshold must not.
         shrunk = sorted(set(self._moves.values()).difference(effects.rows[SUMS].vertices.tolist()))
         self._each([[vertex] for vertex in shrunk], f"{node} REMOVE n.{layout['sum']}")

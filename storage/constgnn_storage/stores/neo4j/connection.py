@@ -84,9 +84,9 @@ class Connection:
         return self._repeatable(neo4j.Query(query, timeout=self.scan_timeout), parameters)
 
     @contextmanager
-    def transaction(self) -> Iterator[Run]:
+    def transaction(self, more_seconds: float = 0) -> Iterator[Run]:
         """Commits when the block ends well. It is never retried."""
-        with self._begin(self.timeout) as transaction:
+        with self._begin(self.timeout + more_seconds) as transaction:
             yield lambda query, /, **parameters: self._rows(transaction.run(query, parameters))
             transaction.commit()
 

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
 from constgnn_storage.graph.columns import FEATURES, SUMS
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.means import own_and_mean
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.graph.reads import Reads, list_offsets, slots
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.neo4j.catalog import STAMPS, stamp
 from constgnn_storage.stores.neo4j.connection import MissingIndex, Run, escape
-from constgnn_storage.stores.neo4j.layout import SPAN, key
+from constgnn_storage.stores.neo4j.layout import INDEX_NODE, SPAN, key
 from constgnn_storage.stores.neo4j.record import Record
 
 _ITEMS_AT_ONCE = 1 << 16
@@ -51,11 +52,9 @@ class Neo4jGraph(StoredGraph):
 
     def find(self, ids: Sequence[str]) -> Ints:
         layout = self._layout
-        # A lone surrogate is in no stored id, and Bolt cannot carry one.
-        asked = [node for node in set(ids) if node.encode(errors="replace").decode() == node]
         real = f"toStringOrNull(n.{escape(layout.source.id)})"
         value = f"[item, n.{layout['vertex']}, {real}, {self._degree('n')}]"
-        rows = self._ask(layout.seek("id", "item"), value, asked)
+        rows = self._ask(layout.seek("id", "item"), value, _sendable(ids))
         found: dict[str, int] = {}
         for node, vertex, current, _ in rows:
             if node in found or current != node or vertex is None or vertex >= self.info.nodes:
@@ -123,9 +122,19 @@ class Neo4jGraph(StoredGraph):
         return np.asarray(means[places], np.float32)
 
     def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
-        width = self.info.columns[column].width
+        width = len(self.info.columns[column].blank) // 4
         rows, places = self._seek(vertices, f"[n.{self._layout.column(column)}]", width)
         return self._unpack(column, [row for (row,) in rows])[places]
+
+    def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
+        asked, value = _sendable(ids), f"[item, n.{self._layout.column(column)}]"
+        width = self.info.columns[column].width // 4
+        found = dict(self._ask(self._layout.seek("id", "item"), value, asked, width, watched=False))
+        return self._unpack(column, [found.get(node) for node in ids])
+
+    def weights(self, index: Index) -> bytes:
+        rows = self._run(f"MATCH {INDEX_NODE} RETURN i.weights", stem=self._layout.stem, build=index.build)
+        return bytes(rows[0][0]) if rows else b""
 
     def vertex(self, words: Words) -> Ints:
         """The slots are dense, so this needs no seek. It is uniform only if no node came or went unseen."""
@@ -232,12 +241,17 @@ class Neo4jGraph(StoredGraph):
             raise self._fault("a node was deleted, lost its label, or was copied with its number")
         return [row[1:] for row in rows], places
 
-    def _ask(self, match: str, value: str, items: list[Any], width: int = 0, what: str = "") -> list[Any]:
-        """`value` of each match of each `item`, which is at place `at` of the list."""
+    def _ask(
+        self, match: str, value: str, items: list[Any], width: int = 0, what: str = "", watched: bool = True
+    ) -> list[Any]:
+        """`value` of each match of each `item`, which is at place `at` of the list.
+
+        Unless it is `watched`, the query does not look for commits.
+        """
         # The items travel in a map, since Neo4j would plan the query anew for each size of a bare list.
         query = (
             "UNWIND range(0, size($ask.items) - 1) AS i WITH $ask.items[i] AS item, $ask.first + i AS at "
-            f"{match} WITH collect({value}) AS found RETURN found, {STAMPS}"
+            f"{match} WITH collect({value}) AS found RETURN found, {STAMPS if watched else 'null'}"
         )
         found: list[Any] = []
         step = max(1, min(_ITEMS_AT_ONCE, _NUMBERS_AT_ONCE // max(width, 1)))
@@ -249,7 +263,8 @@ class Neo4jGraph(StoredGraph):
                 self._notice(self._run(f"RETURN {STAMPS}", name=self.info.name)[0][0])
                 cure = "run `constgnn neo4j attach` again" if self._layout.attached else "load it again"
                 raise Unavailable(f"graph {self.info.name!r} cannot be read, since {error}: {cure}") from None
-            self._notice(stamps)
+            if watched:
+                self._notice(stamps)
             found += part
         return found
 
@@ -288,3 +303,8 @@ class Neo4jGraph(StoredGraph):
 
     def _interrupted(self) -> Interrupted:
         return Interrupted(f"graph {self.info.name!r} changed while it was being read: ask again")
+
+
+def _sendable(ids: Sequence[str]) -> list[str]:
+    """Each once. A lone surrogate is in no stored id, and Bolt cannot carry one."""
+    return [node for node in set(ids) if node.encode(errors="replace").decode() == node]

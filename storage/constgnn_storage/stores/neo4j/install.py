@@ -28,6 +28,8 @@ def install(catalog: Catalog, snapshot: Snapshot, may_replace: bool, progress: P
     catalog.sweep(name, abandoned)
     try:
         _write_nodes(catalog, builder, layout, snapshot, progress)
+        for index, weights in snapshot.weights.items():
+            layout.keep_weights(catalog.connection, index, weights)
         layout.create_indexes(catalog.connection, ("vertex", "id"))
         _write_edges(catalog, builder, layout, snapshot, progress)
         progress("Indexing", 0, 1)
@@ -63,7 +65,7 @@ def _write_nodes(
         f"vertex: row[0], id: row[1], degree: row[2], links: row[2], features: row[3], sum: row[4]{extras}"
     )
     query = f"UNWIND $rows AS row CREATE (:{layout.label} {{{fields}}})"
-    width = info.width + sum(column.width for column in info.extra_columns)
+    width = info.width + sum(len(column.blank) // 4 for column in info.extra_columns)
     for vertices in batches(info.nodes, "Writing nodes", progress, width):
         columns = (
             vertices.tolist(),

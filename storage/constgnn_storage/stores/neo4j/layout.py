@@ -6,7 +6,7 @@ Neo4j reaches a node's i-th relationship only by walking past i others. So each 
 
 import dataclasses
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.snapshot import ranges
 from constgnn_storage.stores.neo4j.connection import Connection, escape
 from constgnn_storage.stores.neo4j.source import Source
@@ -21,6 +22,7 @@ from constgnn_storage.stores.neo4j.source import Source
 SPAN = 1 << 32
 BATCH = 10_000
 """Rows in one transaction of a long write."""
+INDEX_NODE = "(i:ConstgnnIndex {stem: $stem, build: $build})"
 NODE_FIELDS = {
     "vertex": "the node's number, from 0",
     "id": "its id as text",
@@ -138,6 +140,20 @@ class Layout:
             seconds = int(connection.scan_timeout) + 1
             connection.run_long("CALL db.awaitIndex($name, $seconds)", name=self.name(field), seconds=seconds)
 
+    def keep_weights(self, connection: Connection, index: Index, weights: bytes) -> None:
+        query = f"MERGE {INDEX_NODE} SET i.columns = $columns, i.weights = $weights"
+        connection.run(query, stem=self.stem, build=index.build, columns=index.columns, weights=weights)
+
+    def remove_indexes(self, connection: Connection, kept: Sequence[Index] = ()) -> None:
+        """Of constgnn's kind, not Neo4j's: their rows, and then their weights."""
+        query = "MATCH (i:ConstgnnIndex {stem: $stem}) WHERE NOT i.build IN $kept RETURN i.build, i.columns"
+        for build, columns in connection.run(query, stem=self.stem, kept=[index.build for index in kept]):
+            names = ", ".join(f"x.{self.column(name)}" for name in columns)
+            connection.run_long(
+                f"MATCH (x:{self.label}) CALL (x) {{ REMOVE {names} }} IN TRANSACTIONS OF {BATCH} ROWS"
+            )
+            connection.run(f"MATCH {INDEX_NODE} DELETE i", stem=self.stem, build=build)
+
     def remove(self, connection: Connection) -> None:
         """Delete a loaded graph, or strip an attached one of all it was given. It can be run again."""
         for field in self.indexed:
@@ -153,3 +169,4 @@ class Layout:
             connection.run_long(
                 f"MATCH {pattern} {where} CALL (x) {{ {action} }} IN TRANSACTIONS OF {BATCH} ROWS"
             )
+        self.remove_indexes(connection)

@@ -1,24 +1,29 @@
 """The graphs of one Neo4j database."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
+from constgnn_storage.stores.indexing import Built, patience
 from constgnn_storage.stores.neo4j import attach, scan
-from constgnn_storage.stores.neo4j.catalog import Catalog
+from constgnn_storage.stores.neo4j.catalog import Catalog, Entry
 from constgnn_storage.stores.neo4j.changes import Writer
 from constgnn_storage.stores.neo4j.connection import Connection
 from constgnn_storage.stores.neo4j.handle import Neo4jGraph
 from constgnn_storage.stores.neo4j.install import install
 from constgnn_storage.stores.neo4j.record import Record, decode, new_number
 from constgnn_storage.stores.neo4j.source import Source
+from constgnn_storage.stores.neo4j.staging import stage
 from constgnn_storage.stores.neo4j.vectors import VectorProperty
 from constgnn_storage.stores.store import Planner, Store, unknown_graph
+from constgnn_storage.writes import Effects
 
 _PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 """Seconds that `open` waits, in turn, for a commit to end."""
@@ -64,7 +69,8 @@ class Neo4jStore(Store):
         return install(self._catalog, snapshot, replace, progress)
 
     def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
-        with self._catalog.locked(check_name(name, "graph")) as entry:
+        known, _ = self._catalog.read(check_name(name, "graph"))
+        with self._catalog.locked(name, more_seconds=patience(known.info) if known else 0) as entry:
             record = self._ready(name, entry.record)
             # All reads precede all writes, so they can run outside the transaction, where plans are cached.
             graph = Neo4jGraph(self._connection.run, record, locked=True)
@@ -75,6 +81,23 @@ class Neo4jStore(Store):
             numbering = new_number() if effects.removed_ids else record.numbering
             entry.record = replace(record, info=effects.info, numbering=numbering)
         return effects.info
+
+    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+        with self._tidying(name) as (entry, record):
+            built = build(Neo4jGraph(self._connection.run, record, locked=True))
+            stage(self._connection, record.layout, record.info, built, progress)
+            entry.record = replace(record, info=(info := Effects.after(built.added_to(record.info)).info))
+        if len(info.indexes) == len(record.info.indexes):
+            self._tidy(name)  # it replaced one
+        return info
+
+    def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
+        dropped = super().drop_indexes(name, unwanted)
+        self._tidy(name)
+        return dropped
+
+    def has_other_writers(self, name: str) -> bool:
+        return self.attached(name) is not None
 
     def drop(self, name: str) -> None:
         """An attached graph loses only what was added to it."""
@@ -138,6 +161,18 @@ class Neo4jStore(Store):
             entry.retire()
             entry.version = 0
         self._catalog.sweep(name, entry.leftovers)
+
+    @contextmanager
+    def _tidying(self, name: str) -> Iterator[tuple[Entry, Record]]:
+        """The graph's lock, for long work, once the rows that no index owns are gone."""
+        with self._catalog.locked(check_name(name, "graph"), None, self._connection.scan_timeout) as entry:
+            record = self._ready(name, entry.record)
+            record.layout.remove_indexes(self._connection, kept=record.info.indexes)
+            yield entry, record
+
+    def _tidy(self, name: str) -> None:
+        with self._tidying(name):
+            pass
 
     def _ready(self, name: str, record: Record | None) -> Record:
         if record is None:

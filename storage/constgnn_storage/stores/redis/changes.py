@@ -23,6 +23,7 @@ class BatchCommands:
     def __init__(self, effects: Effects, manifest: Manifest, before: StoredGraph) -> None:
         values.check_degrees(effects.degrees[:, 1])
         self._effects, self._parts, self._before = effects, manifest.parts, before
+        self._known_ids = dict(zip(effects.named.tolist(), effects.ids, strict=True))
 
     def writes(self) -> list[list[Command]]:
         """Each partition's commands."""
@@ -115,8 +116,8 @@ class BatchCommands:
 
     def _ids(self, vertices: Ints) -> list[str]:
         """As they are after the batch."""
-        ids = dict(zip(self._effects.named.tolist(), self._effects.ids, strict=True))
-        steady = np.setdiff1d(vertices, self._effects.named)
+        ids = self._known_ids
+        steady = np.array([vertex for vertex in vertices.tolist() if vertex not in ids], np.int64)
         ids.update(zip(steady.tolist(), self._before.ids(steady), strict=True))
         return [ids[vertex] for vertex in vertices.tolist()]
 

@@ -8,6 +8,7 @@ import numpy as np
 from constgnn_storage.arrays import Doubles, Ints
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.snapshot import Snapshot, ranges
@@ -22,6 +23,7 @@ from constgnn_storage.stores.redis.steps import in_steps, spread, stamped
 LIVE = b"live"
 """The field of `generations` that names the published one. The others give each one's partition count."""
 _VERTICES_AT_ONCE = 4096
+_ROWS_A_COMMAND = 128
 
 
 def write_generation(link: Link, manifest: Manifest, snapshot: Snapshot, progress: Progress) -> None:
@@ -46,6 +48,8 @@ def write_generation(link: Link, manifest: Manifest, snapshot: Snapshot, progres
     for sums in snapshot.sums(progress):
         vertices, summed = summed[: len(sums)], summed[len(sums) :]
         loader.write([_sums(part, vertices, degrees, sums, len(parts)) for part in parts])
+    for index, weights in snapshot.weights.items():
+        loader.write([weights_writes(parts, index, weights), *[()] * (len(parts) - 1)])
     loader.finish()
 
 
@@ -54,11 +58,22 @@ def column_writes(
 ) -> Iterator[Call]:
     """Give each id its packed row in an extra column, or with None delete it."""
     homes = values.id_homes([node for node, _ in entries], len(parts)).tolist()
-    for home in set(homes):
-        yield home, ("SADD", parts[home].columns, column)
+    kept: dict[int, list[bytes]] = {home: [] for home in homes}
     for home, (node, row) in zip(homes, entries, strict=True):
-        key = parts[home].column(column)
-        yield home, ("HDEL", key, node) if row is None else ("HSET", key, node, row)
+        if row is None:
+            yield home, ("HDEL", parts[home].column(column), node)
+        else:
+            kept[home] += node, row
+    for home, words in kept.items():
+        yield home, ("SADD", parts[home].columns, column)
+        for start in range(0, len(words), 2 * _ROWS_A_COMMAND):
+            yield home, ("HSET", parts[home].column(column), *words[start : start + 2 * _ROWS_A_COMMAND])
+
+
+def weights_writes(parts: Sequence[Partition], index: Index, weights: bytes) -> Iterator[Command]:
+    """They lie in the index's first column, under the empty id, and so are deleted along with it."""
+    yield "SADD", parts[HOME].columns, index.columns[0]
+    yield "HSET", parts[HOME].column(index.columns[0]), b"", weights
 
 
 def sweep(lease: Lease, progress: Progress = no_progress) -> None:

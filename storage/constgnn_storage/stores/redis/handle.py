@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.graph.columns import SUMS
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.means import own_and_mean
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.graph.reads import Reads, list_offsets, slots
 from constgnn_storage.stores.redis import scripts
-from constgnn_storage.stores.redis.keys import Partition
+from constgnn_storage.stores.redis.keys import HOME, Partition
 from constgnn_storage.stores.redis.link import Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.values import HEAD, HEAD_SLOTS, HEADER, id_homes, run_starts, shares
@@ -20,6 +21,7 @@ from constgnn_storage.stores.redis.watch import Watch
 
 _ITEMS_A_COMMAND = 2048
 _HEADS_HELD = 1 << 17
+_Note = Callable[[bytes | None], None]
 _BLANK = b"\xff"
 """Pads what is not stored: it reads as vertex -1, and as NaN."""
 
@@ -70,6 +72,13 @@ class RedisGraph(StoredGraph):
             return np.where(sums[:, :1] == self.degree(vertices)[:, None], sums[:, 1:], np.nan)
         found = self._by_id(self.ids(vertices), lambda part: part.column(column))
         return self.info.columns[column].unpack(found)
+
+    def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
+        found = self._by_id(ids, lambda part: part.column(column), self._watch.note_if_behind)
+        return self.info.columns[column].unpack(found)
+
+    def weights(self, index: Index) -> bytes:
+        return self._link.ask(HOME, "HGET", self._parts[HOME].column(index.columns[0]), b"") or b""
 
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
         pairs = np.column_stack([vertices, neighbors])
@@ -209,11 +218,14 @@ class RedisGraph(StoredGraph):
         self._watch.rows(means)
         return means
 
-    def _by_id(self, ids: Sequence[str], hash_key: Callable[[Partition], bytes]) -> list[Any]:
+    def _by_id(
+        self, ids: Sequence[str], hash_key: Callable[[Partition], bytes], note: _Note | None = None
+    ) -> list[Any]:
         encoded = [node.encode(errors="surrogatepass") for node in ids]
         return self._then_stamp(
             id_homes(encoded, len(self._parts)),
             lambda part, at: ("HMGET", hash_key(part), *(encoded[i] for i in at.tolist())),
+            note,
         )
 
     def _with_stamp(self, numbers: Ints, command: Callable[[Partition, Ints], Command]) -> list[Any]:
@@ -224,17 +236,19 @@ class RedisGraph(StoredGraph):
             self._watch.note(reply.pop(0))
         return _in_order(groups, replies)
 
-    def _then_stamp(self, numbers: Ints, command: Callable[[Partition, Ints], Command]) -> list[Any]:
+    def _then_stamp(
+        self, numbers: Ints, command: Callable[[Partition, Ints], Command], note: _Note | None = None
+    ) -> list[Any]:
         """The same from commands that cannot read the stamp themselves."""
         groups = list(shares(numbers, len(self._parts), _ITEMS_A_COMMAND))
         calls = [(number, command(self._parts[number], at)) for number, at in groups]
-        return _in_order(groups, self._run_then_stamp(calls))
+        return _in_order(groups, self._run_then_stamp(calls, note))
 
-    def _run_then_stamp(self, calls: list[Call]) -> list[Any]:
+    def _run_then_stamp(self, calls: list[Call], note: _Note | None = None) -> list[Any]:
         stamps = [(number, ("GET", self._parts[number].stamp)) for number in {number for number, _ in calls}]
         replies = self._link.run([*calls, *stamps])
         for stamp in replies[len(calls) :]:
-            self._watch.note(stamp)
+            (note or self._watch.note)(stamp)
         return replies[: len(calls)]
 
 

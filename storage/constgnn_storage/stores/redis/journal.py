@@ -10,12 +10,13 @@ from itertools import islice
 
 import hiredis
 
+from constgnn_storage.errors import Unavailable
 from constgnn_storage.stores.redis import scripts
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys
 from constgnn_storage.stores.redis.lease import Lease
 from constgnn_storage.stores.redis.link import Call, Command, Link, pack
 from constgnn_storage.stores.redis.manifest import Manifest, decode, lost_writes, stamp_version
-from constgnn_storage.stores.redis.steps import guarded, in_steps, stamped
+from constgnn_storage.stores.redis.steps import guarded, in_steps, stamped, witnessed
 
 _PATIENCE_SECONDS = 0.25
 _POLL_SECONDS = 0.002
@@ -64,8 +65,9 @@ def commit(
     )
     for entries in early:
         lease.write(entries)
-    lease.write([*last, *home, new.publication(), ("SET", keys.pending, pending)])
-    _apply(link, new, pending, steps)
+    # A slot that is being migrated refuses a missing key. That must happen before the script's first write.
+    lease.write([("EXISTS", keys.pending), *last, *home, (*new.publication(), keys.pending, pending)])
+    _apply(link, new, pending, steps, lease.token)
 
 
 def _journalled(link: Link, keys: GraphKeys, pending: bytes) -> Iterable[Call]:
@@ -82,17 +84,32 @@ def _journalled(link: Link, keys: GraphKeys, pending: bytes) -> Iterable[Call]:
             yield int(number), tuple(words)
 
 
-def _apply(link: Link, manifest: Manifest, pending: bytes, steps: Iterable[Call]) -> None:
+def _apply(
+    link: Link, manifest: Manifest, pending: bytes, steps: Iterable[Call], token: bytes | None = None
+) -> None:
+    """`token` is the lease of the batch's own writer, who must learn whether it was this batch that landed.
+
+    After a failover the server may be a replica that never saw the commit, and must not take its steps.
+    """
     keys, remaining = GraphKeys(manifest.info.name), iter(steps)
+    witnesses = {keys.pending: pending} | ({keys.lease: token} if token else {})
+
+    def call(number: int, step: Command) -> Call:
+        near = number == HOME or not link.address.cluster  # a script in a cluster sees one slot only
+        return number, (*scripts.GUARDED_ANYWAY, *(witnessed(step, witnesses) if near else step))
+
     while some := list(islice(remaining, _STEPS_AT_ONCE)):
-        link.run([(number, (*scripts.GUARDED_ANYWAY, *words)) for number, words in some])
-    stamps = link.run([(part.number, ("GET", part.stamp)) for part in manifest.parts])
-    if any(stamp is None or stamp_version(stamp) < manifest.info.version for stamp in stamps):
-        if link.ask(HOME, "GET", keys.pending) == pending:  # otherwise the graph was replaced or dropped
-            raise lost_writes(keys.name)
-        return
-    link.ask(
-        HOME,
-        *scripts.GUARDED_ANYWAY,
-        *guarded(keys.pending, pending, [("UNLINK", keys.journal, keys.pending)]),
-    )
+        link.run([call(*step) for step in some])
+    calls: list[Call] = [(part.number, ("GET", part.stamp)) for part in manifest.parts]
+    *stamps, (still_pending, holder) = link.run([*calls, (HOME, ("MGET", keys.pending, keys.lease))])
+    applied = all(stamp is not None and stamp_version(stamp) >= manifest.info.version for stamp in stamps)
+    if token and (holder != token or not (applied or still_pending == pending)):
+        raise Unavailable(
+            f"a batch for graph {keys.name!r} may not have landed, since Redis failed over or this writer "
+            "was too slow: send it again"
+        )
+    if applied:
+        finish = guarded(keys.pending, pending, [("UNLINK", keys.journal, keys.pending)])
+        link.ask(HOME, *scripts.GUARDED_ANYWAY, *finish)
+    elif still_pending == pending:  # otherwise the graph was replaced or dropped
+        raise lost_writes(keys.name)

@@ -59,11 +59,15 @@ return out
 """,
 )
 
-_GUARDED = """-- KEYS: a guard. ARGV: the value it must hold, then commands, each after its length.
+_GUARDED = """-- KEYS: a guard, then any witnesses.
+-- ARGV: the witnesses' values, the guard's, then commands, each after its length.
 -- A script that fails keeps its writes, so a step marks its guard with '!' first and may then be run again.
+for i = 2, #KEYS do
+  if redis.call('GET', KEYS[i]) ~= ARGV[i - 1] then return 0 end
+end
 local held = redis.call('GET', KEYS[1])
-if held ~= ARGV[1] and held ~= ARGV[1] .. '!' then return 0 end
-local at = 2
+if held ~= ARGV[#KEYS] and held ~= ARGV[#KEYS] .. '!' then return 0 end
+local at = #KEYS + 1
 while at <= #ARGV do
   local last = at + tonumber(ARGV[at])
   redis.call(unpack(ARGV, at + 1, last))

@@ -1,6 +1,6 @@
 """Writes, as steps that Redis runs only while a guard key holds the value that the writer expects."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from constgnn_storage.stores.redis.link import Command
 
@@ -23,6 +23,12 @@ def stamped(stamp: bytes, before: bytes, commands: Iterable[Command], after: byt
     return guarded(stamp, before, [("SET", stamp, before + b"!"), *commands, ("SET", stamp, after)])
 
 
+def witnessed(step: Command, witnesses: Mapping[bytes, bytes]) -> Command:
+    """The same step, which now runs only while each of these other keys holds its value too."""
+    _, guard, *rest = step
+    return 1 + len(witnesses), guard, *witnesses, *witnesses.values(), *rest
+
+
 def spread(head: Command, words: Sequence[bytes | str | int]) -> Iterator[Command]:
     """Commands that start with `head` and together take all the words. Pairs stay together."""
     for start in range(0, len(words), _WORDS_A_COMMAND):
@@ -39,5 +45,6 @@ def in_steps(commands: Iterable[Command]) -> Iterator[list[Command]]:
             step, words, size = [], 0, 0
         step.append(command)
         words += len(command)
-        size += len(command[-1]) if isinstance(command[-1], bytes) else 0
+        if isinstance(command[-1], bytes):  # a command's values are all about one size
+            size += len(command[-1]) * max(1, len(command) // 2 - 1)
     yield step

@@ -1,26 +1,31 @@
 """Finding, opening, loading, changing and dropping the graphs of one server or cluster."""
 
 import dataclasses
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
+from constgnn_storage.stores.indexing import Built
 from constgnn_storage.stores.redis import journal
 from constgnn_storage.stores.redis.changes import BatchCommands
 from constgnn_storage.stores.redis.generation import LIVE, sweep, write_generation
 from constgnn_storage.stores.redis.handle import RedisGraph
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys, names_key
-from constgnn_storage.stores.redis.lease import Leases
+from constgnn_storage.stores.redis.lease import Lease, Leases
 from constgnn_storage.stores.redis.link import Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
+from constgnn_storage.stores.redis.staging import stage, sweep_columns
 from constgnn_storage.stores.redis.url import parse_url
 from constgnn_storage.stores.redis.values import check_degrees
 from constgnn_storage.stores.store import REMEMBERED_BATCHES, Planner, Store, graph_exists, unknown_graph
+from constgnn_storage.writes import Effects
 
 
 class RedisStore(Store):
@@ -78,10 +83,26 @@ class RedisStore(Store):
             if (effects := plan(graph)) is None:
                 lease.write(remember)
                 return old.info
-            new = dataclasses.replace(old, info=effects.info)
-            batch = BatchCommands(effects, new, graph)
-            journal.commit(lease, old, new, batch.writes(), [*remember, *batch.vacancies()])
-            return new.info
+            return _commit(lease, old, graph, effects, remember)
+
+    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+        with self._leases.hold(name) as lease:
+            old = self._swept(lease)
+            self._link.inspect(old.partitions)
+            built = build(graph := RedisGraph(self._link, old))
+            try:
+                stage(self._link, old, graph, built, progress)
+                return _commit(lease, old, graph, Effects.after(built.added_to(old.info)), [])
+            except BaseException:
+                with suppress(Unavailable):  # then the next build does it
+                    self._swept(lease)
+                raise
+
+    def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
+        dropped = super().drop_indexes(name, unwanted)
+        with self._leases.hold(name) as lease:
+            self._swept(lease)
+        return dropped
 
     def drop(self, name: str) -> None:
         with self._leases.hold(name) as lease:
@@ -105,6 +126,12 @@ class RedisStore(Store):
             raise unknown_graph(keys.name, self.names())
         return manifest
 
+    def _swept(self, lease: Lease) -> Manifest:
+        """The newest version, rid of what unfinished builds left."""
+        manifest = self._newest(lease.keys, patient=False)
+        sweep_columns(lease, manifest)
+        return manifest
+
     def _remembering(self, keys: GraphKeys, batch_id: str) -> list[Command] | None:
         """The commands that remember a batch. None if it is remembered already."""
         known, newest = self._link.run(
@@ -119,3 +146,12 @@ class RedisStore(Store):
             ("ZADD", keys.batches, int(newest[1]) + 1 if newest else 0, batch_id),
             ("ZREMRANGEBYRANK", keys.batches, 0, -REMEMBERED_BATCHES - 1),
         ]
+
+
+def _commit(
+    lease: Lease, old: Manifest, graph: RedisGraph, effects: Effects, home: list[Command]
+) -> GraphInfo:
+    new = dataclasses.replace(old, info=effects.info)
+    batch = BatchCommands(effects, new, graph)
+    journal.commit(lease, old, new, batch.writes(), [*home, *batch.vacancies()])
+    return new.info

@@ -35,6 +35,11 @@ class Watch:
         self._vacated.update(map(int, vacated))
         self._seen.add(stamp)
 
+    def note_if_behind(self, stamp: bytes | None) -> None:
+        """For a row that names its own version. Later writes do it no harm, and lost ones do."""
+        if stamp is None or stamp_version(stamp) < self._manifest.info.version:
+            self.note(stamp)
+
     def vertices(self, vertices: Ints) -> None:
         """Removing a node gives its number to another, whose values must not pass for the first one's."""
         if self._vacated and not self._vacated.isdisjoint(vertices.tolist()):

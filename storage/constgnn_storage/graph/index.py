@@ -1,0 +1,28 @@
+"""What a graph knows of an index: whose it is, and which columns hold it. Their meaning is the models'."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+OLDER_THAN_ANY = 0
+"""The version in a row that no batch has written since the build."""
+
+
+@dataclass(frozen=True)
+class Index:
+    model: str
+    model_version: str
+    layers: int
+    tolerance: float
+    automatic: bool
+    """Whether the tolerance was left to the build, so that a rebuild chooses it anew."""
+    build: str
+    """Random, and part of each column's name. So no row of one build can pass for a row of another."""
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """One of bytes for each level, from 0 to `layers`."""
+        return tuple(f"index_{self.build}_{level}" for level in range(self.layers + 1))
+
+    @property
+    def owner(self) -> str:
+        return f"{self.model}@{self.model_version}"

@@ -1,0 +1,116 @@
+"""What a store needs of the models to keep indexes, and what all stores do alike with them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from constgnn_storage.arrays import Bytes, Floats, Ints, Ints32
+from constgnn_storage.graph.columns import Column, Rows
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.features import spill
+from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.lists import Lists
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.snapshot import Snapshot, ranges
+from constgnn_storage.writes import Effects
+from constgnn_storage.writes.difference import Difference
+
+_ARCS_AT_ONCE = 1 << 18
+_SLOWEST_BYTES_A_SECOND = 2e6
+
+
+class Whole(NamedTuple):
+    """All of a graph that an index depends on."""
+
+    info: GraphInfo
+    incoming: Lists
+    feature: Callable[[Ints], Floats]
+
+    @staticmethod
+    def of(snapshot: Snapshot) -> "Whole":
+        return Whole(snapshot.info, snapshot.incoming, snapshot.features.__getitem__)
+
+    @staticmethod
+    def read(graph: StoredGraph, scratch: Path | None, progress: Progress) -> "Whole":
+        """The lists go to a file in `scratch`, and the features are read when they are wanted."""
+        degrees = [graph.degree(part) for part in ranges(graph.info.nodes, "Reading degrees", progress)]
+        offsets = np.concatenate([[0], *degrees]).cumsum()
+
+        def blocks() -> Iterator[Ints32]:
+            ends = np.flatnonzero(np.diff(offsets[:-1] // _ARCS_AT_ONCE)) + 1
+            for part in np.split(np.arange(graph.info.nodes), ends):
+                yield graph.draw(Reads.whole(part, offsets[part + 1] - offsets[part]))[1].astype(np.int32)
+                progress("Reading edges", int(offsets[part[-1] + 1]), int(offsets[-1]))
+
+        items = spill(blocks(), (int(offsets[-1]),), scratch, "<i4")
+        return Whole(graph.info, Lists(offsets, items), graph.feature)
+
+
+class Order(NamedTuple):
+    """An index to build."""
+
+    model: str
+    weights: bytes
+    """The model's file."""
+    tolerance: float | None
+    """None leaves it to the build."""
+
+    @staticmethod
+    def like(index: Index, weights: bytes, nodes: int) -> "Order":
+        """For a graph with so many nodes. An empty one gives the build nothing to choose a tolerance by."""
+        return Order(index.model, weights, None if index.automatic and nodes else index.tolerance)
+
+
+@dataclass(frozen=True)
+class Built:
+    index: Index
+    weights: bytes
+    rows: Mapping[str, Bytes]
+    """Each of the index's columns, with a row for every vertex, and perhaps memory-mapped."""
+
+    def added_to(self, info: GraphInfo) -> GraphInfo:
+        columns = (Column(name, "|u1", rows.shape[1]) for name, rows in self.rows.items())
+        return info.with_index(self.index, columns)
+
+
+class Upkeep(NamedTuple):
+    """What one batch changes in one index."""
+
+    rows: dict[str, Rows]
+    pushes: int
+    """The edges along which a changed message was sent."""
+
+
+class Indexer(Protocol):
+    """Storage knows no model. This is supplied by those who do."""
+
+    def build(self, graph: Whole, order: Order, scratch: Path | None, progress: Progress) -> Built: ...
+
+    def follow(self, index: Index, difference: Difference) -> Upkeep: ...
+
+    def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
+        """The vertices whose rows do not follow from the graph's edges and features."""
+
+
+def with_indexes(snapshot: Snapshot, indexes: Sequence[Built]) -> Snapshot:
+    for built in indexes:
+        snapshot = replace(
+            snapshot,
+            info=built.added_to(snapshot.info),
+            extras={**snapshot.extras, **built.rows},
+            weights={**snapshot.weights, built.index: built.weights},
+        )
+    return snapshot
+
+
+def followed(effects: Effects, upkeep: Upkeep) -> Effects:
+    return replace(effects, rows=effects.rows | upkeep.rows)
+
+
+def patience(info: GraphInfo) -> float:
+    """The seconds that a writer waits on top of the usual: one batch may rewrite most rows of each index."""
+    return sum(map(info.index_bytes, info.indexes)) / _SLOWEST_BYTES_A_SECOND
