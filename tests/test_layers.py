@@ -23,8 +23,9 @@ LAYERS = {
         "inference",
         "gradients importers training",
         "balls",
-        "codec warmup",
-        "registry",
+        "codec",
+        "index registry",
+        "warmup",
     ],
     "service/constgnn": [
         "settings",

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import ConstgnnError, InvalidRequest
 from constgnn_storage.graph.reads import WHOLE
-from constgnn_storage.sampling.meter import Queries
+from constgnn_storage.sampling.meter import INDEX, Queries
 
 MAX_QUERIES = 10**7
 
@@ -79,6 +81,12 @@ class Answers:
     errors: dict[int, ConstgnnError]
     rounding: Doubles | None = None
     """Only of unit vectors, whose lengths decide it. `Estimator.rounding` gives it for any model."""
+    row_versions: Ints | None = None
+    """For an answer from one row of an index, the version that wrote the row. For any other, -1."""
+
+    @property
+    def indexed(self) -> Bools:
+        return np.asarray(self.counts[:, INDEX] > 0)
 
     def fail(self, index: int, error: ConstgnnError) -> None:
         self.errors[index] = error

@@ -1,5 +1,6 @@
 """Models as bytes. The names here are stored: docs/model-format.md."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -28,6 +29,11 @@ _FORMAT_1 = {"linear", "normalize", "relu", "sigmoid", "tanh", "none", "mean", "
 
 def kind_of(model: Model) -> str:
     return "sage" if isinstance(model, Gnn) else model.shape.kind
+
+
+def version_of(content: bytes) -> str:
+    """A model's version is the hash of its file."""
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def encode(model: Model) -> bytes:

@@ -1,6 +1,5 @@
 """The folder of models: immutable versions named by their content. docs/model-format.md has the layout."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from constgnn_models.codec import KINDS, Model, decode, encode, kind_of
+from constgnn_models.codec import KINDS, Model, decode, encode, kind_of, version_of
 from constgnn_storage.durable import replace_file, sync_folder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name
@@ -59,24 +58,36 @@ class Registry:
                 )
 
     def save(self, name: str, model: Model) -> ModelId:
+        self.promote(saved := self.put(name, model))
+        return saved
+
+    def put(self, name: str, model: Model) -> ModelId:
+        """Store a version, which only `name@hash` reaches until it is promoted."""
         self.check_kind(name, kind_of(model))
         content = encode(model)
-        saved = ModelId(name, _hash(content))
+        saved = ModelId(name, version_of(content))
         with _reaching(name):
             self._path(saved).parent.mkdir(parents=True, exist_ok=True)
             replace_file(self._path(saved), content)
-            replace_file(self._path(saved).with_name(_NEWEST), f"{saved.version}\n".encode())
-            sync_folder(self._folder)
         return saved
 
+    def promote(self, saved: ModelId) -> None:
+        """Make it the newest."""
+        with _reaching(saved.name):
+            replace_file(self._path(saved).with_name(_NEWEST), f"{saved.version}\n".encode())
+            sync_folder(self._folder)
+
     def load(self, wanted: ModelId) -> Model:
+        return decode(f"model {wanted.name!r}", self.content(wanted))
+
+    def content(self, wanted: ModelId) -> bytes:
         with _reaching(wanted.name):
             content = self._path(wanted).read_bytes() if _VERSION.fullmatch(wanted.version) else b""
-        if _hash(content) != wanted.version:
+        if version_of(content) != wanted.version:
             raise Unavailable(
                 f"model {wanted.name!r} is damaged, as its hash shows: import or train it again"
             )
-        return decode(f"model {wanted.name!r}", content)
+        return content
 
     def _path(self, model: ModelId) -> Path:
         return self._folder / model.name / f"{model.version}.safetensors"
@@ -88,7 +99,3 @@ def _reaching(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Unavailable(f"cannot reach the files of model {name!r}: {error.strerror}") from error
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

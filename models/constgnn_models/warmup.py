@@ -10,6 +10,9 @@ from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.balls.parameters import PARAMETERS, estimate
+from constgnn_models.codec import encode
+from constgnn_models.index.estimator import IndexedEstimator
+from constgnn_models.index.indexer import ModelIndexer
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.steps.kinds import AGGREGATORS
@@ -19,6 +22,7 @@ from constgnn_storage.graph.reads import WHOLE, Reads
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.sampling.subgraphs import inline_graph, read_part
 from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.indexing import Order
 from constgnn_storage.writes import Changes
 
 
@@ -33,7 +37,11 @@ def warm_up(device: str) -> None:
         Graph.draw(graph, Reads.whole(first, graph.degree(first)))  # the unfused form, for remote stores
         _warm_balls(graph, device)
         store.publish("live", hub_graph(500, 5000, 4))
+        store.indexer, model = ModelIndexer(device), random_sage([4, 4, 4])
+        (index,) = store.add_index("live", Order("warm", encode(model), 0.1)).indexes
         store.apply("live", Changes([("0", [0] * 4)], [("0", "0")], [], ["1"]))
+        for epsilon in (0.1, 0.05):
+            IndexedEstimator(store.open("live"), Network(model, device), index).embed(["0"], Ask(epsilon))
 
 
 def _warm_balls(stored: Graph, device: str) -> None:

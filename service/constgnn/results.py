@@ -125,6 +125,10 @@ class GraphEntry(store_schemas.GraphEntry):
     model_config = _FROZEN
 
 
+class IndexEntry(store_schemas.IndexEntry):
+    model_config = _FROZEN
+
+
 class ModelEntry(BaseModel):
     """What every kind of model has. The other fields of `GET /models` are attributes too."""
 

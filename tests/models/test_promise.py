@@ -172,7 +172,7 @@ def test_charging_only_the_nodes_reached_would_miss(publish):
     plan = replace(estimator.plan(1.0, DELTA), checks=fine.checks[:1], last_error=math.inf)
     roots, meter = np.zeros(50, np.int64), Meter(estimator.graph, 50)
     seeds = np.arange(50, dtype=np.uint64)
-    rounds = Rounds(estimator.network, estimator.radii, meter, plan, seeds, roots, roots + degree)
+    rounds = Rounds(estimator, meter, plan, seeds, roots, roots + degree)
     values, bounds, _ = rounds.run(0)
 
     reached = plan.checks[0].draws / degree

@@ -63,7 +63,7 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
         longest, both = _length(ball.centre) + ball.radius, gain.root + gain.neighbor
         if longest * max(1, 2 * gain.joint) + _length(bias) > _LARGEST:
             raise InvalidRequest("these features and weights are so large that float32 could overflow")
-        rounding += ROUNDING * max(1, len(ball.centre) / _NARROW) * longest
+        rounding += product_rounding(len(ball.centre)) * longest
         rounding = gain.slope * (both * rounding + ROUNDING * _length(bias))
         reach *= gain.slope * both
         balls.append(ball)
@@ -79,6 +79,11 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
     rounding += ROUNDING * _length(ball.centre)
     includes_self, signal = stage.aggregation.includes_self, _length(ball.centre) + reach
     return Radii(layer_gains, tuple(balls), tuple(messages), message_centre, includes_self, rounding, signal)
+
+
+def product_rounding(inputs: int) -> float:
+    """What a float32 product can lose, as a share of the matrix's norm times the vector's length."""
+    return ROUNDING * max(1, inputs / _NARROW)
 
 
 def _gain(stage: Stage) -> Gain:

@@ -5,12 +5,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from constgnn_models.gradients.answers import Queries
 from constgnn_models.steps.aggregation import Aggregation, Lists
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
 from constgnn_storage.graph.streams import substreams
-from constgnn_storage.sampling.meter import Meter, Queries
+from constgnn_storage.sampling.meter import INDEX, Meter
 
 _Result = TypeVar("_Result")
 
@@ -26,7 +27,7 @@ class Queried:
 
     @property
     def spent(self) -> Queries:
-        return Queries(*self._meter.counts[0].tolist())
+        return Queries(*self._meter.counts[0, :INDEX].tolist())
 
     def reads(self, level: int, vertices: Ints, degrees: Ints, limit: int, skip: int = 0) -> Reads:
         streams = substreams(self._seeds, np.zeros_like(vertices), level)

@@ -24,7 +24,10 @@ class Estimator(Planner):
     ) -> Answers:
         """`seeds` is one seed, or one for each node. Without it the graph's own is used."""
         keys = checked_seeds(self.graph.info.seed if seeds is None else seeds, len(nodes))
-        request = groups.Request(nodes, self.graph.find(nodes), keys, ask, limits)
+        return self._answer(groups.Request(nodes, self.graph.find(nodes), keys, ask, limits))
+
+    def _answer(self, request: groups.Request) -> Answers:
+        nodes, ask, limits = request.nodes, request.ask, request.limits
         answer = ladder.answer if self.network.before_unit else groups.answer
         answers, stopped = answer(self, request)
         for index in stopped:

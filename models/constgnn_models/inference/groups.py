@@ -11,7 +11,7 @@ from constgnn_models.inference.planner import Planner
 from constgnn_models.inference.rounds import Rounds
 from constgnn_storage.arrays import Ints, Words
 from constgnn_storage.errors import UnknownNode
-from constgnn_storage.sampling.meter import Meter
+from constgnn_storage.sampling.meter import INDEX, Meter
 
 _GROUP_ROWS = 1 << 17
 """Nodes are answered together only while all that they could reach stays near this many hidden vectors."""
@@ -25,26 +25,29 @@ class Request(NamedTuple):
     seeds: Words
     ask: Ask
     limits: Limits
+    rows_read: int = 0
+    """The rows of an index that each node has already been charged for."""
 
 
 def answer(planner: Planner, request: Request) -> tuple[Answers, list[int]]:
     """The answers, and the places of those that the meter cut short."""
-    nodes, roots, seeds, ask, limits = request
-    if len(nodes) != 1 or ask.best_effort or roots[0] < 0:
+    nodes, roots, seeds, ask, limits, rows_read = request
+    if len(nodes) != 1 or ask.best_effort or rows_read or roots[0] < 0:
         out, known = begin(planner, request)
         return out, fill(planner, request, out, known)
     # A lone node is the commonest request, and has nothing to split or merge.
     plan = planner.plan(ask.distance, ask.delta)
     meter = Meter(planner.graph, 1, min(ask.max_queries, limits.most_queries))
     degrees = meter.degree(_FIRST, roots)
-    estimates = Rounds(planner.network, planner.radii, meter, plan, seeds, roots, degrees).run(ask.distance)
+    estimates = Rounds(planner, meter, plan, seeds, roots, degrees).run(ask.distance)
     return Answers(nodes, *estimates, degrees, meter.counts, [plan.budget], seeds, {}), [0] * meter.refused
 
 
 def begin(planner: Planner, request: Request) -> tuple[Answers, Ints]:
     """Answers that hold only the degrees and the errors of unknown nodes, and the places of the others."""
-    (nodes, roots, seeds, ask, _), count = request, len(request.nodes)
-    meter, known = Meter(planner.graph, count), np.flatnonzero(roots >= 0)
+    (nodes, roots, seeds, ask, *_), count = request, len(request.nodes)
+    meter, known = Meter(planner.graph, count, ask.max_queries), np.flatnonzero(roots >= 0)
+    meter.counts[:, INDEX] = request.rows_read
     budgets = [planner.plan(ask.distance, ask.delta).budget] * count
     values, bounds = np.empty((count, planner.network.widths[-1]), np.float32), np.full(count, np.inf)
     exact, degrees = np.zeros(count, bool), np.zeros(count, np.int64)
@@ -57,14 +60,14 @@ def begin(planner: Planner, request: Request) -> tuple[Answers, Ints]:
 
 def fill(planner: Planner, request: Request, out: Answers, members: Ints) -> list[int]:
     """Answer these entries of `out`, and name those cut short. What they spent before counts too."""
-    _, roots, seeds, ask, limits = request
+    _, roots, seeds, ask, limits, _ = request
     plan, stopped = planner.plan(ask.distance, ask.delta), []
     for chosen, group in _groups(planner, plan, ask, out.degrees[members]):
         limits.checkpoint()
         at = members[group]
         meter = Meter(planner.graph, len(at), min(ask.max_queries, limits.most_queries))
         meter.counts[:] = out.counts[at]
-        rounds = Rounds(planner.network, planner.radii, meter, chosen, seeds[at], roots[at], out.degrees[at])
+        rounds = Rounds(planner, meter, chosen, seeds[at], roots[at], out.degrees[at])
         out.values[at], out.bounds[at], out.exact[at] = rounds.run(ask.distance)
         out.counts[at] = meter.counts
         stopped += at[meter.over].tolist()

@@ -25,9 +25,9 @@ def answer(planner: Planner, request: groups.Request) -> tuple[Answers, list[int
     """As `groups.answer`. The vector before normalisation is estimated until it is long for its error."""
     before = planner.network.before_unit
     assert before
-    (out, members), inner = groups.begin(planner, request), Planner(planner.graph, before)
-    rest = planner.network.model.stages[-1].update.after[len(before.model.stages[-1].update.after) :]
-    ladder, rungs, stopped = Ladder(rest, inner.radii, request.ask), np.zeros(len(out), np.int64), []
+    (out, members), inner = groups.begin(planner, request), planner.for_network(before)
+    ladder = Ladder.between(inner, planner, request.ask)
+    rungs, stopped = np.zeros(len(out), np.int64), []
     raw = replace(out, values=out.values.copy(), bounds=out.bounds.copy(), exact=out.exact.copy())
     rounding = np.zeros(len(out))
     while len(members):
@@ -64,6 +64,12 @@ class Ladder:
         self._share = math.sin(2 * math.asin(min(ask.distance / self._slope / 2, 0.7)))
         """The error, as a share of the length, that just meets the ask."""
         self._top = self._share * radii.signal
+
+    @staticmethod
+    def between(inner: Planner, whole: Planner, ask: Ask) -> "Ladder":
+        """From the output of a model without its last normalisation to that of the whole model."""
+        steps, shared = (each.network.model.stages[-1].update.after for each in (whole, inner))
+        return Ladder(steps[len(shared) :], inner.radii, ask)
 
     def ask(self, rung: int) -> Ask:
         """The shares of delta add up to one, so the bounds of all rungs hold together."""

@@ -5,11 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.bounds.plan import Check, Plan
-from constgnn_models.bounds.radii import Radii
 from constgnn_models.inference import kernels
-from constgnn_models.inference.network import Network
-from constgnn_models.inference.sampled import SampledNetwork
-from constgnn_models.inference.whole import WholeNetwork
+from constgnn_models.inference.planner import Planner
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads
@@ -26,19 +23,12 @@ class Estimates(NamedTuple):
 
 class Rounds:
     def __init__(
-        self,
-        network: Network,
-        radii: Radii,
-        meter: Meter,
-        plan: Plan,
-        seeds: Words,
-        roots: Ints,
-        degrees: Ints,
+        self, planner: Planner, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints
     ) -> None:
-        self._network, self._radii, self._meter, self._plan = network, radii, meter, plan
+        self._meter, self._plan, self._width = meter, plan, planner.network.widths[-1]
         self._roots, self._degrees, self._depth = roots, degrees, len(plan.slots)
-        kind = SampledNetwork if network.averages else WholeNetwork
-        self._sampled = kind(network, meter, plan, seeds, roots, degrees)
+        self._sampled = planner.sampled_network(meter, plan, seeds, roots, degrees)
+        self._radii = self._sampled.radii
 
     def run(self, epsilon: float) -> Estimates:
         """Go on until each bound is at most `epsilon`, the checks end, or the answer's queries run out."""
@@ -46,7 +36,7 @@ class Rounds:
         if max(self._degrees.tolist()) <= self._plan.checks[0].draws:  # the usual case needs no loop
             return self._whole(owners, self._roots, self._degrees)
 
-        *_, inner, outer = self._network.widths
+        inner, outer = self._sampled.last_inputs, self._width
         out = Estimates(
             np.zeros((len(owners), outer), np.float32),
             np.full(len(owners), np.inf),
@@ -92,8 +82,7 @@ class Rounds:
         if check is self._plan.checks[-1]:
             errors = np.minimum(errors, self._plan.last_error)
         block = np.concatenate([self._own[owners], sums[owners] / check.draws], axis=1, dtype=np.float32)
-        mean = self._network.model.stages[-1].aggregation
-        values = self._network.updates[self._depth](mean.inputs_on_host(block, degrees))
+        values = self._sampled.last_layer(owners, block)
         # The inner layers are charged in full even if no drawn neighbour sampled: an unseen one might have.
         return Estimates(values, errors + self._sampled.inner_errors[owners], np.zeros(len(owners), bool))
 
@@ -113,7 +102,7 @@ class Rounds:
                 inputs = table.take(rows[part], axis=0)
             else:
                 inputs = self._meter.feature(askers[part], neighbors[part])
-            messages = self._network.last_terms(inputs)
+            messages = self._sampled.last_terms(inputs)
             kernels.add_draws(askers[part], inputs, messages, self._radii.last_centre, *self._sums)
 
     def _record(self, out: Estimates, owners: Ints, latest: Estimates) -> None:

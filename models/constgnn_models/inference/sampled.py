@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from constgnn_models.bounds.plan import Plan
+from constgnn_models.bounds.radii import Radii
 from constgnn_models.inference import kernels
 from constgnn_models.inference.network import Network
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
@@ -25,7 +26,18 @@ class SampledNetwork:
 
     shares_first_layer = True
 
-    def __init__(self, network: Network, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints):
+    def __init__(
+        self,
+        network: Network,
+        radii: Radii,
+        meter: Meter,
+        plan: Plan,
+        seeds: Words,
+        roots: Ints,
+        degrees: Ints,
+    ) -> None:
+        self.radii, self.last_inputs = radii, network.widths[-2]
+        """The width of what `reach` gives the last layer."""
         self.exact: Bools = degrees >= 0
         """Whether an owner has read whole every list that it reached below the last layer."""
         self.inner_errors: Doubles = np.zeros(len(roots))
@@ -62,6 +74,15 @@ class SampledNetwork:
             return own_and_mean(values, rows, offsets, start, stop)
 
         return self._update(level, fetch, reads.degrees)
+
+    def last_terms(self, inputs: Floats) -> Floats:
+        """What each of these neighbours adds to the last layer's mean: a point in the last ball."""
+        return self._network.last_terms(inputs)
+
+    def last_layer(self, owners: Ints, block: Floats) -> Floats:
+        """The owners' answers, from rows of their own input and the mean of the inputs that they drew."""
+        mean, degrees = self._network.model.stages[-1].aggregation, self._root_degrees[owners]
+        return self._network.updates[len(self._plan.slots)](mean.inputs_on_host(block, degrees))
 
     def reach(
         self, level: int, owners: Ints, vertices: Ints, offsets: Ints, neighbors: Ints

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from constgnn.cli import distance, embed, graphs, importing, models, neo4j, serve, train, upkeep
+from constgnn.cli import distance, embed, graphs, importing, index, models, neo4j, serve, train, upkeep
 from constgnn_storage.errors import ConstgnnError
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serve, graphs, importing, models, embed, train, distance, upkeep, neo4j):
+for commands in (serve, graphs, importing, index, models, embed, train, distance, upkeep, neo4j):
     app.add_typer(commands.app)
 
 

@@ -72,9 +72,6 @@ def embed(
     if output:
         _check_output(output)
 
-    import numpy as np
-    from pydantic_core import to_json
-
     from constgnn.export.files import FileExport
     from constgnn.export.formats import WRITERS
     from constgnn.export.lines import reply_batches
@@ -82,6 +79,7 @@ def embed(
     from constgnn.export.threads import cores
     from constgnn.operations.embeddings import Embed
     from constgnn.operations.engine import Engine
+    from constgnn.operations.work import to_text
     from constgnn.settings import read_settings
     from constgnn_models.answers import Ask
     from constgnn_storage.durable import replacing
@@ -116,7 +114,7 @@ def embed(
             for replies in stack.enter_context(closing(batches)):
                 for reply in replies:
                     if file:
-                        file.write(to_json(reply, fallback=np.ndarray.tolist) + b"\n")
+                        file.write(to_text(reply) + b"\n")
                     if "error" in reply:
                         failures.add(reply["error"]["detail"])
                 if target:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from constgnn.cli.options import Home, ModelName, open_home
+from constgnn.cli.options import GraphName, Home, ModelName, StoreUrl, WithIndex, open_home
+from constgnn.cli.saving import save_sage
 
 app = Typer()
 
@@ -42,10 +43,12 @@ def import_model(
         ),
     ] = "",
     model: ModelName = "default",
+    index: WithIndex = None,
+    graph: GraphName = "default",
     home: Home = None,
+    store_url: StoreUrl = None,
 ) -> None:
     """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so run `verify` next."""
-    from constgnn.operations.listings import describe_model, model_line
     from constgnn_models.importers import from_state_dict, read_state_dict
 
     sage, steps = from_state_dict(
@@ -62,8 +65,7 @@ def import_model(
             name.strip() for row in csv.reader(classes.splitlines(), skipinitialspace=True) for name in row
         ],
     )
-    registry = open_home(home).registry
-    saved = registry.save(model, sage)
-    print(f"Imported {model_line(describe_model(registry, '@'.join(saved)))}")
-    print("\n".join(steps))
+    with (place := open_home(home, store_url)).store:
+        described, notes = save_sage(place, model, sage, graph, index)
+    print(f"Imported {described}", *steps, *notes, sep="\n")
     print("Check the flags against your own outputs with: constgnn verify --expected Z.npy")

@@ -66,7 +66,9 @@ def inspect(
     store_url: StoreUrl = None,
 ) -> None:
     """Say whether a model can be approximated, how large its embeddings are, and what each epsilon costs."""
-    from constgnn.operations.listings import describe_graph, describe_model, model_line
+    from constgnn.operations.advice import index_advice
+    from constgnn.operations.indexing import index_line
+    from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
     missing: list[Exception] = []
@@ -87,7 +89,13 @@ def inspect(
     except UnknownModel as error:
         missing += [error]
     if not missing:
-        _print_costs(engine.estimator(graph, model)[0], nodes, delta, engine.settings.max_queries)
+        estimator, model_id = engine.estimator(graph, model)
+        info = estimator.graph.info
+        if index := info.index_of(*model_id):
+            print(index_line(graph, describe_index(info, index)))
+        _print_costs(estimator, nodes, delta, engine.settings.max_queries)
+        if advice := index_advice(engine, graph, model_id, estimator.network.model):
+            print(advice)
     elif len(missing) == 1 and (graph if isinstance(missing[0], UnknownGraph) else model) == "default":
         print(f"Costs need both a graph and a model, and {missing[0]}.")
     else:
@@ -119,7 +127,7 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
     for share in _SHARES:
         ask = Ask(float(f"{share * scale.typical_norm:.3g}"), delta, max_queries)
         spent = np.quantile(survey.costs(estimator, nodes, ask), [0.5, 1], method="lower")
-        budget = estimator.plan(ask.epsilon, delta).budget
+        budget = 1 if estimator.one_row(ask.epsilon) else estimator.plan(ask.epsilon, delta).budget
         measured = ["refused" if np.isinf(value) else f"{value:,.0f}" for value in spent]
         rows.append([f"{ask.epsilon:g}", f"{share:.0%}", *measured, f"{budget:.2e}" if budget else "none"])
     print_table(["epsilon", "of the norm", "median", "largest", "budget"], rows)

@@ -23,6 +23,14 @@ MaxQueries = Annotated[
 ]
 Epsilon = Annotated[float, Option(help="The largest error allowed. 0 asks for the exact answer.")]
 Delta = Annotated[float, Option(help="The chance allowed that the error is larger.")]
+WithIndex = Annotated[
+    bool | None,
+    Option(
+        "--index/--no-index",
+        help="Index the model on --graph before it is served, or leave every index as it is.",
+        show_default="wherever the old version was indexed",
+    ),
+]
 Seed = Annotated[int | None, Option(min=0, max=2**64 - 1, help="Drives every draw.")]
 
 

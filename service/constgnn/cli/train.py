@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import Device, GraphName, Home, Seed, StoreUrl, open_home
+from constgnn.cli.options import Device, GraphName, Home, Seed, StoreUrl, WithIndex, open_home
+from constgnn.cli.saving import save_sage
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage.errors import InvalidRequest
 
@@ -56,6 +57,7 @@ def sage(
     validation: Annotated[float, Option(help="The share held out to pick the step.")] = Recipe.validation,
     patience: Annotated[int, Option(help="Stop after this many validations with no gain.")] = Recipe.patience,
     seed: Seed = Recipe.seed,
+    index: WithIndex = None,
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,
@@ -89,7 +91,9 @@ def sage(
                 vertices, texts = read_labels(labels, stored := store.open(graph), _note)
                 labelled = dict(zip(stored.ids(vertices), texts, strict=True))
             trained = train(partial(store.open, graph), labelled, recipe, place.settings.device, progress)
-    _save(place.registry, model, trained.model)
+    with (place := _prepare(home, store_url, device)).store:
+        described, notes = save_sage(place, model, trained.model, graph, index)
+    print(f"Trained {described}")
     if labelled:
         _print_labels(labelled.values(), trained.model.classes)
     kept = f"Kept step {trained.step:,} of {trained.steps:,}."
@@ -104,6 +108,8 @@ def sage(
         )
     for note in trained.notes:
         _note(note)
+    for line in notes:
+        print(line)
 
 
 @kinds.command()

@@ -49,7 +49,7 @@ def check(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Recompute degrees and neighbour means, and test the feature ball. Fails if a difference remains."""
+    """Recompute degrees, neighbour means and indexes, and test the ball. Fails if a difference remains."""
     from constgnn_storage.stores.check import check_graph
 
     with (

@@ -15,7 +15,7 @@ from constgnn.export.formats import WRITERS, to_table
 from constgnn.export.parts import FORMAT, Parts, kept_parts
 from constgnn.export.selection import Selection
 from constgnn.export.threads import in_order
-from constgnn.operations.engine import Engine
+from constgnn.operations.engine import Engine, estimator_on
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.registry import ModelId
@@ -99,13 +99,14 @@ class FileExport:
         first handle can still give the export's version, as an embedded graph's always does.
         """
         info, graph = self._info, self._engine.store.open(self._info.name)
-        estimator = (
-            Estimator(graph, self._first.network) if graph.info.version == info.version else self._first
-        )
+        estimator = self._first
+        if graph.info.version == info.version:
+            estimator = estimator_on(graph, estimator.network, self._model)
         with suppress(Interrupted):
             nodes = replace(self._selection, graph=estimator.graph).ids(batch)
             answers = estimator.embed(nodes, self._ask, self._seed, limits)
-            if estimator.graph.consistent():
+            written = 0 if answers.row_versions is None else answers.row_versions.max(initial=0)
+            if estimator.graph.consistent() and written <= info.version:
                 return to_table(answers, info.version)
         raise Unavailable(
             f"graph {info.name!r} changed during the export, and a file holds one version: pause the writes, "

@@ -25,7 +25,10 @@ class Caller:
         state = self._request.app.state
         if len(work.items) > (limit := state.engine.settings.max_batch):
             raise TooLarge(f"{len(work.items)} nodes are more than this server's limit of {limit} a request")
-        seconds, future = self._timeout(), state.worker.submit(work)
+        seconds = self._timeout()
+        if (results := state.worker.at_once(work)) is not None:
+            return work.reply(results)
+        future = state.worker.submit(work)
         # Most answers come sooner than this, and are spared the cost of a watching task.
         delay = min(seconds, _UNWATCHED_SECONDS)
         timer = asyncio.get_running_loop().call_later(delay, self._start_watching, future, seconds, delay)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from fastapi import Request, Response
 from pydantic_core import to_json
 
 from constgnn.operations.schemas.embeddings import Body
+from constgnn.operations.work import to_text
 from constgnn_storage.errors import InvalidRequest, TooLarge
 
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
@@ -37,7 +37,7 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
 
 
 def reply(content: Any, status: int = 200) -> Response:
-    return Response(to_json(content, fallback=np.ndarray.tolist), status, media_type="application/json")
+    return Response(to_text(content), status, media_type="application/json")
 
 
 def refuse(problem: dict[str, Any], headers: Mapping[str, str] | None = None) -> Response:

@@ -1,6 +1,6 @@
 """The work that samples random balls: classifying graphs and nodes, and estimating graph parameters."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.balls import EstimateBody, GraphBody
-from constgnn.operations.work import Reply, Results, Work, context
+from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.balls import classifier, parameters
 from constgnn_models.registry import ModelId
@@ -49,7 +49,7 @@ class _Bill:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sampled(ABC):
+class _Sampled(Task):
     """Each is equal only to itself, since an answer's own draws already fill a batch. Items carry nothing."""
 
     ask: Ask
@@ -118,7 +118,7 @@ class ClassifyRooted(_Sampled):
         if (root := graph.find([self.node]).item()) < 0:
             raise UnknownNode.of(self.graph, self.node)
         answer = network.classify(bill.meter(graph), self.ask, self._seed(graph), root)
-        own = {"node": self.node, "degree": None, "exact": False}
+        own = {"node": self.node, "degree": None, "exact": False, "indexed": False}
         return own | answer._asdict() | self._context(graph, model)
 
     def _budget(self, engine: Engine) -> int:

@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
-from constgnn.operations.work import Results, Work, context
+from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.bounds.paper import paper_samples
+from constgnn_models.bounds.plan import Plan
+from constgnn_models.index.estimator import IndexedEstimator
+from constgnn_models.index.rows import bytes_a_node, indexed_part
 from constgnn_models.inference.estimator import Estimator
+from constgnn_models.registry import ModelId
 from constgnn_storage.graph.reads import WHOLE
 
 
@@ -31,7 +37,7 @@ def plan(engine: Engine, body: EmbedBody) -> Work:
 
 
 @dataclass(frozen=True)
-class Embed:
+class Embed(Task):
     """Items are pairs of a node and its seed, or None for the graph's own."""
 
     graph: str
@@ -43,12 +49,30 @@ class Embed:
 
     def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:
         estimator, model = engine.estimator(self.graph, self.model)
-        info = estimator.graph.info
-        nodes, seeds = [node for node, _ in items], [info.seed if seed is None else seed for _, seed in items]
+        settled, (nodes, seeds) = estimator.graph.consistent(), _nodes_and_seeds(estimator, items)
         answers = estimator.embed(nodes, self._ask(estimator), seeds, limits)
-        columns = {"node": nodes, "degree": answers.degrees, **self._columns(estimator, answers)}
-        columns |= {"exact": answers.exact, "query_budget": answers.budgets, "seed": seeds}
-        shared = context(self.ask, info, model) | {"consistent": estimator.graph.consistent()}
+        results, info = self._results(estimator, model, answers, seeds), estimator.graph.info
+        if answers.row_versions is None:
+            return results
+        # A row is true of one version, whatever was being written meanwhile. It may be a later one.
+        by_row = {
+            "graph_version": np.maximum(answers.row_versions, info.version),
+            "consistent": np.where(answers.row_versions < 0, estimator.graph.consistent(), settled),
+        }
+        return results._replace(columns={**results.columns, **by_row})
+
+    def at_once(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> Results | None:
+        if found := engine.indexed_at_once(self.graph, self.model):
+            nodes, seeds = _nodes_and_seeds(estimator := found[0], items)
+            if (answers := estimator.from_rows(nodes, self._ask(estimator), seeds)) is not None:
+                return self._results(*found, answers, seeds)
+        return None
+
+    def _results(self, estimator: Estimator, model: ModelId, answers: Answers, seeds: list[int]) -> Results:
+        columns = {"node": answers.nodes, "degree": answers.degrees, **self._columns(estimator, answers)}
+        columns |= {"exact": answers.exact, "indexed": answers.indexed}
+        columns |= {"query_budget": answers.budgets, "seed": seeds}
+        shared = context(self.ask, estimator.graph.info, model) | {"consistent": estimator.graph.consistent()}
         return Results(shared, columns, answers.counts, answers.errors, (estimator, self.ask, answers))
 
     def _ask(self, estimator: Estimator) -> Ask:
@@ -58,8 +82,15 @@ class Embed:
         return {"embedding": answers.values, "error_bound": answers.bounds}
 
 
+def _nodes_and_seeds(
+    estimator: Estimator, items: Sequence[tuple[str, int | None]]
+) -> tuple[list[str], list[int]]:
+    own = estimator.graph.info.seed
+    return [node for node, _ in items], [own if seed is None else seed for _, seed in items]
+
+
 @dataclass(frozen=True)
-class Explain:
+class Explain(Task):
     """The plan for an ask. It makes no query, and its items carry nothing."""
 
     graph: str
@@ -73,9 +104,10 @@ class Explain:
         estimator, model = engine.estimator(self.graph, self.model)
         info, network, ask = estimator.graph.info, estimator.network, self.ask
         plan = estimator.plan(ask.epsilon, ask.delta)
+        indexed = isinstance(estimator, IndexedEstimator) and ask.epsilon > 0
         samples: list[int | None] = [*plan.slots[:-1], plan.checks[-1].draws]
         for index, size in enumerate(samples):
-            if size == WHOLE or (index == 0 and info.mean_threshold is not None):
+            if size == WHOLE or (index == 0 and (indexed or info.mean_threshold is not None)):
                 samples[index] = None
         paper = (
             None
@@ -94,4 +126,19 @@ class Explain:
             "max_queries": ask.max_queries,
             "smallest_epsilon": estimator.smallest_epsilon(ask),
         }
-        return Results(context(ask, info, model) | reply)
+        return Results(context(ask, info, model) | reply | _of_the_index(estimator, ask, plan))
+
+
+def _of_the_index(estimator: Estimator, ask: Ask, plan: Plan) -> Reply:
+    """What an index adds to a plan, and what it changes there."""
+    model = estimator.network.model
+    size = estimator.graph.info.nodes * bytes_a_node(model) if indexed_part(model) else None
+    if not isinstance(estimator, IndexedEstimator):
+        return {"indexed": False, "tolerance": None, "index_bytes": size}
+    one_row = estimator.one_row(ask.epsilon)
+    indexed = one_row or bool(plan.epsilon or (ask.epsilon and estimator.network.before_unit))
+    reply: Reply = {"indexed": indexed, "tolerance": estimator.index.tolerance, "index_bytes": size}
+    if one_row:
+        reply |= {"exact": not estimator.row_error, "samples": [None] * len(plan.slots)}
+        reply |= {"checks": [], "query_budget": 1}
+    return reply

@@ -4,6 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -13,12 +14,14 @@ from constgnn.settings import Settings
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
 from constgnn_models.codec import KINDS, kind_of
+from constgnn_models.index.estimator import IndexedEstimator
 from constgnn_models.inference.device import pick_device
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.model import Gnn
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.oracles import Graph
 
 _MODELS_HELD = 32
 _NICENESS = 10
@@ -39,6 +42,7 @@ class Engine(Home):
         _ = self.store  # so that a wrong URL is found at once, and threads do not race to open it
         self.device = str(pick_device(settings.device))
         self._network = lru_cache(_MODELS_HELD)(self._load)
+        self._loaded: WeakValueDictionary[ModelId, Network] = WeakValueDictionary()
         self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
         others = settings.threads - 1  # the caller's thread works too
         self._pool = ThreadPoolExecutor(others, "constgnn-block", lower_priority) if others else None
@@ -50,7 +54,15 @@ class Engine(Home):
         network = self._network(model_id)
         if not isinstance(network, Network):
             raise _wrong_kind(model_id, network, "sage")
-        return Estimator(handle, network), model_id
+        return estimator_on(handle, network, model_id), model_id
+
+    def indexed_at_once(self, graph: str, model: str) -> tuple[IndexedEstimator, ModelId] | None:
+        """As `estimator`, but None unless there is an index, and nothing to load or to wait for."""
+        if (handle := self.store.open_at_once(graph)) and handle.info.indexes:
+            model_id = self.registry.resolve(model)
+            if (index := handle.info.index_of(*model_id)) and (network := self._loaded.get(model_id)):
+                return IndexedEstimator(handle, network, index), model_id
+        return None
 
     def classifier(self, model: str, rooted: bool) -> tuple[Classifier, ModelId]:
         model_id = self.registry.resolve(model)
@@ -71,8 +83,15 @@ class Engine(Home):
     def _load(self, model_id: ModelId) -> Network | Classifier:
         model = self.registry.load(model_id)
         if isinstance(model, Gnn):
-            return Network(model, self.device, self._pool)
+            network = self._loaded[model_id] = Network(model, self.device, self._pool)
+            return network
         return Classifier(model, self.device)
+
+
+def estimator_on(graph: Graph, network: Network, model_id: ModelId) -> Estimator:
+    """An index is used whenever it exists."""
+    index = graph.info.index_of(*model_id)
+    return IndexedEstimator(graph, network, index) if index else Estimator(graph, network)
 
 
 def _wrong_kind(model_id: ModelId, network: Network | Classifier, wanted: str) -> InvalidRequest:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from constgnn.settings import Settings
+from constgnn_models.index.indexer import ModelIndexer
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.stores.embedded import EmbeddedStore
@@ -23,6 +24,11 @@ class Home:
 
     @cached_property
     def store(self) -> Store:
+        store = self._open_store()
+        store.indexer = ModelIndexer(self.settings.device)
+        return store
+
+    def _open_store(self) -> Store:
         """A driver is imported only when its store is asked for."""
         if not (url := self.settings.store):
             return EmbeddedStore(self.folder / "graphs")

@@ -14,6 +14,7 @@ from constgnn_models.steps.kinds import AGGREGATORS
 from constgnn_models.steps.model import Gnn
 from constgnn_models.steps.sage import Sage
 from constgnn_storage.errors import ConstgnnError
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, sample_vertices
 
 _LOOKED_AT, _SHOWN = 1024, 48
@@ -57,7 +58,13 @@ def describe_graph(info: GraphInfo) -> dict[str, Any]:
         "feature_radius": info.ball.radius,
         "radius_limit": info.radius_limit,
         "neighbor_means": info.mean_threshold is not None,
+        "indexes": [describe_index(info, index) for index in info.indexes],
     }
+
+
+def describe_index(info: GraphInfo, index: Index) -> dict[str, Any]:
+    owner = {"model": index.model, "model_version": index.model_version}
+    return owner | {"tolerance": index.tolerance, "bytes": info.index_bytes(index)}
 
 
 def describe_model(registry: Registry, reference: str) -> dict[str, Any]:

@@ -1,9 +1,14 @@
 """Work for the device: what a scheduler may know of it, and its results as arrays."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from pydantic_core import to_json
 
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.problems import problem
@@ -24,7 +29,7 @@ class Results(NamedTuple):
     shared: Reply
     """The fields that are the same in every reply."""
     columns: Mapping[str, Any] = MappingProxyType({})
-    """The others, each an array or a list."""
+    """The others, each an array or a list. One of these overrides a shared field of its name."""
     counts: Ints | None = None
     """Queries, of shape (items, oracles). None for work that makes none."""
     errors: Mapping[int, ConstgnnError] = MappingProxyType({})
@@ -40,14 +45,13 @@ class Results(NamedTuple):
 
     def replies(self, span: range) -> list[Reply]:
         """The fields of these rows. A vector stays an array, and a failed row has an `error`."""
-        rows: list[Reply] = [{} for _ in span]
+        rows = [self.shared.copy() for _ in span]
         for name, column in self.columns.items():
             for row, value in zip(rows, _plain(column[span.start : span.stop]), strict=True):
                 row[name] = value
         if self.counts is not None:
             for row, counts in zip(rows, self.counts[span.start : span.stop].tolist(), strict=True):
                 row["queries"] = dict(zip(ORACLES, counts, strict=True), total=sum(counts))
-        rows = [row | self.shared for row in rows]
         for index in self.errors.keys() & span:
             row = rows[index - span.start]
             error = problem(self.errors[index], queries=row["queries"])
@@ -61,18 +65,32 @@ def context(ask: Ask, info: GraphInfo, model: ModelId | None = None) -> Reply:
     return fields | {"model": model.name, "model_version": model.version} if model else fields
 
 
+def to_text(reply: Reply) -> bytes:
+    """As JSON. A float32 gets the fewest digits that give it back."""
+    try:
+        return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:  # a plan's counts can pass 64 bits
+        return to_json(reply, fallback=np.ndarray.tolist)
+
+
 def _plain(column: Any) -> Sequence[Any]:
     return column.tolist() if getattr(column, "ndim", 0) == 1 else column  # type: ignore[no-any-return]
 
 
-class Task(Hashable, Protocol):
-    """Tasks that compare equal may have their items run as one batch."""
+class Task(ABC):
+    """Tasks are hashable. Those that compare equal may have their items run as one batch."""
 
+    @abstractmethod
     def cost(self, engine: Engine) -> float | None:
         """A cheap estimate of one item's queries. None if only running it can tell."""
 
+    @abstractmethod
     def run(self, engine: Engine, items: Sequence[Any], limits: Limits) -> Results:
         """A task without a `cost` keeps to the `limits`."""
+
+    def at_once(self, engine: Engine, items: Sequence[Any]) -> Results | None:
+        """The results, if they need neither the device nor any wait. Then no worker has to be woken."""
+        return None
 
 
 class Work(NamedTuple):
@@ -87,6 +105,12 @@ class Work(NamedTuple):
             with suppress(Interrupted):
                 return self.task.run(engine, self.items, limits)
         return self.task.run(engine, self.items, limits)
+
+    def at_once(self, engine: Engine) -> Results | None:
+        try:
+            return self.task.at_once(engine, self.items)
+        except Interrupted:
+            return None
 
     def reply(self, results: Results, first: int = 0) -> Reply:
         """`first` is the row at which these items begin."""

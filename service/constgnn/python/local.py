@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
@@ -14,9 +15,10 @@ from scipy import sparse
 
 from constgnn import results
 from constgnn.operations.engine import Engine
+from constgnn.operations.indexing import build_index, drop_index, save_model
 from constgnn.operations.schemas.embeddings import EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
-from constgnn.operations.work import Reply
+from constgnn.operations.work import Reply, Results, Work
 from constgnn.python.graph_objects import feature_matrix, from_object
 from constgnn.python.interface import Interface, Node, Options, node_id, to_content
 from constgnn.python.torch_modes import plain_torch
@@ -84,7 +86,7 @@ class Local(Interface):
         seed = EmbedBody.parse(to_content({"seed": seed})).seed
         chosen = _texts(feature_columns, "feature_columns")
         named = source_column, target_column, id_column
-        with self._engine.scratch() as scratch:
+        with self._engine.scratch() as scratch, plain_torch():
             if isinstance(source, str | PathLike):
                 if ids is not None:
                     raise InvalidRequest("ids go with a graph in memory: a feature file has an id column")
@@ -126,13 +128,16 @@ class Local(Interface):
         model: str = "default",
         classes: Iterable[str | int] = (),
         forward: Forward | None = None,
+        index: bool | None = None,
+        graph: str = "default",
     ) -> results.Saved:
         """A live PyG module, checked against its own output. `forward(module, x, edge_index)` calls it."""
         if not isinstance(module, torch.nn.Module):
             raise InvalidRequest(f"a {type(module).__name__} is no torch module: see import_state_dict")
         with plain_torch():
             sage, steps = importers.from_module(module, classes=_texts(classes, "classes"), forward=forward)
-        return results.Saved(*self._registry.save(model, sage), tuple(steps))
+            saved, notes = save_model(self._engine, model, sage, graph, index)
+        return results.Saved(*saved, (*steps, *notes))
 
     def import_state_dict(
         self,
@@ -148,6 +153,8 @@ class Local(Interface):
         batch_norm_eps: float = 1e-5,
         classes: Iterable[str | int] = (),
         model: str = "default",
+        index: bool | None = None,
+        graph: str = "default",
     ) -> results.Saved:
         """Weights, or a file of them, with the flags of `constgnn import-model`. `source` is its `--from`."""
         state = importers.read_state_dict(_path(state)) if isinstance(state, str | PathLike) else state
@@ -166,7 +173,8 @@ class Local(Interface):
                 batch_norm_eps=batch_norm_eps,
                 classes=_texts(classes, "classes"),
             )
-        return results.Saved(*self._registry.save(model, sage), tuple(steps))
+            saved, notes = save_model(self._engine, model, sage, graph, index)
+        return results.Saved(*saved, (*steps, *notes))
 
     def train(
         self,
@@ -175,6 +183,7 @@ class Local(Interface):
         *,
         graph: str = "default",
         model: str = "default",
+        index: bool | None = None,
         progress: Progress = no_progress,
     ) -> results.Trained:
         """A GraphSAGE, from a dict or a file of ids and labels, or without labels from the edges."""
@@ -191,8 +200,30 @@ class Local(Interface):
             run = trainer.train(
                 partial(self._store.open, graph), labels, recipe, self._engine.device, progress
             )
-        saved = self._registry.save(model, run.model)
-        return results.Trained(*saved, (*notes, *run.notes), run.step, run.held_out, run.score, run.baseline)
+            saved, indexes = save_model(self._engine, model, run.model, graph, index, progress)
+        said = (*notes, *run.notes, *indexes)
+        return results.Trained(*saved, said, run.step, run.held_out, run.score, run.baseline)
+
+    def index(
+        self,
+        graph: str = "default",
+        model: str = "default",
+        tolerance: float | None = None,
+        *,
+        sole_writer: bool = False,
+        progress: Progress = no_progress,
+    ) -> results.IndexEntry:
+        """Build the model's index, or build it again. From `tolerance` up, an answer then reads one row."""
+        if not isinstance(tolerance, Real | None) or isinstance(tolerance, bool):
+            raise InvalidRequest(f"the tolerance is a number, not {tolerance!r:.80}")
+        with plain_torch():
+            return results.IndexEntry(
+                **build_index(self._engine, graph, model, tolerance, sole_writer, progress)
+            )
+
+    def drop_index(self, graph: str = "default", model: str = "default") -> None:
+        """Of every version of the model, or of the one that `name@hash` names."""
+        drop_index(self._engine, graph, model)
 
     def gradient(self, node: Node, cotangent: ArrayLike, **options: Unpack[Options]) -> gradients.Gradient:
         """The gradient of `cotangent` . z(node) with respect to the stored weights, within `epsilon`."""
@@ -205,13 +236,18 @@ class Local(Interface):
                 body.graph, lambda graph: gradients.gradient(graph, sage, name, cotangent, ask, body.seed)
             )
 
+    def _run(self, work: Work) -> Results:
+        if (found := work.at_once(self._engine)) is not None:
+            return found
+        with plain_torch():
+            return work.run(self._engine)
+
     def _send(self, route: str, name: str, content: bytes) -> Reply:
         operation = OPERATIONS[route]
         body = [operation.body.parse(content)] if operation.body else []
         outcome = operation.run(self._engine, *body, *([name] if name else []))
         if operation.access is ASK:
-            with plain_torch():
-                outcome = outcome.reply(outcome.run(self._engine))
+            outcome = outcome.reply(self._run(outcome))
         if "error" in outcome:
             raise results.error_of(outcome["error"])
         return dict(outcome)

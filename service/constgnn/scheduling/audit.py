@@ -1,4 +1,4 @@
-"""The audit: recompute a share of the sampled embeddings exactly, and compare the error with its bound."""
+"""Recompute a share of the sampled and indexed embeddings exactly, and hold each to its bound."""
 
 import logging
 import random
@@ -38,10 +38,12 @@ class Audit:
         self._rested_at = 0.0
 
     def offer(self, estimator: Estimator, ask: Ask, answers: Answers) -> None:
-        for index, exact in enumerate(answers.exact.tolist()):
-            if not exact and index not in answers.errors and random.random() < self._settings.audit_share:
+        for index in range(len(answers)):
+            if random.random() < self._settings.audit_share and _worth_auditing(estimator, answers, index):
                 value, bound = answers.values[index].copy(), answers.bounds.item(index)
-                self._cases.append(_Case(estimator, answers.nodes[index], value, bound, ask.delta))
+                certain = answers.row_versions is not None and answers.row_versions[index] >= 0
+                delta = 0.0 if certain else ask.delta  # one row has no chance of a miss
+                self._cases.append(_Case(estimator, answers.nodes[index], value, bound, delta))
 
     def pause(self) -> float:
         """How long until `step` may have something to do."""
@@ -77,3 +79,10 @@ class Audit:
         details = {"node": case.node, "error": error, "error_bound": case.bound, "delta": case.delta}
         _log.warning("an answer missed its bound", extra={"fields": details})
         return "missed"
+
+
+def _worth_auditing(estimator: Estimator, answers: Answers, index: int) -> bool:
+    """Not what was read whole from the graph itself, nor a row of a later version than the handle's."""
+    if answers.row_versions is not None and answers.row_versions[index] > estimator.graph.info.version:
+        return False
+    return index not in answers.errors and bool(answers.indexed[index] or not answers.exact[index])

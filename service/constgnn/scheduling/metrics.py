@@ -13,6 +13,8 @@ from constgnn.operations.schemas.problems import CODES
 from constgnn.operations.work import Results
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.sampling.meter import INDEX
+from constgnn_storage.stores.indexing import Upkeep
 from constgnn_storage.stores.store import Store
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
@@ -21,6 +23,7 @@ _SHARES = (0.0001, 0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1)
 _BAND_STARTS = (10, 100, 1000, 10**4, 10**5, 10**6)
 _BANDS = ("0-9", "10-99", "100-999", "1k-10k", "10k-100k", "100k-1M", "1M+")
 _GRAPHS_SHOWN = 100
+_KINDS = ("sampled", "exact", "indexed")
 
 
 class Metrics:
@@ -31,8 +34,8 @@ class Metrics:
         self._discarded = self._counter(
             "discarded_queries", "Queries of first tries that moved to the slow lane."
         )
-        answers = self._counter("answers", "Answers given.", "kind", ("sampled", "exact"))
-        self._answers = answers.labels("sampled"), answers.labels("exact")
+        answers = self._counter("answers", "Answers given.", "kind", _KINDS)
+        self._answers = [answers.labels(kind) for kind in _KINDS]
         by_band = self._histogram("answer_queries", "Queries for one embedding.", _QUERIES, "degree_band")
         self._by_band = [by_band.labels(band) for band in _BANDS]
         self._share = self._histogram("budget_share", "An answer's queries over its budget.", _SHARES)
@@ -46,12 +49,22 @@ class Metrics:
         self.refusals = self._counter("refusals", "Requests refused.", "code", CODES)
 
         outcomes = ("held", "missed", "stale", "too_costly")
-        self.audits = self._counter("audits", "Sampled answers recomputed exactly.", "outcome", outcomes)
+        self.audits = self._counter("audits", "Answers recomputed exactly.", "outcome", outcomes)
         self.audit_delta = self._counter("audit_delta", "Delta, summed over audits held or missed.")
         self.audit_queries = self._counter("audit_queries", "Queries that the audit made.")
         self.audit_ratio = self._histogram(
             "audit_error_ratio", "True error over its bound.", (*_SHARES[2:], 2)
         )
+
+        self._index_rows = self._histogram("index_rows", "Rows of indexes that a write rewrote.", _QUERIES)
+        self._index_pushes = self._histogram("index_pushes", "Edges that a write pushed along.", _QUERIES)
+        self._index_time = self._histogram("index_seconds", "A write's time in working those out.", _SECONDS)
+        store.on_upkeep = self._kept_up
+
+    def _kept_up(self, upkeeps: list[Upkeep], seconds: float) -> None:
+        self._index_rows.observe(sum(len(rows.vertices) for each in upkeeps for rows in each.rows.values()))
+        self._index_pushes.observe(sum(each.pushes for each in upkeeps))
+        self._index_time.observe(seconds)
 
     def batch(self, size: int, store_seconds: float, compute_seconds: float) -> None:
         self._batch_size.observe(size)
@@ -65,12 +78,12 @@ class Metrics:
         """These rows of a batch were given to their callers. The others were first tries."""
         if results.counts is None:
             return
-        counts, kinds = results.counts.tolist(), [0, 0]
+        counts, kinds = results.counts.tolist(), [0, 0, 0]
         spent = [sum(column) for column in zip(*(counts[row] for row in rows), strict=True)]
         degrees, budgets, exact = map(results.column, ("degree", "query_budget", "exact"))
         for row in rows:
             if row not in results.errors:
-                kinds[bool(exact[row])] += 1
+                kinds[2 if counts[row][INDEX] else bool(exact[row])] += 1
                 if degrees[row] is not None:
                     self._by_band[bisect_right(_BAND_STARTS, degrees[row])].observe(sum(counts[row]))
                 if budgets[row]:
@@ -121,3 +134,7 @@ class _StoreCollector(Collector):
                     [info.name], info.ball.radius if field == "feature_radius" else getattr(info, field)
                 )
             yield gauge
+        gauge = GaugeMetricFamily("constgnn_index_bytes", "The size of a graph's indexes.", labels=["graph"])
+        for info in graphs:
+            gauge.add_metric([info.name], sum(map(info.index_bytes, info.indexes)))
+        yield gauge

@@ -26,6 +26,7 @@ _QUICK_ITEM = 50_000
 """The most queries that the quick lane spends on one item of unknown cost: a few milliseconds."""
 _QUICK_BATCH = 100_000
 """The queries that a batch of the quick lane is expected to make."""
+_ITEMS_AT_ONCE = 64
 _FIRST_GUESS = 1000
 _SLOW_SHARE_OF_QUEUE = 16
 _TASKS_REMEMBERED = 1024
@@ -66,6 +67,15 @@ class Worker:
         for queue, thread in zip((self._quick, self._slow), self._threads, strict=True):
             queue.close()
             await asyncio.to_thread(thread.join)
+
+    def at_once(self, work: Work) -> Results | None:
+        """The results of a little work that needs no hand-over to a lane. None if it is not such work."""
+        if len(work.items) > _ITEMS_AT_ONCE or (results := work.at_once(self._engine)) is None:
+            return None
+        if results.embeddings:
+            self._audit.offer(*results.embeddings)
+        self._metrics.answered(results, list(range(len(work.items))))
+        return results
 
     def submit(self, work: Work) -> asyncio.Future[tuple[Results, int]]:
         """A caller that gives up settles or cancels the future, and its job is dropped."""

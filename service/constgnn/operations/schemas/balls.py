@@ -90,6 +90,7 @@ class NodeReply(GraphReply):
     draws: int | None = Field(description="Null from a GraphSAGE.")  # type: ignore[assignment]
     degree: int | None = Field(description="Null from an RBS-GNN.")
     exact: bool = Field(description="Whether the whole neighbourhood was taken into account.")
+    indexed: bool = Field(False, description="Whether the answer read an index.")
 
 
 class EstimateReply(Sampled):

@@ -89,6 +89,7 @@ class Queries(BaseModel):
     neighbor_mean: int
     vertex: int
     adjacency: int
+    index: int = Field(default=0, description="Rows read from an index.")
     total: int
 
 
@@ -108,6 +109,7 @@ class EmbedReply(Versions):
         delta=0.05,
         error_bound=0.083,
         exact=False,
+        indexed=False,
         consistent=True,
         queries=Queries(
             degree=301, neighbor=4210, feature=4210, neighbor_mean=12, vertex=0, adjacency=0, total=8733
@@ -124,6 +126,7 @@ class EmbedReply(Versions):
     delta: float
     error_bound: float = Field(description="With probability 1 - delta, the L2 error is at most this.")
     exact: bool = Field(description="Whether the whole neighbourhood was taken into account.")
+    indexed: bool = Field(False, description="Whether the answer read an index.")
     consistent: bool = Field(description="False if writes landed during the read.")
     queries: Queries
     query_budget: int | None = Field(
@@ -155,6 +158,9 @@ class PlanReply(Versions):
         rounding=4.1e-6,
         max_queries=10**7,
         smallest_epsilon=0.0104,
+        indexed=False,
+        tolerance=None,
+        index_bytes=2096000,
         **_VERSIONS,
     )
 
@@ -174,4 +180,11 @@ class PlanReply(Versions):
     max_queries: int
     smallest_epsilon: float | None = Field(
         description="The smallest epsilon whose budget fits `max_queries`."
+    )
+    indexed: bool = Field(False, description="Whether the request would read an index.")
+    tolerance: float | None = Field(
+        None, description="That of the model's index on this graph, if it has one."
+    )
+    index_bytes: int | None = Field(
+        None, description="The space that such an index takes, or would. Null if the model cannot have one."
     )

@@ -56,6 +56,15 @@ class Unreadable(BaseModel):
     error: Problem
 
 
+class IndexEntry(BaseModel):
+    model_config = example(model="default", model_version="5f0c1a7be2d94c33", tolerance=0.04, bytes=2096000)
+
+    model: str
+    model_version: str
+    tolerance: float = Field(description="At this epsilon or above, an answer reads one row.")
+    bytes: int
+
+
 class GraphEntry(BaseModel):
     model_config = example(
         name="default",
@@ -67,6 +76,7 @@ class GraphEntry(BaseModel):
         feature_radius=1.02,
         radius_limit=10.2,
         neighbor_means=True,
+        indexes=[],
     )
 
     name: str
@@ -78,6 +88,7 @@ class GraphEntry(BaseModel):
     feature_radius: float
     radius_limit: float | None
     neighbor_means: bool
+    indexes: list[IndexEntry] = []
 
 
 class ModelEntry(BaseModel):

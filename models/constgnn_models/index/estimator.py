@@ -1,0 +1,150 @@
+"""Embeddings through an index: one row where its bound fits, and otherwise the sampler on residuals."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from constgnn_models.answers import Answers, Ask, Limits, Postponed
+from constgnn_models.bounds.index import residual_radii, row_error
+from constgnn_models.bounds.plan import Plan, make_plan, smallest_epsilon, smallest_fitting
+from constgnn_models.index.residuals import ResidualNetwork
+from constgnn_models.index.rows import Layout, missing_rows
+from constgnn_models.inference import groups
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.ladder import Ladder
+from constgnn_models.inference.network import Network
+from constgnn_models.inference.sampled import SampledNetwork
+from constgnn_models.refusals import checked_seeds
+from constgnn_storage.arrays import Ints, Words
+from constgnn_storage.errors import UnknownNode
+from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.sampling.meter import Meter, look_up
+
+_DEFAULT, _FREE = Ask(), Limits()
+_FIRST_LAYER = 1
+"""A row gives the first layer exactly. It is planned as a mean kept above this degree, which costs more."""
+_layout, _residual_radii = lru_cache(maxsize=64)(Layout), lru_cache(maxsize=64)(residual_radii)
+
+
+class IndexedEstimator(Estimator):
+    """Epsilon 0 reads the graph and never the index, so exact answers can judge it."""
+
+    def __init__(self, graph: Graph, network: Network, index: Index) -> None:
+        super().__init__(graph, network)
+        self.index, self._layout = index, _layout(network.model)
+        self.row_error = row_error(index.layers, index.tolerance)
+
+    def embed(
+        self,
+        nodes: Sequence[str],
+        ask: Ask = _DEFAULT,
+        seeds: int | Sequence[int] | None = None,
+        limits: Limits = _FREE,
+    ) -> Answers:
+        if not (self._row_may_do(ask) or (ask.best_effort and ask.epsilon)):
+            return super().embed(nodes, ask, seeds, limits)
+        out = self._rows(nodes, ask, seeds)
+        if further := _too_loose(out, ask):
+            named = [nodes[place] for place in further]
+            request = groups.Request(named, self.graph.find(named), out.seeds[further], ask, limits, 1)
+            _merge(out, further, self._answer(request), ask)
+        return out
+
+    def from_rows(
+        self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None
+    ) -> Answers | None:
+        if not self._row_may_do(ask):
+            return None
+        out = self._rows(nodes, ask, seeds)
+        return None if self.network.before_unit and _too_loose(out, ask) else out
+
+    def one_row(self, epsilon: float) -> bool:
+        """After a normalisation it is never sure, since the bound depends on the vector's length."""
+        return epsilon > 0 and epsilon >= self.row_error and not self.network.before_unit
+
+    def plan(self, epsilon: float, delta: float) -> Plan:
+        if (plain := super().plan(epsilon, delta)).epsilon and self.row_error:
+            return make_plan(_residual_radii(self.radii, self.row_error), _FIRST_LAYER, plain.epsilon, delta)
+        return plain
+
+    def smallest_epsilon(self, ask: Ask) -> float | None:
+        if self.network.obstacle or not self.row_error:
+            return super().smallest_epsilon(ask)
+        radii = _residual_radii(self.radii, self.row_error)
+        sampled = smallest_epsilon(radii, _FIRST_LAYER, ask.delta, ask.max_queries, ask.gain)
+        row = smallest_fitting(lambda epsilon: 1 if self.one_row(epsilon / ask.gain) else None, 1)
+        return min(filter(None, (sampled, row)), default=None)
+
+    def sampled_network(
+        self, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints
+    ) -> SampledNetwork:
+        if not (plan.epsilon and self.row_error):
+            return super().sampled_network(meter, plan, seeds, roots, degrees)
+        radii = _residual_radii(self.radii, self.row_error)
+        return ResidualNetwork(
+            self._layout, self.index, self.network, radii, meter, plan, seeds, roots, degrees
+        )
+
+    def for_network(self, network: Network) -> "IndexedEstimator":
+        return IndexedEstimator(self.graph, network, self.index)
+
+    def _row_may_do(self, ask: Ask) -> bool:
+        return bool(ask.epsilon) and (self.network.before_unit is not None or ask.distance >= self.row_error)
+
+    def _rows(self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None) -> Answers:
+        """Each node's answer from its last row, whether or not the bound meets the ask."""
+        graph, count, before = self.graph, len(nodes), self.network.before_unit
+        if not before:
+            self.check_rounding(ask.distance)
+        keys = checked_seeds(graph.info.seed if seeds is None else seeds, count)
+        rows, counts = look_up(graph, self.index.columns[-1], nodes)
+        values, degrees, versions, blank = self._layout.layers[self.index.layers].read(rows)
+        bounds, exact, rounding = np.empty(count), np.empty(count, bool), None
+        bounds.fill(self.row_error)
+        exact.fill(not self.row_error)
+        if before:
+            ladder = Ladder.between(self.for_network(before), self, ask)
+            values[degrees < 0] = 0
+            rounding, lost = ladder.rounding(values), exact & ladder.lost(values)
+            values, bounds = ladder.certify(values, bounds, exact)
+            bounds[lost] = np.inf
+        budgets: list[int | None] = [None if before else 1] * count
+        out = Answers(nodes, values, bounds, exact, degrees, counts, budgets, keys, {}, rounding, versions)
+        if blank:
+            self._fail_unknown(out, np.flatnonzero(degrees < 0).tolist())
+        return out
+
+    def _fail_unknown(self, out: Answers, places: list[int]) -> None:
+        name, nodes = self.graph.info.name, [out.nodes[place] for place in places]
+        if (self.graph.find(nodes) >= 0).any():
+            raise missing_rows(name)
+        for place, node in zip(places, nodes, strict=True):
+            out.fail(place, UnknownNode.of(name, node))
+            out.degrees[place] = 0
+
+
+def _too_loose(out: Answers, ask: Ask) -> list[int]:
+    return [place for place in np.flatnonzero(out.bounds > ask.distance).tolist() if place not in out.errors]
+
+
+def _merge(out: Answers, places: list[int], sampled: Answers, ask: Ask) -> None:
+    """The sampled answers take the rows' places. With best effort a row stays if its bound is smaller."""
+    assert out.row_versions is not None
+    for source, place in enumerate(places):
+        error = sampled.errors.get(source)
+        out.counts[place], out.budgets[place] = sampled.counts[source], sampled.budgets[source]
+        if (
+            ask.best_effort
+            and out.bounds[place] < sampled.bounds[source]
+            and not isinstance(error, Postponed)
+        ):
+            continue
+        out.values[place], out.bounds[place] = sampled.values[source], sampled.bounds[source]
+        out.exact[place], out.degrees[place] = sampled.exact[source], sampled.degrees[source]
+        out.row_versions[place] = -1
+        if out.rounding is not None and sampled.rounding is not None:
+            out.rounding[place] = sampled.rounding[source]
+        if error:
+            out.errors[place] = error

@@ -1,0 +1,108 @@
+"""What a node's rows hold, and the value that follows from one. It is stored: docs/graph-format.md."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_models.bounds.approximability import before_unit, obstacle
+from constgnn_models.index import kernels
+from constgnn_models.steps.activations import Activation, Identity
+from constgnn_models.steps.model import Gnn, Stage
+from constgnn_storage.arrays import Bytes, Floats, Ints
+from constgnn_storage.errors import Interrupted, InvalidRequest
+
+Records = NDArray[Any]
+"""Rows of one level, as a structured array."""
+
+
+def indexed_part(model: Gnn) -> Gnn | None:
+    """The model up to any last normalisation. None if no index can hold it."""
+    part = before_unit(model) or model
+    plain = all(isinstance(step, Activation) for stage in part.stages for step in stage.update.after)
+    return part if plain and not obstacle(part) else None
+
+
+def record_type(width: int, sent: int) -> np.dtype[Any]:
+    """For a layer of this `width`, under one of width `sent`. Level 0 has width 0, and the last sends none.
+
+    degree    the number of neighbours
+    version   that of the batch which last wrote the row
+    wear      2^53 times a bound on the rounding that updates have left in the sum
+    sum       of the messages that the neighbours have published to this layer
+    own       the node's own term: its value one layer down, times the layer's matrix
+    message   what the node has published to the next layer
+    """
+    head = [("degree", "<i8"), ("version", "<i8"), ("wear", "<f8")] if width else []
+    vectors = [("sum", "<f8", (width,)), ("own", "<f4", (width,)), ("message", "<f4", (sent,))]
+    return np.dtype([*head, *vectors, ("padding", "<f4", ((width + sent) % 2,))])
+
+
+def bytes_a_node(model: Gnn) -> int:
+    widths = model.widths[1:]
+    return sum(record_type(*pair).itemsize for pair in zip([0, *widths], [*widths, 0], strict=True))
+
+
+class Layer:
+    """f(u) = activation(own + sum / degree + bias), or with (own + sum) / (degree + 1) for gcn."""
+
+    def __init__(self, stage: Stage) -> None:
+        root, neighbor = stage.split(stage.update.linear.weight)
+        self._includes_self = stage.aggregation.includes_self
+        self.own: Floats = np.array((neighbor if self._includes_self else root).T, np.float32, order="C")
+        self.message: Floats = np.array(neighbor.T, np.float32, order="C")
+        """Both have shape (inputs, outputs)."""
+        self._bias = np.array(stage.update.linear.bias, np.float32)
+        steps = (step for step in stage.update.after if not isinstance(step, Identity))
+        self._activations = [step for step in steps if isinstance(step, Activation)]
+
+    def read(self, rows: Bytes) -> tuple[Floats, Ints, Ints, int]:
+        """The values, degrees and versions of this layer's rows, and how many are blank."""
+        values, degrees, versions, blank = kernels.read_rows(rows, self._includes_self, self._bias)
+        for step in self._activations:
+            values = step.on_host(values)
+        return values, degrees, versions, blank
+
+    def values(self, records: Records) -> Floats:
+        return self.read(as_bytes(records))[0]
+
+
+class Layout:
+    """Level l is layer l's row. Level 0 holds only the message to the first layer."""
+
+    def __init__(self, model: Gnn) -> None:
+        if not (part := indexed_part(model)):
+            raise InvalidRequest(
+                "an index needs a GraphSAGE with the mean or gcn aggregator, normalised in its last layer at "
+                "most: this model is answered exactly"
+            )
+        self.model, self.depth, widths = part, len(part.stages), part.widths[1:]
+        self.layers = {level: Layer(stage) for level, stage in enumerate(part.stages, 1)}
+        self.types = [record_type(*pair) for pair in zip([0, *widths], [*widths, 0], strict=True)]
+
+    def records(self, level: int, rows: Bytes) -> Records:
+        """A view of the same memory."""
+        return rows.reshape(-1).view(self.types[level])
+
+    def present(self, level: int, rows: Bytes, graph: str) -> Records:
+        """As `records`, for rows that must all be there."""
+        if (rows.view(np.int64)[:, 0] == -1).any():
+            raise missing_rows(graph)
+        return self.records(level, rows)
+
+
+def as_bytes(records: Records) -> Bytes:
+    return records.view(np.uint8).reshape(len(records), records.itemsize)
+
+
+def missing_rows(graph: str) -> Interrupted:
+    return Interrupted(
+        f"rows are missing from an index of graph {graph!r}. Unless it was being dropped or built again just "
+        "now, it is damaged: run `constgnn index`"
+    )
+
+
+def finite(terms: Floats) -> Floats:
+    if not np.isfinite(terms).all():
+        raise InvalidRequest("these features and an index's weights are so large that float32 overflows")
+    return terms

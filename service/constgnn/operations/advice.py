@@ -1,0 +1,54 @@
+"""Telling a user that a model would be answered exactly, or nearly, and what an index would take."""
+
+from contextlib import suppress
+
+import numpy as np
+from rich.filesize import decimal
+
+from constgnn.operations.home import Home
+from constgnn.operations.listings import examples
+from constgnn_models.answers import Ask
+from constgnn_models.index.rows import bytes_a_node, indexed_part
+from constgnn_models.inference import survey
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.registry import ModelId
+from constgnn_models.steps.model import Gnn
+from constgnn_storage.errors import ConstgnnError
+from constgnn_storage.graph.oracles import sample_vertices
+
+_NODES, _MAX_QUERIES = 64, 100_000
+
+
+def index_advice(home: Home, graph: str, model_id: ModelId, model: Gnn) -> str | None:
+    """None where the model has an index, or cannot have one."""
+    if not (part := indexed_part(model)):
+        return None
+    with suppress(ConstgnnError):  # such as a graph that is not loaded yet
+        estimator = Estimator(home.store.open(graph), Network(part))
+        if (info := estimator.graph.info).index_of(*model_id):
+            return None
+        options = (("graph", graph), ("model", model_id.name))
+        command = "constgnn index" + "".join(
+            f" --{flag} {name}" for flag, name in options if name != "default"
+        )
+        return (
+            f"{_without(home, estimator)} `{command}` would answer any node from one row, and take "
+            f"{decimal(info.nodes * bytes_a_node(model))}."
+        )
+    return (
+        "Without an index, most trained models are answered exactly, at a cost that grows with the "
+        f"neighbourhood. `constgnn index` would take {bytes_a_node(model):,} bytes a node."
+    )
+
+
+def _without(home: Home, estimator: Estimator) -> str:
+    graph = estimator.graph
+    vertices = sample_vertices(graph, 16 * _NODES)
+    norm = survey.scale(estimator, graph.ids(vertices[:_NODES]), _MAX_QUERIES).typical_norm
+    first = estimator.plan(norm / 10, Ask.delta).checks[0].draws
+    start = "Without an index, at an epsilon of a tenth of the typical norm,"
+    if first >= max(node["degree"] for node in examples(home, graph.info.name)["nodes"]):
+        return f"{start} answers are exact or nearly so, at a cost that grows with the neighbourhood."
+    share = np.mean(graph.degree(vertices) <= first)
+    return f"{start} a node with up to {first:,} neighbours reads them all, as about {share:.0%} of nodes do."

@@ -1,0 +1,102 @@
+"""Building and dropping indexes, and saving a model so that it keeps them. Only a home's owner may."""
+
+from typing import Any
+
+from rich.filesize import decimal
+
+from constgnn.operations.home import Home
+from constgnn.operations.listings import describe_index
+from constgnn_models.index.rows import indexed_part
+from constgnn_models.registry import ModelId
+from constgnn_models.steps.model import Gnn
+from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
+from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.stores.indexing import Order
+
+
+def build_index(
+    home: Home,
+    graph: str,
+    model: str,
+    tolerance: float | None = None,
+    sole_writer: bool = False,
+    progress: Progress = no_progress,
+) -> dict[str, Any]:
+    """Build one for the model's newest version, or the one named, in place of any that it has."""
+    model_id = home.registry.resolve(model)
+    _check_writers(home, graph, sole_writer)
+    return _build(home, graph, Order(model_id.name, home.registry.content(model_id), tolerance), progress)
+
+
+def drop_index(home: Home, graph: str, model: str) -> list[str]:
+    """Drop those of every version of the model, or of the one named. Returns whose they were."""
+    dropped = home.store.drop_indexes(graph, lambda index: model in (index.model, index.owner))
+    if not dropped:
+        known = ", ".join(index.owner for index in home.store.open(graph).info.indexes) or "none"
+        raise InvalidRequest(f"graph {graph!r} has no index of model {model[:100]!r}; it has: {known}")
+    return [index.owner for index in dropped]
+
+
+def save_model(
+    home: Home, name: str, model: Gnn, graph: str, index: bool | None, progress: Progress = no_progress
+) -> tuple[ModelId, list[str]]:
+    """Store a new version, and serve it only once it is indexed wherever the name was. Returns notes too.
+
+    With `index` it is also indexed on `graph`. With False no index is built, and none dropped.
+    """
+    notes: list[str] = []
+    graphs = {} if index is False else _indexed_graphs(home, name, notes)
+    if index:
+        _check_writers(home, graph, False)
+        graphs.setdefault(graph, home.store.open(graph).info)
+    saved, built = home.registry.put(name, model), []
+    for info in graphs.values():
+        old = [each for each in info.indexes if each.model == name]
+        if not (index and info.name == graph) and not (indexed_part(model) and model.widths[0] == info.width):
+            notes.append(f"This version cannot be indexed on graph {info.name!r}, which keeps the old index.")
+            continue
+        weights = home.registry.content(saved)
+        order = Order.like(old[-1], weights, info.nodes) if old else Order(name, weights, None)
+        notes.append(index_line(info.name, _build(home, info.name, order, progress)))
+        built.append(info.name)
+    home.registry.promote(saved)
+    for each in built:
+        home.store.drop_indexes(each, lambda old: old.model == name and old.model_version != saved.version)
+    return saved, notes
+
+
+def index_line(graph: str, entry: dict[str, Any]) -> str:
+    return (
+        f"Model {entry['model']}@{entry['model_version']} is indexed on graph {graph!r}, with tolerance "
+        f"{entry['tolerance']:g}, in {decimal(entry['bytes'])}."
+    )
+
+
+def _build(home: Home, graph: str, order: Order, progress: Progress) -> dict[str, Any]:
+    with home.scratch() as scratch:
+        info = home.store.add_index(graph, order, scratch, progress)
+    return describe_index(info, info.indexes[-1])
+
+
+def _check_writers(home: Home, graph: str, sole_writer: bool) -> None:
+    """Whoever built a graph's first index has vouched for the rest."""
+    if not (sole_writer or home.store.open(graph).info.indexes) and home.store.has_other_writers(graph):
+        raise InvalidRequest(
+            f"graph {graph!r} is attached, and an index would miss what other programs write to it. If all "
+            "changes go through constgnn, run `constgnn index --sole-writer`; if not, index a mirror"
+        )
+
+
+def _indexed_graphs(home: Home, name: str, notes: list[str]) -> dict[str, GraphInfo]:
+    """A store that is down must not keep a model from being saved."""
+    found = {}
+    try:
+        for graph in home.store.names() if name in home.registry.names() else ():
+            try:
+                found[graph] = home.store.open(graph).info
+            except (Unavailable, UnknownGraph) as error:
+                notes.append(f"Any index on graph {graph!r} still belongs to the old version: {error}.")
+    except Unavailable as error:
+        notes.append(f"Any index still belongs to the old version: {error}.")
+    return {graph: info for graph, info in found.items() if any(each.model == name for each in info.indexes)}
