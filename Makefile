@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench bench-index
 
 demo: $(VENV)/.installed
 	$(BIN)/constgnn demo $(if $(PORT),--port $(PORT))
@@ -39,6 +39,10 @@ REQUIREMENTS := import tomllib; project = tomllib.load(open('pyproject.toml', 'r
 
 bench: $(PEER)/.installed
 	$(PEER)/bin/python benchmarks/$(or $(NAME),embed).py $(ARGS)
+
+# These time `Local`, so they run in the project's own environment, and start the peer's for PyG.
+bench-index: $(VENV)/.installed $(PEER)/.installed
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/$(or $(NAME),index).py $(ARGS)
 
 $(PEER)/bin/pip:
 	micromamba create -y -p $(PEER) -c conda-forge python=3.11 pip 'pytorch=*=cpu*' 'pyg-lib=*=cpu*' pytorch_geometric

@@ -16,7 +16,6 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -36,22 +35,13 @@ from constgnn_storage.graph.data import GraphData, no_progress
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.stores.embedded import EmbeddedStore
+from workload import read_set
 
 WORK = Path(__file__).parent / ".work" / "training"
 LABELLED, VALIDATION = 0.6, 1 / 6
 PYG_EPOCHS, PYG_DECAYS = 200, (5e-4, 0.0)
 BOUNDS = (0.5, 1.0, 2.0, None, math.inf)
 HUBS, LINKS, WIDTH, ROUNDS = 100, 5, 64, 200
-
-
-def read_set(folder: Path, name: str) -> tuple[Ints, scipy.sparse.csr_array, Ints]:
-    with np.load(folder / "nodes" / f"{name}.npz") as file:
-        if "x" in file:
-            features = scipy.sparse.csr_array(file["x"].astype(np.float32))
-        else:
-            parts = np.ones(len(file["x_indices"]), np.float32), file["x_indices"], file["x_indptr"]
-            features = scipy.sparse.csr_array(parts, shape=tuple(file["x_shape"]))
-        return file["edge_index"].astype(np.int32), features, file["y"].astype(np.int64)
 
 
 @contextmanager

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 from constgnn.operations.engine import Engine
 from constgnn.settings import Settings
 from constgnn_models.answers import MAX_QUERIES, Ask
 from constgnn_models.inference import survey
 from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.oracles import sample_vertices
 
 WORK = Path(__file__).parent / ".work"
@@ -74,3 +76,13 @@ def processor() -> str:
 
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def read_set(folder: Path, name: str) -> tuple[Ints, scipy.sparse.csr_array, Ints]:
+    with np.load(folder / "nodes" / f"{name}.npz") as file:
+        if "x" in file:
+            features = scipy.sparse.csr_array(file["x"].astype(np.float32))
+        else:
+            parts = np.ones(len(file["x_indices"]), np.float32), file["x_indices"], file["x_indptr"]
+            features = scipy.sparse.csr_array(parts, shape=tuple(file["x_shape"]))
+        return file["edge_index"].astype(np.int32), features, file["y"].astype(np.int64)

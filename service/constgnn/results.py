@@ -1,7 +1,7 @@
 """What the Python API returns: the HTTP replies, frozen, with arrays for vectors and errors for problems."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, overload
 
 import numpy as np
@@ -54,25 +54,35 @@ class Embedding(schemas.EmbedReply):
         return isinstance(other, Embedding) and self.model_dump() == other.model_dump()
 
 
+def embedding_or_error(reply: dict[str, Any]) -> Embedding | ConstgnnError:
+    return error_of(reply["error"]) if "error" in reply else Embedding.model_validate(reply)
+
+
 @dataclass(frozen=True, repr=False)
 class Embeddings(Sequence[Embedding]):
     """Answers in the order asked. Reading that of a failed node raises its error, as do the two arrays."""
 
     nodes: tuple[str, ...]
-    _outcomes: tuple[Embedding | ConstgnnError, ...]
+    _outcomes: Sequence[Embedding | ConstgnnError]
+    _arrays: tuple[Floats, Doubles] | None = field(default=None, compare=False)
+    """The matrix and the bounds, where they are at hand and no node failed."""
 
     @property
     def errors(self) -> dict[str, ConstgnnError]:
-        pairs = zip(self.nodes, self._outcomes, strict=True)
+        pairs = () if self._arrays else zip(self.nodes, self._outcomes, strict=True)
         return {node: outcome for node, outcome in pairs if isinstance(outcome, ConstgnnError)}
 
     @property
     def matrix(self) -> Floats:
         """One row a node."""
+        if self._arrays:
+            return self._arrays[0].copy()
         return np.stack([answer.embedding for answer in self]) if self else np.empty((0, 0), np.float32)
 
     @property
     def error_bounds(self) -> Doubles:
+        if self._arrays:
+            return self._arrays[1].copy()
         return np.array([answer.error_bound for answer in self], np.float64)
 
     def __len__(self) -> int:

@@ -14,6 +14,7 @@ import pytest
 import yaml
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from constgnn import Local
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.oracles import ORACLES
@@ -25,7 +26,7 @@ ALERTS = DEPLOY / "prometheus/alerts.yml"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/query-budget.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
-KEY = "a-read-key-for-the-tests"
+KEY = "a-write-key-for-the-tests"
 
 
 @contextmanager
@@ -78,6 +79,9 @@ def traffic(client, seed):
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(post, [f"/embed/{node}" for node in (0, 1, 2, 30, 400, 5000, 19999, 0)]))
     answers += post("/embed", nodes=["0", "3", "700"])["results"]
+    answers.append(post("/embed/0", model="indexed"))
+    changes = {"upsert_nodes": [{"id": "19998", "features": [0.1 + seed % 2 / 10] * 8}]}
+    assert client.post("/graphs/default/changes", json=changes, headers=headers).is_success
     assert post("/embed/nobody")["code"] == "unknown_node"
     assert client.post("/embed/0").status_code == 401
     return answers
@@ -90,7 +94,10 @@ def scraped(request, tmp_path_factory):
     home = tmp_path_factory.mktemp("monitored")
     EmbeddedStore(home / "graphs").publish("default", hub_graph(20_000, 200_000, 8), seed=1)
     Registry(home / "models").save("default", random_sage([8, 8, 8]))
-    variables = {"CONSTGNN_READ_KEYS": KEY, "CONSTGNN_AUDIT_SHARE": "1", "CONSTGNN_DEVICE": "cpu"}
+    Registry(home / "models").save("indexed", random_sage([8, 8, 8]))
+    with Local(home, device="cpu") as gnn:
+        gnn.index(model="indexed")
+    variables = {"CONSTGNN_WRITE_KEYS": KEY, "CONSTGNN_AUDIT_SHARE": "1", "CONSTGNN_DEVICE": "cpu"}
     with (
         service("--home", home, "--workers", request.param, TMPDIR=str(home), **variables) as served,
         prometheus(home, served.client.base_url.port) as query,
@@ -123,7 +130,7 @@ def test_the_counters_equal_the_sum_of_the_replies(scraped):
     spent = {oracle: sum(answer["queries"][oracle] for answer in answers) for oracle in ORACLES}
     assert {labels["oracle"]: value for labels, value in query("constgnn_oracle_queries_total")} == spent
     assert query("sum(constgnn_answer_queries_sum)") == [({}, sum(spent.values()))]
-    kinds = Counter("exact" if answer["exact"] else "sampled" for answer in answers)
+    kinds = Counter("indexed" if a["indexed"] else "exact" if a["exact"] else "sampled" for a in answers)
     assert {labels["kind"]: value for labels, value in query("constgnn_answers_total")} == kinds
 
 

@@ -15,6 +15,7 @@ from constgnn_storage.stores.neo4j import Neo4jStore
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support import neo4j_sample
+from support.indexes import indexing
 from support.neo4j_user import User
 from support.redis_servers import single
 from support.stored_sample import CHANGES, answers
@@ -23,22 +24,22 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
-@pytest.mark.parametrize("number", [1, 2])
-def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, number, kind):
-    shutil.unpack_archive(HERE / f"format-{number}.zip", tmp_path)
+@pytest.mark.parametrize("sample", ["format-1", "format-2", "index-1"])
+def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, sample, kind):
+    shutil.unpack_archive(HERE / f"{sample}.zip", tmp_path)
     expected, names = json.loads((tmp_path / "answers.json").read_text()), ["directed", "undirected"]
     with ExitStack() as stack:
         if kind == "neo4j":
             store = Neo4jStore(url := request.getfixturevalue("neo4j_url"))
             user = stack.enter_context(closing(User(url)))
-            neo4j_sample.restore(user, HERE / f"format-{number}-neo4j.json")
+            neo4j_sample.restore(user, HERE / f"{sample}-neo4j.json")
             names.append(neo4j_sample.ATTACHED)
             expected |= {key.replace("undirected", names[-1]): value for key, value in expected.items()}
         elif kind == "redis":
             store = RedisStore(stack.enter_context(single(dir=tmp_path, appendonly="no")))
         else:
             store = EmbeddedStore(tmp_path / "graphs")
-        stack.enter_context(store)
+        stack.enter_context(indexing(store))
         assert set(names) <= set(store.names())
         found = answers(store, Registry(tmp_path / "models"), names)
         assert found.keys() == expected.keys()

@@ -281,3 +281,54 @@ def test_writes_resume_when_a_full_disk_is_cleared(server, store):
     server.fill_disk(None)
     wait_until(lambda: succeeds(lambda: store.apply("g", spokes("resumed"))))
     assert whole_spokes(store) - {f"new{len(acknowledged)}"} == acknowledged | {"resumed"}
+
+
+def test_a_failover_between_commit_and_apply_is_not_acknowledged(server, store):
+    """The relay plays a proxy, and turns to a replica that was cut off just before the commit."""
+    with deployment() as standby, relay(server) as between, RedisStore(between.url) as writer:
+        [spare], committed = standby.servers, []
+        server.client.config_set("repl-diskless-sync-delay", 0)
+        spare.client.replicaof("127.0.0.1", server.port)
+        wait_until(lambda: spare.client.info("replication")["master_link_status"] == "up")
+
+        def fail_over(command):
+            if b"MSET" in command:
+                lease_key = server.client.keys("*:lease")[0]
+                wait_until(lambda: spare.client.exists(lease_key))
+                committed.append(spare.client.replicaof("NO", "ONE"))
+            elif is_step(command) and committed and between.server_port != spare.port:
+                between.server_port = spare.port
+                return "drop"
+            return None
+
+        between.meddle = fail_over
+        with pytest.raises(Unavailable, match="may not have landed"):
+            writer.apply("g", spokes("lost"))
+        between.meddle = lambda command: None
+        assert whole_spokes(writer) == set()
+        writer.apply("g", spokes("lost"))
+        assert whole_spokes(writer) == {"lost"}
+
+
+def test_a_migration_that_starts_during_a_large_batch_publishes_nothing(monkeypatch):
+    monkeypatch.setattr(steps, "_WORDS_A_STEP", 20)
+    monkeypatch.setattr(steps, "_BYTES_A_STEP", 500)
+    with deployment(3) as started, RedisStore(started.url) as store:
+        store.publish("g", mixed_graph())
+        source, target, _ = (server.client for server in started.servers)
+        slot = source.execute_command("CLUSTER", "KEYSLOT", source.keys("*:g:manifest")[0])
+        write = lease.Lease.write
+
+        def migrate_before_the_commit(self, commands, **options):
+            if any(command[0] == "MSET" for command in commands):
+                assert source.keys("*:journal")
+                source.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target.cluster("myid"))
+            write(self, commands, **options)
+
+        with monkeypatch.context() as patch, pytest.raises(Unavailable):
+            patch.setattr(lease.Lease, "write", migrate_before_the_commit)
+            store.apply("g", spokes("refused"))
+        source.execute_command("CLUSTER", "SETSLOT", slot, "STABLE")
+        assert whole_spokes(store) == set()
+        store.apply("g", spokes("next"))
+        assert whole_spokes(store) == {"next"}

@@ -7,8 +7,8 @@ import pytest
 
 from constgnn.operations.home import Home
 from constgnn.settings import Settings
-from constgnn_storage.stores.embedded import EmbeddedStore
 from support import redis_servers
+from support.indexes import embedded
 
 SERVERS = {
     "embedded": lambda request: nullcontext(),
@@ -42,7 +42,7 @@ def replica(settings):
 
 @pytest.fixture
 def reference(tmp_path):
-    with EmbeddedStore(tmp_path / "reference") as opened:
+    with embedded(tmp_path / "reference") as opened:
         yield opened
 
 

@@ -1,4 +1,7 @@
-"""Random changes to a few nodes, so that they collide in every way, against a plain in-memory graph."""
+"""Random changes to a few nodes, so that they collide in every way, against a plain in-memory graph.
+
+The graph has an index throughout.
+"""
 
 import numpy as np
 import pytest
@@ -7,12 +10,15 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import UnknownNode
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
+from support.indexes import build, row_errors
 from support.plain_graph import PlainGraph, numbering
 
+MODEL = random_sage([2, 3, 3, 2])
 NODES = st.sampled_from("01234567")
 ROWS = st.lists(st.integers(-40, 40).map(lambda tenths: tenths / 10), min_size=2, max_size=2)
 EDGES = st.lists(st.tuples(NODES, NODES), max_size=12)
@@ -29,6 +35,8 @@ def test_random_changes(store, reference, name, settings, share):
             self.plain = PlainGraph(data)
             for each in (store, reference):
                 each.publish(name, data, mean_threshold=threshold, replace=True)
+                if not each.open(name).info.indexes:  # later loads build it again by themselves
+                    build(each, name, MODEL, 0.1)
 
         @rule(upserts=UPSERTS, additions=EDGES, removals=EDGES, leaving=st.lists(NODES, max_size=3))
         def change(self, upserts, additions, removals, leaving):
@@ -56,6 +64,7 @@ def test_random_changes(store, reference, name, settings, share):
             graph, embedded = store.open(name), reference.open(name)
             self.plain.assert_equals(graph), self.plain.assert_equals(embedded)
             assert numbering(graph) == numbering(embedded)
+            row_errors(store, name, MODEL, self.plain), row_errors(reference, name, MODEL, self.plain)
 
     # A failure is not shrunk: against a server that would take many minutes.
     examples = round(share * (15 if settings.store else 60))

@@ -14,7 +14,7 @@ class Relay:
     """
 
     def __init__(self, port, server_port):
-        self.url, self._server_port = f"redis://127.0.0.1:{port}", server_port
+        self.url, self.server_port = f"redis://127.0.0.1:{port}", server_port
         self.meddle = lambda command: None
 
     def accept(self, listener):
@@ -24,7 +24,7 @@ class Relay:
 
     def _pass_on(self, client):
         commands, replies = hiredis.Reader(), hiredis.Reader(notEnoughData=...)
-        with client, suppress(OSError), socket.create_connection(("127.0.0.1", self._server_port)) as server:
+        with client, suppress(OSError), socket.create_connection(("127.0.0.1", self.server_port)) as server:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := client.recv(1 << 16):
                 commands.feed(data)

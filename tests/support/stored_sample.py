@@ -14,6 +14,7 @@ import numpy as np
 
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
+from constgnn_models.index.estimator import IndexedEstimator
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.registry import Registry
@@ -27,9 +28,11 @@ from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support.balls import untrained
 from support.graphs import graph_data, mixed_model, with_rows
+from support.indexes import build, indexing
 from support.redis_servers import deployment
 
 NODES = ["0", "1", "39", "Zoë"]
+INDEXED = random_sage([2, 3, 3, 2])
 CHANGES = Changes([("Zoë", [0.5, 1])], [("Zoë", "0"), ("1", "Zoë")], [("5", "0")], ["7"], "first")
 
 
@@ -39,7 +42,10 @@ def answers(store, registry, names=("directed", "undirected")):
     for name in names:
         graph = store.open(name)
         found[name] = [graph.info.version, graph.info.seed, graph.info.nodes, graph.info.edges]
-        for column in graph.info.extra_columns:
+        for index in graph.info.indexes:
+            rows = IndexedEstimator(graph, Network(INDEXED), index).embed(NODES, Ask(index.tolerance))
+            found[f"{name} index"] = rows.values.tolist()
+        for column in graph.info.without(graph.info.indexes).extra_columns:
             found[f"{name} {column.name}"] = graph.rows(column.name, graph.find(NODES)).tolist()
         for model in {*registry.names()} - {"rbs"}:
             network = Network(registry.load(registry.resolve(model)))
@@ -64,7 +70,7 @@ def fill(store):
 
 
 def change(store, name):
-    """Adds a column too, and leaves blank the row of the node that `CHANGES` adds."""
+    """Adds a column and an index too, and leaves blank the column's row of the node that `CHANGES` adds."""
 
     def plan(graph):
         info = replace(graph.info, extra_columns=(Column("score", "<f4", 2),))
@@ -72,6 +78,7 @@ def change(store, name):
         return with_rows(info, "score", range(40), scores)
 
     store.commit(name, plan)
+    build(indexing(store), name, INDEXED, 0.05)
     store.apply(name, CHANGES)
 
 

@@ -71,6 +71,8 @@ class Plan:
     """None where layer L-1 is exact."""
     deep_error: float = 0.0
     """The error of all layers under L-1."""
+    on_residuals: bool = False
+    """Whether it was made for the radii of an index."""
 
     @cached_property
     def budget(self) -> int | None:

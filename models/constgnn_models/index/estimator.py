@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
-from constgnn_models.bounds.index import residual_radii, row_error
-from constgnn_models.bounds.plan import Plan, make_plan, smallest_epsilon, smallest_fitting
+from constgnn_models.bounds.index import indexed_plan, residual_radii, row_error, smallest_indexed_epsilon
+from constgnn_models.bounds.plan import Plan
 from constgnn_models.index.residuals import ResidualNetwork
 from constgnn_models.index.rows import Layout, missing_rows
 from constgnn_models.inference import groups
@@ -23,9 +23,7 @@ from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import Meter, look_up
 
 _DEFAULT, _FREE = Ask(), Limits()
-_FIRST_LAYER = 1
-"""A row gives the first layer exactly. It is planned as a mean kept above this degree, which costs more."""
-_layout, _residual_radii = lru_cache(maxsize=64)(Layout), lru_cache(maxsize=64)(residual_radii)
+_layout = lru_cache(maxsize=64)(Layout)
 
 
 class IndexedEstimator(Estimator):
@@ -65,24 +63,22 @@ class IndexedEstimator(Estimator):
         return epsilon > 0 and epsilon >= self.row_error and not self.network.before_unit
 
     def plan(self, epsilon: float, delta: float) -> Plan:
-        if (plain := super().plan(epsilon, delta)).epsilon and self.row_error:
-            return make_plan(_residual_radii(self.radii, self.row_error), _FIRST_LAYER, plain.epsilon, delta)
-        return plain
+        if not (plain := super().plan(epsilon, delta)).epsilon:
+            return plain
+        return indexed_plan(self.radii, self.graph.info.mean_threshold, self.row_error, plain.epsilon, delta)
 
     def smallest_epsilon(self, ask: Ask) -> float | None:
         if self.network.obstacle or not self.row_error:
             return super().smallest_epsilon(ask)
-        radii = _residual_radii(self.radii, self.row_error)
-        sampled = smallest_epsilon(radii, _FIRST_LAYER, ask.delta, ask.max_queries, ask.gain)
-        row = smallest_fitting(lambda epsilon: 1 if self.one_row(epsilon / ask.gain) else None, 1)
-        return min(filter(None, (sampled, row)), default=None)
+        terms = self.radii, self.graph.info.mean_threshold, self.row_error
+        return smallest_indexed_epsilon(*terms, ask.delta, ask.max_queries, ask.gain)
 
     def sampled_network(
         self, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints
     ) -> SampledNetwork:
-        if not (plan.epsilon and self.row_error):
+        if not plan.on_residuals:
             return super().sampled_network(meter, plan, seeds, roots, degrees)
-        radii = _residual_radii(self.radii, self.row_error)
+        radii = residual_radii(self.radii, self.row_error)
         return ResidualNetwork(
             self._layout, self.index, self.network, radii, meter, plan, seeds, roots, degrees
         )
@@ -134,7 +130,8 @@ def _merge(out: Answers, places: list[int], sampled: Answers, ask: Ask) -> None:
     assert out.row_versions is not None
     for source, place in enumerate(places):
         error = sampled.errors.get(source)
-        out.counts[place], out.budgets[place] = sampled.counts[source], sampled.budgets[source]
+        out.counts[place], budget = sampled.counts[source], sampled.budgets[source]
+        out.budgets[place] = budget and budget + 1  # for the row
         if (
             ask.best_effort
             and out.bounds[place] < sampled.bounds[source]

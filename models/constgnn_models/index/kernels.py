@@ -7,6 +7,8 @@ from constgnn_storage.jit import kernel, prefetch
 
 _WEAR, _SUM = 2, 3
 _AHEAD, _LINE = 8, 64
+_RUN = 32
+"""A fresh sum loses at most this many times 2^-53 of each term, however long its list."""
 _WORN = 2.0**26
 """A sum whose wear is this many times its size may have lost digits that float32 would keep."""
 
@@ -31,15 +33,26 @@ def read_rows(rows: Bytes, includes_self: bool, bias: Floats) -> tuple[Floats, I
 def sum_lists(offsets: Ints, items: Ints32, table: Floats, first: int, width: int) -> Doubles:
     """Each list's sum of messages. One is `width` numbers, from place `first` of its row in `table`."""
     out, row_bytes = np.zeros((len(offsets) - 1, width)), 4 * table.shape[1]
+    run, lost = np.empty(width), np.empty(width)
     for i in range(len(out)):
         total = out[i]
-        for place in range(offsets[i], offsets[i + 1]):
-            later = table.ctypes.data + 4 * first + row_bytes * items[min(place + _AHEAD, len(items) - 1)]
-            for byte in range(0, 4 * width + _LINE, _LINE):
-                prefetch(later + byte)
-            message = table[items[place], first:]
-            for j in range(width):
-                total[j] += message[j]
+        lost[:] = 0
+        for start in range(offsets[i], offsets[i + 1], _RUN):
+            run[:] = 0
+            for place in range(start, min(start + _RUN, offsets[i + 1])):
+                later = table.ctypes.data + 4 * first + row_bytes * items[min(place + _AHEAD, len(items) - 1)]
+                for byte in range(0, 4 * width + _LINE, _LINE):
+                    prefetch(later + byte)
+                message = table[items[place], first:]
+                for j in range(width):
+                    run[j] += message[j]
+            for j in range(width):  # Knuth's two-sum: what each addition of a run rounds away is kept
+                added = total[j] + run[j]
+                taken = added - total[j]
+                lost[j] += (total[j] - (added - taken)) + (run[j] - taken)
+                total[j] = added
+        for j in range(width):
+            total[j] += lost[j]
     return out
 
 
@@ -47,7 +60,8 @@ def sum_lists(offsets: Ints, items: Ints32, table: Floats, first: int, width: in
 def add_terms(rows: Bytes, places: Ints, terms: Doubles, which: Ints) -> Ints:
     """Add `terms[which[i]]` to the sum of row `places[i]`. Returns the rows that must now be summed afresh.
 
-    Each of n additions rounds by at most 2^-53 of the old sum's size plus all the terms' sizes.
+    Each of n additions rounds by at most 2^-53 of the old sum's size plus all the terms' sizes. A term that
+    is taken away may also leave behind what it cost the sum when that was fresh.
     """
     doubles, width = rows.view(np.float64), terms.shape[1]
     sizes, counts, masses = np.empty(len(terms)), np.zeros(len(rows)), np.empty(len(rows))
@@ -63,7 +77,7 @@ def add_terms(rows: Bytes, places: Ints, terms: Doubles, which: Ints) -> Ints:
         masses[place] += sizes[which[i]]
     worn = np.zeros(len(rows), np.bool_)
     for i in range(len(rows)):
-        doubles[i, _WEAR] += counts[i] * masses[i]
+        doubles[i, _WEAR] += (counts[i] + _RUN) * masses[i]
         worn[i] = doubles[i, _WEAR] > _WORN * _size(doubles[i, _SUM : _SUM + width])
     return np.flatnonzero(worn)
 

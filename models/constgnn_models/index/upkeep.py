@@ -12,8 +12,6 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.stores.indexing import Upkeep
 from constgnn_storage.writes.difference import Difference
 
-_ARCS_AT_ONCE = 1 << 15
-
 
 def follow(layout: Layout, taus: Sequence[float], index: Index, difference: Difference) -> Upkeep:
     """Layer by layer: nodes whose value changed publish if they have drifted, and their targets follow."""
@@ -87,11 +85,11 @@ class _Level:
     def sum_afresh(self, places: Ints, below: "_Level") -> None:
         if not len(places):
             return
-        sums, arcs = self.records["sum"], self._difference.arcs_into(self.vertices[places])
-        sums[places] = 0
-        for start in range(0, len(arcs), _ARCS_AT_ONCE):
-            part = arcs[start : start + _ARCS_AT_ONCE]
-            np.add.at(sums, self.vertices.searchsorted(part[:, 0]), below.messages_along(part))
+        vertices = self.vertices[places]
+        arcs = self._difference.arcs_into(vertices)
+        order, messages = np.argsort(arcs[:, 0], kind="stable").astype(np.int32), below.messages_along(arcs)
+        offsets = np.append(arcs[order, 0].searchsorted(vertices), len(arcs))
+        self.records["sum"][places] = kernels.sum_lists(offsets, order, messages, 0, messages.shape[1])
         self.records["wear"][places] = 0
 
     def _stored(self, vertices: Ints) -> Records:

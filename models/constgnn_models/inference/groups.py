@@ -62,7 +62,7 @@ def fill(planner: Planner, request: Request, out: Answers, members: Ints) -> lis
     """Answer these entries of `out`, and name those cut short. What they spent before counts too."""
     _, roots, seeds, ask, limits, _ = request
     plan, stopped = planner.plan(ask.distance, ask.delta), []
-    for chosen, group in _groups(planner, plan, ask, out.degrees[members]):
+    for chosen, group in _groups(planner, plan, request, out.degrees[members]):
         limits.checkpoint()
         at = members[group]
         meter = Meter(planner.graph, len(at), min(ask.max_queries, limits.most_queries))
@@ -76,11 +76,12 @@ def fill(planner: Planner, request: Request, out: Answers, members: Ints) -> lis
     return stopped
 
 
-def _groups(planner: Planner, plan: Plan, ask: Ask, degrees: Ints) -> Iterator[tuple[Plan, Ints]]:
+def _groups(planner: Planner, plan: Plan, request: Request, degrees: Ints) -> Iterator[tuple[Plan, Ints]]:
     """Which plan answers which nodes. With best effort a costly node gets a looser one, before any draw."""
-    parts = [(plan, np.arange(len(degrees)))]
+    ask, parts = request.ask, [(plan, np.arange(len(degrees)))]
     if ask.best_effort:
-        risky = np.array([plan.first_round(degree) > ask.max_queries for degree in degrees.tolist()], bool)
+        room = ask.max_queries - request.rows_read
+        risky = np.array([plan.first_round(degree) > room for degree in degrees.tolist()], bool)
         if risky.any() and (epsilon := planner.smallest_epsilon(ask)) is not None:
             looser = planner.plan(epsilon / ask.gain, ask.delta)
             parts = [(plan, np.flatnonzero(~risky)), (looser, np.flatnonzero(risky))]

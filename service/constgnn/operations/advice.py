@@ -51,4 +51,4 @@ def _without(home: Home, estimator: Estimator) -> str:
     if first >= max(node["degree"] for node in examples(home, graph.info.name)["nodes"]):
         return f"{start} answers are exact or nearly so, at a cost that grows with the neighbourhood."
     share = np.mean(graph.degree(vertices) <= first)
-    return f"{start} a node with up to {first:,} neighbours reads them all, as about {share:.0%} of nodes do."
+    return f"{start} a node with up to {first:,} neighbours reads them all. That is {share:.1%} of a sample."

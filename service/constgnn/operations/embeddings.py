@@ -104,10 +104,9 @@ class Explain(Task):
         estimator, model = engine.estimator(self.graph, self.model)
         info, network, ask = estimator.graph.info, estimator.network, self.ask
         plan = estimator.plan(ask.epsilon, ask.delta)
-        indexed = isinstance(estimator, IndexedEstimator) and ask.epsilon > 0
         samples: list[int | None] = [*plan.slots[:-1], plan.checks[-1].draws]
         for index, size in enumerate(samples):
-            if size == WHOLE or (index == 0 and (indexed or info.mean_threshold is not None)):
+            if size == WHOLE or (index == 0 and (plan.on_residuals or info.mean_threshold is not None)):
                 samples[index] = None
         paper = (
             None
@@ -136,7 +135,7 @@ def _of_the_index(estimator: Estimator, ask: Ask, plan: Plan) -> Reply:
     if not isinstance(estimator, IndexedEstimator):
         return {"indexed": False, "tolerance": None, "index_bytes": size}
     one_row = estimator.one_row(ask.epsilon)
-    indexed = one_row or bool(plan.epsilon or (ask.epsilon and estimator.network.before_unit))
+    indexed = one_row or plan.on_residuals or bool(ask.epsilon and estimator.network.before_unit)
     reply: Reply = {"indexed": indexed, "tolerance": estimator.index.tolerance, "index_bytes": size}
     if one_row:
         reply |= {"exact": not estimator.row_error, "samples": [None] * len(plan.slots)}

@@ -7,7 +7,6 @@ import json
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from itertools import islice
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
@@ -62,12 +61,15 @@ class Interface(ABC):
         """Any number of nodes, `batch_size` to a request. `delta` holds for each alone."""
         if batch_size < 1:
             raise InvalidRequest(f"batch_size must be at least 1, not {batch_size}")
-        ids = node_ids(nodes)
-        waiting = iter(ids)
+        return self._embed(node_ids(nodes), batch_size, options)
+
+    def _embed(self, ids: list[str], batch_size: int, options: Options) -> results.Embeddings:
         outcomes = (
-            results.error_of(reply["error"]) if "error" in reply else results.Embedding(**reply)
-            for batch in iter(lambda: list(islice(waiting, batch_size)), [])
-            for reply in self._ask("POST /embed", {"nodes": batch, **options})["results"]
+            results.embedding_or_error(reply)
+            for start in range(0, len(ids), batch_size)
+            for reply in self._ask("POST /embed", {"nodes": ids[start : start + batch_size], **options})[
+                "results"
+            ]
         )
         return results.Embeddings(tuple(ids), tuple(outcomes))
 
@@ -169,7 +171,13 @@ def node_id(node: object) -> str:
 def node_ids(nodes: Iterable[Node]) -> list[str]:
     if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
         raise InvalidRequest(f"nodes are given as a list of ids, such as [{nodes!r:.80}]")
-    return [node_id(node) for node in nodes]
+    listed = nodes.tolist() if isinstance(nodes, np.ndarray) else list(nodes)
+    kinds = set(map(type, listed))  # the usual lists are checked whole, which is several times faster
+    if kinds == {int}:
+        return list(map(str, listed))
+    if kinds == {str} and all(listed) and "".join(listed).isascii():  # type: ignore[arg-type]
+        return listed  # type: ignore[return-value]
+    return [node_id(node) for node in listed]
 
 
 def _plain(value: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import repeat
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -16,11 +17,12 @@ from scipy import sparse
 from constgnn import results
 from constgnn.operations.engine import Engine
 from constgnn.operations.indexing import build_index, drop_index, save_model
-from constgnn.operations.schemas.embeddings import EmbedBody
+from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
-from constgnn.operations.work import Reply, Results, Work
+from constgnn.operations.work import Reply, Results, Task, Work
 from constgnn.python.graph_objects import feature_matrix, from_object
 from constgnn.python.interface import Interface, Node, Options, node_id, to_content
+from constgnn.python.outcomes import embeddings_of, outcome_of
 from constgnn.python.torch_modes import plain_torch
 from constgnn.settings import read_settings
 from constgnn_models import gradients, importers
@@ -28,11 +30,12 @@ from constgnn_models.importers.live import Forward
 from constgnn_models.training import trainer
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage import readers
-from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.errors import ConstgnnError, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.names import check_name
 
 File: TypeAlias = str | PathLike[str]
+_PLAIN = frozenset({int, float, str, bool, type(None)})
 
 
 class Local(Interface):
@@ -53,9 +56,17 @@ class Local(Interface):
             self._engine = Engine(settings)
         torch.set_num_threads(threads)  # the engine's choice suits a server, and would slow the caller's work
         self._store, self._registry = self._engine.store, self._engine.registry
+        self._remembered = lru_cache(256, typed=True)(partial(_checked_task, self._engine))
 
     def close(self) -> None:
         self._store.close()
+
+    def embed(self, node: Node, **options: Unpack[Options]) -> results.Embedding:
+        """One node's embedding, within `epsilon` of the exact one with probability 1 - `delta`."""
+        name, (task, seed) = node_id(node), self._embedding_task(options)
+        if isinstance(outcome := outcome_of(self._run(Work(task, [(name, seed)])), 0), ConstgnnError):
+            raise outcome
+        return outcome
 
     def load(
         self,
@@ -236,6 +247,18 @@ class Local(Interface):
                 body.graph, lambda graph: gradients.gradient(graph, sage, name, cotangent, ask, body.seed)
             )
 
+    def _embed(self, ids: list[str], batch_size: int, options: Options) -> results.Embeddings:
+        task, seed = self._embedding_task(options)
+        parts = (ids[start : start + batch_size] for start in range(0, len(ids), batch_size))
+        return embeddings_of(
+            ids, [self._run(Work(task, list(zip(part, repeat(seed))))) for part in parts], batch_size
+        )
+
+    def _embedding_task(self, options: Options) -> tuple[Task, int | None]:
+        """Checking the options takes longer than reading a row, so plain ones are checked once."""
+        plain = _PLAIN.issuperset(map(type, options.values()))
+        return self._remembered(**options) if plain else _checked_task(self._engine, **options)
+
     def _run(self, work: Work) -> Results:
         if (found := work.at_once(self._engine)) is not None:
             return found
@@ -251,6 +274,12 @@ class Local(Interface):
         if "error" in outcome:
             raise results.error_of(outcome["error"])
         return dict(outcome)
+
+
+def _checked_task(engine: Engine, /, **options: object) -> tuple[Task, int | None]:
+    """The task and the seed of `POST /embed` with these options."""
+    body = BatchBody.parse(to_content({"nodes": [], **options}))
+    return OPERATIONS["POST /embed"].run(engine, body).task, body.seed
 
 
 def _path(file: File) -> Path:

@@ -84,7 +84,7 @@ class GraphReply(Sampled):
 
 
 class NodeReply(GraphReply):
-    model_config = example(node="42", degree=None, exact=False, **_CLASSIFIED)
+    model_config = example(node="42", degree=None, exact=False, indexed=False, **_CLASSIFIED)
 
     node: str
     draws: int | None = Field(description="Null from a GraphSAGE.")  # type: ignore[assignment]

@@ -1,0 +1,107 @@
+"""PyG in a process of its own, since pyg-lib needs an older torch than `Local` allows.
+
+Run as a script it calls the methods of `Trainer` that its standard input names. `start` is the other end.
+"""
+
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+FAN_OUTS, TRAINING_FAN_OUTS = [25, 10, 5], [10, 5, 5]
+WIDTH, STEPS, BATCH = 64, 200, 256
+
+
+@contextmanager
+def start() -> Iterator[Callable[..., Any]]:
+    python = Path(__file__).parents[1] / ".peer/bin/python"
+    with subprocess.Popen([python, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+
+        def call(method: str, *arguments: object) -> Any:
+            assert process.stdin and process.stdout
+            pickle.dump((method, arguments), process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+
+        yield call
+
+
+class Trainer:
+    """A GraphSAGE-mean with a linear head, as PyG's users train it."""
+
+    def graph(self, edges: np.ndarray, features: np.ndarray) -> None:
+        from torch_geometric.data import Data
+        from torch_geometric.utils import to_undirected
+
+        self.data = Data(edge_index=to_undirected(torch.from_numpy(edges).long()), num_nodes=len(features))
+        self.features, self.sampler = torch.from_numpy(features), None
+
+    def model(self, layers: int, labels: np.ndarray, path: Path) -> None:
+        """Train it, unless `path` has it from an earlier run. The file holds the GraphSAGE alone."""
+        from torch_geometric.nn.models import GraphSAGE
+        from torch_geometric.sampler import NeighborSampler
+
+        torch.manual_seed(0)
+        self.layers, self.module = layers, GraphSAGE(self.features.shape[1], WIDTH, layers, dropout=0.5)
+        if not path.exists():
+            head, targets = torch.nn.Linear(WIDTH, int(labels.max()) + 1), torch.from_numpy(labels)
+            optimiser = torch.optim.Adam(
+                [*self.module.parameters(), *head.parameters()], 0.01, weight_decay=5e-4
+            )
+            sampler = NeighborSampler(self.data, TRAINING_FAN_OUTS[:layers])
+            for _ in range(STEPS):
+                vertices = torch.randint(len(labels), (BATCH,)).unique()
+                logits = head(self._embed(sampler, vertices, True).relu())
+                optimiser.zero_grad()
+                torch.nn.functional.cross_entropy(logits, targets[vertices]).backward()
+                optimiser.step()
+            torch.save(self.module.state_dict(), path)
+        self.module.load_state_dict(torch.load(path))
+        self.module.eval()
+
+    @torch.inference_mode()
+    def whole_graph(self) -> tuple[np.ndarray, float]:
+        """Every node's embedding, and the seconds of the pass. A sparse matrix is PyG's fastest way."""
+        from torch_geometric.utils import to_torch_csr_tensor
+
+        adjacency = to_torch_csr_tensor(self.data.edge_index, size=self.data.num_nodes)
+        began = time.perf_counter()
+        return self.module(self.features, adjacency).numpy(), time.perf_counter() - began
+
+    @torch.inference_mode()
+    def seconds(self, requests: Sequence[np.ndarray], trim: bool) -> list[float]:
+        from torch_geometric.sampler import NeighborSampler
+
+        self.sampler, spent = self.sampler or NeighborSampler(self.data, FAN_OUTS[: self.layers]), []
+        for vertices in requests:
+            began = time.perf_counter()
+            self._embed(self.sampler, torch.from_numpy(vertices), trim).numpy()
+            spent.append(time.perf_counter() - began)
+        return spent
+
+    def _embed(self, sampler: Any, vertices: torch.Tensor, trim: bool) -> torch.Tensor:
+        sample = sampler.sample_from_nodes(NodeSamplerInput(None, vertices))
+        hops = {
+            "num_sampled_nodes_per_hop": sample.num_sampled_nodes,
+            "num_sampled_edges_per_hop": sample.num_sampled_edges,
+        }
+        inputs = self.features.index_select(0, sample.node), torch.stack([sample.row, sample.col])
+        return self.module(*inputs, **(hops if trim else {}))[: len(vertices)]
+
+
+if __name__ == "__main__":
+    from torch_geometric.sampler import NodeSamplerInput
+
+    torch.set_num_threads(1)
+    trainer = Trainer()
+    while sys.stdin.buffer.peek(1):
+        method, arguments = pickle.load(sys.stdin.buffer)
+        pickle.dump(getattr(trainer, method)(*arguments), sys.stdout.buffer)
+        sys.stdout.buffer.flush()

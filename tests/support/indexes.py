@@ -1,0 +1,45 @@
+"""Indexes for tests: building one straight on a store, and holding its answers to a plain forward pass."""
+
+import numpy as np
+
+from constgnn_models.answers import Ask
+from constgnn_models.codec import encode
+from constgnn_models.index.estimator import IndexedEstimator
+from constgnn_models.index.indexer import ModelIndexer
+from constgnn_models.inference.network import Network
+from constgnn_storage.stores.embedded import EmbeddedStore
+from constgnn_storage.stores.indexing import Order
+from support.graphs import full_forward
+
+ROUNDING = 2e-5
+
+
+def indexing(store):
+    store.indexer = ModelIndexer()
+    return store
+
+
+def embedded(folder):
+    return indexing(EmbeddedStore(folder))
+
+
+def build(store, name, model, tolerance, **options):
+    return store.add_index(name, Order("model", encode(model), tolerance), **options).indexes[-1]
+
+
+def estimator(store, name, model):
+    """Through the graph's newest index."""
+    graph = store.open(name)
+    return IndexedEstimator(graph, Network(model), graph.info.indexes[-1])
+
+
+def row_errors(store, name, model, plain):
+    """Of every node's answer from one row, against the `PlainGraph`. Each must be within its bound."""
+    data, indexed = plain.data(), estimator(store, name, model)
+    answers = indexed.embed(data.ids.to_pylist(), Ask(indexed.index.tolerance or 1))
+    assert not answers.errors and (answers.counts.sum(axis=1) == 1).all()
+    errors = (
+        np.linalg.norm(answers.values - full_forward(model, data), axis=1) if len(answers) else np.zeros(0)
+    )
+    assert (errors <= answers.bounds + ROUNDING).all()
+    return errors
