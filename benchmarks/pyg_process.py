@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,7 +41,7 @@ class Trainer:
         from torch_geometric.data import Data
         from torch_geometric.utils import to_undirected
 
-        self.data = Data(edge_index=to_undirected(torch.from_numpy(edges).long()), num_nodes=len(features))
+        self.data = Data(edge_index=to_undirected(torch.from_numpy(edges).T), num_nodes=len(features))
         self.features, self.sampler = torch.from_numpy(features), None
 
     def model(self, layers: int, labels: np.ndarray, path: Path) -> None:
@@ -99,6 +100,7 @@ class Trainer:
 if __name__ == "__main__":
     from torch_geometric.sampler import NodeSamplerInput
 
+    warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     trainer = Trainer()
     while sys.stdin.buffer.peek(1):

@@ -16,7 +16,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Audited answers miss their error bound more often than delta allows.
-          description: Run `constgnn check` on the graph, since a damaged neighbour mean, index or feature ball breaks the bound.
+          description: Run `constgnn check` on the graph, since a damaged neighbour mean or feature ball breaks the bound.
 
   - name: service
     rules:

@@ -23,7 +23,7 @@ class ModelId(NamedTuple):
 
 class Registry:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._prefix = folder, f"{folder}{os.sep}"
 
     def names(self) -> list[str]:
         return sorted(path.parent.name for path in self._folder.glob(f"*/{_NEWEST}"))
@@ -35,18 +35,23 @@ class Registry:
         """`name` means its newest version, and `name@hash` pins one."""
         name, pinned, version = reference.partition("@")
         check_name(name, "model")
-        with _reaching(name):
-            if pinned:
+        if pinned:
+            with _reaching(name):
                 if not _VERSION.fullmatch(version) or not self._path(ModelId(name, version)).exists():
                     raise UnknownModel(f"model {name!r} has no version {version[:80]!r}")
-                return ModelId(name, version)
+            return ModelId(name, version)
+        # Every request comes here, and pathlib or a file object would take longer than the read.
+        try:
+            file = os.open(f"{self._prefix}{name}/{_NEWEST}", os.O_RDONLY)
             try:
-                # Joined as text, since pathlib would take longer than the read on every request.
-                with open(f"{self._folder}{os.sep}{name}{os.sep}{_NEWEST}", "rb", buffering=0) as file:  # noqa: PTH123
-                    return ModelId(name, file.read().decode(errors="replace").strip())
-            except FileNotFoundError:
-                known = ", ".join(self.names()) or "none"
-                raise UnknownModel(f"no model is named {name!r}; there are: {known}") from None
+                return ModelId(name, os.read(file, 256).decode(errors="replace").strip())
+            finally:
+                os.close(file)
+        except FileNotFoundError:
+            known = ", ".join(self.names()) or "none"
+            raise UnknownModel(f"no model is named {name!r}; there are: {known}") from None
+        except OSError as error:
+            raise _unreachable(name, error) from error
 
     def check_kind(self, name: str, kind: str) -> None:
         """A new version of another kind would break every caller of the name, so it is refused."""
@@ -98,4 +103,8 @@ def _reaching(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unavailable(f"cannot reach the files of model {name!r}: {error.strerror}") from error
+        raise _unreachable(name, error) from error
+
+
+def _unreachable(name: str, error: OSError) -> Unavailable:
+    return Unavailable(f"cannot reach the files of model {name!r}: {error.strerror}")

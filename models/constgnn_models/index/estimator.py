@@ -16,7 +16,7 @@ from constgnn_models.inference.ladder import Ladder
 from constgnn_models.inference.network import Network
 from constgnn_models.inference.sampled import SampledNetwork
 from constgnn_models.refusals import checked_seeds
-from constgnn_storage.arrays import Ints, Words
+from constgnn_storage.arrays import Floats, Ints, Words
 from constgnn_storage.errors import UnknownNode
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
@@ -32,6 +32,7 @@ class IndexedEstimator(Estimator):
     def __init__(self, graph: Graph, network: Network, index: Index) -> None:
         super().__init__(graph, network)
         self.index, self._layout = index, _layout(network.model)
+        self._last = self._layout.layers[index.layers]
         self.row_error = row_error(index.layers, index.tolerance)
 
     def embed(
@@ -57,6 +58,14 @@ class IndexedEstimator(Estimator):
             return None
         out = self._rows(nodes, ask, seeds)
         return None if self.network.before_unit and _too_loose(out, ask) else out
+
+    def row(self, node: str, epsilon: float) -> tuple[Floats, int] | None:
+        """The commonest answer, with the least work: one node's value and degree, if a row gives them."""
+        if not self.one_row(epsilon):
+            return None
+        self.check_rounding(epsilon)
+        values, degrees, _, blank = self._last.read(self.graph.lookup(self.index.columns[-1], (node,)))
+        return None if blank else (values[0], degrees.item())
 
     def one_row(self, epsilon: float) -> bool:
         """After a normalisation it is never sure, since the bound depends on the vector's length."""
@@ -96,7 +105,7 @@ class IndexedEstimator(Estimator):
             self.check_rounding(ask.distance)
         keys = checked_seeds(graph.info.seed if seeds is None else seeds, count)
         rows, counts = look_up(graph, self.index.columns[-1], nodes)
-        values, degrees, versions, blank = self._layout.layers[self.index.layers].read(rows)
+        values, degrees, versions, blank = self._last.read(rows)
         bounds, exact, rounding = np.empty(count), np.empty(count, bool), None
         bounds.fill(self.row_error)
         exact.fill(not self.row_error)

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from constgnn.operations.schemas.problems import DeadlineExceeded
 from constgnn.operations.work import Reply, Work
+from constgnn.scheduling.worker import Worker
 from constgnn_storage.errors import InvalidRequest, TooLarge
 
 _UNWATCHED_SECONDS = 0.1
@@ -26,9 +27,10 @@ class Caller:
         if len(work.items) > (limit := state.engine.settings.max_batch):
             raise TooLarge(f"{len(work.items)} nodes are more than this server's limit of {limit} a request")
         seconds = self._timeout()
-        if (results := state.worker.at_once(work)) is not None:
-            return work.reply(results)
-        future = state.worker.submit(work)
+        worker: Worker = state.worker
+        if (reply := worker.at_once(work)) is not None:
+            return reply
+        future = worker.submit(work)
         # Most answers come sooner than this, and are spared the cost of a watching task.
         delay = min(seconds, _UNWATCHED_SECONDS)
         timer = asyncio.get_running_loop().call_later(delay, self._start_watching, future, seconds, delay)

@@ -25,6 +25,9 @@ def classify_node(engine: Engine, body: NodeBody, node: str) -> Work:
 class ClassifyEmbedded(Embed):
     """It is batched, limited and audited as the embeddings behind it are."""
 
+    def one_row(self, engine: Engine, item: tuple[str, int | None]) -> None:
+        """A class needs the head, so it goes the way of `at_once`."""
+
     def _ask(self, estimator: Estimator) -> Ask:
         return replace(self.ask, gain=self._head(estimator).gain)
 

@@ -17,7 +17,11 @@ from constgnn_models.index.estimator import IndexedEstimator
 from constgnn_models.index.rows import bytes_a_node, indexed_part
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.registry import ModelId
+from constgnn_storage.graph.oracles import ORACLES
 from constgnn_storage.graph.reads import WHOLE
+
+ONE_ROW = dict.fromkeys(ORACLES, 0) | {"index": 1, "total": 1}
+"""The queries of an answer from one row."""
 
 
 def embed_node(engine: Engine, body: EmbedBody, node: str) -> Work:
@@ -67,6 +71,26 @@ class Embed(Task):
             if (answers := estimator.from_rows(nodes, self._ask(estimator), seeds)) is not None:
                 return self._results(*found, answers, seeds)
         return None
+
+    def one_row(self, engine: Engine, item: tuple[str, int | None]) -> tuple[Reply, Estimator] | None:
+        (node, seed), ask, found = item, self.ask, engine.indexed_at_once(self.graph, self.model)
+        if not (found and (row := found[0].row(node, ask.epsilon))):
+            return None
+        estimator, model = found
+        info, bound = estimator.graph.info, estimator.row_error
+        return {
+            "node": node,
+            "degree": row[1],
+            "embedding": row[0],
+            "error_bound": bound,
+            "exact": not bound,
+            "indexed": True,
+            "query_budget": 1,
+            "seed": info.seed if seed is None else seed,
+            "queries": ONE_ROW,
+            "consistent": True,
+            **context(ask, info, model),
+        }, estimator
 
     def _results(self, estimator: Estimator, model: ModelId, answers: Answers, seeds: list[int]) -> Results:
         columns = {"node": answers.nodes, "degree": answers.degrees, **self._columns(estimator, answers)}

@@ -45,13 +45,14 @@ class Results(NamedTuple):
 
     def replies(self, span: range) -> list[Reply]:
         """The fields of these rows. A vector stays an array, and a failed row has an `error`."""
-        rows = [self.shared.copy() for _ in span]
-        for name, column in self.columns.items():
-            for row, value in zip(rows, _plain(column[span.start : span.stop]), strict=True):
-                row[name] = value
+        part = slice(span.start, span.stop)
+        columns = {name: _plain(column[part]) for name, column in self.columns.items()}
         if self.counts is not None:
-            for row, counts in zip(rows, self.counts[span.start : span.stop].tolist(), strict=True):
-                row["queries"] = dict(zip(ORACLES, counts, strict=True), total=sum(counts))
+            counts = self.counts[part].tolist()
+            columns["queries"] = [dict(zip(ORACLES, row, strict=True), total=sum(row)) for row in counts]
+        own = zip(*columns.values(), strict=True) if columns else [()] * len(span)
+        rows = [dict(zip(columns, values, strict=True)) for values in own]
+        rows = [row | self.shared | row for row in rows]  # a row's own fields come first, and prevail
         for index in self.errors.keys() & span:
             row = rows[index - span.start]
             error = problem(self.errors[index], queries=row["queries"])
@@ -90,6 +91,10 @@ class Task(ABC):
 
     def at_once(self, engine: Engine, items: Sequence[Any]) -> Results | None:
         """The results, if they need neither the device nor any wait. Then no worker has to be woken."""
+        return None
+
+    def one_row(self, engine: Engine, item: Any) -> tuple[Reply, Estimator] | None:
+        """As `at_once`, for one embedding from one row: the reply itself, and the estimator that gave it."""
         return None
 
 

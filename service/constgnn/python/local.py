@@ -22,7 +22,7 @@ from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
 from constgnn.python.graph_objects import feature_matrix, from_object
 from constgnn.python.interface import Interface, Node, Options, node_id, to_content
-from constgnn.python.outcomes import embeddings_of, outcome_of
+from constgnn.python.outcomes import embeddings_of, from_one_row, outcome_of
 from constgnn.python.torch_modes import plain_torch
 from constgnn.settings import read_settings
 from constgnn_models import gradients, importers
@@ -64,6 +64,8 @@ class Local(Interface):
     def embed(self, node: Node, **options: Unpack[Options]) -> results.Embedding:
         """One node's embedding, within `epsilon` of the exact one with probability 1 - `delta`."""
         name, (task, seed) = node_id(node), self._embedding_task(options)
+        if lone := task.one_row(self._engine, (name, seed)):
+            return from_one_row(lone[0])
         if isinstance(outcome := outcome_of(self._run(Work(task, [(name, seed)])), 0), ConstgnnError):
             raise outcome
         return outcome

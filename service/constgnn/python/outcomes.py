@@ -6,14 +6,25 @@ from typing import Any, overload
 import numpy as np
 
 from constgnn import results
-from constgnn.operations.work import Results
+from constgnn.operations.embeddings import ONE_ROW
+from constgnn.operations.work import Reply, Results
 from constgnn_storage.errors import ConstgnnError
 
 Outcome = results.Embedding | ConstgnnError
+_ONE_ROW, _FIELDS = results.Queries(**ONE_ROW), set(results.Embedding.model_fields)
+_NO_EXTRAS = {"__pydantic_extra__": None, "__pydantic_private__": None}
 
 
 def outcome_of(batch: Results, row: int) -> Outcome:
     return results.embedding_or_error(batch.replies(range(row, row + 1))[0])
+
+
+def from_one_row(reply: Reply) -> results.Embedding:
+    """The reply is ours and is well formed. Validating it would take as long as the rest of the answer."""
+    reply["embedding"].flags.writeable = False
+    reply["queries"], answer = _ONE_ROW, results.Embedding.__new__(results.Embedding)
+    answer.__setstate__({"__dict__": reply, "__pydantic_fields_set__": _FIELDS, **_NO_EXTRAS})
+    return answer
 
 
 def embeddings_of(nodes: list[str], batches: list[Results], batch_size: int) -> results.Embeddings:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from constgnn.operations.work import Reply
 from constgnn.scheduling.metrics import Metrics
 from constgnn.settings import Settings
 from constgnn_models.answers import Answers, Ask
@@ -44,6 +45,10 @@ class Audit:
                 certain = answers.row_versions is not None and answers.row_versions[index] >= 0
                 delta = 0.0 if certain else ask.delta  # one row has no chance of a miss
                 self._cases.append(_Case(estimator, answers.nodes[index], value, bound, delta))
+
+    def offer_row(self, reply: Reply, estimator: Estimator) -> None:
+        if random.random() < self._settings.audit_share:
+            self._cases.append(_Case(estimator, reply["node"], reply["embedding"], reply["error_bound"], 0.0))
 
     def pause(self) -> float:
         """How long until `step` may have something to do."""

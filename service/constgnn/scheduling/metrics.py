@@ -95,6 +95,12 @@ class Metrics:
             if count:
                 counter.inc(count)
 
+    def answered_from_row(self, degree: int) -> None:
+        self._answers[_KINDS.index("indexed")].inc()
+        self._queries[INDEX].inc()
+        self._by_band[bisect_right(_BAND_STARTS, degree)].observe(1)
+        self._share.observe(1)
+
     def render(self) -> bytes:
         counted = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from constgnn.operations.engine import Engine, lower_priority
-from constgnn.operations.work import Results, Task, Work
+from constgnn.operations.work import Reply, Results, Task, Work
 from constgnn.scheduling.audit import Audit
 from constgnn.scheduling.jobs import Job, JobQueue
 from constgnn.scheduling.metrics import Metrics
@@ -68,14 +68,18 @@ class Worker:
             queue.close()
             await asyncio.to_thread(thread.join)
 
-    def at_once(self, work: Work) -> Results | None:
-        """The results of a little work that needs no hand-over to a lane. None if it is not such work."""
+    def at_once(self, work: Work) -> Reply | None:
+        """The reply to a little work that needs no hand-over to a lane. None if it is not such work."""
+        if not work.many and (lone := work.task.one_row(self._engine, work.items[0])):
+            self._audit.offer_row(*lone)
+            self._metrics.answered_from_row(lone[0]["degree"])
+            return lone[0]
         if len(work.items) > _ITEMS_AT_ONCE or (results := work.at_once(self._engine)) is None:
             return None
         if results.embeddings:
             self._audit.offer(*results.embeddings)
         self._metrics.answered(results, list(range(len(work.items))))
-        return results
+        return work.reply(results)
 
     def submit(self, work: Work) -> asyncio.Future[tuple[Results, int]]:
         """A caller that gives up settles or cancels the future, and its job is dropped."""

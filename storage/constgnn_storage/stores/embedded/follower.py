@@ -1,5 +1,7 @@
 """Keeping one process's view of a graph up with its log."""
 
+import os
+import sqlite3
 import threading
 from dataclasses import replace
 from functools import cached_property
@@ -10,7 +12,7 @@ import numpy as np
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.stores.embedded.generation import open_generation
 from constgnn_storage.stores.embedded.handle import EmbeddedGraph
-from constgnn_storage.stores.embedded.log import Log
+from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.embedded.overlay import Overlay
 from constgnn_storage.stores.indexing import patience
 
@@ -18,7 +20,7 @@ from constgnn_storage.stores.indexing import patience
 class Follower:
     def __init__(self, folder: Path, log: Log, inode: int) -> None:
         self.inode = inode
-        self._base_bytes = 0
+        self._base_bytes, self._path = 0, str(folder / FILE)
         self._folder, self._log, self._lock = folder, log, threading.Lock()
         self._head: tuple[int, str | None] = 0, None
         self._overlay: Overlay | None = None
@@ -65,7 +67,10 @@ class Follower:
         if not self._lock.acquire(blocking=False):
             return None
         try:
-            return self._graph if self._log.head() == self._head else None
+            same_file = os.stat(self._path).st_ino == self.inode  # noqa: PTH116 (pathlib is slower)
+            return self._graph if same_file and self._log.head() == self._head else None
+        except (OSError, sqlite3.Error):  # `newest` will say what is wrong
+            return None
         finally:
             self._lock.release()
 

@@ -56,10 +56,8 @@ class EmbeddedStore(Store):
         return self._newest(name)[1]
 
     def open_at_once(self, name: str) -> StoredGraph | None:
-        with suppress(OSError, sqlite3.Error):  # `open` will say what is wrong
-            if name in self._followers and (follower := self._follower(name)):
-                return follower.unchanged()
-        return None
+        follower = self._followers.get(name)
+        return follower.unchanged() if follower else None
 
     def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
         name = check_name(snapshot.info.name, "graph")
