@@ -36,7 +36,7 @@ def test_writes_go_on_during_a_build_and_it_catches_up(store, tmp_path, directed
 
     write()
     build(store, "g", MODEL, 0.02, progress=write)
-    assert len(versions) > 8 and store.open("g").info.version == versions[-1] + 1
+    assert len(versions) > 6 and store.open("g").info.version == versions[-1] + 1
     for step in (lambda: None, write, lambda: store.compact("g"), write):
         step()
         with embedded(tmp_path / "graphs") as fresh:
@@ -46,7 +46,7 @@ def test_writes_go_on_during_a_build_and_it_catches_up(store, tmp_path, directed
 
 def test_only_a_published_index_has_files(store, tmp_path):
     def interrupt(stage, done, total):
-        if stage == "Storing rows":
+        if stage == "Indexing layer 2":
             raise KeyboardInterrupt
 
     store.publish("g", mixed_graph())

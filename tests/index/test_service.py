@@ -122,7 +122,7 @@ def test_a_new_version_is_indexed_before_it_is_served(gnn, home):
             served.append((stage[0], other.embed(0)))
 
     saved = gnn.train(None, constgnn.Recipe(steps=2, hidden=4), progress=ask)
-    assert "Storing rows" in dict(served)
+    assert "Indexing layer 2" in dict(served)
     assert all(answer.indexed and answer.model_version == old for _, answer in served)
     assert owners(gnn) == [saved.version] and "with tolerance 0.02" in saved.notes[-1]
     assert (gnn.embed(0).model_version, gnn.embed(0).queries.total) == (saved.version, 1)

@@ -38,7 +38,7 @@ home, url, name, work = sys.argv[1:]
 store = Home(Settings(home=home, store=url, device="cpu")).store
 
 def die_in_mid_build(stage, done, total):
-    if stage == "Storing rows":
+    if stage == ("Storing rows" if url else "Indexing layer 3"):
         os.kill(os.getpid(), signal.SIGKILL)
 
 if work == "build":

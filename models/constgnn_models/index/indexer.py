@@ -3,7 +3,6 @@
 import math
 import secrets
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +16,10 @@ from constgnn_models.steps.model import Gnn
 from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
-from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.index import Index, column_names
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import Snapshot
-from constgnn_storage.stores.indexing import Built, Order, Upkeep, Whole
+from constgnn_storage.stores.indexing import Built, Keep, Order, Upkeep, Whole
 from constgnn_storage.writes.difference import Difference
 
 _SHARE_OF_THE_NORM = 0.01
@@ -38,15 +37,16 @@ class ModelIndexer:
         self._device = device
         self._prepared: dict[Index, _Prepared] = {}
 
-    def build(self, graph: Whole, order: Order, scratch: Path | None, progress: Progress) -> Built:
+    def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
         layout, tolerance = _layout(order.model, order.weights), order.tolerance
         _check_order(layout, order, graph.info)
-        columns, norm = passes.build(layout, graph, self._times, scratch, progress)
+        names = column_names(build := secrets.token_hex(6), layout.depth)
+        columns, norm = passes.build(layout, graph, self._times, names, keep, progress)
         if tolerance is None:
             tolerance = float(f"{_SHARE_OF_THE_NORM * norm:.2g}")
         version, automatic = version_of(order.weights), order.tolerance is None
-        index = Index(order.model, version, layout.depth, float(tolerance), automatic, secrets.token_hex(6))
-        return Built(index, order.weights, dict(zip(index.columns, columns, strict=True)))
+        index = Index(order.model, version, layout.depth, float(tolerance), automatic, build)
+        return Built(index, order.weights, dict(zip(names, columns, strict=True)))
 
     def follow(self, index: Index, difference: Difference) -> Upkeep:
         layout, _, taus = self._prepare(index, difference.before.weights)

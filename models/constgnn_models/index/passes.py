@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -11,10 +10,9 @@ from constgnn_models.index import kernels
 from constgnn_models.index.rows import Layout, Records, as_bytes, finite
 from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints
 from constgnn_storage.graph.data import Progress
-from constgnn_storage.graph.features import spill
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.snapshot import ranges
-from constgnn_storage.stores.indexing import Whole
+from constgnn_storage.stores.indexing import Keep, Whole
 
 Product = Callable[[Floats], Floats]
 _BLOCK_BYTES = 2 << 20
@@ -23,7 +21,12 @@ _SUM_DRIFT = 1e-7
 
 
 def build(
-    layout: Layout, graph: Whole, times: Callable[[Floats], Product], scratch: Path | None, progress: Progress
+    layout: Layout,
+    graph: Whole,
+    times: Callable[[Floats], Product],
+    names: Sequence[str],
+    keep: Keep,
+    progress: Progress,
 ) -> tuple[list[Bytes], float]:
     """Each level's rows, and the typical norm of the last layer's values. `times` prepares a matrix."""
     columns: list[Bytes] = []
@@ -46,7 +49,7 @@ def build(
             yield as_bytes(records)
 
     for level, kind in enumerate(layout.types):
-        columns.append(spill(blocks(level), (graph.info.nodes, kind.itemsize), scratch, "|u1"))
+        columns.append(keep(names[level], blocks(level), (graph.info.nodes, kind.itemsize)))
     return columns, math.sqrt(squares / max(graph.info.nodes, 1))
 
 

@@ -20,9 +20,13 @@ class Index:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """One of bytes for each level, from 0 to `layers`."""
-        return tuple(f"index_{self.build}_{level}" for level in range(self.layers + 1))
+        return column_names(self.build, self.layers)
 
     @property
     def owner(self) -> str:
         return f"{self.model}@{self.model_version}"
+
+
+def column_names(build: str, layers: int) -> tuple[str, ...]:
+    """An index has a column of bytes for each level, from 0 to `layers`."""
+    return tuple(f"index_{build}_{level}" for level in range(layers + 1))

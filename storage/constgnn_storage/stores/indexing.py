@@ -1,6 +1,6 @@
 """What a store needs of the models to keep indexes, and what all stores do alike with them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -21,6 +21,13 @@ from constgnn_storage.writes.difference import Difference
 
 _ARCS_AT_ONCE = 1 << 18
 _SLOWEST_BYTES_A_SECOND = 2e6
+
+Keep = Callable[[str, Iterable[Bytes], tuple[int, int]], Bytes]
+"""Writes a column to a file, given its name, its blocks and its shape. Returns the file, memory-mapped."""
+
+
+def in_scratch(scratch: Path | None) -> Keep:
+    return lambda name, blocks, shape: spill(blocks, shape, scratch, "|u1")
 
 
 class Whole(NamedTuple):
@@ -88,12 +95,18 @@ class Upkeep(NamedTuple):
 class Indexer(Protocol):
     """Storage knows no model. This is supplied by those who do."""
 
-    def build(self, graph: Whole, order: Order, scratch: Path | None, progress: Progress) -> Built: ...
+    def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built: ...
 
     def follow(self, index: Index, difference: Difference) -> Upkeep: ...
 
     def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
         """The vertices whose rows do not follow from the graph's edges and features."""
+
+
+class Builder(Protocol):
+    """Builds one index. A store that has no files of its own to give for `keep` leaves it out."""
+
+    def __call__(self, graph: StoredGraph, keep: Keep = ...) -> Built: ...
 
 
 def with_indexes(snapshot: Snapshot, indexes: Sequence[Built]) -> Snapshot:

@@ -22,7 +22,18 @@ from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
-from constgnn_storage.stores.indexing import Built, Indexer, Order, Upkeep, Whole, followed, with_indexes
+from constgnn_storage.stores.indexing import (
+    Builder,
+    Built,
+    Indexer,
+    Keep,
+    Order,
+    Upkeep,
+    Whole,
+    followed,
+    in_scratch,
+    with_indexes,
+)
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.changes import check_id
 from constgnn_storage.writes.difference import Difference
@@ -86,7 +97,7 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+    def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         """Store what `build` makes of one version. It appears whole, in a later one that it is true of."""
 
     @abstractmethod
@@ -151,7 +162,8 @@ class Store(ABC):
         )
         snapshot = Snapshot(info, data.ids, edges.incoming, features)
         built = [
-            self.need_indexer(name).build(Whole.of(snapshot), each, scratch, progress) for each in orders
+            self.need_indexer(name).build(Whole.of(snapshot), each, in_scratch(scratch), progress)
+            for each in orders
         ]
         info = self.install(with_indexes(snapshot, built), replace=replace, progress=progress)
         return LoadReport(info, edges.duplicates, edges.self_loops, edges.one_way)
@@ -195,11 +207,10 @@ class Store(ABC):
         self, name: str, order: Order, scratch: Path | None = None, progress: Progress = no_progress
     ) -> GraphInfo:
         """The new index is the last of the result's. It replaces any of the same version of its model."""
+        spilling = in_scratch(scratch)
 
-        def build(graph: StoredGraph) -> Built:
-            return self.need_indexer(name).build(
-                Whole.read(graph, scratch, progress), order, scratch, progress
-            )
+        def build(graph: StoredGraph, keep: Keep = spilling) -> Built:
+            return self.need_indexer(name).build(Whole.read(graph, scratch, progress), order, keep, progress)
 
         return self._add_index(name, build, progress)
 

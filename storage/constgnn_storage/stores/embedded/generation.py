@@ -75,8 +75,14 @@ def open_index(folder: Path, index: Index) -> dict[str, Bytes]:
     return {}
 
 
-def write_index(folder: Path, built: Built, progress: Progress) -> None:
-    _write_columns(folder, built.rows, {built.index: built.weights}, progress)
+def keep_column(folder: Path, name: str, blocks: Iterable[Bytes], shape: tuple[int, int]) -> Bytes:
+    _write_blocks(folder, f"column-{name}", np.uint8, shape, blocks)
+    return _map(folder, f"column-{name}")
+
+
+def finish_index(folder: Path, built: Built) -> None:
+    """Its columns were written by `keep_column`."""
+    _write_weights(folder, {built.index: built.weights})
     sync_folder(folder)
 
 
@@ -91,7 +97,8 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     """When this returns, the folder and every array in it are on disk."""
     info, incoming = snapshot.info, snapshot.incoming
     folder.mkdir()
-    _write_columns(folder, {FEATURES: snapshot.features, **snapshot.extras}, snapshot.weights, progress)
+    _write_columns(folder, {FEATURES: snapshot.features, **snapshot.extras}, progress)
+    _write_weights(folder, snapshot.weights)
     _write_ids(folder, snapshot.ids, progress)
     _write(folder, "in_offsets", incoming.offsets)
     _write(folder, "in_items", incoming.items)
@@ -108,14 +115,15 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     sync_folder(folder.parent)
 
 
-def _write_columns(
-    folder: Path, columns: Mapping[str, NDArray[Any]], weights: Mapping[Index, bytes], progress: Progress
-) -> None:
+def _write_columns(folder: Path, columns: Mapping[str, NDArray[Any]], progress: Progress) -> None:
     for name, rows in columns.items():
         stage = "Storing features" if name == FEATURES else "Storing rows"
         spans = ranges(len(rows), stage, progress, 8 * block_rows(rows.shape[1]))
         blocks = (rows[span[0] : span[-1] + 1] for span in spans)
         _write_blocks(folder, name if name == FEATURES else f"column-{name}", rows.dtype, rows.shape, blocks)
+
+
+def _write_weights(folder: Path, weights: Mapping[Index, bytes]) -> None:
     for index, content in weights.items():
         _write(folder, f"weights-{index.build}", np.frombuffer(content, np.uint8))
 

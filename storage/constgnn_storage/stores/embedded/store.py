@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,10 +23,15 @@ from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import NAME, check_name
 from constgnn_storage.stores.embedded.follower import Follower
-from constgnn_storage.stores.embedded.generation import sweep_indexes, write_generation, write_index
+from constgnn_storage.stores.embedded.generation import (
+    finish_index,
+    keep_column,
+    sweep_indexes,
+    write_generation,
+)
 from constgnn_storage.stores.embedded.latecomer import Latecomer
 from constgnn_storage.stores.embedded.log import FILE, Log
-from constgnn_storage.stores.indexing import Built
+from constgnn_storage.stores.indexing import Builder
 from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
 
 COMPACT_ABOVE = 32 << 20
@@ -84,12 +90,12 @@ class EmbeddedStore(Store):
         self._catch_up(name)
         return effects.info if effects else graph.info
 
-    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+    def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         """The files join the generation in use. Writers wait only for the last of the catching up."""
         self.open(name)
         with self._tidying(name) as (log, generation):
-            built = build(graph := self.open(name))
-            write_index(generation, built, progress)
+            built = build(graph := self.open(name), partial(keep_column, generation))
+            finish_index(generation, built)
             late = Latecomer(generation, log, self.need_indexer(name), built, graph.info.version)
             for _ in range(_CATCH_UPS):
                 if not late.catch_up():

@@ -11,7 +11,7 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
-from constgnn_storage.stores.indexing import Built, patience
+from constgnn_storage.stores.indexing import Builder, patience
 from constgnn_storage.stores.neo4j import attach, scan
 from constgnn_storage.stores.neo4j.catalog import Catalog, Entry
 from constgnn_storage.stores.neo4j.changes import Writer
@@ -82,7 +82,7 @@ class Neo4jStore(Store):
             entry.record = replace(record, info=effects.info, numbering=numbering)
         return effects.info
 
-    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+    def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         with self._tidying(name) as (entry, record):
             built = build(Neo4jGraph(self._connection.run, record, locked=True))
             stage(self._connection, record.layout, record.info, built, progress)

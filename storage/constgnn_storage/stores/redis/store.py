@@ -12,7 +12,7 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
-from constgnn_storage.stores.indexing import Built
+from constgnn_storage.stores.indexing import Builder
 from constgnn_storage.stores.redis import journal
 from constgnn_storage.stores.redis.changes import BatchCommands
 from constgnn_storage.stores.redis.generation import LIVE, sweep, write_generation
@@ -85,7 +85,7 @@ class RedisStore(Store):
                 return old.info
             return _commit(lease, old, graph, effects, remember)
 
-    def _add_index(self, name: str, build: Callable[[StoredGraph], Built], progress: Progress) -> GraphInfo:
+    def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         with self._leases.hold(name) as lease:
             old = self._swept(lease)
             self._link.inspect(old.partitions)
