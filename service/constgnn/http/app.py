@@ -6,11 +6,10 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from constgnn.http import page, status
 from constgnn.http.gate import Gate, document_keys
-from constgnn.http.routes import add_routes
+from constgnn.http.routes import Shortcut, add_routes
 from constgnn.http.wire import refuse
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.problems import document, problem
@@ -43,6 +42,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
     app.state.readiness = Readiness(engine, worker)
+    app.add_middleware(Shortcut)
     app.add_middleware(Gate, settings=engine.settings, metrics=metrics)
     app.include_router(status.router)
     add_routes(app)
@@ -58,9 +58,5 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         code = "unknown_route" if error.status_code == 404 else "invalid_request"
         detail = f"{error.detail}: /docs lists the routes and their methods"
         return refuse(document(error.status_code, code, detail), error.headers)
-
-    @app.exception_handler(ClientDisconnect)
-    async def gone(request: Request, error: ClientDisconnect) -> Response:
-        return refuse(document(400, "abandoned", "the caller hung up"))
 
     return app

@@ -43,11 +43,11 @@ class Caller:
 
     def _timeout(self) -> float:
         limit: float = self._request.app.state.engine.settings.timeout_seconds
-        if (asked := self._request.headers.get("request-timeout")) is None:
+        if not (asked := self._request.headers.getlist("request-timeout")):
             return limit
         with suppress(ValueError):
-            if float(asked) > 0:
-                return min(float(asked), limit)
+            if float(asked[0]) > 0:
+                return min(float(asked[0]), limit)
         raise InvalidRequest("the Request-Timeout header must be a positive number of seconds")
 
     def _start_watching(self, future: asyncio.Future[Any], seconds: float, waited: float) -> None:

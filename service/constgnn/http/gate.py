@@ -3,6 +3,7 @@
 import random
 import re
 import time
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
@@ -28,7 +29,7 @@ _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._keys, self._metrics = app, Keys(settings), metrics
-        self._log_requests = settings.log_requests
+        self._log_requests, self._by_status = settings.log_requests, cache(metrics.requests.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _PROBES:
@@ -64,7 +65,7 @@ class Gate:
         return self._app
 
     def _record(self, scope: Scope, request_id: str, outcome: dict[str, Any], seconds: float) -> None:
-        self._metrics.requests.labels(outcome["status"]).inc()
+        self._by_status(outcome["status"]).inc()
         self._metrics.request_seconds.observe(seconds)
         if "code" in outcome:
             self._metrics.refusals.labels(outcome["code"]).inc()

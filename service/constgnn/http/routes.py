@@ -12,12 +12,15 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from constgnn.http.caller import Caller
 from constgnn.http.wire import PROBLEM, check_json, read_body, refuse, reply
 from constgnn.operations.schemas.embeddings import Problem
+from constgnn.operations.schemas.problems import document, problem
 from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
-from constgnn_storage.errors import Overloaded
+from constgnn_storage.errors import ConstgnnError, Overloaded
 
 _STATUS = {"PUT": 201, "DELETE": 204}
 _EXAMPLES = {"node": "0", "parameter": "triangle-density", "graph": "payments"}
@@ -35,6 +38,21 @@ class _DirectRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         return self.endpoint
+
+
+class Shortcut:
+    """Hands `POST /embed/{node}` straight to its endpoint. The router costs as much as a one-row answer."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app, self._endpoint = app, _endpoint(OPERATIONS["POST /embed/{node}"], 200)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        before, _, node = scope.get("path", "").partition("/embed/")
+        if before or not node or scope.get("method") != "POST":
+            await self._app(scope, receive, send)
+            return
+        scope["path_params"] = {"node": node}
+        await (await self._endpoint(Request(scope, receive)))(scope, receive, send)
 
 
 def add_routes(app: FastAPI) -> None:
@@ -59,17 +77,24 @@ def add_routes(app: FastAPI) -> None:
 
 def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutine[Any, Any, Response]]:
     async def endpoint(request: Request) -> Response:
+        try:
+            content = await perform(request)
+        except ConstgnnError as error:
+            return refuse(problem(error))
+        except ClientDisconnect:
+            return refuse(document(400, "abandoned", "the caller hung up"))
+        if "error" in content:
+            return refuse(content["error"])
+        return reply(content, status) if operation.reply else Response(status_code=status)
+
+    async def perform(request: Request) -> Any:
         if operation.body and operation.access is WRITE:
             check_json(request)
         body = [await read_body(request, operation.body)] if operation.body else []
         run = partial(operation.run, request.app.state.engine, *body, **request.path_params)
         if operation.access is ASK:
-            content = await Caller(request).submit(run())
-        else:
-            content = await (run_in_threadpool(run) if operation.access is LOOK else _write(run))
-        if "error" in content:
-            return refuse(content["error"])
-        return reply(content, status) if operation.reply else Response(status_code=status)
+            return await Caller(request).submit(run())
+        return await (run_in_threadpool(run) if operation.access is LOOK else _write(run))
 
     return endpoint
 

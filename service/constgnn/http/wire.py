@@ -5,6 +5,8 @@ from typing import Any
 
 from fastapi import Request, Response
 from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+from starlette.types import Message
 
 from constgnn.operations.schemas.embeddings import Body
 from constgnn.operations.work import to_text
@@ -25,13 +27,13 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     if request.scope["query_string"]:
         raise InvalidRequest("this route takes no query parameters: send its fields in a JSON body")
     content, limit = bytearray(), request.app.state.engine.settings.max_body_bytes
-    too_large = int(request.headers.get("content-length", 0)) > limit
-    if not too_large:
-        async for chunk in request.stream():
-            content += chunk
-            if too_large := len(content) > limit:
-                break
-    if too_large:
+    declared = int(request.headers.get("content-length", 0))
+    message: Message = {"more_body": True}
+    while max(declared, len(content)) <= limit and message.get("more_body"):
+        if (message := await request.receive())["type"] == "http.disconnect":  # `stream` is far slower
+            raise ClientDisconnect
+        content += message.get("body", b"")
+    if max(declared, len(content)) > limit:
         raise TooLarge(f"the body is larger than this server's limit of {limit} bytes")
     return schema.parse(content)
 
