@@ -40,8 +40,11 @@ def encode_batch(effects: Effects) -> bytes:
         "removed_ids": effects.removed_ids,
         "arrays": [(name, array.dtype.str, array.shape) for name, array in arrays.items()],
     }
-    parts = [json.dumps(header).encode() + b"\n", *(array.tobytes() for array in arrays.values())]
-    return b"".join(piece for part in parts for piece in (part, bytes(-len(part) % _ALIGN)))
+    parts = [
+        memoryview(json.dumps(header).encode() + b"\n"),
+        *(array.ravel().data for array in arrays.values()),
+    ]
+    return b"".join(piece for part in parts for piece in (part, bytes(-part.nbytes % _ALIGN)))
 
 
 def decode_batch(name: str, content: bytes) -> Effects:

@@ -25,6 +25,7 @@ _SETTINGS = f"""
     PRAGMA journal_size_limit = {_PART_BYTES};
 """
 _SCHEMA = f"""
+    PRAGMA page_size = 16384; -- a batch that keeps an index is megabytes long
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     BEGIN;
