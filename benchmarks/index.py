@@ -1,10 +1,14 @@
-"""The index on trained models, through `Local`, beside PyG: building, writes, errors and speed."""
+"""The index on trained models, through `Local`, beside PyG: building, writes, errors, speed and HTTP."""
 
 import argparse
 import os
+import shutil
+import sys
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +18,8 @@ import torch
 import pyg_process
 from constgnn import Local
 from constgnn_storage.arrays import Doubles, Floats, Ints
+from pyg_process import WIDTH
+from servers import bare, redis_server, requests_a_second, running
 from trained import BATCH, GENERATED, Case, read_graph, seconds
 from workload import print_row, processor
 
@@ -24,14 +30,15 @@ TABLES = {
     "errors": "worst error over bound | tenth: median queries | largest | misses",
     "speed": "p50 us | p99 us | PyG p50 us | at p50 | at p99 | hub over median | 1,024: ms | PyG ms | speed",
     "without an index": "median queries | p50 us | against PyG | top hub: queries | ms | nodes sampled",
+    "HTTP, at 1, 16 and 64 connections": "a second | of the bare route | without an index | of /healthz",
 }
+REDIS_TABLES = {"Redis": TABLES["writes"] + " | build s | one node: p50 us"}
 
 
 def writes(case: Case, gnn: Local) -> list[str]:
-    """The tenth of the edges that was held back arrives, and the first of it is timed."""
+    """The first of the edges that were held back arrive."""
     case.arrive(gnn, 1, 10)
     singles, batches = case.arrive(gnn, 200, 1), case.arrive(gnn, 40, BATCH)
-    case.arrive(gnn, len(case.edges) // (100 * BATCH) + 1, 100 * BATCH)
     ours, plain = (BATCH / batches[graph].mean() for graph in ("default", "plain"))
     one = (f"{1000 * np.median(singles[graph]):.2f}" for graph in ("default", "plain"))
     return [
@@ -112,6 +119,43 @@ def speed(case: Case, gnn: Local, peer: Peer, hub: int, tolerance: float) -> tup
     ]
 
 
+def over_http(case: Case, tolerance: float) -> list[str]:
+    """With the server's defaults, so requests are logged and audited. The four sides take turns."""
+    nodes = np.random.default_rng(0).choice(case.nodes, 20_000).tolist()
+    with running(case.home, "--device", "cpu") as (_, port), bare(len(case.features), WIDTH) as bare_port:
+        sides = [
+            partial(requests_a_second, port, body={"epsilon": tolerance}, nodes=nodes),
+            partial(requests_a_second, bare_port, body={"epsilon": tolerance}, nodes=nodes),
+            partial(requests_a_second, port),
+            partial(requests_a_second, port, body={"epsilon": 10 * tolerance, "graph": "plain"}, nodes=nodes),
+        ]
+
+        def turn(connections: int) -> list[float]:
+            rates = [side(connections=connections, seconds=1) for side in sides]
+            time.sleep(0.5)  # for the work that `wrk` left behind
+            return rates
+
+        turn(16)
+        ours, theirs, health, plain = np.median([[turn(n) for _ in range(3)] for n in (1, 16, 64)], axis=1).T
+    cells = (ours, ",.0f"), (ours / theirs, ".0%"), (plain, ",.0f"), (plain / health, ".1%")
+    return [" / ".join(format(value, form) for value in values) for values, form in cells]
+
+
+def on_redis(case: Case, peer: Peer, labels: Ints) -> list[list[str]]:
+    with redis_server() as (url, _), train_and_load(case, peer, labels, url) as gnn:
+        build = seconds(gnn.index)
+        written, tolerance = writes(case, gnn), gnn.graphs()["default"].indexes[0].tolerance
+        spent = [seconds(gnn.embed, node, epsilon=tolerance) for node in case.nodes[:1000].tolist()]
+    return [[*written, f"{build:.1f}", f"{1e6 * np.median(spent):.0f}"]]
+
+
+def train_and_load(case: Case, peer: Peer, labels: Ints, store: str | None = None) -> Local:
+    case.weights.parent.mkdir(parents=True, exist_ok=True)
+    peer("graph", case.edges[: len(case.edges) * 9 // 10], case.features)
+    peer("model", case.layers, labels, case.weights)
+    return case.load(store)
+
+
 def against_tolerance_zero(case: Case, gnn: Local, rate: str) -> None:
     gnn.index("plain", tolerance=0)
     pairs = np.random.default_rng(2).choice(case.edges.ravel(), (3, BATCH, 2))
@@ -125,14 +169,15 @@ def against_tolerance_zero(case: Case, gnn: Local, rate: str) -> None:
 
 def measure(case: Case, peer: Peer, labels: Ints) -> list[list[str]]:
     """A row for each of `TABLES`."""
-    case.weights.parent.mkdir(parents=True, exist_ok=True)
-    peer("graph", case.edges[: len(case.edges) * 9 // 10], case.features)
-    peer("model", case.layers, labels, case.weights)
-    with case.load() as writer, Local(case.home, device="cpu", max_queries=10**9) as reader:
+    with (
+        train_and_load(case, peer, labels) as writer,
+        Local(case.home, device="cpu", max_queries=10**9) as reader,
+    ):
         turns = [(seconds(writer.index), peer("whole_graph")[1]) for _ in range(3)]
         (build, whole), (index,) = np.median(turns, axis=0), writer.graphs()["default"].indexes
         building = [index.tolerance, f"{build:.2f}", f"{whole:.2f}", f"{build / whole:.2f}x"]
         written = writes(case, writer)
+        case.arrive_all(writer)
         case.churn(writer)
         writer.close()  # it waits for any compaction, which would take a core from the readers
         peer("graph", case.edges, case.features)
@@ -142,6 +187,7 @@ def measure(case: Case, peer: Peer, labels: Ints) -> list[list[str]]:
             written,
             errors(case, reader, peer("whole_graph")[0], hubs, index.tolerance),
             *speed(case, reader, peer, int(hubs[0]), index.tolerance),
+            over_http(case, index.tolerance),
         ]
         if case.name == GENERATED and case.layers == 2:
             against_tolerance_zero(case, writer, written[0])
@@ -153,7 +199,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder that holds nodes/NAME.npz")
     parser.add_argument("--graphs", nargs="+", default=["tolokers", "github", "amazon_photo", GENERATED])
     parser.add_argument("--layers", nargs="+", type=int, default=[2, 3])
+    parser.add_argument("--redis", action="store_true", help="measure writes and reads on Redis instead")
     options, rows = parser.parse_args(), {}
+    run, tables = (on_redis, REDIS_TABLES) if options.redis else (measure, TABLES)
     assert os.environ.get("OMP_NUM_THREADS") == "1", "set OMP_NUM_THREADS=1, as `make bench-index` does"
     warnings.simplefilter("ignore")
     print(f"{processor()}, torch {torch.__version__}")
@@ -161,8 +209,10 @@ def main() -> None:
         for name in options.graphs:
             edges, features, labels = read_graph(name, options.data)
             for layers in options.layers:
-                rows[name, layers] = measure(Case(name, layers, edges, features), peer, labels)
-    for at, (title, columns) in enumerate(TABLES.items()):
+                rows[name, layers] = run(case := Case(name, layers, edges, features), peer, labels)
+                shutil.rmtree(case.home)
+                print(name, layers, rows[name, layers], file=sys.stderr)
+    for at, (title, columns) in enumerate(tables.items()):
         print(f"\n{title}")
         print_row("graph", "layers", columns)
         for key, measured in rows.items():

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 import uvloop
 
-from serving import running, status_megabytes
+from memory import status_megabytes
+from servers import running
 from workload import arguments, prepare, print_row, processor, tenth_of_the_norm
 
 Request = tuple[str, int, float]
@@ -114,7 +115,7 @@ def main() -> None:
     random.seed(0)
     gc.freeze()  # or this process's own pauses would count as latency
     print(processor())
-    with running(workload, "--device", "cpu") as (pid, port):
+    with running(workload.home, "--device", "cpu") as (pid, port):
         uvloop.run(fairness(Traffic(port), workload.nodes, epsilon))
         if options.minutes:
             uvloop.run(overload(Traffic(port), pid, epsilon, options.minutes))

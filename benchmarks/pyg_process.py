@@ -44,15 +44,15 @@ class Trainer:
         self.data = Data(edge_index=to_undirected(torch.from_numpy(edges).T), num_nodes=len(features))
         self.features, self.sampler = torch.from_numpy(features), None
 
-    def model(self, layers: int, labels: np.ndarray, path: Path) -> None:
+    def model(self, layers: int, labels: np.ndarray, path: Path, width: int = WIDTH) -> None:
         """Train it, unless `path` has it from an earlier run. The file holds the GraphSAGE alone."""
         from torch_geometric.nn.models import GraphSAGE
         from torch_geometric.sampler import NeighborSampler
 
         torch.manual_seed(0)
-        self.layers, self.module = layers, GraphSAGE(self.features.shape[1], WIDTH, layers, dropout=0.5)
+        self.layers, self.module = layers, GraphSAGE(self.features.shape[1], width, layers, dropout=0.5)
         if not path.exists():
-            head, targets = torch.nn.Linear(WIDTH, int(labels.max()) + 1), torch.from_numpy(labels)
+            head, targets = torch.nn.Linear(width, int(labels.max()) + 1), torch.from_numpy(labels)
             optimiser = torch.optim.Adam(
                 [*self.module.parameters(), *head.parameters()], 0.01, weight_decay=5e-4
             )

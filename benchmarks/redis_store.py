@@ -1,11 +1,6 @@
 """The Redis store on a server of its own, with appendfsync always: answers beside PyG, writes, and memory."""
 
-import socket
-import subprocess
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -23,31 +18,10 @@ from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Changes
 from embed import Side, race, report
 from pyg_peer import PygPeer
-from workload import WIDTHS, WORK, arguments, prepare, print_row, processor, tenth_of_the_norm
+from servers import redis_server
+from workload import WIDTHS, arguments, prepare, print_row, processor, tenth_of_the_norm
 
 BATCH = 1000
-
-
-@contextmanager
-def server() -> Iterator[tuple[str, redis.Redis]]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    settings = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always --logfile log"
-    line = ["redis-server", *settings.split(), "--save", "", "--auto-aof-rewrite-percentage", "0"]
-    with (
-        tempfile.TemporaryDirectory(dir=WORK) as folder,
-        subprocess.Popen(line, cwd=folder) as process,
-        redis.Redis("127.0.0.1", port) as client,
-    ):
-        try:
-            while process.poll() is None:
-                with suppress(redis.ConnectionError):
-                    client.ping()
-                    break
-            yield f"redis://127.0.0.1:{port}", client
-        finally:
-            process.kill()
 
 
 def milliseconds(store: Store, graph: str, changes: Changes) -> float:
@@ -151,7 +125,7 @@ def main() -> None:
     nodes = parser.parse_args().nodes
     engine, data = prepare(nodes).engine(), hub_graph(nodes, 10 * nodes, WIDTHS[0])
     ask, embedded = tenth_of_the_norm(engine), engine.estimator("default", "default")[0]
-    with server() as (url, client), RedisStore(url) as store:
+    with redis_server() as (url, client), RedisStore(url) as store:
         print(f"{processor()}, Redis {client.info()['redis_version']} on loopback, epsilon {ask.epsilon:.4f}")
         loads(store, client, data)
         answers(store, embedded, data, ask)

@@ -1,46 +1,62 @@
-"""What the top hub's embedding costs as the graph grows, sampled and exact. It draws the README's plot."""
+"""What the top hub's embedding costs as the graph grows, on a trained model. It draws the README's plot."""
 
 import argparse
-import tempfile
-import time
+import shutil
+import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 
-from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.stores.embedded import EmbeddedStore
+import pyg_process
+from constgnn import Local
+from constgnn_storage.arrays import Floats
+from trained import Case, generate, labels_for, seconds
 from workload import print_row, processor
 
-WIDTHS = [32, 32, 32]
-SIDES = {"exact": (Ask(0, max_queries=10**9), 3), "epsilon 0.1": (Ask(0.1), 50)}
+WIDTH, TRAINED_ON, RUNS = 16, 10**5, 50
+SIDES = {
+    "exact": "#888888",
+    "no index, epsilon 10% of the norm": "#c8501b",
+    "index, epsilon 0.1%": "#1f6feb",
+    "index, epsilon 1%": "#12855c",
+}
 
 
-def measure(estimator: Estimator, ask: Ask, runs: int) -> tuple[float, float, np.ndarray]:
-    """Mean queries, median milliseconds, and each run's value. Every run has its own seed."""
-    estimator.embed(["0"], ask)
-    answers, seconds = [], []
-    for seed in range(runs):
-        start = time.perf_counter()
-        answers.append(estimator.embed(["0"], ask, seed)[0])
-        seconds.append(time.perf_counter() - start)
-    queries = float(np.mean([answer.queries.total for answer in answers]))
-    return queries, 1000 * float(np.median(seconds)), np.array([answer.value for answer in answers])
+def cost(gnn: Local, truth: Floats, runs: int, **options: Any) -> tuple[float, float, int]:
+    """Median queries, median milliseconds, and misses. Every run has its own seed."""
+    answers = [gnn.embed(0, seed=seed, **options) for seed in range(runs)]
+    spent = [seconds(gnn.embed, 0, seed=runs + seed, **options) for seed in range(runs)]
+    rounding = 1e-5 * np.linalg.norm(truth)
+    misses = sum(np.linalg.norm(each.embedding - truth) > each.error_bound + rounding for each in answers)
+    return np.median([each.queries.total for each in answers]), 1000 * np.median(spent), misses
+
+
+def measure(case: Case) -> tuple[int, list[tuple[float, float, int]]]:
+    """The hub's degree, and its cost on each of `SIDES`, once the graph has changed under the index."""
+    with case.load() as gnn:
+        tolerance = gnn.index().tolerance
+        case.arrive_all(gnn)
+        case.churn(gnn)
+    with Local(case.home, device="cpu", max_queries=10**9) as gnn:
+        exact = gnn.embed(0, epsilon=0)
+        indexed = [cost(gnn, exact.embedding, RUNS, epsilon=each) for each in (tolerance / 10, tolerance)]
+        gnn.drop_index()
+        plain = [cost(gnn, exact.embedding, 3, epsilon=each) for each in (0, 10 * tolerance)]
+    shutil.rmtree(case.home)
+    return exact.degree, plain + indexed
 
 
 def draw(sizes: list[int], costs: np.ndarray, path: Path) -> None:
     """`costs` is indexed by size, side, and queries or time."""
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
     for axes, title, panel in zip(figure.subplots(1, 2), ("queries", "milliseconds"), costs.T, strict=True):
-        for name, colour, line in zip(SIDES, ("#888888", "#1f6feb"), panel, strict=True):
+        for (name, colour), line in zip(SIDES.items(), panel, strict=True):
             axes.loglog(sizes, line, "o-", color=colour, label=name)
         axes.set(title=f"The top hub's embedding: {title}", xlabel="nodes in the graph")
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), frameon=False, ncols=4, loc="outside lower center")
     figure.savefig(path, dpi=110)
 
 
@@ -48,20 +64,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[10**4, 10**5, 10**6, 10**7])
     parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/images/scale.png")
-    options, network, costs = parser.parse_args(), Network(random_sage(WIDTHS)), []
-    torch.set_num_threads(1)
+    options, costs = parser.parse_args(), []
+    warnings.simplefilter("ignore")
+    case = Case("narrow", 2, *generate(TRAINED_ON, WIDTH))
+    case.weights.parent.mkdir(parents=True, exist_ok=True)
+    with pyg_process.start() as peer:
+        peer("graph", case.edges, case.features)
+        peer("model", case.layers, labels_for(case.edges, case.features), case.weights, WIDTH)
     print(processor())
-    print_row("nodes", "degree", "queries", "ms", "largest error", "exact: queries", "exact: ms")
+    print_row("nodes", "degree", *(f"{side}: queries | ms" for side in SIDES), "misses")
     for nodes in options.nodes:
-        with tempfile.TemporaryDirectory() as folder, EmbeddedStore(Path(folder)) as store:
-            store.publish("graph", hub_graph(nodes, 10 * nodes, WIDTHS[0]), seed=1)
-            estimator = Estimator(store.open("graph"), network)
-            degree = estimator.graph.degree(estimator.graph.find(["0"]))[0]
-            (*exact, truth), (*sampled, values) = (measure(estimator, *side) for side in SIDES.values())
-        error = np.linalg.norm(values - truth[0], axis=1).max()
-        ours, theirs = ((f"{queries:,.0f}", f"{time:,.2f}") for queries, time in (sampled, exact))
-        print_row(f"{nodes:,}", f"{degree:,}", *ours, f"{error:.4f}", *theirs)
-        costs.append([exact, sampled])
+        degree, sides = measure(Case(case.name, case.layers, *generate(nodes, WIDTH), graphs=("default",)))
+        cells = (f"{queries:,.0f} | {spent:,.3f}" for queries, spent, _ in sides)
+        print_row(f"{nodes:,}", f"{degree:,}", *cells, sum(misses for *_, misses in sides))
+        costs.append([side[:2] for side in sides])
     draw(options.nodes, np.array(costs), options.plot)
 
 

@@ -27,19 +27,31 @@ def seconds(action: Callable[..., object], *arguments: Any, **options: Any) -> f
 
 def read_graph(name: str, data: Path | None) -> tuple[Ints, Floats, Ints]:
     """Distinct edges of shape (edges, 2) in random order, the features, and the labels."""
-    random = np.random.default_rng(0)
-    if name != GENERATED:
-        assert data, "name the folder of real graphs with --data"
-        edges, sparse, labels = read_set(data, name)
-        return random.permutation(edges.T.astype(np.int64)), sparse.toarray(), labels
-    graph = hub_graph(10**6, 10**7, WIDTHS[0])
-    ends = np.sort(np.c_[graph.sources, graph.targets].astype(np.int64), axis=1)
-    edges = np.column_stack(np.divmod(np.unique(ends[:, 0] << 32 | ends[:, 1]), 1 << 32))
-    # A label depends on a node's own features and, as much, on its neighbours'.
-    matrix = scipy.sparse.coo_array((np.ones(len(edges), np.float32), edges.T), (10**6,) * 2).tocsr()
-    own, others = (graph.features @ random.standard_normal((WIDTHS[0], 8), np.float32) for _ in range(2))
+    if name == GENERATED:
+        edges, features = generate(10**6, WIDTHS[0])
+        return edges, features, labels_for(edges, features)
+    assert data, "name the folder of real graphs with --data"
+    edges, sparse, labels = read_set(data, name)
+    return np.random.default_rng(0).permutation(edges.T.astype(np.int64)), sparse.toarray(), labels
+
+
+def generate(nodes: int, width: int) -> tuple[Ints, Floats]:
+    graph = hub_graph(nodes, 10 * nodes, width)
+    keys = np.minimum(graph.sources, graph.targets).astype(np.int64) << 32
+    keys |= np.maximum(graph.sources, graph.targets)
+    keys.sort()
+    keys = keys[np.append(True, keys[1:] != keys[:-1])]
+    np.random.default_rng(0).shuffle(keys)
+    return np.column_stack(np.divmod(keys, 1 << 32)), graph.features
+
+
+def labels_for(edges: Ints, features: Floats) -> Ints:
+    """One of eight. It depends on a node's own features and, as much, on its neighbours'."""
+    random, (nodes, width) = np.random.default_rng(0), features.shape
+    matrix = scipy.sparse.coo_array((np.ones(len(edges), np.float32), edges.T), (nodes, nodes)).tocsr()
+    own, others = (features @ random.standard_normal((width, 8), np.float32) for _ in range(2))
     means = (matrix + matrix.T) @ others / np.maximum((matrix + matrix.T).sum(axis=1), 1)[:, None]
-    return random.permutation(edges), graph.features, (own / own.std() + means / means.std()).argmax(axis=1)
+    return (own / own.std() + means / means.std()).argmax(axis=1)
 
 
 @dataclass
@@ -50,6 +62,7 @@ class Case:
     layers: int
     edges: Ints
     features: Floats
+    graphs: tuple[str, ...] = ("plain", "default")
     arrived: int = 0
     """How many of the edges are in the graph."""
     removed: Ints = field(default_factory=lambda: np.empty(0, np.int64))
@@ -66,7 +79,7 @@ class Case:
         """With nine tenths of the edges."""
         shutil.rmtree(self.home, ignore_errors=True)
         gnn, self.arrived = Local(self.home, store=store, device="cpu"), len(self.edges) * 9 // 10
-        for graph in ("default", "plain"):
+        for graph in self.graphs:
             gnn.load(self.edges[: self.arrived], self.features, graph=graph, seed=1)
         gnn.import_state_dict(self.weights, source="pyg", aggregator="mean", activation="relu")
         return gnn
@@ -77,8 +90,11 @@ class Case:
         self.arrived += sum(map(len, parts))
         return {
             graph: np.array([seconds(gnn.change, graph, add_edges=part) for part in parts])
-            for graph in ("plain", "default")
+            for graph in self.graphs
         }
+
+    def arrive_all(self, gnn: Local) -> None:
+        self.arrive(gnn, (len(self.edges) - self.arrived) // (100 * BATCH) + 1, 100 * BATCH)
 
     def churn(self, gnn: Local) -> None:
         """Remove 1% of the edges and 0.1% of the nodes, and give 0.1% of the nodes another's features."""
@@ -86,7 +102,7 @@ class Case:
         self.removed, rewritten, donors = np.split(random.choice(nodes, nodes // 1000 * 3, replace=False), 3)
         self.features = self.features.copy()
         self.features[rewritten] = self.features[donors]
-        for graph in ("plain", "default"):
+        for graph in self.graphs:
             gnn.change(graph, remove_edges=self.edges[kept:])
             gnn.change(graph, upsert_nodes=dict(zip(rewritten, self.features[rewritten], strict=True)))
             gnn.change(graph, remove_nodes=self.removed)
