@@ -29,9 +29,11 @@ def test_the_readme(tmp_path):
 
     printed = follow(blocks("README.md"), tmp_path)
 
-    (hub,), shown = replies(printed), (ROOT / "README.md").read_text()
-    assert not hub["exact"] and hub["error_bound"] <= 0.1
-    assert f'"degree":{hub["degree"]},' in shown and f'"total":{hub["queries"]["total"]}}}' in shown
+    (row, sampled), shown = replies(printed), (ROOT / "README.md").read_text()
+    assert row["queries"]["total"] == 1 < sampled["queries"]["total"] and not sampled["exact"]
+    for hub in (row, sampled):
+        assert hub["indexed"] and hub["error_bound"] <= hub["epsilon"]
+        assert f'"degree":{hub["degree"]},' in shown and f'"total":{hub["queries"]["total"]}}}' in shown
     assert "200 nodes" in printed and re.search(r"\] [\d.]+ \d+\n$", printed)
 
 
@@ -43,12 +45,14 @@ def test_the_tutorial(tmp_path):
 
     printed = follow(steps, tmp_path)
 
-    sampled, exact, classified, clustering, changed, new = replies(printed)
+    row, sampled, exact, classified, clustering, changed, new = replies(printed)
     assert "11,758 nodes, 519,000 undirected edges" in printed
     assert exact["exact"] and not sampled["exact"] and sampled["degree"] == 2138
-    assert np.linalg.norm(np.subtract(sampled["embedding"], exact["embedding"])) <= sampled["error_bound"]
+    assert row["queries"]["total"] == 1 < sampled["queries"]["total"] < exact["queries"]["total"] / 10
+    for answer in (row, sampled):
+        assert np.linalg.norm(np.subtract(answer["embedding"], exact["embedding"])) <= answer["error_bound"]
     assert classified["label_certified"] and clustering["value"] == pytest.approx(0.53, abs=0.05)
-    assert changed["nodes"] == 11_759 and (new["degree"], new["graph_version"]) == (2, 2)
+    assert changed["nodes"] == 11_759 and (new["degree"], new["graph_version"]) == (2, 3)
     assert "0 misses in 100" in printed
     assert pq.read_metadata(tmp_path / "embeddings.parquet").num_rows == 11_759
 

@@ -139,15 +139,20 @@ def test_help_imports_nothing_slow():
 def test_the_demo_prints_its_table_and_curl_lines_that_work(tmp_path):
     with (tmp_path / "printed").open("w") as file, service(command="demo", stdout=file):
         printed = (tmp_path / "printed").read_text()
-        url, body = re.search(r"curl (\S+) -d '(.*)'", printed).groups()
-        reply = httpx.post(url, content=body, trust_env=False).json()
+        row, sampled = (
+            httpx.post(url, content=body, trust_env=False).json()
+            for url, body in re.findall(r"curl (\S+) -d '(.*)'", printed)
+        )
         classified = httpx.post(
             re.search(r"curl (\S+) -X POST", printed)[1], trust_env=False, timeout=60
         ).json()
-    assert "generated" in printed and not reply["exact"] and classified["label"] == "hubs"
-    rows = [
-        line.replace(",", "").split() for line in printed.splitlines() if re.match(r" +\d+ +[\d,]+ ", line)
-    ]
-    _, degree, queries, _, bound, error, exact_queries, _ = rows[-1]
-    assert len(rows) == 6 and int(degree) > 50_000 and int(queries) * 50 < int(exact_queries)
-    assert float(error) <= float(bound) <= reply["epsilon"]
+    assert "generated" in printed and classified["label"] == "hubs"
+    assert row["queries"]["total"] == 1 < sampled["queries"]["total"] and not sampled["exact"]
+    lines = re.findall(
+        r"^ +0 +([\d,]+) +([a-z ]+?) +(\S+) +(\S+) +\S+ +(\S+) +(\S+) *$", printed, re.MULTILINE
+    )
+    degrees, kinds, epsilons, queries, bounds, errors = zip(*lines, strict=True)
+    degree, one, few, every = (int(cell.replace(",", "")) for cell in (degrees[0], *queries))
+    assert kinds == ("one row", "sampled", "exact") and degree > 50_000 and one == 1 and few * 50 < every
+    assert all(float(a) <= float(b) <= float(c) for a, b, c in zip(errors, bounds, epsilons, strict=True))
+    assert float(errors[0]) > 0 and float(bounds[1]) <= sampled["epsilon"]

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import constgnn
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.stores.embedded import EmbeddedStore
@@ -27,6 +28,9 @@ def client(tmp_path_factory):
     store.publish("edgeless", hub_graph(3, 0, 8), seed=1)
     store.create("empty", 8)
     Registry(home / "models").save("default", random_sage([8, 8, 8]))
+    Registry(home / "models").save("indexed", random_sage([8, 8, 8]))
+    with constgnn.Local(home, device="cpu") as gnn:
+        gnn.index(model="indexed", tolerance=0.1)
     with service("--home", home, "--device", "cpu", CONSTGNN_READ_KEYS=KEY) as served:
         served.client.headers["Authorization"] = f"Bearer {KEY}"
         yield served.client
@@ -103,6 +107,21 @@ def test_it_shows_what_the_service_answered(page, client):
     assert float(shown["True error"]) == pytest.approx(error, rel=0.01)
     bound = float(re.match(r"Within (\S+)", page.text_content("#promise"))[1])
     assert answer["error_bound"] <= bound <= 1.01 * answer["error_bound"]
+
+
+def test_it_advises_an_index_and_shows_one(page, client):
+    size = client.post("/plan").json()["index_bytes"] / 1e6
+    expect(page.locator("#advice")).to_contain_text(f"{page.locator('circle.exact').count()} of ")
+    expect(page.locator("#advice")).to_contain_text(
+        f"`constgnn index` would answer any node from one row, and take {size:.2g} MB"
+    )
+    page.select_option("#model", "indexed")
+    expect(page.locator("#advice")).to_contain_text("indexed, with a tolerance of 0.1.")
+    expect(page.locator("#promise")).to_contain_text("for certain")
+    assert facts(page)["Queries"] == "1"
+    assert page.locator("circle.indexed").count() == page.locator("circle").count()
+    submit(page, epsilon="0.01")
+    assert "with probability" in page.text_content("#promise") and page.locator("circle.sampled").count()
 
 
 def test_a_click_on_a_point_picks_its_node(page):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from constgnn_models.balls.model import Rbs
     from constgnn_models.inference.estimator import Estimator
 
+_FINER_SHARES = (0.005, 0.001)
+"""Shown where the model has an index."""
 _SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
 Sample = Annotated[int, Option("--nodes", min=1, help="How many nodes to look at, picked at random.")]
 
@@ -124,12 +126,14 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
         return
     print(f"Queries an answer at delta {delta:g}, measured on such nodes, and the budget for any node:")
     rows = []
-    for share in _SHARES:
+    for share in _SHARES + _FINER_SHARES * estimator.one_row(scale.typical_norm):
         ask = Ask(float(f"{share * scale.typical_norm:.3g}"), delta, max_queries)
         spent = np.quantile(survey.costs(estimator, nodes, ask), [0.5, 1], method="lower")
         budget = 1 if estimator.one_row(ask.epsilon) else estimator.plan(ask.epsilon, delta).budget
         measured = ["refused" if np.isinf(value) else f"{value:,.0f}" for value in spent]
-        rows.append([f"{ask.epsilon:g}", f"{share:.0%}", *measured, f"{budget:.2e}" if budget else "none"])
+        rows.append(
+            [f"{ask.epsilon:g}", f"{100 * share:g}%", *measured, f"{budget:.3g}" if budget else "none"]
+        )
     print_table(["epsilon", "of the norm", "median", "largest", "budget"], rows)
 
 

@@ -53,14 +53,11 @@ def demo(
         Path | None, Option(help="Keep the demo here.", show_default="a temporary folder")
     ] = None,
 ) -> None:
-    """Generate a graph with hubs, show cost and error against degree, and serve it."""
+    """Generate a graph with hubs, index a model on it, show cost and error against degree, and serve it."""
     from constgnn.cli import demo
     from constgnn.http import server
     from constgnn.operations.engine import Engine
     from constgnn.settings import read_settings
-    from constgnn_models.answers import MAX_QUERIES, Ask
-    from constgnn_models.inference import survey
-    from constgnn_storage.graph.oracles import sample_vertices
 
     with tempfile.TemporaryDirectory(prefix="constgnn-demo-") as scratch:
         settings = read_settings(
@@ -70,21 +67,23 @@ def demo(
         with listener:
             engine = Engine(settings)
             print(
-                "Generating a graph and an untrained GraphSAGE. A first run also compiles kernels.",
+                "Generating a graph, and indexing an untrained GraphSAGE. A first run also compiles kernels.",
                 flush=True,
             )
             with progress_bars() as progress:
                 demo.create(engine, progress)
-            estimator, _ = engine.estimator("default", "default")
-            info, nodes = estimator.graph.info, estimator.graph.ids(sample_vertices(estimator.graph, 256))
-            ask = Ask(float(f"{survey.scale(estimator, nodes, MAX_QUERIES).typical_norm / 10:.2g}"))
+            estimator, model = engine.estimator("default", "default")
+            index = (info := estimator.graph.info).index_of(*model)
+            assert index
             print(
                 f"\nThe graph is generated, not real: {info.nodes:,} nodes named 0, 1, 2, ... and "
-                f"{info.edges:,} edges.\nEpsilon is {ask.epsilon:g}, a tenth of the typical embedding norm, "
-                f"and delta is {ask.delta:g}."
+                f"{info.edges:,} edges.\nThe index has a tolerance of {index.tolerance:g}, a hundredth of "
+                "the typical embedding norm.\nAt that epsilon an answer is one row. Below it, a hub's "
+                "neighbours are sampled."
             )
-            print_table(demo.COLUMNS, demo.rows(estimator, ask))
+            print_table(demo.COLUMNS, demo.rows(estimator, index.tolerance))
             print(f"Serving until Ctrl-C. Open {url} in a browser, or try:\n")
-            print(f"""  curl {url}/embed/0 -d '{{"epsilon": {ask.epsilon:g}, "delta": 0.05}}'""")
+            for epsilon in (index.tolerance, index.tolerance / 10):
+                print(f"""  curl {url}/embed/0 -d '{{"epsilon": {epsilon:g}, "delta": 0.05}}'""")
             print(f"  curl {url}/classify-graph -X POST\n", flush=True)
             server.serve(settings, listener)

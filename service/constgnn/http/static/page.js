@@ -3,6 +3,8 @@ const byId = (id) => document.getElementById(id);
 const count = (value) => value.toLocaleString("en-US");
 const rounded = (value) => String(Number(value.toPrecision(3)));
 const compact = new Intl.NumberFormat("en-US", { notation: "compact" }).format;
+const megabytes = (bytes) => `${count(Number((bytes / 1e6).toPrecision(2)))} MB`;
+const kindOf = (answer) => (answer.exact ? "exact" : answer.queries?.total === 1 ? "indexed" : "sampled");
 const FRAME = { left: 64, right: 696, top: 16, bottom: 470 };
 
 let graphs = [];
@@ -77,7 +79,8 @@ async function embed(api) {
     plotted = { terms: null, points: new Map() };
     draw();
     const examples = await suggest(api, terms.graph);
-    plotted = { terms: signature, points: await measure(api, terms, examples) };
+    const [points, plan] = await Promise.all([measure(api, terms, examples), api("plan", terms)]);
+    plotted = { terms: signature, points, advice: advise(terms, plan, [...points.values()]) };
     draw();
   }
   const node = byId("node").value;
@@ -98,6 +101,17 @@ async function suggest(api, graph) {
   return nodes.map(({ node }) => node);
 }
 
+function advise(terms, { tolerance, index_bytes }, points) {
+  if (tolerance !== null) return `The model is indexed, with a tolerance of ${tolerance}. Below that, hubs are sampled.`;
+  if (!index_bytes) return "";
+  const exact = points.filter(({ answer }) => answer.exact).length;
+  const options = ["graph", "model"].filter((name) => terms[name] !== "default").map((name) => ` --${name} ${terms[name]}`);
+  return (
+    `With no index, ${exact} of ${points.length} example nodes were answered exactly, at a cost that grows with the neighbourhood. ` +
+    `\`constgnn index${options.join("")}\` would answer any node from one row, and take ${megabytes(index_bytes)}.`
+  );
+}
+
 // The batch route takes ids in its body, where a browser leaves one such as ".." alone.
 async function measure(api, terms, nodes) {
   const { results } = await api("embed", { ...terms, nodes });
@@ -107,9 +121,10 @@ async function measure(api, terms, nodes) {
 
 function show({ answer, whole }) {
   byId("title").textContent = `Node ${answer.node}`;
+  const odds = kindOf(answer) === "indexed" ? "for certain" : `with probability at least 1 − ${answer.delta}`;
   byId("promise").textContent = answer.exact
     ? "Exact: the whole neighbourhood was taken into account."
-    : `Within ${roundedUp(answer.error_bound)} of the exact embedding, with probability at least 1 − ${answer.delta}.`;
+    : `Within ${roundedUp(answer.error_bound)} of the exact embedding, ${odds}.`;
   if (!answer.consistent) byId("promise").append(" Writes landed during the read.");
   const { total, ...oracles } = answer.queries;
   const facts = [
@@ -163,7 +178,7 @@ function draw(picked) {
   const points = [...plotted.points.values()];
   const all = [
     ...points.filter(({ whole }) => whole).map(({ whole }) => ({ ...whole, kind: "whole" })),
-    ...points.map(({ answer }) => ({ ...answer, kind: answer.exact ? "exact" : "sampled" })),
+    ...points.map(({ answer }) => ({ ...answer, kind: kindOf(answer) })),
   ];
   const marks = all.filter((mark) => !mark.error);
   const budget = marks.at(-1)?.query_budget;
@@ -183,14 +198,15 @@ function draw(picked) {
   for (const tick of y.ticks) {
     plot.append(level(tick, "grid"), shape("text", { class: "end", x: left - 8, y: y.at(tick) + 4 }, compact(tick)));
   }
-  if (budget) {
+  if (budget > 1) {
     const label = `budget on a graph of any size: ${count(budget)}`;
     plot.append(level(budget, "budget"), shape("text", { x: left + 170, y: y.at(budget) - 7 }, label));
   }
   plot.append(...marks.map((mark) => dot(mark, x, y, mark.node === picked && mark.kind !== "whole")));
   const refused = all.filter((mark) => mark.error);
   byId("omitted").textContent = refused.length ? `${refused.length} not shown: ${refused[0].error.detail}` : "";
-  document.querySelector("#legend .whole").hidden = !marks.some((mark) => mark.kind === "whole");
+  byId("advice").textContent = plotted.advice ?? "";
+  for (const entry of byId("legend").children) entry.hidden = !marks.some((mark) => mark.kind === entry.className);
 }
 
 function dot({ node, degree, queries, kind }, x, y, picked) {
