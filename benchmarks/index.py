@@ -64,7 +64,7 @@ def errors(case: Case, gnn: Local, truth: Floats, hubs: Ints, tolerance: float) 
     misses = sum(
         (np.linalg.norm(b.matrix - truth[hubs], axis=1) > b.error_bounds + floor).sum() for b in fine
     )
-    return [f"{worst:.3f}", f"{np.median(spent):,.0f}", f"{max(spent):,}", f"{misses} of {len(spent)}"]
+    return [f"{worst:.4f}", f"{np.median(spent):,.0f}", f"{max(spent):,}", f"{misses} of {len(spent)}"]
 
 
 def race(

@@ -17,6 +17,8 @@ from workload import WIDTHS, WORK, read_set
 
 GENERATED = "generated"
 BATCH = 1000
+_MOST_HELD_BACK = 10**6
+"""Ten million more, on ten million nodes, bring on a compaction that does not fit in 23 GB."""
 
 
 def seconds(action: Callable[..., object], *arguments: Any, **options: Any) -> float:
@@ -76,9 +78,10 @@ class Case:
         return self.weights.with_suffix("")
 
     def load(self, store: str | None = None) -> Local:
-        """With nine tenths of the edges."""
+        """A tenth of the edges is held back."""
         shutil.rmtree(self.home, ignore_errors=True)
-        gnn, self.arrived = Local(self.home, store=store, device="cpu"), len(self.edges) * 9 // 10
+        gnn = Local(self.home, store=store, device="cpu")
+        self.arrived = max(len(self.edges) * 9 // 10, len(self.edges) - _MOST_HELD_BACK)
         for graph in self.graphs:
             gnn.load(self.edges[: self.arrived], self.features, graph=graph, seed=1)
         gnn.import_state_dict(self.weights, source="pyg", aggregator="mean", activation="relu")
