@@ -58,9 +58,12 @@ class _Sampled(Task):
     def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
         bill = _Bill(self.ask.max_queries)
         try:
-            return Results(self._answer(engine, bill), counts=np.array([bill.counts()]))
+            reply = self._answer(engine, bill)
         except BudgetExceeded as error:
             return Results({}, counts=np.array([bill.counts()]), errors={0: error})
+        if "label_certified" in reply and not reply["consistent"]:
+            reply["label_certified"] = False
+        return Results(reply, counts=np.array([bill.counts()]))
 
     def cost(self, engine: Engine) -> float:
         return min(self._budget(engine), self.ask.max_queries)

@@ -1,14 +1,17 @@
 """Classifying a node, from its certified embedding or from the balls around it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from constgnn.operations.balls import ClassifyRooted
 from constgnn.operations.embeddings import Embed
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.balls import NodeBody
-from constgnn.operations.work import Work
-from constgnn_models.answers import Answers, Ask
+from constgnn.operations.work import Results, Work
+from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.bounds.classes import Head
 from constgnn_models.inference.estimator import Estimator
 from constgnn_storage.errors import InvalidRequest
@@ -27,6 +30,12 @@ class ClassifyEmbedded(Embed):
 
     def one_row(self, engine: Engine, item: tuple[str, int | None]) -> None:
         """A class needs the head, so it goes the way of `at_once`."""
+
+    def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:
+        """No bound is proved of a read that mixed versions, so it certifies no label."""
+        results = super().run(engine, items, limits)
+        certified = np.logical_and(results.columns["label_certified"], results.column("consistent"))
+        return results._replace(columns={**results.columns, "label_certified": certified})
 
     def _ask(self, estimator: Estimator) -> Ask:
         return replace(self.ask, gain=self._head(estimator).gain)
