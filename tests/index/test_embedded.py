@@ -35,8 +35,8 @@ def test_writes_go_on_during_a_build_and_it_catches_up(store, tmp_path, directed
             versions.append(other.apply("g", changes).version)
 
     write()
-    build(store, "g", MODEL, 0.02, progress=write)
-    assert len(versions) > 6 and store.open("g").info.version == versions[-1] + 1
+    build(store, "g", MODEL, 0.02, progress=lambda *stage: (write(), write()))
+    assert len(versions) > 8 and store.open("g").info.version == versions[-1] + 1
     for step in (lambda: None, write, lambda: store.compact("g"), write):
         step()
         with embedded(tmp_path / "graphs") as fresh:

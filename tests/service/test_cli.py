@@ -151,6 +151,7 @@ def test_the_demo_prints_its_table_and_curl_lines_that_work(tmp_path):
     lines = re.findall(
         r"^ +0 +([\d,]+) +([a-z ]+?) +(\S+) +(\S+) +\S+ +(\S+) +(\S+) *$", printed, re.MULTILINE
     )
+    assert len(re.findall(r"^ +\d+ +[\d,]+ ", printed, re.MULTILINE)) == 9
     degrees, kinds, epsilons, queries, bounds, errors = zip(*lines, strict=True)
     degree, one, few, every = (int(cell.replace(",", "")) for cell in (degrees[0], *queries))
     assert kinds == ("one row", "sampled", "exact") and degree > 50_000 and one == 1 and few * 50 < every
