@@ -125,8 +125,8 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
         )
         return
     print(f"Queries an answer at delta {delta:g}, measured on such nodes, and the budget for any node:")
-    rows = []
-    for share in _SHARES + _FINER_SHARES * estimator.one_row(scale.typical_norm):
+    rows, indexed = [], estimator.one_row(scale.typical_norm)
+    for share in (*_SHARES, *_FINER_SHARES) if indexed else _SHARES:
         ask = Ask(float(f"{share * scale.typical_norm:.3g}"), delta, max_queries)
         spent = np.quantile(survey.costs(estimator, nodes, ask), [0.5, 1], method="lower")
         budget = 1 if estimator.one_row(ask.epsilon) else estimator.plan(ask.epsilon, delta).budget
