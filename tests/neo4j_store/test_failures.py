@@ -8,10 +8,11 @@ import pytest
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.stores.check import check_graph
-from constgnn_storage.stores.neo4j import Neo4jStore
+from constgnn_storage.stores.neo4j import Neo4jStore, read_source
 from constgnn_storage.stores.neo4j.changes import Writer
 from constgnn_storage.stores.neo4j.connection import Connection
 from constgnn_storage.writes import Changes
+from support.bolt_relay import relay
 from support.graphs import mixed_graph
 from support.neo4j_server import PASSWORD, Server
 from support.neo4j_user import User
@@ -55,7 +56,7 @@ def test_concurrent_writers_leave_check_clean_and_readers_unharmed(store, user, 
     assert reads == sorted(reads) != []
 
 
-def test_a_server_killed_in_mid_batch_leaves_check_clean(tmp_path, monkeypatch):
+def test_a_server_that_hangs_or_is_killed_in_mid_batch_leaves_check_clean(tmp_path, monkeypatch):
     batch = Changes([("new", [1, 1])], [("new", "0")], remove_nodes=["5"], batch_id="second")
     with Server(tmp_path) as server, Neo4jStore(server.url) as store:
         store.publish("g", DATA, mean_threshold=3)
@@ -72,6 +73,14 @@ def test_a_server_killed_in_mid_batch_leaves_check_clean(tmp_path, monkeypatch):
         assert (report.findings, report.info.version, report.info.nodes) == ([], 2, 79)
         assert store.apply("g", batch).version == store.apply("g", batch).version == 3
         assert check_graph(store, "g").findings == []
+
+        with Neo4jStore(server.url + "?timeout=1") as impatient:
+            graph, late = impatient.open("g"), Changes(remove_nodes=["7"])
+            with server.hanging():
+                for action in lambda: graph.find(["0"]), lambda: impatient.drop("g"):
+                    with pytest.raises(Unavailable, match="timed out"):
+                        action()
+            assert impatient.open("g").info.version == 3 and store.apply("g", late).version == 4
 
         store.drop("g")
         store.detach("g")
@@ -120,3 +129,50 @@ def test_a_query_times_out(url):
         connection.run(
             "UNWIND range(1, 100000) AS i UNWIND range(1, 100000) AS j MATCH (n:Absent) RETURN sum(j)"
         )
+
+
+@pytest.mark.parametrize(("scheme", "text"), [("neo4j", b"SET g.lock"), ("bolt", b"WITH g.record AS record")])
+def test_a_former_leaders_refusal_is_tried_again(url, store, user, name, scheme, text):
+    store.attach(name, user.put(name, DATA))
+    with relay(url) as between, Neo4jStore(between.url.replace("bolt", scheme)) as writer:
+        between.text, between.refusals = text, 2
+        assert writer.apply(name, Changes(add_edges=[("70", "71")], remove_nodes=["5"])).version == 2
+        assert between.refusals == 0
+    store.detach(name)
+
+
+@pytest.mark.slow
+def test_a_server_that_is_too_old_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    with (
+        Server(tmp_path, version="5.20.0") as server,
+        Neo4jStore(server.url) as store,
+        closing(User(server.url)) as user,
+    ):
+        source, everything = (
+            user.put("Old", DATA),
+            "MATCH (n) RETURN properties(n) AS p ORDER BY elementId(n)",
+        )
+        before = user(everything)
+        for action in lambda: store.attach("g", source), lambda: store.publish("g", DATA), store.names:
+            with pytest.raises(Unavailable, match=r"is version 5\.20\.0, and constgnn needs 5\.23"):
+                action()
+        assert user(everything) == before
+        assert len(read_source(server.url, source).ids) == 80
+
+        with monkeypatch.context() as patch:  # as a release that did not check
+            patch.setattr(Connection, "require_version", lambda self: None)
+            store.attach("g", source)
+        assert user(everything) != before
+        store.detach("g")
+        assert user(everything) == before
+
+
+@pytest.mark.slow
+def test_the_oldest_supported_server_takes_reads_and_writes(tmp_path):
+    with Server(tmp_path, version="5.23.0") as server, Neo4jStore(server.url) as store:
+        store.publish("g", DATA, mean_threshold=3)
+        overtaken = store.open("g")
+        store.apply("g", Changes([("new", [1, 1])]))
+        assert overtaken.ids(overtaken.find(["0"])) == ["0"] and overtaken.consistent()
+        store.apply("g", Changes(add_edges=[("new", "0")], remove_nodes=["5"]))
+        assert check_graph(store, "g").findings == []

@@ -15,6 +15,9 @@ from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.stores.redis import RedisStore
+from constgnn_storage.stores.redis.keys import GraphKeys
+from constgnn_storage.stores.redis.link import Link
+from constgnn_storage.stores.redis.url import parse_url
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
 from support.redis_servers import cluster, single
@@ -147,3 +150,14 @@ def test_an_answer_marked_consistent_is_that_of_its_version(store, url):
         assert np.isfinite(values).all()
         if consistent:
             np.testing.assert_allclose(values, truths[version], atol=1e-6)
+
+
+def test_a_batch_that_left_no_footprint_spoils_every_read(store, url):
+    """As one that an older release wrote."""
+    unrelated, overtaken = Changes([("new", [0.5, 0.5, 0.5])]), store.open("g")
+    store.apply("g", unrelated)
+    assert overtaken.degree(HUB) == LEAVES and overtaken.consistent()
+    graph = store.open("g")
+    store.apply("g", Changes(remove_nodes=["new"]))
+    Link(parse_url(url)).ask(0, "DEL", GraphKeys("g").footprints)
+    assert graph.degree(HUB) == LEAVES and not graph.consistent()

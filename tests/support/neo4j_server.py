@@ -1,7 +1,8 @@
-"""A real Neo4j 5.26 on loopback. Maven fetches its jars once, into the user's cache folder."""
+"""A real Neo4j on loopback. Maven fetches its jars once, into the user's cache folder."""
 
 import hashlib
 import os
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -23,17 +24,29 @@ ROOMY = ("-XX:+UseTransparentHugePages", "-XX:MetaspaceSize=256m", "-XX:Reserved
 FRUGAL = (*ROOMY, "-Xms1500m", "-Xmx1500m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
 
-def _installed():
+def _installed(version):
     """The folder of the server's jars and the compiled launcher."""
     pom, source = _LAUNCHER / "pom.xml", _LAUNCHER / "Launcher.java"
     folder = user_cache_path("constgnn-tests", ensure_exists=True)
-    jars = folder / f"neo4j-{hashlib.sha256(pom.read_bytes() + source.read_bytes()).hexdigest()[:12]}"
+    jars = (
+        folder / f"neo4j-{version}-{hashlib.sha256(pom.read_bytes() + source.read_bytes()).hexdigest()[:12]}"
+    )
     with FileLock(folder / "neo4j.lock"):
         if not jars.exists():
             draft = jars.with_suffix(".draft")
             goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
             subprocess.run(
-                [need("mvn"), "-B", "-q", "-f", pom, goal, f"-DoutputDirectory={draft}"], check=True
+                [
+                    need("mvn"),
+                    "-B",
+                    "-q",
+                    "-f",
+                    pom,
+                    goal,
+                    f"-DoutputDirectory={draft}",
+                    f"-Dneo4j={version}",
+                ],
+                check=True,
             )
             subprocess.run([need("javac"), "-proc:none", "-cp", draft / "*", "-d", draft, source], check=True)
             draft.rename(jars)
@@ -43,12 +56,13 @@ def _installed():
 class Server:
     """It keeps its folder and port, so it can be killed and started again."""
 
-    def __init__(self, folder, options=FRUGAL):
+    def __init__(self, folder, options=FRUGAL, version="5.26.30"):
+        self.version = version
         self.folder, self.options, self.port = folder, options, free_port()
         self.url = f"bolt://neo4j:{PASSWORD}@127.0.0.1:{self.port}"
 
     def start(self):
-        jars = _installed()
+        jars = _installed(self.version)
         path = f"{jars}{os.pathsep}{jars / '*'}"
         line = [need("java"), *self.options, *_TRUSTING, *_OPENED, "-cp", path, "Launcher"]
         self._process = subprocess.Popen(
@@ -59,6 +73,14 @@ class Server:
     def kill(self):
         with self._process:
             self._process.kill()
+
+    @contextmanager
+    def hanging(self):
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def stop(self):
         """A clean stop spares the next start its recovery."""

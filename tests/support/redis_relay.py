@@ -11,11 +11,15 @@ class Relay:
     """`meddle(command)` sees each command before the server does.
 
     "drop" closes the connection there, and "lose reply" closes it once the server has answered.
+    After `forget`, those that were open stay open and pass nothing on, as when a firewall has dropped them.
     """
 
     def __init__(self, port, server_port):
         self.url, self.server_port = f"redis://127.0.0.1:{port}", server_port
-        self.meddle = lambda command: None
+        self.meddle, self.era = lambda command: None, 0
+
+    def forget(self):
+        self.era += 1
 
     def accept(self, listener):
         with suppress(OSError):
@@ -24,11 +28,12 @@ class Relay:
 
     def _pass_on(self, client):
         commands, replies = hiredis.Reader(), hiredis.Reader(notEnoughData=...)
+        era = self.era
         with client, suppress(OSError), socket.create_connection(("127.0.0.1", self.server_port)) as server:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := client.recv(1 << 16):
                 commands.feed(data)
-                while command := commands.gets():
+                while era == self.era and (command := commands.gets()):
                     if (verdict := self.meddle(command)) == "drop":
                         return
                     server.sendall(hiredis.pack_command(tuple(command)))

@@ -20,6 +20,8 @@ SLOTS = 16384
 class Server:
     """One process. It keeps its port and its folder when it is killed and started again."""
 
+    first_words = ()
+
     def __init__(self, folder, settings, password=None, certificate=None):
         folder.mkdir()
         self.folder, self.port, self.bus_port = folder, free_port(), free_port()
@@ -44,7 +46,9 @@ class Server:
     def start(self):
         line = [word for name, value in self.settings.items() for word in (f"--{name}", str(value))]
         # Python ignores SIGXFSZ. Left so, a limit on file size fails a write as a full disk does.
-        self.process = subprocess.Popen([need("redis-server"), *line], cwd=self.folder, restore_signals=False)
+        self.process = subprocess.Popen(
+            [need("redis-server"), *self.first_words, *line], cwd=self.folder, restore_signals=False
+        )
         wait_until(self._answers)
 
     def kill(self):
@@ -110,6 +114,44 @@ def single(**options):
 def cluster(**options):
     with deployment(3, **options) as started:
         yield started.url
+
+
+class Sentinel(Server):
+    def __init__(self, folder, primary, password):
+        super().__init__(folder, {}, password)
+        lines = (
+            ["monitor", f"127.0.0.1 {primary.port} 1"],
+            ["down-after-milliseconds", 500],
+            ["auth-pass", primary.settings["requirepass"]],
+        )
+        (folder / "sentinel.conf").write_text(
+            "".join(f"sentinel {name} main {value}\n" for name, value in lines)
+        )
+        self.first_words = ["sentinel.conf", "--sentinel"]
+
+
+@contextmanager
+def monitored():
+    """A primary, its replica and a sentinel, with passwords. The sentinel is the last of the servers."""
+    settings = {"password": "data", "masterauth": "data", "repl_diskless_sync_delay": 0}
+    with deployment(**settings) as first, deployment(**settings) as second:
+        [primary], [replica] = first.servers, second.servers
+        replica.client.replicaof("127.0.0.1", primary.port)
+        wait_until(lambda: replica.client.info("replication")["master_link_status"] == "up")
+        sentinel = Sentinel(primary.folder.with_name("sentinel"), primary, "watch")
+        sentinel.start()
+        try:
+            wait_until(
+                lambda: [
+                    each
+                    for each in sentinel.client.sentinel_slaves("main")
+                    if each["master-link-status"] == "ok"
+                ]
+            )
+            url = f"redis+sentinel://:data@127.0.0.1:{sentinel.port}/main?sentinel_password=watch"
+            yield Deployment(url, [primary, replica, sentinel])
+        finally:
+            sentinel.kill()
 
 
 def _join(servers):

@@ -13,7 +13,7 @@ from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.store import Store
 
-_REDIS = ("redis", "rediss", "redis+cluster", "rediss+cluster")
+_REDIS = ("redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel")
 _NEO4J = ("bolt", "bolt+s", "bolt+ssc", "neo4j", "neo4j+s", "neo4j+ssc")
 
 

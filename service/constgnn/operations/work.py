@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from constgnn_storage.errors import ConstgnnError, Interrupted
 from constgnn_storage.graph.oracles import ORACLES, GraphInfo
 
 Reply = dict[str, Any]
-_RETRIES = 3
+_READINGS = 4
 
 
 class Results(NamedTuple):
@@ -36,6 +35,8 @@ class Results(NamedTuple):
     """Of the items that failed alone."""
     embeddings: tuple[Estimator, Ask, Answers] | None = None
     """Those behind the replies, for the audit."""
+    discarded: int = 0
+    """The queries of earlier readings, which writes spoilt."""
 
     def column(self, name: str) -> Sequence[Any]:
         """One field of every row, as plain values. None where the replies have no such field."""
@@ -87,7 +88,7 @@ class Task(ABC):
 
     @abstractmethod
     def run(self, engine: Engine, items: Sequence[Any], limits: Limits) -> Results:
-        """A task without a `cost` keeps to the `limits`."""
+        """It calls the checkpoint often. One without a `cost` keeps to the other `limits` too."""
 
     def at_once(self, engine: Engine, items: Sequence[Any]) -> Results | None:
         """The results, if they need neither the device nor any wait. Then no worker has to be woken."""
@@ -105,11 +106,20 @@ class Work(NamedTuple):
     """Whether the reply is a list of `results`, and not the one item's."""
 
     def run(self, engine: Engine, limits: Limits = Limits()) -> Results:  # noqa: B008 (frozen)
-        """A read that a racing write cut short starts again, on a new handle."""
-        for _ in range(_RETRIES):
-            with suppress(Interrupted):
-                return self.task.run(engine, self.items, limits)
-        return self.task.run(engine, self.items, limits)
+        """A reading that a racing write spoilt or cut short is made again, on the newest version."""
+        results, spent = None, 0
+        for reading in range(1, _READINGS + 1):
+            try:
+                results = _of_reading(self.task.run(engine, self.items, limits), reading, spent)
+            except Interrupted:
+                if reading == _READINGS and results is None:
+                    raise
+                continue
+            if False not in results.column("consistent"):
+                break
+            spent += 0 if results.counts is None else int(results.counts.sum())
+        assert results
+        return results
 
     def at_once(self, engine: Engine) -> Results | None:
         try:
@@ -121,3 +131,12 @@ class Work(NamedTuple):
         """`first` is the row at which these items begin."""
         replies = results.replies(range(first, first + len(self.items)))
         return {"results": replies} if self.many else replies[0]
+
+
+def _of_reading(results: Results, reading: int, spent: int) -> Results:
+    """Each reading that samples is one more chance of a miss: "Reading again" in docs/guarantee.md."""
+    if reading == 1 or results.counts is None or "delta" not in results.shared:
+        return results
+    delta, forms = results.shared["delta"], zip(*map(results.column, ("exact", "query_budget")), strict=True)
+    deltas = [delta if exact or budget == 1 else min(1.0, reading * delta) for exact, budget in forms]
+    return results._replace(columns={**results.columns, "delta": deltas}, discarded=spent)

@@ -32,7 +32,7 @@ class Metrics:
         queries = self._counter("oracle_queries", "Queries behind the replies.", "oracle", ORACLES)
         self._queries = [queries.labels(oracle) for oracle in ORACLES]
         self._discarded = self._counter(
-            "discarded_queries", "Queries of first tries that moved to the slow lane."
+            "discarded_queries", "Queries of tries that moved to the slow lane, or that a write spoilt."
         )
         answers = self._counter("answers", "Answers given.", "kind", _KINDS)
         self._answers = [answers.labels(kind) for kind in _KINDS]
@@ -88,7 +88,7 @@ class Metrics:
                     self._by_band[bisect_right(_BAND_STARTS, degrees[row])].observe(sum(counts[row]))
                 if budgets[row]:
                     self._share.observe(sum(counts[row]) / budgets[row])
-        discarded = sum(map(sum, counts)) - sum(spent)
+        discarded = sum(map(sum, counts)) - sum(spent) + results.discarded
         for counter, count in zip(
             [*self._answers, self._discarded, *self._queries], [*kinds, discarded, *spent], strict=False
         ):

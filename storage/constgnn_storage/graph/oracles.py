@@ -17,6 +17,8 @@ from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.graph.streams import each_below
 
 ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency", "index")
+RADIUS_LIMIT_FACTOR = 10
+"""A loaded graph starts with a radius limit of this many times its radius."""
 
 
 def block_rows(width: int, block_bytes: int = 1 << 20) -> int:
@@ -28,6 +30,11 @@ def block_rows(width: int, block_bytes: int = 1 << 20) -> int:
 class Ball:
     centre: Doubles
     radius: float
+
+    @property
+    def extent(self) -> float:
+        """The length of the longest vector in it."""
+        return float(np.linalg.norm(self.centre)) + self.radius
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,12 @@ class GraphInfo:
     def hub_degree(self) -> int:
         """A vertex keeps a neighbour mean exactly if its degree is above this."""
         return WHOLE if self.mean_threshold is None else self.mean_threshold
+
+    @property
+    def ball_may_be_loose(self) -> bool:
+        """Whether writes may have grown it. It does not shrink by itself."""
+        as_loaded = self.radius_limit == RADIUS_LIMIT_FACTOR * self.ball.radius
+        return self.version > 1 and not as_loaded
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -144,7 +157,7 @@ class Graph(ABC):
         raise ValueError("only a stored graph has indexes")
 
     def consistent(self) -> bool:
-        """Whether every read so far saw `info.version`."""
+        """Whether every value read so far is the one that `info.version` has."""
         return True
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:

@@ -19,7 +19,7 @@ from constgnn_storage.graph.data import GraphData, Progress, no_progress
 from constgnn_storage.graph.features import checked_features, enclosing_ball
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import build_edges
-from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.oracles import RADIUS_LIMIT_FACTOR, GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
 from constgnn_storage.stores.indexing import (
@@ -39,7 +39,6 @@ from constgnn_storage.writes.changes import check_id
 from constgnn_storage.writes.difference import Difference
 
 MEAN_THRESHOLD = 32
-RADIUS_LIMIT_FACTOR = 10
 REMEMBERED_BATCHES = 100_000
 _SEED_BITS = 53  # the most that every JSON reader keeps exactly
 

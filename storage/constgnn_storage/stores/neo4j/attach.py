@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.features import distances, enclosing_ball
-from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.oracles import RADIUS_LIMIT_FACTOR, GraphInfo
 from constgnn_storage.stores.neo4j.catalog import SCHEMA, Catalog
 from constgnn_storage.stores.neo4j.connection import Connection
 from constgnn_storage.stores.neo4j.layout import BATCH, EDGE_FIELDS, NODE_FIELDS, Layout
@@ -13,7 +13,6 @@ from constgnn_storage.stores.neo4j.record import Record, new_number
 from constgnn_storage.stores.neo4j.repairs import Repairs
 from constgnn_storage.stores.neo4j.scan import require_names
 from constgnn_storage.stores.neo4j.source import Source
-from constgnn_storage.stores.store import RADIUS_LIMIT_FACTOR
 
 
 @dataclass(frozen=True)

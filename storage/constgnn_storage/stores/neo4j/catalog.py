@@ -2,6 +2,7 @@
 
 Neo4j gives readers no snapshot, so a commit can be seen half applied. A writer therefore puts up a notice, a
 node named `graph/number`, for the moment that its commit takes, and every read ends by looking for one.
+A batch's footprint is on its notice, and afterwards on one of a ring of nodes named `graph/~place`.
 """
 
 import json
@@ -14,6 +15,7 @@ from constgnn_storage.stores.neo4j.connection import Connection, Run
 from constgnn_storage.stores.neo4j.layout import Layout
 from constgnn_storage.stores.neo4j.record import Record, decode, decode_layout, encode_layout, new_number
 from constgnn_storage.stores.store import REMEMBERED_BATCHES
+from constgnn_storage.writes.footprint import FOOTPRINTS_KEPT
 
 SCHEMA = {
     ("CONSTRAINT", "constgnn_graphs"): "(g:ConstgnnGraph) REQUIRE g.name IS UNIQUE",
@@ -22,12 +24,23 @@ SCHEMA = {
 }
 """What all graphs share. It goes with the last of them."""
 NODE = "(g:ConstgnnGraph {name: $name})"
-_NOTICES = "MATCH (c:ConstgnnGraph) WHERE c.name STARTS WITH $name + '/'"
+_NOTICES = "MATCH (c:ConstgnnGraph) WHERE $name + '/' <= c.name <= $name + '/~'"
+_KEPT = f"(c:ConstgnnGraph {{{{name: $name + '/~' + toString({{}} % {FOOTPRINTS_KEPT})}}}})"
+FOOTPRINTS = (
+    f"{_NOTICES} AND c.until > timestamp() WITH collect([c.footprint]) AS notices MATCH {NODE} "
+    "WITH notices, g.stamp AS stamp RETURN notices, stamp, COLLECT { "
+    f"UNWIND range($since + 1, stamp[0])[..{FOOTPRINTS_KEPT}] AS version MATCH {_KEPT.format('version')} "
+    "WHERE c.after[0] = version RETURN [c.before, c.after, c.footprint] }"
+)
+"""Those of the commits under way, the graph's stamp, and those of the versions after `since`."""
 STAMPS = (
     "COLLECT { UNWIND [[$name + '/', $name + '/~'], [$name, $name]] AS span MATCH (c:ConstgnnGraph) "
     "WHERE span[0] <= c.name <= span[1] AND coalesce(c.until > timestamp(), true) RETURN c.stamp }"
 )
-"""[version, numbering] of each commit under way, and then of the graph. Two subqueries would plan slower."""
+"""[version, numbering] of the graph, after a negative number and the numbering for each commit under way.
+
+Two subqueries would plan slower.
+"""
 _NOTICE_MILLISECONDS = 10_000
 """The notice of a writer that died lapses after this long."""
 
@@ -46,6 +59,8 @@ class Entry:
     """The token of the one `load` or `attach` that may go on writing."""
     leftovers: list[Layout]
     """Layouts that hold data but serve no reader: drafts, and graphs that were replaced."""
+    footprint: bytes | None = None
+    """Of the change to `record`. Without one, it spoils every read that it overtakes."""
 
     def claim(self, draft: Layout | None) -> int:
         """Become the graph's one builder. An earlier one stops at its next batch."""
@@ -81,11 +96,13 @@ class Catalog:
         self.connection = connection
 
     def records(self) -> dict[str, str]:
+        self.connection.require_version()
         query = "MATCH (g:ConstgnnGraph) WHERE g.name > '' AND g.record IS NOT NULL RETURN g.name, g.record"
         return dict(map(tuple, self.connection.run(query)))
 
     def read(self, name: str) -> tuple[Record | None, bool]:
         """The record, and whether it was read clear of any commit."""
+        self.connection.require_version()
         query = f"MATCH {NODE} WITH g.record AS record RETURN record, {STAMPS}"
         rows = self.connection.run(query, name=name)
         if not rows or rows[0][0] is None:
@@ -94,6 +111,7 @@ class Catalog:
         return record, rows[0][1] == [stamp(record)]
 
     def create(self, name: str) -> None:
+        self.connection.require_version()
         for (kind, title), definition in SCHEMA.items():
             self.connection.run(f"CREATE {kind} {title} IF NOT EXISTS FOR {definition}")
         self.connection.run(f"MERGE {NODE}", name=name)
@@ -101,9 +119,8 @@ class Catalog:
     @contextmanager
     def locked(self, name: str, builder: int | None = None, more_seconds: float = 0) -> Iterator[Entry]:
         """One transaction, under the graph's lock. With `builder`, only while that token is current."""
-        notice = None
-        with self.connection.transaction(more_seconds) as run:
-            rows = run(f"MATCH {NODE} SET g.lock = true RETURN properties(g)", name=name)
+        notice, lock = None, f"MATCH {NODE} SET g.lock = true RETURN properties(g)"
+        with self.connection.transaction(lock, {"name": name}, more_seconds) as (rows, run):
             stored = rows[0][0] if rows else {}
             if builder not in (None, stored.get("builder")):
                 raise Unavailable(f"another command took over graph {name!r} while this one was writing it")
@@ -122,7 +139,10 @@ class Catalog:
             if changed := {key: value for key, value in values.items() if value != stored.get(key)}:
                 run(f"MATCH {NODE} SET g += $changed", name=name, changed=changed)
             if old and new and new is not old:
-                notice = self._announce(name, new, renumbers=new.numbering != old.numbering)
+                if entry.footprint:
+                    kept = {"before": stamp(old), "after": stamp(new), "footprint": entry.footprint}
+                    run(f"MERGE {_KEPT.format('$kept.after[0]')} SET c += $kept", name=name, kept=kept)
+                notice = self._announce(entry, new.numbering if new.numbering == old.numbering else -1)
         if notice:
             with suppress(Unavailable):  # the write has landed, and the notice lapses by itself
                 self.connection.run(f"MATCH {NODE} DELETE g", name=notice)
@@ -135,20 +155,22 @@ class Catalog:
             entry.leftovers = [layout for layout in entry.leftovers if layout not in layouts]
             if entry.version or entry.leftovers:
                 return
-            entry.run(f"{_NOTICES} DELETE c", name=name)
+            entry.run("MATCH (c:ConstgnnGraph) WHERE c.name STARTS WITH $name + '/' DELETE c", name=name)
             entry.run(f"MATCH {NODE} DELETE g", name=name)
         if not self.connection.run("RETURN COUNT { (:ConstgnnGraph) }")[0][0]:
             for kind, title in SCHEMA:
                 self.connection.run(f"DROP {kind} {title} IF EXISTS")
 
-    def _announce(self, name: str, record: Record, renumbers: bool) -> str:
-        notice = f"{name}/{new_number()}"
+    def _announce(self, entry: Entry, numbering: int) -> str:
+        notice = f"{entry.name}/{(number := new_number())}"
         self.connection.run(
             f"CALL () {{ {_NOTICES} AND c.until < timestamp() DELETE c }} "
-            "MERGE (c:ConstgnnGraph {name: $notice}) SET c.stamp = $stamp, c.until = timestamp() + $lasts",
-            name=name,
+            "MERGE (c:ConstgnnGraph {name: $notice}) "
+            "SET c.stamp = $stamp, c.until = timestamp() + $lasts, c.footprint = $footprint",
+            name=entry.name,
             notice=notice,
-            stamp=[-1, -1 if renumbers else record.numbering],
+            stamp=[-1 - number, numbering],
+            footprint=entry.footprint,
             lasts=_NOTICE_MILLISECONDS,
         )
         return notice

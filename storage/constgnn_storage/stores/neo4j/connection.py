@@ -1,20 +1,35 @@
 """Cypher over Bolt: the URL, time-outs, and the driver's errors in our words."""
 
 import math
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Protocol, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import neo4j
-from neo4j.exceptions import AuthError, DriverError, Neo4jError, ServiceUnavailable, SessionExpired
+from neo4j.exceptions import (
+    AuthError,
+    ConfigurationError,
+    CypherSyntaxError,
+    DriverError,
+    Neo4jError,
+    ServiceUnavailable,
+    WriteServiceUnavailable,
+)
 
 from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.stores.neo4j.patience import Patience
 
 SCHEMES = ("bolt", "bolt+s", "bolt+ssc", "neo4j", "neo4j+s", "neo4j+ssc")
 _TIMEOUTS = {"timeout": 60.0, "scan_timeout": 6 * 3600.0}
 _CONNECT_SECONDS = 5
+_GRACE_SECONDS = 1
+_ELECTION_PAUSES = (0.0, 0.1, 0.3, 1.0, 2.0)
+"""Seconds before each further try, while a cluster has no leader."""
+_OLDEST = "5.23"
+_Result = TypeVar("_Result")
 _HINTED_INDEX_NOT_FOUND = "01N31"
 
 
@@ -73,46 +88,77 @@ class Connection:
             "default_access_mode": neo4j.READ_ACCESS if read_only else neo4j.WRITE_ACCESS,
             "fetch_size": 10_000,
         }
+        self._recent_enough = False
         self.close = weakref.finalize(self, self._driver.close)
+
+    def require_version(self) -> None:
+        """The server is asked whether it knows the newest syntax that the store uses."""
+        if self._recent_enough:
+            return
+        try:
+            self.run("CALL () { RETURN 1 AS x } RETURN x")
+        except Unavailable as error:
+            if not isinstance(error.__cause__, CypherSyntaxError):
+                raise
+            ((versions,), *_) = self.run("CALL dbms.components() YIELD versions")
+            raise self._too_old(f"version {versions[0]}") from None
+        self._recent_enough = True
 
     def run(self, query: str, /, **parameters: Any) -> list[neo4j.Record]:
         """One round trip. The query must be safe to repeat, since a pooled connection may have died."""
-        return self._repeatable(neo4j.Query(query, timeout=self.timeout), parameters)
+        return self._repeatable(query, parameters, self.timeout)
 
     def run_long(self, query: str, /, **parameters: Any) -> list[neo4j.Record]:
         """As `run`, for work that grows with the graph."""
-        return self._repeatable(neo4j.Query(query, timeout=self.scan_timeout), parameters)
+        return self._repeatable(query, parameters, self.scan_timeout)
 
     @contextmanager
-    def transaction(self, more_seconds: float = 0) -> Iterator[Run]:
-        """Commits when the block ends well. It is never retried."""
-        with self._begin(self.timeout + more_seconds) as transaction:
-            yield lambda query, /, **parameters: self._rows(transaction.run(query, parameters))
-            transaction.commit()
+    def transaction(
+        self, opening: str, parameters: dict[str, Any], more_seconds: float = 0
+    ) -> Iterator[tuple[list[neo4j.Record], Run]]:
+        """The rows of its first query, and a way to run more. It commits when the block ends well.
+
+        Only the first query is ever tried again.
+        """
+        patiently = Patience((timeout := self.timeout + more_seconds) + _GRACE_SECONDS)
+
+        def begin() -> tuple[neo4j.Transaction, list[neo4j.Record]]:
+            with ExitStack() as attempt:
+                transaction = attempt.enter_context(self._begin(timeout, patiently))
+                rows = patiently(lambda: self._rows(transaction.run(opening, parameters)))
+                stack.push(attempt.pop_all())
+            return transaction, rows
+
+        def run(query: str, /, **parameters: Any) -> list[neo4j.Record]:
+            return patiently(lambda: self._rows(transaction.run(query, parameters)))
+
+        with self._translated(), ExitStack() as stack:
+            transaction, rows = _retrying(begin)
+            yield rows, run
+            patiently(transaction.commit)
 
     def stream(self, query: str, /, **parameters: Any) -> Iterator[neo4j.Record]:
-        with self._begin(self.scan_timeout) as transaction:
+        with self._translated(), self._begin(self.scan_timeout, Patience(self.timeout)) as transaction:
             yield from transaction.run(query, parameters)
 
-    def _repeatable(self, query: neo4j.Query, parameters: dict[str, Any]) -> list[neo4j.Record]:
+    def _repeatable(self, query: str, parameters: dict[str, Any], timeout: float) -> list[neo4j.Record]:
         def attempt() -> list[neo4j.Record]:
             with self._driver.session(**self._session) as session:  # type: ignore[arg-type]
-                return self._rows(session.run(query, parameters))
+                return self._rows(session.run(neo4j.Query(query, timeout=timeout), parameters))
 
         with self._translated():
-            with suppress(ServiceUnavailable, SessionExpired):
-                return attempt()
-            return attempt()
+            return _retrying(lambda: Patience(timeout + _GRACE_SECONDS)(attempt))
 
     @contextmanager
-    def _begin(self, timeout: float) -> Iterator[neo4j.Transaction]:
-        with self._translated(), self._driver.session(**self._session) as session:  # type: ignore[arg-type]
-            transaction = session.begin_transaction(timeout=timeout)
-            try:
-                yield transaction
-            finally:
-                with suppress(DriverError, Neo4jError):  # it must not hide the error that ended the block
-                    transaction.close()
+    def _begin(self, timeout: float, patiently: Patience) -> Iterator[neo4j.Transaction]:
+        session = self._driver.session(**self._session)  # type: ignore[arg-type]
+        try:
+            yield patiently(lambda: session.begin_transaction(timeout=timeout))
+        finally:
+            with suppress(
+                DriverError, Neo4jError, OSError
+            ):  # it must not hide the error that ended the block
+                patiently(session.close)
 
     def _rows(self, result: neo4j.Result) -> list[neo4j.Record]:
         rows = list(result)
@@ -131,13 +177,34 @@ class Connection:
             raise Unavailable(
                 f"{where} refused the login: the URL's user or password is wrong or missing"
             ) from None
-        except Neo4jError as error:
-            if "TransactionTimedOut" in (error.code or ""):
+        except ConfigurationError:  # it cannot filter notifications
+            raise self._too_old("older than 5.7") from None
+        except (Neo4jError, TimeoutError) as error:
+            if isinstance(error, TimeoutError) or "TransactionTimedOut" in (error.code or ""):
                 raise Unavailable(
                     f"a query to {where} timed out: see `timeout` and `scan_timeout` in the URL"
                 ) from error
             raise Unavailable(f"{where} refused a query: {error.message}") from error
+        except WriteServiceUnavailable as error:
+            raise Unavailable(
+                f"{where} does not lead its cluster: a neo4j:// URL finds the leader"
+            ) from error
         except (DriverError, OSError) as error:
             raise Unavailable(
                 f"cannot reach {where}: it is stopped, or the address or the TLS scheme is wrong"
             ) from error
+
+    def _too_old(self, version: str) -> Unavailable:
+        return Unavailable(f"Neo4j at {self.address} is {version}, and constgnn needs {_OLDEST} or later")
+
+
+def _retrying(attempt: Callable[[], _Result]) -> _Result:
+    """A dead connection gets one more try. A cluster that has a new leader, or none yet, gets several."""
+    for tries, pause in enumerate(_ELECTION_PAUSES):
+        try:
+            return attempt()
+        except (Neo4jError, DriverError) as error:
+            if not error.is_retryable() or (tries and type(error) is ServiceUnavailable):
+                raise
+        time.sleep(pause)
+    return attempt()

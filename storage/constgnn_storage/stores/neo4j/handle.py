@@ -8,17 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
-from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
+from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.means import own_and_mean
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.graph.reads import Reads, list_offsets, slots
 from constgnn_storage.graph.streams import hash_ids
-from constgnn_storage.stores.neo4j.catalog import STAMPS, stamp
+from constgnn_storage.stores.neo4j.catalog import STAMPS
 from constgnn_storage.stores.neo4j.connection import MissingIndex, Run, escape
 from constgnn_storage.stores.neo4j.layout import INDEX_NODE, SPAN, key
 from constgnn_storage.stores.neo4j.record import Record
+from constgnn_storage.stores.neo4j.watch import Watch
+from constgnn_storage.writes.footprint import Part
 
 _ITEMS_AT_ONCE = 1 << 16
 _NUMBERS_AT_ONCE = 1 << 20
@@ -37,18 +39,22 @@ class Neo4jGraph(StoredGraph):
 
     def __init__(self, run: Run, record: Record, *, locked: bool = False, settled: bool = True) -> None:
         self.info, self._layout = record.info, record.layout
-        self._run, self._stamp, self._locked = run, stamp(record), locked
-        self._consistent = settled
+        self._run, self._watch, self._locked = run, Watch(run, record, settled), locked
+        self._counted = False
         self._hashes: dict[int, int] = {}
         self._heads: dict[int, tuple[str, int]] = {}
 
     def consistent(self) -> bool:
-        return self._consistent
+        return self._watch.consistent
 
-    def require_indexes(self) -> None:
-        """Neo4j plans these seeks, and so misses their indexes, though there is nothing to look for."""
+    def require_indexes(self) -> bool:
+        """Neo4j plans these seeks, and so misses their indexes, though there is nothing to look for.
+
+        Returns whether this version is still the newest.
+        """
         seeks = (f"{self._layout.seek(field, 'item')} RETURN 1 AS x" for field in self._layout.indexed)
         self._ask(f"WHERE item IS NOT NULL CALL (item) {{ {' UNION ALL '.join(seeks)} }}", "x", [None])
+        return self._watch.calm
 
     def find(self, ids: Sequence[str]) -> Ints:
         layout = self._layout
@@ -62,10 +68,11 @@ class Neo4jGraph(StoredGraph):
             found[node] = vertex
         heads = rows if len(rows) <= _AHEAD else []
         self._heads = {vertex: (node, degree) for node, vertex, _, degree in heads if degree is not None}
-        return np.array([found.get(node, -1) for node in ids], np.int64)
+        self._watch.found(vertices := np.array([found.get(node, -1) for node in ids], np.int64))
+        return vertices
 
     def ids(self, vertices: Ints) -> list[str]:
-        if heads := self._held(vertices):
+        if heads := self._held(Part.NODE, vertices):
             return [node for node, _ in heads]
         rows, places = self._nodes(vertices, "id")
         return [rows[place][0] for place in places.tolist()]
@@ -74,7 +81,7 @@ class Neo4jGraph(StoredGraph):
         return hash_ids(node.encode() for node in self.ids(vertices))
 
     def degree(self, vertices: Ints) -> Ints:
-        if heads := self._held(vertices):
+        if heads := self._held(Part.LIST, vertices):
             return np.array([degree for _, degree in heads], np.int64)
         rows, places = self._with_degree(vertices, "degree")
         return np.array([row[0] for row in rows], np.int64)[places]
@@ -123,7 +130,7 @@ class Neo4jGraph(StoredGraph):
 
     def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
         width = len(self.info.columns[column].blank) // 4
-        rows, places = self._seek(vertices, f"[n.{self._layout.column(column)}]", width)
+        rows, places = self._seek(Part.of(column), vertices, f"[n.{self._layout.column(column)}]", width)
         return self._unpack(column, [row for (row,) in rows])[places]
 
     def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
@@ -140,8 +147,10 @@ class Neo4jGraph(StoredGraph):
         """The slots are dense, so this needs no seek. It is uniform only if no node came or went unseen."""
         if self._layout.attached and len(words):
             (nodes,) = self._ask("", f"COUNT {{ (:{self._layout.label}) }}", [0])
-            if nodes != self.info.nodes:
+            explained = self._counted and not self._watch.calm  # by batches since the first count
+            if nodes != self.info.nodes and not explained:
                 raise self._fault(f"it has {nodes:,} nodes, and {self.info.nodes:,} are numbered")
+            self._counted = True
         return super().vertex(words)
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
@@ -156,6 +165,8 @@ class Neo4jGraph(StoredGraph):
         rows = np.array(self._ask(layout.seek("pair", "item"), value, pairs.tolist()), np.int64).reshape(
             -1, 3
         )
+        self._watch.read(Part.LIST, vertices)
+        self._watch.read(Part.NODE, neighbors)
         keys = np.full((len(pairs), 2), -1)
         keys[rows[:, 0]] = rows[:, 1:]
         owners, found = np.divmod(keys[places], SPAN)
@@ -164,7 +175,7 @@ class Neo4jGraph(StoredGraph):
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
         pair = f"r.{self._layout['pair']}"
         walk = f"MATCH {self._layout.source.edge('n', '')} WHERE {pair} IS NOT NULL RETURN {pair} % {SPAN}"
-        rows, places = self._seek(vertices, f"[COLLECT {{ {walk} }}]")
+        rows, places = self._seek(Part.TARGETS, vertices, f"[COLLECT {{ {walk} }}]")
         lists = [rows[place][0] for place in places.tolist()]
         return np.cumsum([0, *map(len, lists)]), np.array([u for each in lists for u in each], np.int64)
 
@@ -188,6 +199,7 @@ class Neo4jGraph(StoredGraph):
         head = f"[{value}, n:{layout.label}, n.{layout['id']}, {self._degree('n')}]"
         value = f"CASE $ask.what WHEN 'heads' THEN {head} ELSE {value} END"
         packed = self._ask(match, value, keys.tolist(), what="heads" * ahead)
+        self._watch.read(Part.LIST, vertices)
         if ahead:
             sound = (row for row in packed if row[1] and None not in row)
             heads = {number % SPAN: (node, degree) for number, _, node, degree in sound}
@@ -198,8 +210,9 @@ class Neo4jGraph(StoredGraph):
             raise self._fault("a relationship was deleted, or copied with its slot")
         return neighbors[places]
 
-    def _held(self, vertices: Ints) -> list[tuple[str, int]]:
+    def _held(self, part: Part, vertices: Ints) -> list[tuple[str, int]]:
         """The heads of all these vertices, or of none."""
+        self._watch.read(part, vertices)
         heads, numbers = self._heads, vertices.tolist()
         return [heads[vertex] for vertex in numbers] if all(map(heads.__contains__, numbers)) else []
 
@@ -221,21 +234,22 @@ class Neo4jGraph(StoredGraph):
         """One query text serves all, since Neo4j plans each text anew after any change to any index."""
         layout, degree = self._layout, self._degree("n")
         values = {
-            "features": layout.source.values("n"),
-            "degree": f"[{degree}]",
-            "id": f"[n.{layout['id']}]",
-            "mean": f"[{degree}, n.{layout['sum']}]",
+            "features": (Part.FEATURES, layout.source.values("n")),
+            "degree": (Part.LIST, f"[{degree}]"),
+            "id": (Part.NODE, f"[n.{layout['id']}]"),
+            "mean": (Part.MEAN, f"[{degree}, n.{layout['sum']}]"),
         }
-        cases = " ".join(f"WHEN '{name}' THEN {value}" for name, value in values.items())
-        return self._seek(vertices, f"CASE $ask.what {cases} END", width, what)
+        cases = " ".join(f"WHEN '{name}' THEN {value}" for name, (_, value) in values.items())
+        return self._seek(values[what][0], vertices, f"CASE $ask.what {cases} END", width, what)
 
     def _seek(
-        self, vertices: Ints, values: str, width: int = 0, what: str = ""
+        self, part: Part, vertices: Ints, values: str, width: int = 0, what: str = ""
     ) -> tuple[list[list[Any]], Ints]:
         """The `values` of each distinct node `n`, in rising order, and where each vertex is among them."""
         distinct, places = np.unique(vertices, return_inverse=True)
         match = self._layout.seek("vertex", "item")
         rows = self._ask(match, f"[at] + {values}", distinct.tolist(), width, what)
+        self._watch.read(part, distinct)
         rows.sort(key=lambda row: row[0])
         if [row[0] for row in rows] != list(range(len(distinct))):
             raise self._fault("a node was deleted, lost its label, or was copied with its number")
@@ -260,19 +274,15 @@ class Neo4jGraph(StoredGraph):
             try:
                 ((part, stamps),) = self._run(query, ask=ask, name=self.info.name)
             except MissingIndex as error:
-                self._notice(self._run(f"RETURN {STAMPS}", name=self.info.name)[0][0])
+                self._watch.note(self._run(f"RETURN {STAMPS}", name=self.info.name)[0][0])
+                if self._watch.renumbered:
+                    raise self._watch.interrupted() from None
                 cure = "run `constgnn neo4j attach` again" if self._layout.attached else "load it again"
                 raise Unavailable(f"graph {self.info.name!r} cannot be read, since {error}: {cure}") from None
-            if watched:
-                self._notice(stamps)
+            if watched and not self._locked:
+                self._watch.note(stamps)
             found += part
         return found
-
-    def _notice(self, stamps: list[list[int] | None]) -> None:
-        if not self._locked and stamps != [self._stamp]:
-            self._consistent = False
-            if not stamps or any(each is None or each[1] != self._stamp[1] for each in stamps):
-                raise self._interrupted()
 
     def _unpack(self, name: str, rows: list[Any]) -> NDArray[Any]:
         column = self.info.columns[name]
@@ -283,7 +293,7 @@ class Neo4jGraph(StoredGraph):
 
     def _hold_to_ball(self, rows: Floats | Doubles, vertices: Ints, kind: str, slack: float) -> None:
         """Every bound rests on the ball. A loaded graph's rows leave it only by a write that grew it."""
-        if self._consistent and not self._layout.attached:
+        if self._watch.consistent and not self._layout.attached:
             return
         ball = self.info.ball
         limit = ball.radius + slack * (ball.radius + float(np.linalg.norm(ball.centre)))
@@ -295,14 +305,11 @@ class Neo4jGraph(StoredGraph):
         return self.ids(np.unique(vertices)[place : place + 1])[0]
 
     def _fault(self, finding: str) -> Unavailable:
-        if not self._consistent:
-            return self._interrupted()
+        if not self._watch.calm:
+            return self._watch.interrupted()
         name = self.info.name
         cure = f"run `constgnn neo4j attach --graph {name}`" if self._layout.attached else "load it again"
         return Unavailable(f"graph {name!r} was changed by another writer ({finding}): {cure}")
-
-    def _interrupted(self) -> Interrupted:
-        return Interrupted(f"graph {self.info.name!r} changed while it was being read: ask again")
 
 
 def _sendable(ids: Sequence[str]) -> list[str]:

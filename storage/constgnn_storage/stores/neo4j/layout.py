@@ -150,12 +150,15 @@ class Layout:
         for build, columns in connection.run(query, stem=self.stem, kept=[index.build for index in kept]):
             names = ", ".join(f"x.{self.column(name)}" for name in columns)
             connection.run_long(
-                f"MATCH (x:{self.label}) CALL (x) {{ REMOVE {names} }} IN TRANSACTIONS OF {BATCH} ROWS"
+                f"MATCH (x:{self.label}) CALL {{ WITH x REMOVE {names} }} IN TRANSACTIONS OF {BATCH} ROWS"
             )
             connection.run(f"MATCH {INDEX_NODE} DELETE i", stem=self.stem, build=build)
 
     def remove(self, connection: Connection) -> None:
-        """Delete a loaded graph, or strip an attached one of all it was given. It can be run again."""
+        """Delete a loaded graph, or strip an attached one of all it was given. It can be run again.
+
+        Its Cypher suits servers that are too old for the rest, since one of them may have been attached.
+        """
         for field in self.indexed:
             connection.run(f"DROP INDEX {escape(self.name(field))} IF EXISTS")
         edges, nodes = f"()-[x:{self.type}]->()", f"(x:{self.label})"
@@ -167,6 +170,6 @@ class Layout:
             where = f"WHERE coalesce({names}) IS NOT NULL" if self.attached else ""
             action = f"REMOVE {names}" if self.attached else "DETACH DELETE x"
             connection.run_long(
-                f"MATCH {pattern} {where} CALL (x) {{ {action} }} IN TRANSACTIONS OF {BATCH} ROWS"
+                f"MATCH {pattern} {where} CALL {{ WITH x {action} }} IN TRANSACTIONS OF {BATCH} ROWS"
             )
         self.remove_indexes(connection)

@@ -24,6 +24,7 @@ from constgnn_storage.stores.neo4j.staging import stage
 from constgnn_storage.stores.neo4j.vectors import VectorProperty
 from constgnn_storage.stores.store import Planner, Store, unknown_graph
 from constgnn_storage.writes import Effects
+from constgnn_storage.writes.footprint import footprint
 
 _PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 """Seconds that `open` waits, in turn, for a commit to end."""
@@ -44,8 +45,7 @@ class Neo4jStore(Store):
         if last := self._opened.get(name):
             graph = Neo4jGraph(self._connection.run, last)
             with suppress(Interrupted):
-                graph.require_indexes()
-                if graph.consistent():
+                if graph.require_indexes():
                     return graph
                 indexed = last.layout
             self._opened.pop(name, None)
@@ -80,6 +80,7 @@ class Neo4jStore(Store):
             Writer(entry.run, record.layout, graph, effects).apply()
             numbering = new_number() if effects.removed_ids else record.numbering
             entry.record = replace(record, info=effects.info, numbering=numbering)
+            entry.footprint = footprint(record.info, effects)
         return effects.info
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:

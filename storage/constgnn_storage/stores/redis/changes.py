@@ -12,11 +12,14 @@ from constgnn_storage.graph.oracles import StoredGraph
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.redis import values
 from constgnn_storage.stores.redis.generation import column_writes
-from constgnn_storage.stores.redis.keys import HOME
+from constgnn_storage.stores.redis.keys import HOME, GraphKeys
 from constgnn_storage.stores.redis.link import Call, Command
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.steps import spread
 from constgnn_storage.writes import Effects
+from constgnn_storage.writes.footprint import FOOTPRINTS_KEPT, footprint
+
+_FOOTPRINT_SECONDS = 600
 
 
 class BatchCommands:
@@ -40,6 +43,12 @@ class BatchCommands:
         vertices = [*effects.named[effects.named < effects.old_nodes].tolist(), *self._gone()]
         pairs = [word for vertex in vertices for word in (effects.info.version, vertex)]
         return spread(("ZADD", self._parts[HOME].vacated), pairs)
+
+    def footprint(self, keys: GraphKeys) -> Iterator[Command]:
+        version = self._effects.info.version
+        yield "ZADD", keys.footprints, version, footprint(self._before.info, self._effects)
+        yield "ZREMRANGEBYSCORE", keys.footprints, "-inf", version - FOOTPRINTS_KEPT
+        yield "EXPIRE", keys.footprints, _FOOTPRINT_SECONDS
 
     def _gone(self) -> range:
         return range(self._effects.info.nodes, self._effects.old_nodes)

@@ -18,6 +18,7 @@ from constgnn_storage.stores.redis.link import Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.values import HEAD, HEAD_SLOTS, HEADER, id_homes, run_starts, shares
 from constgnn_storage.stores.redis.watch import Watch
+from constgnn_storage.writes.footprint import Part
 
 _ITEMS_A_COMMAND = 2048
 _HEADS_HELD = 1 << 17
@@ -39,8 +40,8 @@ class RedisGraph(StoredGraph):
     def find(self, ids: Sequence[str]) -> Ints:
         found = self._by_id(ids, lambda part: part.vertex_of)
         vertices = np.array([-1 if vertex is None else int(vertex) for vertex in found], np.int64)
-        self._watch.vertices(vertices)
         vertices[vertices >= self.info.nodes] = -1  # added since this version
+        self._watch.found(vertices)
         return vertices
 
     def ids(self, vertices: Ints) -> list[str]:
@@ -71,6 +72,7 @@ class RedisGraph(StoredGraph):
             sums = self._vectors(vertices[:0], vertices)[1]
             return np.where(sums[:, :1] == self.degree(vertices)[:, None], sums[:, 1:], np.nan)
         found = self._by_id(self.ids(vertices), lambda part: part.column(column))
+        self._watch.read(Part.EXTRAS, vertices)
         return self.info.columns[column].unpack(found)
 
     def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
@@ -86,7 +88,8 @@ class RedisGraph(StoredGraph):
             vertices,
             lambda part, at: (*scripts.SLOTS, 1, part.stamp, part.slots, *pairs[at].ravel().tolist()),
         )
-        self._watch.vertices(pairs.ravel())
+        self._watch.read(Part.LIST, vertices)
+        self._watch.vertices(neighbors)
         return np.array(list(map(int, found)), np.int64)
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
@@ -97,7 +100,7 @@ class RedisGraph(StoredGraph):
             for part, vertex in zip(homes, vertices.tolist(), strict=True)
         ]
         sets = self._run_then_stamp(calls)
-        self._watch.vertices(vertices)
+        self._watch.read(Part.TARGETS, vertices)
         items = np.array([int(target) for members in sets for target in members], np.int64)
         return np.cumsum([0, *map(len, sets)]), items
 
@@ -145,6 +148,7 @@ class RedisGraph(StoredGraph):
                     *asked[at].tolist(),
                 ),
             )
+            self._watch.read(Part.LIST, asked)
             if min(map(len, found)) < HEADER.size:
                 raise self._watch.missing()
             held.update(zip(wanted, [head.ljust(HEAD.itemsize, _BLANK) for head in found], strict=True))
@@ -185,7 +189,7 @@ class RedisGraph(StoredGraph):
                 raise self._watch.missing()
             places = (starts[at] + counts - counts.cumsum()).repeat(counts) + np.arange(len(packed) // 4)
             out[places] = np.frombuffer(packed, "<i4")
-        self._watch.vertices(vertices)
+        self._watch.read(Part.LIST, vertices)
         return out
 
     def _vectors(self, featured: Ints, summed: Ints) -> tuple[Floats, Doubles]:
@@ -199,7 +203,8 @@ class RedisGraph(StoredGraph):
             return "MGET", part.stamp, *keys
 
         found, size = self._with_stamp(vertices, command), 8 * (width + 1)
-        self._watch.vertices(vertices)
+        self._watch.read(Part.FEATURES, featured)
+        self._watch.read(Part.MEAN, summed)
         packed = bytearray().join(filter(None, found[:count]))
         if len(packed) != 4 * width * count:
             raise self._watch.missing()

@@ -25,7 +25,7 @@ _STEPS_AT_ONCE = 16
 
 def settled(link: Link, keys: GraphKeys, *, patient: bool) -> Manifest | None:
     """The newest version, once every partition holds it. A patient caller first gives its writer a moment."""
-    content, ball, pending = link.ask(HOME, "MGET", keys.manifest, keys.ball, keys.pending)
+    content, ball, pending = link.ask_primary(HOME, "MGET", keys.manifest, keys.ball, keys.pending)
     if content is None:
         return None
     manifest = decode(keys.name, content, ball)

@@ -20,11 +20,6 @@ def tag(partition: int) -> bytes:
     return next(text for text in candidates if key_slot(text) * 1024 // REDIS_CLUSTER_HASH_SLOTS == share)
 
 
-@cache
-def hash_slot(partition: int) -> int:
-    return key_slot(tag(partition))
-
-
 def names_key() -> bytes:
     return b"constgnn:{%s}:graphs" % tag(HOME)
 
@@ -43,6 +38,7 @@ class GraphKeys:
         self.pending = prefix + b"pending"
         self.journal = prefix + b"journal"
         self.batches = prefix + b"batches"
+        self.footprints = prefix + b"footprints"
         self.generations = prefix + b"generations"
         self.loads = prefix + b"loads"
 

@@ -36,7 +36,7 @@ class RedisStore(Store):
         self._leases = Leases(self._link)
 
     def names(self) -> list[str]:
-        return sorted(name.decode() for name in self._link.ask(HOME, "SMEMBERS", names_key()))
+        return sorted(name.decode() for name in self._link.ask_primary(HOME, "SMEMBERS", names_key()))
 
     def open(self, name: str) -> StoredGraph:
         return RedisGraph(self._link, self._newest(GraphKeys(check_name(name, "graph")), patient=True))
@@ -109,7 +109,15 @@ class RedisStore(Store):
             keys = lease.keys
             existed = self._link.ask(HOME, "EXISTS", keys.manifest)
             forget: list[Command] = [
-                ("UNLINK", keys.manifest, keys.ball, keys.pending, keys.journal, keys.batches),
+                (
+                    "UNLINK",
+                    keys.manifest,
+                    keys.ball,
+                    keys.pending,
+                    keys.journal,
+                    keys.batches,
+                    keys.footprints,
+                ),
                 ("HDEL", keys.generations, LIVE),
                 ("SREM", names_key(), name),
             ]
@@ -153,5 +161,5 @@ def _commit(
 ) -> GraphInfo:
     new = dataclasses.replace(old, info=effects.info)
     batch = BatchCommands(effects, new, graph)
-    journal.commit(lease, old, new, batch.writes(), [*home, *batch.vacancies()])
+    journal.commit(lease, old, new, batch.writes(), [*home, *batch.vacancies(), *batch.footprint(lease.keys)])
     return new.info

@@ -10,41 +10,48 @@ from constgnn_storage.errors import InvalidRequest
 
 Node = tuple[str, int]
 
-SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster")
+SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel")
 MAX_PARTITIONS = 1024
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_OPTIONS = ("timeout", "partitions", *_TLS_FILES)
+_OPTIONS = ("timeout", "partitions", "sentinel_username", "sentinel_password", *_TLS_FILES)
 _FORM = (
-    "write it as redis://[USER:PASSWORD@]HOST[:PORT][/DB] or redis+cluster://[USER:PASSWORD@]HOST:PORT,..., "
-    "with rediss for TLS and with any of / ? # in the password percent-encoded"
+    "write it as redis://[USER:PASSWORD@]HOST[:PORT][/DB], redis+cluster://[USER:PASSWORD@]HOST:PORT,... or "
+    "redis+sentinel://[USER:PASSWORD@]HOST:PORT,.../NAME[/DB], with rediss for TLS and with any of / ? # in "
+    "the password percent-encoded"
 )
 
 
 @dataclass(frozen=True)
 class Address:
     nodes: tuple[Node, ...]
-    """The server, or the nodes to ask for the cluster's map."""
+    """The server, the nodes to ask for the cluster's map, or the sentinels."""
     cluster: bool
+    monitored: str | None
+    """The name under which sentinels know the primary."""
     tls: bool
     partitions: int
     """For graphs loaded from now on. A stored graph knows its own number."""
     connection: dict[str, Any] = field(repr=False)
     """Keywords for redis-py's connections."""
+    sentinel_login: dict[str, str | None] = field(repr=False)
 
 
 def parse_url(url: str) -> Address:
     try:
         parts = urlsplit(url.strip())
         hosts = [urlsplit(f"//{host.strip()}") for host in parts.netloc.rpartition("@")[2].split(",")]
-        nodes = tuple(((host.hostname or "").encode("idna").decode(), host.port or 6379) for host in hosts)
-        database = int(parts.path.strip("/") or 0)
+        monitored, path, port = None, parts.path.strip("/"), 6379
+        if parts.scheme.endswith("+sentinel"):
+            (monitored, _, path), port = path.partition("/"), 26379
+        nodes = tuple(((host.hostname or "").encode("idna").decode(), host.port or port) for host in hosts)
+        database = int(path or 0)
     except ValueError:
         raise InvalidRequest(f"the store's URL cannot be read: {_FORM}") from None
-    if parts.scheme not in SCHEMES or parts.fragment or not all(host for host, _ in nodes):
+    if parts.scheme not in SCHEMES or parts.fragment or monitored == "" or not all(host for host, _ in nodes):
         raise InvalidRequest(f"the store's URL cannot be read: {_FORM}")
     cluster, tls = parts.scheme.endswith("+cluster"), parts.scheme.startswith("rediss")
-    if len(nodes) > 1 and not cluster:
-        raise InvalidRequest("only a redis+cluster:// or rediss+cluster:// URL can name several hosts")
+    if len(nodes) > 1 and not (cluster or monitored):
+        raise InvalidRequest("only a +cluster:// or +sentinel:// URL can name several hosts")
     if database and cluster:
         raise InvalidRequest("Redis Cluster has only database 0: take the number off the store's URL")
 
@@ -67,7 +74,8 @@ def parse_url(url: str) -> Address:
         **files,
     }
     partitions = int(_number(options, "partitions", 16 if cluster else 1, 1, MAX_PARTITIONS))
-    return Address(nodes, cluster, tls, partitions, connection)
+    login = {name: options.get(f"sentinel_{name}") for name in ("username", "password")}
+    return Address(nodes, cluster, monitored and unquote(monitored), tls, partitions, connection, login)
 
 
 def _number(options: dict[str, str], name: str, default: float, low: float, high: float) -> float:
