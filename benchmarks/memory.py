@@ -1,14 +1,19 @@
-"""The memory that loading and serving take. Needs Linux."""
+"""The memory that loading, serving and the largest writes take. Needs Linux."""
 
 import os
 import re
 import sys
+import tempfile
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from constgnn import Client
+import numpy as np
+
+from constgnn import Client, Local
 from servers import running
-from workload import Workload, arguments, prepare, processor, tenth_of_the_norm
+from workload import WORK, Workload, arguments, prepare, processor, tenth_of_the_norm
 
 
 def status_megabytes(pid: int | str, field: str) -> float:
@@ -29,9 +34,41 @@ def measure_load(workload: Workload) -> None:
     )
 
 
+def measure_hub_writes(nodes: int = 10_000, width: int = 4096) -> None:
+    """Every node keeps a mean that the hub is part of, so each write rewrites two thirds of the store."""
+    random, done, peaks = np.random.default_rng(0), threading.Event(), np.zeros(2)
+    edges = [(node, (node + step) % nodes) for node in range(1, nodes) for step in range(1, 18)]
+    edges = sorted({*edges, *((node, 0) for node in range(1, nodes))})
+
+    def stored() -> float:
+        return sum(path.stat().st_size for path in Path(home).rglob("*") if path.is_file()) / 1e6
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            with suppress(FileNotFoundError):
+                np.maximum(peaks, [status_megabytes(pid, "RssAnon"), stored()], out=peaks)
+
+    WORK.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK) as home:
+        with Local(home, store="", device="cpu") as gnn:
+            gnn.load(edges, random.random((nodes, width), np.float32))
+        with running(Path(home), "--device", "cpu") as (pid, port), Client(f"http://127.0.0.1:{port}") as gnn:
+            idle, size, start = status_megabytes(pid, "RssAnon"), stored(), time.perf_counter()
+            threading.Thread(target=watch, daemon=True).start()
+            for _ in range(10):
+                gnn.change(upsert_nodes={0: random.random(width)})
+            done.set()
+    print(
+        f"ten writes of a hub's features, {(time.perf_counter() - start) / 10:.1f} s each: files from "
+        f"{size:,.0f} to {peaks[1]:,.0f} MB ({peaks[1] / size:.1f}x), memory beside mapped pages from "
+        f"{idle:,.0f} to {peaks[0]:,.0f} MB ({(peaks[0] - idle) / size:.1f}x the files more)"
+    )
+
+
 def main() -> None:
     workload = prepare(arguments(__doc__).parse_args().nodes)
     print(processor())
+    measure_hub_writes()
     measure_load(workload)
     epsilon = tenth_of_the_norm(workload.engine()).epsilon
     with running(workload.home, "--device", "cpu") as (pid, port), Client(f"http://127.0.0.1:{port}") as gnn:

@@ -1,6 +1,7 @@
 """How kernels are compiled: cached on disk, and run without the GIL."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -12,13 +13,19 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def kernel(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function)
 
 
 def reordering_kernel(function: _Function) -> _Function:
     """A kernel whose sums may be taken in any order, as a matrix product's are. That lets them vectorise."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-    return cast(_Function, numba.njit(**options)(function))
+    return _compiled(function, fastmath={"contract", "reassoc"})
+
+
+def _compiled(function: _Function, **options: Any) -> _Function:
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+        compiled.enable_caching()
+    return cast(_Function, compiled)
 
 
 def _prefetch(typing_context: Any, address: Any) -> Any:

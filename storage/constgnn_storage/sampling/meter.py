@@ -64,13 +64,16 @@ class Meter:
     and gets zeros and empty lists from then on, so the rest of the batch goes on undisturbed.
     """
 
-    def __init__(self, graph: Graph, answers: int, cap: int = WHOLE) -> None:
+    def __init__(
+        self, graph: Graph, answers: int, cap: int = WHOLE, checkpoint: Callable[[], None] = lambda: None
+    ) -> None:
+        """`checkpoint` is called before each query. It may raise, to give the work up."""
         self.info, self.block_bytes = graph.info, graph.block_bytes
         self.counts: Ints = np.zeros((answers, len(ORACLES)), np.int64)
         self.over: Bools = np.zeros(answers, np.bool_)
         self.refused = False
         """Whether any answer is over the cap."""
-        self._graph = graph
+        self._graph, self._checkpoint = graph, checkpoint
         self._cap = min(cap, WHOLE)
 
     def degree(self, owners: Ints, vertices: Ints) -> Ints:
@@ -95,6 +98,7 @@ class Meter:
         return self._ask(INDEX, owners, partial(self._graph.index, column), vertices)
 
     def draw(self, owners: Ints, reads: Reads) -> tuple[Ints, Ints]:
+        self._checkpoint()
         self.refused = _charge_draw(
             self.counts, self.over, self._cap, owners, reads.degrees, reads.limits, reads.skip
         )
@@ -110,6 +114,7 @@ class Meter:
         )
 
         def fetch(rows: slice | Ints | None) -> Floats:
+            self._checkpoint()
             block = reads if rows is None else reads.part(rows)
             if not self.refused:
                 return _timed(self._graph.gather, block)
@@ -132,6 +137,7 @@ class Meter:
     def _paid(
         self, owners: Ints, oracle: Callable[..., NDArray[_Item]], *arguments: NDArray[Any]
     ) -> NDArray[_Item]:
+        self._checkpoint()
         if not self.refused:
             return _timed(oracle, *arguments)
         paid = ~self.over[owners]

@@ -17,6 +17,9 @@ from constgnn_storage.writes.draft import Arc, Draft, table
 from constgnn_storage.writes.effects import Effects
 from constgnn_storage.writes.sums import NewFeatures, changed_sums
 
+_LONGEST = 1e18
+"""Not much farther out, a squared length overflows float32, and no model can be served."""
+
 
 def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     """None if the batch changes nothing. It only reads, so a refusal leaves the graph as it was."""
@@ -109,6 +112,11 @@ def _grown_ball(info: GraphInfo, upserts: Mapping[str, Floats]) -> Ball:
     if not upserts:
         return info.ball
     rows = np.array(list(upserts.values()))
+    if (lengths := distances(rows, np.zeros(info.width))).max() > max(_LONGEST, info.ball.extent):
+        raise InvalidRequest(
+            f"the features of node {list(upserts)[lengths.argmax()]!r} have a length of {lengths.max():.3g}, "
+            f"and past {_LONGEST:g} a model could overflow float32: correct them, or scale them down"
+        )
     ball = info.ball if info.nodes else enclosing_ball(rows)
     reach = distances(rows, ball.centre)
     radius = float(reach.max())

@@ -52,9 +52,9 @@ def changed_sums(
     vertices = np.array([vertex for vertex in touched.tolist() if draft.degree[vertex] > threshold], np.int64)
     kept = np.array([draft.stored_degree[vertex] > threshold for vertex in vertices.tolist()], np.bool_)
     sums, largest = np.zeros((len(vertices), info.width)), np.zeros(len(vertices))
+    step = block_rows(info.width, graph.block_bytes)
 
     def add(terms: Ints, signs: Doubles, stored: bool = False) -> None:
-        step = block_rows(info.width, graph.block_bytes)
         for start in range(0, len(terms), step):
             owners, sources = terms[start : start + step].T
             distinct, which = np.unique(sources, return_inverse=True)
@@ -62,14 +62,16 @@ def changed_sums(
             _add_rows(sums, largest, np.searchsorted(vertices, owners), rows, which, signs[start:])
 
     if kept.any():
-        sums[kept] = graph.rows(SUMS, vertices[kept])
+        for block in np.split(places := np.flatnonzero(kept), range(step, len(places), step)):
+            sums[block] = graph.rows(SUMS, vertices[block])
         gained, lost, rewritten = (
             terms[np.isin(terms[:, 0], vertices[kept])] for terms in (gained, lost, rewritten)
         )
         add(rewritten, -np.ones(len(rewritten)), stored=True)
         signs = np.repeat([1.0, -1.0], [len(rewritten) + len(gained), len(lost)])
         add(np.concatenate([rewritten, gained, lost]), signs)
-    afresh = ~(kept & (largest <= _CANCELLATION * np.abs(sums).max(axis=1, initial=1)))
+    sizes = np.maximum(sums.max(axis=1, initial=1), -sums.min(axis=1, initial=-1))
+    afresh = ~(kept & (largest <= _CANCELLATION * sizes))
     sums[afresh] = 0
     whole = table(draft.arcs_into(vertices[afresh].tolist()), 2)
     add(whole, np.ones(len(whole)))

@@ -19,7 +19,8 @@ _ALIGN = 8
 _FIRST_COLUMNS = {FEATURES: ("featured", "features"), SUMS: ("summed", "sums", "unsummed")}
 
 
-def encode_batch(effects: Effects) -> bytes:
+def encode_batch(effects: Effects) -> list[memoryview]:
+    """The batch is these pieces end to end. They share the effects' memory."""
     info = effects.info
     arrays = {
         "centre": info.ball.centre,
@@ -42,13 +43,16 @@ def encode_batch(effects: Effects) -> bytes:
     }
     parts = [
         memoryview(json.dumps(header).encode() + b"\n"),
-        *(array.ravel().data for array in arrays.values()),
+        *(array.ravel().view(np.uint8).data for array in arrays.values()),
     ]
-    return b"".join(piece for part in parts for piece in (part, bytes(-part.nbytes % _ALIGN)))
+    return [piece for part in parts for piece in (part, memoryview(bytes(-part.nbytes % _ALIGN)))]
 
 
-def decode_batch(name: str, content: bytes) -> Effects:
-    """The graph takes `name`, that of its folder, whatever it was called when the batch was logged."""
+def decode_batch(name: str, content: bytearray) -> Effects:
+    """The graph takes `name`, that of its folder, whatever it was called when the batch was logged.
+
+    The arrays share the memory of `content`.
+    """
     what = f"graph {name!r}"
     try:
         end = content.index(b"\n") + 1
@@ -56,11 +60,11 @@ def decode_batch(name: str, content: bytes) -> Effects:
             check_format(what, parts.pop("format"), GRAPH_FORMATS)
             for key, dtype, shape in parts.pop("arrays"):
                 end += -end % _ALIGN
-                parts[key] = np.frombuffer(content, dtype, prod(shape), end).reshape(shape).copy()
+                parts[key] = np.frombuffer(content, dtype, prod(shape), end).reshape(shape)
                 end += parts[key].nbytes
             described = parts.pop("info")
             del described["name"]
-            info = decode_info(name, Ball(parts.pop("centre"), described.pop("ball")), described)
+            info = decode_info(name, Ball(parts.pop("centre").copy(), described.pop("ball")), described)
             return Effects(
                 info=info,
                 old_nodes=parts.pop("old_nodes"),

@@ -16,13 +16,13 @@ from constgnn_storage.writes import Effects
 FILE = "log.sqlite"
 _TABLES_FORMAT = 1
 """Of the tables. Each batch names the format of the graph."""
-_PART_BYTES = 64 << 20  # SQLite refuses a value near a gigabyte
+_PART_BYTES = 8 << 20  # SQLite copies each value several times
 _BATCH_WEIGHT = 16 << 10  # replaying the smallest batch takes about as long as this many bytes of a large one
 _SETTINGS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = FAST;
-    PRAGMA journal_size_limit = {_PART_BYTES};
+    PRAGMA journal_size_limit = {64 << 20};
 """
 _SCHEMA = f"""
     PRAGMA page_size = 16384; -- a batch that keeps an index is megabytes long
@@ -73,13 +73,17 @@ class Log:
         )
         rows = self._db.execute(query, (version, until))
         for _, parts in groupby(rows, lambda row: row[0]):
-            yield decode_batch(self._name, b"".join(part for _, part in parts))
+            content = bytearray()
+            for _, part in parts:
+                content += part
+            yield decode_batch(self._name, content)
 
     def remembers(self, batch_id: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM batch_ids WHERE id = ?", (batch_id.encode(),)).fetchall())
 
-    def append(self, effects: Effects | None, batch_id: str | None) -> int:
-        """Returns the log's weight afterwards."""
+    def append(self, effects: Effects | None, batch_id: str | None) -> tuple[int, int]:
+        """Returns the log's weight afterwards, and how much of that is this batch's."""
+        weight = 0
         with self.transaction():
             if effects:
                 weight = self._insert(effects) + _BATCH_WEIGHT
@@ -91,7 +95,7 @@ class Log:
                 self._db.execute(
                     "DELETE FROM batch_ids WHERE number <= ? - ?", (added.lastrowid, REMEMBERED_BATCHES)
                 )
-            return self.weight()
+            return self.weight(), weight
 
     def restart(self, generation: str, info: GraphInfo) -> None:
         """Begin again from a generation that owes nothing to the graph so far."""
@@ -134,8 +138,19 @@ class Log:
         self._db.execute("UPDATE head SET generation = ?, weight = 0", (generation,))
 
     def _insert(self, effects: Effects) -> int:
-        content = memoryview(encode_batch(effects))
-        for part, start in enumerate(range(0, len(content), _PART_BYTES)):
-            row = effects.info.version, part, content[start : start + _PART_BYTES]
-            self._db.execute("INSERT INTO batches VALUES (?, ?, ?)", row)
-        return len(content)
+        pieces = encode_batch(effects)
+        rows = ((effects.info.version, number, part) for number, part in enumerate(_parts(pieces)))
+        self._db.executemany("INSERT INTO batches VALUES (?, ?, ?)", rows)
+        return sum(map(len, pieces))
+
+
+def _parts(pieces: list[memoryview]) -> Iterator[bytes]:
+    held: list[memoryview] = []
+    room = _PART_BYTES
+    for piece in pieces:
+        while len(piece) > room:
+            yield b"".join([*held, piece[:room]])
+            held, piece, room = [], piece[room:], _PART_BYTES
+        held.append(piece)
+        room -= len(piece)
+    yield b"".join(held)

@@ -9,11 +9,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from constgnn_storage.durable import sync_folder
 from constgnn_storage.errors import Unavailable, UnknownGraph
@@ -30,12 +30,17 @@ from constgnn_storage.stores.embedded.generation import (
     write_generation,
 )
 from constgnn_storage.stores.embedded.latecomer import Latecomer
+from constgnn_storage.stores.embedded.locks import Locks
 from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.indexing import Builder
 from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
+from constgnn_storage.writes import Changes
 
 COMPACT_ABOVE = 32 << 20
-"""A log is compacted when it outweighs both this and half of its generation."""
+"""A log is compacted when it outweighs both this and half of its generation.
+
+A writer whose next batch would take it to twice that waits for the compaction, which bounds the memory.
+"""
 _WRITE_WAIT = 10.0
 _CATCH_UPS = 5
 _COMPACTION_PAUSE = 30.0
@@ -43,16 +48,13 @@ _logger = logging.getLogger(__name__)
 
 
 class EmbeddedStore(Store):
-    """Two locks a graph, across processes. `generation.lock` admits one maker or deleter of generations, who
-    takes `write.lock`, which admits one writer to the log, only for the moment of the switch.
-    """
-
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._followers: dict[str, Follower] = {}
         self._compactions: dict[str, threading.Thread] = {}
         self._paused_until: dict[str, float] = {}
-        self._queues: dict[str, threading.Lock] = {}
+        self._graph_locks: dict[str, Locks] = {}
+        self._nearly_full: set[str] = set()
 
     def names(self) -> list[str]:
         found = (path.parent.name for path in self._folder.glob(f"*/{FILE}"))
@@ -78,16 +80,29 @@ class EmbeddedStore(Store):
                 log.restart(generation, info)
         return info
 
+    def apply(self, name: str, changes: Changes) -> GraphInfo:
+        if name in self._nearly_full:
+            self._compact_if_heavy(name, wait=True)
+            self._nearly_full.discard(name)
+        return super().apply(name, changes)
+
     def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
         self.open(name)  # an unknown graph has no folder for the lock
         with self._failing(name), self._write_lock(name):
-            follower, graph = self._newest(name)
-            if batch_id is not None and follower.writer.remembers(batch_id):
-                return graph.info
-            effects = plan(graph)
-            if follower.writer.append(effects, batch_id) > max(COMPACT_ABOVE, follower.generation_bytes / 2):
-                self._compact_soon(name)
+            info = self._append(name, plan, batch_id)
         self._catch_up(name)
+        return info
+
+    def _append(self, name: str, plan: Planner, batch_id: str | None) -> GraphInfo:
+        follower, graph = self._newest(name)
+        if batch_id is not None and follower.writer.remembers(batch_id):
+            return graph.info
+        effects = plan(graph)
+        (weight, added), heavy = follower.writer.append(effects, batch_id), _heavy(follower)
+        if weight > heavy:
+            self._compact_soon(name)
+        if weight + added > 2 * heavy:
+            self._nearly_full.add(name)
         return effects.info if effects else graph.info
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
@@ -117,18 +132,11 @@ class EmbeddedStore(Store):
             log.drop()
         self._followers.pop(name, None)
 
-    def compact(self, name: str, progress: Progress = no_progress, *, wait: bool = True) -> GraphInfo:
+    def compact(self, name: str, progress: Progress = no_progress) -> GraphInfo:
         """Fold the log into a new generation, while reads and writes go on. No vertex or slot moves."""
         self.open(name)
-        with self._making(name, wait=wait) as log:
-            graph = self.open(name)
-            generation = self._write_generation(
-                take_snapshot(graph, self._folder / name, progress).sound(), progress
-            )
-            with self._write_lock(name):
-                log.rebase(generation, graph.info)
-        self._catch_up(name)
-        return graph.info
+        with self._making(name) as log:
+            return self._fold(name, log, progress)
 
     def close(self) -> None:
         for thread in list(self._compactions.values()):
@@ -171,19 +179,34 @@ class EmbeddedStore(Store):
             self.open(name)
 
     def _compact_soon(self, name: str) -> None:
-        def run() -> None:
-            try:
-                self.compact(name, wait=False)
-            except (Unavailable, UnknownGraph) as error:
-                self._paused_until[name] = time.monotonic() + _COMPACTION_PAUSE
-                if not isinstance(error.__cause__, Timeout):  # another process is at it
-                    _logger.warning("compaction is put off: %s", error)
-
         running = self._compactions.get(name)
-        if not (running and running.is_alive()) and time.monotonic() >= self._paused_until.get(name, 0):
-            thread = threading.Thread(target=run, name="constgnn-compaction", daemon=True)
+        if not (running and running.is_alive()):
+            work = partial(self._compact_if_heavy, name, wait=False)
+            thread = threading.Thread(target=work, name="constgnn-compaction", daemon=True)
             thread.start()
             self._compactions[name] = thread
+
+    def _compact_if_heavy(self, name: str, *, wait: bool) -> None:
+        """One that fails must not fail a write, and is not tried again for a while."""
+        if time.monotonic() < self._paused_until.get(name, 0):
+            return
+        try:
+            follower = self._newest(name)[0]
+            with self._making(name, wait=wait) as log:
+                if log.weight() > _heavy(follower):
+                    self._fold(name, log, no_progress)
+        except (Unavailable, UnknownGraph) as error:
+            if not isinstance(error.__cause__, Timeout):  # another process is at it
+                self._paused_until[name] = time.monotonic() + _COMPACTION_PAUSE
+                _logger.warning("compaction is put off: %s", error)
+
+    def _fold(self, name: str, log: Log, progress: Progress) -> GraphInfo:
+        snapshot = take_snapshot(self.open(name), self._folder / name, progress).sound()
+        generation = self._write_generation(snapshot, progress)
+        with self._locks(name).switching():
+            log.rebase(generation, snapshot.info)
+        self._catch_up(name)
+        return snapshot.info
 
     def _write_generation(self, snapshot: Snapshot, progress: Progress) -> str:
         generation = f"generation-{secrets.token_hex(8)}"
@@ -203,7 +226,7 @@ class EmbeddedStore(Store):
 
         with self._failing(name):
             folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "generation.lock", timeout=-1 if wait else 0):
+            with self._locks(name).making(wait):
                 log = Log(folder, create=create)
                 sync_folder(self._folder)
                 sweep()
@@ -224,19 +247,12 @@ class EmbeddedStore(Store):
             finally:
                 sweep_indexes(generation, self.open(name).info)
 
-    @contextmanager
-    def _write_lock(self, name: str) -> Iterator[None]:
-        """This process's writers queue first, so that only one of them polls the file."""
-        queue, lock = self._queues.setdefault(name, threading.Lock()), self._folder / name / "write.lock"
+    def _write_lock(self, name: str) -> AbstractContextManager[None]:
         follower = self._followers.get(name)
-        seconds = _WRITE_WAIT + (follower.patience if follower else 0)
-        if not queue.acquire(timeout=seconds):
-            raise Timeout(str(lock))
-        try:
-            with FileLock(lock).acquire(seconds, 0.002):
-                yield
-        finally:
-            queue.release()
+        return self._locks(name).writing(_WRITE_WAIT + (follower.patience if follower else 0))
+
+    def _locks(self, name: str) -> Locks:
+        return self._graph_locks.get(name) or self._graph_locks.setdefault(name, Locks(self._folder / name))
 
     @contextmanager
     def _failing(self, name: str) -> Iterator[None]:
@@ -254,3 +270,7 @@ class EmbeddedStore(Store):
         if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
             cause = f"its {FILE} is damaged; restore the graph's folder, or delete it and load again"
         return Unavailable(f"cannot {action} graph {name!r} in {self._folder}: {cause}")
+
+
+def _heavy(follower: Follower) -> float:
+    return max(COMPACT_ABOVE, follower.generation_bytes / 2)
