@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint bench bench-index
+.PHONY: demo test test-slow test-oldest lint bench bench-index
 
 demo: $(VENV)/.installed
 	$(BIN)/constgnn demo $(if $(PORT),--port $(PORT))
@@ -12,6 +12,18 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slow
+
+# The oldest release that pyproject.toml allows of each dependency, in a folder that comes first on the path.
+OLDEST := $(CURDIR)/$(VENV)/oldest
+ON_OLDEST := tests/release tests/service/test_cli.py tests/service/test_embed_http.py \
+	tests/service/test_hardship.py tests/storage/test_redis_failover.py tests/storage/test_redis_store.py
+
+test-oldest: $(VENV)/.installed-dev
+	rm -rf $(OLDEST)
+	$(BIN)/python -c "$(REQUIREMENTS)" | $(BIN)/uv pip install --python $(BIN)/python --target $(OLDEST) \
+		--resolution lowest-direct --requirement -
+	PYTHONPATH=$(OLDEST) NUMBA_CACHE_DIR=$(OLDEST)/kernels PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(BIN)/pytest -p xdist -W ignore::DeprecationWarning --numprocesses 2 --dist loadgroup $(ON_OLDEST)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

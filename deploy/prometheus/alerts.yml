@@ -54,3 +54,12 @@ groups:
         annotations:
           summary: More than 5% of answers are refused for needing more than max_queries.
           description: If the feature radius has grown, every sampled answer has become dearer.
+
+      - alert: ConstgnnFeatureBallGrew
+        expr: >-
+          max by (graph) (constgnn_graph_feature_radius)
+          > 2 * min by (graph) (min_over_time(constgnn_graph_feature_radius[1d]) > 0)
+        labels: { severity: warning }
+        annotations:
+          summary: The feature radius of graph {{ $labels.graph }} has more than doubled in a day.
+          description: Sampled answers cost four times as much or more. Remove or correct the far-out nodes, then run `constgnn check --shrink`.

@@ -44,7 +44,7 @@ class Limits(NamedTuple):
     most_queries: int = WHOLE
     """A node that needs more gets `Postponed`."""
     checkpoint: Callable[[], None] = lambda: None
-    """Called between groups of nodes. It may raise to give the batch up."""
+    """Called before each call on the graph. It may raise to give the batch up."""
 
 
 class Postponed(ConstgnnError):

@@ -12,7 +12,7 @@ from constgnn_storage.durable import replace_file, sync_folder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name
 
-_NEWEST = "newest"
+_NEWEST, _VERIFIED = "newest", ".verified"
 _VERSION = re.compile(r"[0-9a-f]{16}")
 
 
@@ -81,6 +81,15 @@ class Registry:
         with _reaching(saved.name):
             replace_file(self._path(saved).with_name(_NEWEST), f"{saved.version}\n".encode())
             sync_folder(self._folder)
+
+    def vouch(self, model: ModelId) -> None:
+        """Record that this version computes what its owner's code does, or was made here."""
+        with _reaching(model.name):
+            replace_file(self._path(model).with_suffix(_VERIFIED), b"")
+
+    def verified(self, model: ModelId) -> bool:
+        with _reaching(model.name):
+            return self._path(model).with_suffix(_VERIFIED).exists()
 
     def load(self, wanted: ModelId) -> Model:
         return decode(f"model {wanted.name!r}", self.content(wanted))

@@ -95,3 +95,19 @@ tests:
             exp_annotations:
               summary: More than 5% of answers are refused for needing more than max_queries.
               description: If the feature radius has grown, every sampled answer has become dearer.
+
+  - name: a far-out row, until the ball is shrunk; and a graph that was created empty
+    interval: 1m
+    input_series:
+      - { series: 'constgnn_graph_feature_radius{graph="a"}', values: 1x9 9.5x9 1x9 }
+      - { series: 'constgnn_graph_feature_radius{graph="b"}', values: 0x9 3x19 }
+    alert_rule_test:
+      - { alertname: ConstgnnFeatureBallGrew, eval_time: 5m }
+      - alertname: ConstgnnFeatureBallGrew
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, graph: a }
+            exp_annotations:
+              summary: The feature radius of graph a has more than doubled in a day.
+              description: Sampled answers cost four times as much or more. Remove or correct the far-out nodes, then run `constgnn check --shrink`.
+      - { alertname: ConstgnnFeatureBallGrew, eval_time: 25m }

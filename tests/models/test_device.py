@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from constgnn_models.inference import device
 from constgnn_models.inference.device import launch, pick_device
 from constgnn_storage.errors import InvalidRequest, Unavailable
 
@@ -84,3 +85,13 @@ print(sorted(compiled() - warm))
 
 def test_no_request_compiles_a_kernel_after_the_warm_up(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", AFTER_WARM_UP, tmp_path], text=True).strip() == "[]"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a GPU that cannot compute, or none")
+def test_a_gpu_that_is_listed_but_cannot_compute_is_passed_over(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(device, "_automatic", device._automatic.__wrapped__)
+    assert device.pick_device("auto").type == "cpu" and "so the CPU is used" in caplog.text
+    with pytest.raises(InvalidRequest, match="cannot compute on device 'cuda'"):
+        device.pick_device("cuda")

@@ -94,6 +94,16 @@ def test_a_direction_lost_in_rounding_is_refused_and_never_certified(publish, ca
     assert exact[0].exact and not certified(estimator, exact)[0]
 
 
+def test_a_hidden_vector_that_nearly_cancels_certifies_no_label(publish):
+    """In float32 the mean of the first coordinates is 1, so (ULP / 3, ULP / 8) is taken for (0, ULP / 8)."""
+    zero = np.zeros(2, np.float32)
+    layers = Layer(-EYE, EYE, zero, "none", "before"), Layer(EYE, 0 * EYE, zero, "none")
+    estimator = Estimator(publish(star(CANCELLING["short"])), Network(Sage(layers, classes=("a", "b"))))
+    answers = estimator.embed(["0"], Ask(0))
+    assert answers.values[0].argmax() == 1
+    assert not certified(estimator, answers)[0]
+
+
 def test_a_clear_direction_is_certified(publish):
     model = Sage(normalising().layers, classes=("a", "b"))
     estimator = Estimator(publish(star([[0, 0], [1, 0.5], [1, 1]])), Network(model))

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from constgnn.export import files, formats, threads
+from constgnn.export import files, formats, lines, threads
 from constgnn.export.parts import Parts
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
@@ -236,6 +236,36 @@ def test_a_remote_graph_gives_the_same_rows_and_stops_at_a_write(cli, store, bef
         before_part(0, lambda: remote.apply("default", Changes(remove_nodes=["0"])))
         assert "changed during the export" in cli(*ALL, "--store", url, "--threads", 1).err
     assert_same_rows(pq.read_table("z.parquet"), pq.read_table("embedded.parquet"))
+
+
+def test_lines_from_a_remote_graph_go_on_through_removals_and_miss_no_other_node(cli, store, monkeypatch):
+    monkeypatch.setattr(lines, "_BATCH", 100)
+    store.publish("default", hub_graph(600, 3000, 8), replace=True)
+    with single() as url, RedisStore(url) as remote:
+        store.copy("default", remote)
+        real, leaving = RedisStore.open, [str(node) for node in range(300, 330)]
+
+        def open_then_remove(self, name):
+            handle = real(self, name)
+            if leaving and threading.current_thread() is not threading.main_thread():
+                remote.apply(name, Changes(remove_nodes=[leaving.pop()]))
+            return handle
+
+        monkeypatch.setattr(RedisStore, "open", open_then_remove)
+        assert cli(*ALL[:-1], "z.jsonl", "--store", url, "--threads", 1).code == 0
+    nodes = [int(json.loads(line)["node"]) for line in Path("z.jsonl").read_text().splitlines()]
+    assert nodes == [node for node in range(600) if not 300 <= node < 330 or str(node) in leaving]
+
+
+def test_a_killed_export_of_lines_leaves_no_hidden_file_and_the_next_clears_up(cli):
+    die = (
+        "import os, sys; from constgnn.cli import main; from constgnn.operations import work; "
+        "work.to_text = lambda reply: os.kill(os.getpid(), 9); main(sys.argv[1:])"
+    )
+    line = [*map(str, ALL[:-1]), "z.jsonl"]
+    assert subprocess.run([sys.executable, "-c", die, *line]).returncode == -signal.SIGKILL
+    assert listing() == ["z.jsonl.constgnn-parts"]
+    assert cli(*line).code == 0 and listing() == ["z.jsonl"]
 
 
 def test_batches_run_side_by_side_and_only_a_few_ahead():

@@ -18,7 +18,7 @@ def paper_samples(
     largest slope, and a layer's output at zero input stands in for sigma(0).
     """
     slope, operator = max(gain.slope for gain in gains), max(gain.joint for gain in gains)
-    norms = [float(np.linalg.norm(features.centre)) + features.radius]
+    norms = [features.extent]
     for stage in model.stages:
         at_zero = Ball(stage.update.linear.bias.astype(np.float64), 0.0)
         for step in stage.update.after:
@@ -35,6 +35,6 @@ def paper_samples(
             if level > 1:
                 # The inner call's delta can pass 1 when epsilon is huge, where the formula has no meaning.
                 epsilon, delta = epsilon / (4 * slope * operator), delta * min(1, epsilon / (16 * scale))
-    except (ZeroDivisionError, OverflowError):
+    except (ArithmeticError, ValueError):  # the second is for zero times infinity
         return None
     return counts[::-1]

@@ -11,6 +11,7 @@ from constgnn_storage.arrays import ROUNDING, SAFE_SIDE, Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Ball
 
+SHRINK = "If far-out features have been removed or corrected, run `constgnn check --shrink`"
 _LARGEST = 1e30
 _NARROW = 256
 """Past this width a product's rounding grows with it: twice as many equal terms may all round one way."""
@@ -60,9 +61,11 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
     ball, balls, messages, rounding, reach = features, [], [], 0.0, features.radius
     for stage, gain in zip(model.stages, layer_gains, strict=True):
         (root, neighbor), bias = stage.split(stage.update.linear.weight), stage.update.linear.bias
-        longest, both = _length(ball.centre) + ball.radius, gain.root + gain.neighbor
+        longest, both = ball.extent, gain.root + gain.neighbor
         if longest * max(1, 2 * gain.joint) + _length(bias) > _LARGEST:
-            raise InvalidRequest("these features and weights are so large that float32 could overflow")
+            raise InvalidRequest(
+                f"these features and weights are so large that float32 could overflow. {SHRINK}"
+            )
         rounding += product_rounding(len(ball.centre)) * longest
         rounding = gain.slope * (both * rounding + ROUNDING * _length(bias))
         reach *= gain.slope * both

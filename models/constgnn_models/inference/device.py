@@ -1,6 +1,8 @@
 """Choosing a device, and moving blocks to it and back without waiting."""
 
+import logging
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +16,35 @@ def pick_device(name: str) -> torch.device:
     """`auto`, `cpu`, `cuda` or `cuda:N`. Also turns off TF32, whose rounding no bound counts."""
     torch.set_float32_matmul_precision("highest")
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = _automatic()
     kind, colon, index = name.partition(":")
     if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
         raise InvalidRequest(f"device {name!r} is not one of auto, cpu, cuda, cuda:N")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InvalidRequest(f"device {name!r} is not there: torch sees {torch.cuda.device_count()} GPUs")
+    if kind == "cuda" and (fault := _fault(name)):
+        raise InvalidRequest(f"{fault}: install a torch that was built for it, or use --device cpu")
     return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+@cache
+def _automatic() -> str:
+    if not torch.cuda.is_available():
+        return "cpu"
+    if fault := _fault("cuda"):
+        logging.getLogger("constgnn").warning("warning: %s, so the CPU is used", fault)
+    return "cpu" if fault else "cuda"
+
+
+@cache
+def _fault(name: str) -> str | None:
+    """torch lists a GPU that it has no kernels for, and fails only at the first one."""
+    try:
+        ones = torch.ones(2, 2, device=name)
+        (ones @ ones).relu().sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return f"this torch cannot compute on device {name!r} ({str(error).partition(chr(10))[0]})"
+    return None
 
 
 class Pending(NamedTuple):

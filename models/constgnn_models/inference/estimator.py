@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
+from constgnn_models.bounds.radii import SHRINK
 from constgnn_models.inference import groups, ladder
 from constgnn_models.inference.planner import Planner
 from constgnn_models.refusals import checked_seeds, too_dear
 from constgnn_storage.arrays import Doubles
-from constgnn_storage.errors import ConstgnnError, NotApproximable
+from constgnn_storage.errors import BudgetExceeded, ConstgnnError, NotApproximable
 
 _DEFAULT, _FREE = Ask(), Limits()
 
@@ -41,12 +42,16 @@ class Estimator(Planner):
         """A generous estimate of each answer's float32 rounding."""
         if answers.rounding is not None:
             return answers.rounding
+        if self.network.normalises_inside:  # a vector that nearly cancels can then point anywhere
+            return np.full(len(answers), np.inf)
         growths = [stage.aggregation.growth(answers.degrees) for stage in self.network.model.stages]
         return np.asarray(self.radii.rounding * np.max(growths, axis=0))
 
     def _refusal(self, node: str, ask: Ask) -> ConstgnnError:
         if not self.network.obstacle:
-            return too_dear(f"node {node!r}", ask, self.smallest_epsilon(ask), ", or ask for best_effort")
+            error = too_dear(f"node {node!r}", ask, self.smallest_epsilon(ask), ", or ask for best_effort")
+            loose = self.graph.info.ball_may_be_loose
+            return BudgetExceeded(f"{error}. {SHRINK}", error.smallest_epsilon) if loose else error
         way = "to certify its direction" if self.network.before_unit else "for its exact answer"
         return NotApproximable(
             f"node {node!r} needs more than max_queries = {ask.max_queries} {way}, "

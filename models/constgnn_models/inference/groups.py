@@ -37,7 +37,7 @@ def answer(planner: Planner, request: Request) -> tuple[Answers, list[int]]:
         return out, fill(planner, request, out, known)
     # A lone node is the commonest request, and has nothing to split or merge.
     plan = planner.plan(ask.distance, ask.delta)
-    meter = Meter(planner.graph, 1, min(ask.max_queries, limits.most_queries))
+    meter = Meter(planner.graph, 1, min(ask.max_queries, limits.most_queries), limits.checkpoint)
     degrees = meter.degree(_FIRST, roots)
     estimates = Rounds(planner, meter, plan, seeds, roots, degrees).run(ask.distance)
     return Answers(nodes, *estimates, degrees, meter.counts, [plan.budget], seeds, {}), [0] * meter.refused
@@ -63,9 +63,8 @@ def fill(planner: Planner, request: Request, out: Answers, members: Ints) -> lis
     _, roots, seeds, ask, limits, _ = request
     plan, stopped = planner.plan(ask.distance, ask.delta), []
     for chosen, group in _groups(planner, plan, request, out.degrees[members]):
-        limits.checkpoint()
         at = members[group]
-        meter = Meter(planner.graph, len(at), min(ask.max_queries, limits.most_queries))
+        meter = Meter(planner.graph, len(at), min(ask.max_queries, limits.most_queries), limits.checkpoint)
         meter.counts[:] = out.counts[at]
         rounds = Rounds(planner, meter, chosen, seeds[at], roots[at], out.degrees[at])
         out.values[at], out.bounds[at], out.exact[at] = rounds.run(ask.distance)

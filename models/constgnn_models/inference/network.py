@@ -14,6 +14,7 @@ from constgnn_models.inference.device import Pending, launch, pick_device
 from constgnn_models.steps.activations import Activation
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Chain, Gnn
+from constgnn_models.steps.normalize import Normalize
 from constgnn_storage.arrays import Floats
 
 _FEW_PRODUCTS = 1 << 20
@@ -55,6 +56,8 @@ class Network:
         self.device = where = pick_device(device)
         self.obstacle, self.averages = obstacle(model), averages(model)
         self.before_unit = Network(before, device, pool) if (before := before_unit(model)) else None
+        steps = (step for stage in model.stages for step in stage.steps)
+        self.normalises_inside = not before and any(isinstance(step, Normalize) for step in steps)
         self.head = Head(model) if model.classes else None
         self.updates = {level: _Placed(stage.update, where) for level, stage in enumerate(model.stages, 1)}
         self.messages = {n: _Placed(s.message, where) for n, s in enumerate(model.stages, 1) if s.message}

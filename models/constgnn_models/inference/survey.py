@@ -17,6 +17,12 @@ from constgnn_storage.graph.oracles import sample_vertices
 
 TOLERANCE = 1e-4
 _BATCH = 16
+_CAUSES = (
+    "The architecture may differ: a state_dict does not record a skip connection, jumping knowledge, or an "
+    "activation such as LeakyReLU. Import the live module if it has any.\n"
+    "Otherwise check --aggregator, --activation, --final-activation and --normalize at import; --directed "
+    "and duplicate edges at load; and that your model was in eval() mode, on the full graph."
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,21 @@ class Parity:
     different: int
     worst_node: str
     worst_error: float
+    nodes: int
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.skipped:,} nodes were skipped: their exact answers need more than --max-queries."
+        ] * bool(self.skipped)
+        worst = (
+            f"The largest difference is {self.worst_error:.2g} of the typical norm, at {self.worst_node!r}."
+        )
+        if not self.different:
+            return "\n".join([*lines, f"Verified on {self.compared:,} of {self.nodes:,} nodes. {worst}"])
+        lines.append(
+            f"{self.different:,} of {self.compared:,} nodes differ by more than {TOLERANCE:g}. {worst}"
+        )
+        return "\n".join([*lines, _CAUSES])
 
 
 @dataclass(frozen=True)
@@ -71,7 +92,8 @@ def compare(
     if (skipped := int(np.isnan(errors).sum())) == len(nodes):
         raise BudgetExceeded(f"no exact answer fits max_queries = {max_queries}: raise --max-queries")
     worst = int(np.nanargmax(errors))
-    return Parity(len(nodes) - skipped, skipped, int((errors > TOLERANCE).sum()), nodes[worst], errors[worst])
+    different = int((errors > TOLERANCE).sum())
+    return Parity(len(nodes) - skipped, skipped, different, nodes[worst], errors[worst], shape[0])
 
 
 def _readings(network: Network, values: Floats) -> list[NDArray[Any]]:

@@ -9,6 +9,7 @@ from constgnn_storage.arrays import Doubles, Floats
 _TYPICAL = 0.9
 _OUTLIER = 10.0
 _ISOLATED_SPREADS = 2.0
+_OF_THE_USUAL, _OF_THE_WIDEST = 1e-6, 1e-15
 
 
 class Scaling(NamedTuple):
@@ -29,6 +30,7 @@ class Scaling(NamedTuple):
     @staticmethod
     def fit(rows: Floats, least_unit: float = 0.0) -> "Scaling":
         middle, unit = np.array([_middle_and_unit(column.astype(np.float64)) for column in rows.T]).T
+        unit[unit < _noise(unit)] = 0
         # A column that is constant in the sample may vary elsewhere, so it gets the most cautious unit.
         unit = np.maximum(np.where(unit > 0, unit, unit.max() or 1.0), least_unit)
         standard = np.clip((rows - middle) / unit, -_OUTLIER, _OUTLIER)
@@ -36,6 +38,19 @@ class Scaling(NamedTuple):
         near = _ISOLATED_SPREADS * spread
         far = max(near, float(np.linalg.norm(centre / unit)))
         return Scaling(centre, unit, centre / unit / far * np.sqrt(1 - near / far), float(spread))
+
+
+def _noise(units: Doubles) -> float:
+    """A column that varies by less counts as constant, as the dead units of a text encoder should.
+
+    Scaling it up would take weights so large that no bound could be worked out.
+    """
+    varying = np.sort(units[units > 0])
+    return (
+        max(_OF_THE_USUAL * varying[(len(varying) - 1) // 2], _OF_THE_WIDEST * varying[-1])
+        if len(varying)
+        else 0
+    )
 
 
 def _middle_and_unit(column: Doubles) -> tuple[float, float]:

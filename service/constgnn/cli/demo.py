@@ -49,7 +49,7 @@ def _create_default(engine: Engine, progress: Progress) -> None:
         )
     else:
         engine.store.publish("default", hub_graph(_NODES, _EDGES, _WIDTHS[0]), seed=_SEED, progress=progress)
-    engine.registry.save("default", random_sage(_WIDTHS))
+    engine.registry.vouch(engine.registry.save("default", random_sage(_WIDTHS)))
 
 
 def rows(estimator: Estimator, tolerance: float) -> Iterator[tuple[str, ...]]:

@@ -74,7 +74,7 @@ def embed(
 
     from constgnn.export.files import FileExport
     from constgnn.export.formats import WRITERS
-    from constgnn.export.lines import reply_batches
+    from constgnn.export.lines import line_file, reply_batches
     from constgnn.export.selection import Selection, Shard
     from constgnn.export.threads import cores
     from constgnn.operations.embeddings import Embed
@@ -82,7 +82,6 @@ def embed(
     from constgnn.operations.work import to_text
     from constgnn.settings import read_settings
     from constgnn_models.answers import Ask
-    from constgnn_storage.durable import replacing
     from constgnn_storage.graph.data import no_progress
 
     table = output if output and output.suffix.lower() in WRITERS else None
@@ -108,7 +107,7 @@ def embed(
             export = FileExport(engine, estimator, model_id, selection, ask, seed)
             resumed = export.write(table, threads, restart, progress, failures.add)
         else:
-            file = stack.enter_context(replacing(output)) if output else None if target else sys.stdout.buffer
+            file = stack.enter_context(line_file(output)) if output else None if target else sys.stdout.buffer
             task = Embed(graph, "@".join(model_id), ask)
             batches = reply_batches(engine, task, selection, seed, threads, progress)
             for replies in stack.enter_context(closing(batches)):

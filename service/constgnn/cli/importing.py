@@ -47,9 +47,14 @@ def import_model(
     graph: GraphName = "default",
     home: Home = None,
     store_url: StoreUrl = None,
+    expected: Annotated[
+        Path | None,
+        Option(help="A .npy of your own code's outputs on --graph. A model that differs is not saved."),
+    ] = None,
 ) -> None:
-    """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so run `verify` next."""
+    """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so pass --expected too."""
     from constgnn_models.importers import from_state_dict, read_state_dict
+    from constgnn_storage.readers import read_matrix
 
     sage, steps = from_state_dict(
         read_state_dict(weights),
@@ -66,6 +71,6 @@ def import_model(
         ],
     )
     with (place := open_home(home, store_url)).store:
-        described, notes = save_sage(place, model, sage, graph, index)
+        outputs = read_matrix(expected) if expected else None
+        described, notes = save_sage(place, model, sage, graph, index, trusted=False, expected=outputs)
     print(f"Imported {described}", *steps, *notes, sep="\n")
-    print("Check the flags against your own outputs with: constgnn verify --expected Z.npy")

@@ -7,7 +7,7 @@ from typer import Exit, Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
 from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName, StoreUrl, open_engine
-from constgnn_storage.errors import UnknownGraph, UnknownModel
+from constgnn_storage.errors import Unavailable, UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
     from constgnn_models.balls.model import Rbs
@@ -33,27 +33,20 @@ def verify(
     store_url: StoreUrl = None,
 ) -> None:
     """Compare exact answers with embeddings that your own code computed. Fails when they differ."""
-    from constgnn_models.inference.survey import TOLERANCE, compare
+    from constgnn_models.inference.survey import compare
     from constgnn_storage.readers import read_matrix
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
-    estimator, _ = engine.estimator(graph, model)
+    estimator, model_id = engine.estimator(graph, model)
     with progress_bars() as progress:
         parity = compare(estimator, read_matrix(expected), nodes, engine.settings.max_queries, progress)
-    if parity.skipped:
-        print(f"{parity.skipped:,} nodes were skipped: their exact answers need more than --max-queries.")
-    worst = (
-        f"The largest difference is {parity.worst_error:.2g} of the typical norm, at {parity.worst_node!r}."
-    )
-    if not parity.different:
-        print(f"Verified on {parity.compared:,} of {estimator.graph.info.nodes:,} nodes. {worst}")
-        return
-    print(f"{parity.different:,} of {parity.compared:,} nodes differ by more than {TOLERANCE:g}. {worst}")
-    print(
-        "Check --aggregator, --activation, --final-activation and --normalize at import; --directed and "
-        "duplicate edges at load; and that your model was in eval() mode, on the full graph."
-    )
-    raise Exit(1)
+    print(parity)
+    if parity.different:
+        raise Exit(1)
+    try:
+        engine.registry.vouch(model_id)
+    except Unavailable as error:  # a home may be read-only
+        print(f"note: this is not recorded, so the model is still listed as unverified: {error}.")
 
 
 @app.command()
@@ -71,6 +64,7 @@ def inspect(
     from constgnn.operations.advice import index_advice
     from constgnn.operations.indexing import index_line
     from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
+    from constgnn.operations.saving import UNVERIFIED
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
     missing: list[Exception] = []
@@ -81,6 +75,8 @@ def inspect(
     try:
         entry = describe_model(engine.registry, model)
         print(model_line(entry))
+        if not entry.get("verified", True):
+            print(UNVERIFIED)
         if reason := entry.get("not_approximable"):
             print(f"It has no query budget: {reason}.")
         else:

@@ -1,6 +1,6 @@
 """What `train sage` and `import-model` both do with a new model."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from constgnn.cli.display import progress_bars
 
@@ -10,14 +10,14 @@ if TYPE_CHECKING:
 
 
 def save_sage(
-    place: "Home", name: str, model: "Gnn", graph: str, index: bool | None
+    place: "Home", name: str, model: "Gnn", graph: str, index: bool | None, **checks: Any
 ) -> tuple[str, list[str]]:
-    """The line that describes the model, and those to end with: its indexes, or why it may want one."""
+    """The line that describes the model, and notes to end with. `checks` go to `save_model`."""
     from constgnn.operations.advice import index_advice
-    from constgnn.operations.indexing import save_model
     from constgnn.operations.listings import describe_model, model_line
+    from constgnn.operations.saving import save_model
 
     with progress_bars() as progress:
-        saved, notes = save_model(place, name, model, graph, index, progress)
-    advice = None if notes else index_advice(place, graph, saved, model)
-    return model_line(describe_model(place.registry, "@".join(saved))), [advice] if advice else notes
+        saved, notes = save_model(place, name, model, graph, index, progress, **checks)
+    advice = index_advice(place, graph, saved, model)
+    return model_line(describe_model(place.registry, "@".join(saved))), [*notes, advice] if advice else notes

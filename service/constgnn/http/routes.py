@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from constgnn.http.caller import Caller
-from constgnn.http.wire import PROBLEM, check_json, read_body, refuse, reply
+from constgnn.http.wire import PROBLEM, check_json, check_path, read_body, refuse, reply
 from constgnn.operations.schemas.embeddings import Problem
 from constgnn.operations.schemas.problems import document, problem
 from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
@@ -88,6 +88,7 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
         return reply(content, status) if operation.reply else Response(status_code=status)
 
     async def perform(request: Request) -> Any:
+        check_path(request)
         if operation.body and operation.access is WRITE:
             check_json(request)
         body = [await read_body(request, operation.body)] if operation.body else []

@@ -2,21 +2,24 @@
 
 import ipaddress
 import math
+import multiprocessing
 import os
 import signal
 import socket
 import sys
 import tempfile
+import threading
 from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from constgnn.http.app import create_app
 from constgnn.http.keys import Keys
 from constgnn.http.logs import LOG_CONFIG
+from constgnn.operations.engine import Engine
 from constgnn.settings import Settings
-from constgnn_models.inference.device import pick_device
 from constgnn_storage.errors import InvalidRequest
 
 
@@ -58,11 +61,25 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     if settings.workers == 1:
         uvicorn.Server(uvicorn.Config(create_app(settings), **options)).run([listener])
         return
-    if pick_device(settings.device).type != "cpu":
+    with (engine := Engine(settings)).store:  # what would stop every worker is found once, here
+        pass
+    if engine.device != "cpu":
         raise InvalidRequest("one process owns a GPU: use --workers 1, or --device cpu")
     with tempfile.TemporaryDirectory(prefix="constgnn-metrics-") as counters:
         os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=counters)
         config = uvicorn.Config(
-            "constgnn.http.app:create_app", factory=True, workers=settings.workers, **options
+            "constgnn.http.server:create_child", factory=True, workers=settings.workers, **options
         )
         Multiprocess(config, sockets=[listener]).run()
+
+
+def create_child() -> FastAPI:
+    """The application of one of several processes. It drains and stops if their parent is killed."""
+
+    def follow() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow, name="constgnn-parent", daemon=True).start()
+    return create_app()

@@ -1,7 +1,9 @@
 """Requests in and replies out: JSON bodies and problem documents."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from fastapi import Request, Response
 from pydantic_core import to_json
@@ -9,10 +11,16 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
 from constgnn.operations.schemas.embeddings import Body
+from constgnn.operations.schemas.problems import UploadTimeout
 from constgnn.operations.work import to_text
 from constgnn_storage.errors import InvalidRequest, TooLarge
 
-_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_ADVICE = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
 PROBLEM = "application/problem+json"
 
 
@@ -22,17 +30,32 @@ def check_json(request: Request) -> None:
         raise InvalidRequest("a route that changes data needs the header 'Content-Type: application/json'")
 
 
+def check_path(request: Request) -> None:
+    """The server reads bytes that are not UTF-8 as U+FFFD, which is a character that an id may hold."""
+    if "\ufffd" in request.scope["path"]:
+        try:
+            unquote(request.scope["raw_path"], errors="strict")
+        except UnicodeDecodeError:
+            raise InvalidRequest("the path is not UTF-8: percent-encode the UTF-8 bytes of an id") from None
+
+
 async def read_body(request: Request, schema: type[Body]) -> Body:
     """The body as JSON, whatever its Content-Type."""
     if request.scope["query_string"]:
         raise InvalidRequest("this route takes no query parameters: send its fields in a JSON body")
-    content, limit = bytearray(), request.app.state.engine.settings.max_body_bytes
-    declared = int(request.headers.get("content-length", 0))
+    content, settings = bytearray(), request.app.state.engine.settings
+    declared, limit = int(request.headers.get("content-length", 0)), settings.max_body_bytes
     message: Message = {"more_body": True}
-    while max(declared, len(content)) <= limit and message.get("more_body"):
-        if (message := await request.receive())["type"] == "http.disconnect":  # `stream` is far slower
-            raise ClientDisconnect
-        content += message.get("body", b"")
+    try:
+        async with asyncio.timeout(settings.timeout_seconds):
+            while max(declared, len(content)) <= limit and message.get("more_body"):
+                if (message := await request.receive())[
+                    "type"
+                ] == "http.disconnect":  # `stream` is far slower
+                    raise ClientDisconnect
+                content += message.get("body", b"")
+    except TimeoutError:
+        raise UploadTimeout(f"the body did not arrive within {settings.timeout_seconds:g} s") from None
     if max(declared, len(content)) > limit:
         raise TooLarge(f"the body is larger than this server's limit of {limit} bytes")
     return schema.parse(content)

@@ -37,11 +37,11 @@ def estimate(engine: Engine, body: EstimateBody, parameter: str) -> Work:
 class _Bill:
     """The meters of one answer, which share its `max_queries`."""
 
-    def __init__(self, cap: int) -> None:
-        self._cap, self._meters = cap, list[Meter]()
+    def __init__(self, cap: int, limits: Limits) -> None:
+        self._cap, self._checkpoint, self._meters = cap, limits.checkpoint, list[Meter]()
 
     def meter(self, graph: Graph) -> Meter:
-        self._meters.append(Meter(graph, 1, self._cap - sum(self.counts())))
+        self._meters.append(Meter(graph, 1, self._cap - sum(self.counts()), self._checkpoint))
         return self._meters[-1]
 
     def counts(self) -> list[int]:
@@ -56,7 +56,7 @@ class _Sampled(Task):
     seed: int | None
 
     def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
-        bill = _Bill(self.ask.max_queries)
+        bill = _Bill(self.ask.max_queries, limits)
         try:
             reply = self._answer(engine, bill)
         except BudgetExceeded as error:

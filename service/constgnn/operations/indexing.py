@@ -1,4 +1,4 @@
-"""Building and dropping indexes, and saving a model so that it keeps them. Only a home's owner may."""
+"""Building and dropping indexes, also for a model's new version. Only a home's owner may."""
 
 from typing import Any
 
@@ -38,13 +38,10 @@ def drop_index(home: Home, graph: str, model: str) -> list[str]:
     return [index.owner for index in dropped]
 
 
-def save_model(
+def build_for_version(
     home: Home, name: str, model: Gnn, graph: str, index: bool | None, progress: Progress = no_progress
 ) -> tuple[ModelId, list[str]]:
-    """Store a new version, and serve it only once it is indexed wherever the name was. Returns notes too.
-
-    With `index` it is also indexed on `graph`. With False no index is built, and none dropped.
-    """
+    """Store a model, index it as `saving.save_model` says, and then promote it. Returns notes too."""
     notes: list[str] = []
     graphs = {} if index is False else _indexed_graphs(home, name, notes)
     if index:

@@ -86,6 +86,7 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
             "normalize": [layer.normalize for layer in layers] or ["none"] * len(names),
             "classes": list(model.classes),
             "not_approximable": obstacle(model),
+            "verified": registry.verified(model_id),
         }
     return entry | {
         "radius": model.shape.radius,

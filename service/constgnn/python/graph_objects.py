@@ -57,7 +57,7 @@ def feature_matrix(features: Any) -> Any:
         raise InvalidRequest(
             "the features are a table: pass its numbers as features=frame.to_numpy(), with ids=frame.index"
         )
-    matrix = features if sparse.issparse(features) else _array(features, "the features")
+    matrix = features if sparse.issparse(features) else as_array(features, "the features")
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
         raise InvalidRequest(
             f"the features hold {matrix.dtype} of shape {matrix.shape}; expected real numbers, one row a node"
@@ -122,8 +122,8 @@ def _edge_array(source: Any) -> NDArray[Any]:
     if isinstance(source, torch.Tensor) and source.layout != torch.strided:
         raise InvalidRequest("the edges are a sparse tensor: pass its indices, as an edge_index")
     if hasattr(source, "__array__") or isinstance(source, dict) or not isinstance(source, Iterable):
-        return _array(source, "the edges")
-    edges = _array(rows := list(source), "the edges")
+        return as_array(source, "the edges")
+    edges = as_array(rows := list(source), "the edges")
     if edges.dtype.kind == "U":  # numpy would have turned a NaN among the ids into the node "nan"
         return np.array(rows, object)
     return edges.reshape(2, 0) if edges.shape == (0,) else edges
@@ -201,7 +201,7 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
-def _array(value: Any, what: str) -> NDArray[Any]:
+def as_array(value: Any, what: str) -> NDArray[Any]:
     if isinstance(value, torch.Tensor):
         tensor = value.detach().cpu().to_dense()
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()

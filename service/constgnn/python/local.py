@@ -16,11 +16,12 @@ from scipy import sparse
 
 from constgnn import results
 from constgnn.operations.engine import Engine
-from constgnn.operations.indexing import build_index, drop_index, save_model
+from constgnn.operations.indexing import build_index, drop_index
+from constgnn.operations.saving import save_model
 from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
-from constgnn.python.graph_objects import feature_matrix, from_object
+from constgnn.python.graph_objects import as_array, feature_matrix, from_object
 from constgnn.python.interface import Interface, Node, Options, node_id, to_content
 from constgnn.python.outcomes import embeddings_of, from_one_row, outcome_of
 from constgnn.python.torch_modes import plain_torch
@@ -168,8 +169,12 @@ class Local(Interface):
         model: str = "default",
         index: bool | None = None,
         graph: str = "default",
+        expected: ArrayLike | File | None = None,
     ) -> results.Saved:
-        """Weights, or a file of them, with the flags of `constgnn import-model`. `source` is its `--from`."""
+        """Weights, or a file of them, with the flags of `constgnn import-model`. `source` is its `--from`.
+
+        `expected` holds your own code's outputs on `graph`. Without them the model is not verified.
+        """
         state = importers.read_state_dict(_path(state)) if isinstance(state, str | PathLike) else state
         if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
             raise InvalidRequest("a state_dict maps names to tensors: pass module.state_dict()")
@@ -186,7 +191,10 @@ class Local(Interface):
                 batch_norm_eps=batch_norm_eps,
                 classes=_texts(classes, "classes"),
             )
-            saved, notes = save_model(self._engine, model, sage, graph, index)
+            outputs = None if expected is None else _outputs(expected)
+            saved, notes = save_model(
+                self._engine, model, sage, graph, index, trusted=False, expected=outputs
+            )
         return results.Saved(*saved, (*steps, *notes))
 
     def train(
@@ -297,6 +305,12 @@ def _feature_file(features: Any, scratch: Path) -> Path | None:
     else:
         np.save(path := scratch / "features.npy", matrix)
     return path
+
+
+def _outputs(expected: Any) -> Any:
+    if isinstance(expected, str | PathLike):
+        return readers.read_matrix(_path(expected))
+    return np.atleast_2d(as_array(expected, "the expected outputs").T).T
 
 
 def _texts(values: Iterable[str | int], what: str) -> list[str]:

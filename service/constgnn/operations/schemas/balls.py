@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from constgnn.operations.schemas.embeddings import Accuracy, NodeId, Queries, example
+from constgnn.operations.schemas.embeddings import Accuracy, Many, NodeId, Queries, example
 
 _EPSILON = "The largest error allowed, in each number of the answer."
 _SAMPLED: dict[str, Any] = {
@@ -48,13 +48,13 @@ class GraphBody(EstimateBody):
     model_config = example(edges=[["a", "b"], ["b", "c"], ["c", "a"]], epsilon=0.1, delta=0.05)
 
     model: str = Field("rbs", description="An RBS-GNN: `name`, or `name@hash`.")
-    nodes: list[NodeId] | None = Field(
+    nodes: Many[NodeId] | None = Field(
         None, description="Of a stored graph, classify the subgraph that these induce. Else the inline nodes."
     )
-    edges: list[Annotated[list[NodeId], Field(min_length=2, max_length=2)]] | None = Field(
+    edges: Many[Annotated[Many[NodeId], Field(min_length=2, max_length=2)]] | None = Field(
         None, description="An inline graph, in place of `graph`: pairs of source and target."
     )
-    features: list[list[float]] | None = Field(None, description="Inline only: one row for each of `nodes`.")
+    features: Many[Many[float]] | None = Field(None, description="Inline only: one row for each of `nodes`.")
     directed: bool = Field(False, description="Inline only.")
 
 
@@ -63,7 +63,7 @@ class Sampled(BaseModel):
     delta: float
     error_bound: float = Field(description="With probability 1 - delta, no number errs by more than this.")
     draws: int
-    consistent: bool = Field(description="False if writes landed during the read.")
+    consistent: bool = Field(description="False if writes kept changing what was being read.")
     queries: Queries
     query_budget: int | None = Field(description="The most it could cost, whatever the graph's size.")
     seed: int

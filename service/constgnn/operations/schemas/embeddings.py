@@ -1,6 +1,6 @@
 """The bodies and replies of the embedding routes, and the parts that other routes share with them."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -13,6 +13,10 @@ NodeId = Annotated[
         lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int
     ),
 ]
+_MOST_ERRORS = 1000
+_Item = TypeVar("_Item")
+Many = Annotated[list[_Item], Field(fail_fast=True)]
+"""A list that is refused at its first wrong item. An error for each would cost far more than a valid list."""
 _VERSIONS: dict[str, Any] = {
     "graph": "default",
     "graph_version": 1,
@@ -34,6 +38,10 @@ class Body(BaseModel):
         try:
             return cls.model_validate_json(content or b"{}")
         except ValidationError as error:
+            if error.error_count() > _MOST_ERRORS:  # unknown fields. Listing them would take seconds
+                raise InvalidRequest(
+                    f"the body has unknown fields: its own are {', '.join(cls.model_fields)}"
+                ) from None
             raise InvalidRequest("; ".join(map(cls._explain, error.errors()[:5]))) from None
 
     @classmethod
@@ -63,7 +71,7 @@ class EmbedBody(Accuracy):
 class BatchBody(EmbedBody):
     model_config = example(nodes=["0", "1", 42], epsilon=0.1, delta=0.05)
 
-    nodes: list[NodeId]
+    nodes: Many[NodeId]
 
 
 class Problem(BaseModel):
@@ -127,7 +135,7 @@ class EmbedReply(Versions):
     error_bound: float = Field(description="With probability 1 - delta, the L2 error is at most this.")
     exact: bool = Field(description="Whether the whole neighbourhood was taken into account.")
     indexed: bool = Field(False, description="Whether the answer read an index.")
-    consistent: bool = Field(description="False if writes landed during the read.")
+    consistent: bool = Field(description="False if writes kept changing what was being read.")
     queries: Queries
     query_budget: int | None = Field(
         description="The most it could cost on any graph with this feature ball."

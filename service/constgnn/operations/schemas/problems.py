@@ -11,6 +11,7 @@ _STATUS = {
     "unknown_node": 404,
     "unknown_graph": 404,
     "unknown_model": 404,
+    "upload_timeout": 408,
     "too_large": 413,
     "invalid_request": 422,
     "budget_exceeded": 422,
@@ -32,6 +33,10 @@ class Unauthorized(ConstgnnError):
 
 class Forbidden(ConstgnnError):
     code = "forbidden"
+
+
+class UploadTimeout(ConstgnnError):
+    code = "upload_timeout"
 
 
 class DeadlineExceeded(ConstgnnError):

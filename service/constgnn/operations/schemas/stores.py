@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, WithJsonSchema
 
-from constgnn.operations.schemas.embeddings import Body, NodeId, Problem, example
+from constgnn.operations.schemas.embeddings import Body, Many, NodeId, Problem, example
 from constgnn_storage.names import MAX_WIDTH
 
 
 class Node(Body):
     id: NodeId
-    features: list[float] = Field([], description="May be left out where the graph has no features.")
+    features: Many[float] = Field([], description="May be left out where the graph has no features.")
 
 
 class ChangesBody(Body):
@@ -20,10 +20,10 @@ class ChangesBody(Body):
         batch_id="orders-1042",
     )
 
-    upsert_nodes: list[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = Field([])
-    add_edges: list[tuple[NodeId, NodeId]] = Field([], description="Pairs of source and target.")
-    remove_edges: list[tuple[NodeId, NodeId]] = Field([])
-    remove_nodes: list[NodeId] = Field([], description="Their edges go with them.")
+    upsert_nodes: Many[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = Field([])
+    add_edges: Many[tuple[NodeId, NodeId]] = Field([], description="Pairs of source and target.")
+    remove_edges: Many[tuple[NodeId, NodeId]] = Field([])
+    remove_nodes: Many[NodeId] = Field([], description="Their edges go with them.")
     batch_id: NodeId | None = Field(None, description="A later batch with the same id is ignored.")
 
 
@@ -103,6 +103,7 @@ class ModelEntry(BaseModel):
         normalize=["none", "none"],
         classes=[],
         not_approximable=None,
+        verified=True,
     )
 
     name: str
@@ -115,6 +116,10 @@ class ModelEntry(BaseModel):
     normalize: list[str]
     classes: list[str] = Field(description="Empty where the model only embeds.")
     not_approximable: str | None = Field(description="Why the model has no query budget, if it has none.")
+    verified: bool = Field(
+        False,
+        description="Whether it was trained here, or has matched the outputs of its owner's code.",
+    )
 
 
 class ClassifierEntry(BaseModel):

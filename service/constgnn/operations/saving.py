@@ -1,0 +1,66 @@
+"""Saving a model: only if it can be served, with a record of whether it is verified, and with its indexes."""
+
+from contextlib import suppress
+from typing import Any
+
+from numpy.typing import NDArray
+
+from constgnn.operations.home import Home
+from constgnn.operations.indexing import build_for_version
+from constgnn_models.inference import survey
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.network import Network
+from constgnn_models.registry import ModelId
+from constgnn_models.steps.model import Gnn
+from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
+from constgnn_storage.graph.data import Progress, no_progress
+
+UNVERIFIED = (
+    "It is not verified: a state_dict does not record skip connections, jumping knowledge or activations, so "
+    "the bounds may be about another model than yours. Run `constgnn verify --expected Z.npy`."
+)
+_COMPARED = 2000
+
+
+def save_model(
+    home: Home,
+    name: str,
+    model: Gnn,
+    graph: str,
+    index: bool | None,
+    progress: Progress = no_progress,
+    *,
+    trusted: bool = True,
+    expected: NDArray[Any] | None = None,
+) -> tuple[ModelId, list[str]]:
+    """Store a new version, and serve it only once it is indexed wherever the name was. Returns notes too.
+
+    With `index` it is also indexed on `graph`. With False no index is built, and none dropped. A model that
+    is not `trusted` is verified only by matching the `expected` outputs on `graph`.
+    """
+    _check_servable(home, graph, model)
+    notes = [] if expected is None else [_compare(home, graph, model, expected, progress)]
+    saved, indexes = build_for_version(home, name, model, graph, index, progress)
+    if trusted or expected is not None:
+        home.registry.vouch(saved)
+    return saved, [*notes, *([] if home.registry.verified(saved) else [UNVERIFIED]), *indexes]
+
+
+def _check_servable(home: Home, graph: str, model: Gnn) -> None:
+    """A model may be saved before its graph is loaded, or while the store is down."""
+    with suppress(UnknownGraph, Unavailable):
+        if (stored := home.store.open(graph)).info.width == model.widths[0]:
+            try:
+                Estimator(stored, Network(model))
+            except InvalidRequest as error:
+                raise InvalidRequest(
+                    f"the model is not saved, since graph {graph!r} cannot serve it: {error}"
+                ) from None
+
+
+def _compare(home: Home, graph: str, model: Gnn, expected: NDArray[Any], progress: Progress) -> str:
+    estimator = Estimator(home.store.open(graph), Network(model, home.settings.device))
+    parity = survey.compare(estimator, expected, _COMPARED, home.settings.max_queries, progress)
+    if parity.different:
+        raise InvalidRequest(f"the model is not saved. {parity}")
+    return str(parity)
