@@ -34,8 +34,16 @@ def start() -> Iterator[Callable[..., Any]]:
         yield call
 
 
+def make(kind: str, features: int, layers: int, width: int = WIDTH) -> torch.nn.Module:
+    from torch_geometric.nn import models
+
+    return getattr(models, kind)(
+        features, width, layers, dropout=0.5, **({"heads": 4} if kind == "GAT" else {})
+    )
+
+
 class Trainer:
-    """A GraphSAGE-mean with a linear head, as PyG's users train it."""
+    """One of PyG's models with a linear head, as PyG's users train it."""
 
     def graph(self, edges: np.ndarray, features: np.ndarray) -> None:
         from torch_geometric.data import Data
@@ -44,13 +52,14 @@ class Trainer:
         self.data = Data(edge_index=to_undirected(torch.from_numpy(edges).T), num_nodes=len(features))
         self.features, self.sampler = torch.from_numpy(features), None
 
-    def model(self, layers: int, labels: np.ndarray, path: Path, width: int = WIDTH) -> None:
-        """Train it, unless `path` has it from an earlier run. The file holds the GraphSAGE alone."""
-        from torch_geometric.nn.models import GraphSAGE
+    def model(
+        self, layers: int, labels: np.ndarray, path: Path, width: int = WIDTH, kind: str = "GraphSAGE"
+    ) -> None:
+        """Train it, unless `path` has it from an earlier run. The file does not hold the head."""
         from torch_geometric.sampler import NeighborSampler
 
         torch.manual_seed(0)
-        self.layers, self.module = layers, GraphSAGE(self.features.shape[1], width, layers, dropout=0.5)
+        self.layers, self.module = layers, make(kind, self.features.shape[1], layers, width)
         if not path.exists():
             head, targets = torch.nn.Linear(width, int(labels.max()) + 1), torch.from_numpy(labels)
             optimiser = torch.optim.Adam(
@@ -72,7 +81,9 @@ class Trainer:
         """Every node's embedding, and the seconds of the pass. A sparse matrix is PyG's fastest way."""
         from torch_geometric.utils import to_torch_csr_tensor
 
-        adjacency = to_torch_csr_tensor(self.data.edge_index, size=self.data.num_nodes)
+        adjacency = self.data.edge_index
+        if type(self.module).__name__ in ("GraphSAGE", "GIN"):  # with a matrix, the others count loops twice
+            adjacency = to_torch_csr_tensor(adjacency, size=self.data.num_nodes)
         began = time.perf_counter()
         return self.module(self.features, adjacency).numpy(), time.perf_counter() - began
 
@@ -86,6 +97,14 @@ class Trainer:
             self._embed(self.sampler, torch.from_numpy(vertices), trim).numpy()
             spent.append(time.perf_counter() - began)
         return spent
+
+    @torch.inference_mode()
+    def whole_neighborhood(self, vertex: int) -> float:
+        """The seconds of one exact answer: the better of trimming each layer's nodes and not."""
+        from torch_geometric.sampler import NeighborSampler
+
+        self.sampler = NeighborSampler(self.data, [-1] * self.layers)
+        return min(self.seconds([np.array([vertex])], trim)[0] for trim in (True, False))
 
     def _embed(self, sampler: Any, vertices: torch.Tensor, trim: bool) -> torch.Tensor:
         sample = sampler.sample_from_nodes(NodeSamplerInput(None, vertices))

@@ -20,6 +20,7 @@ LAYERS = {
     "models/constgnn_models": [
         "__init__ answers steps",
         "bounds refusals synthetic",
+        "wiring",
         "inference",
         "gradients importers training",
         "balls",

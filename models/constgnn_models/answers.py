@@ -80,13 +80,19 @@ class Answers:
     seeds: Words
     errors: dict[int, ConstgnnError]
     rounding: Doubles | None = None
-    """Only of unit vectors, whose lengths decide it. `Estimator.rounding` gives it for any model."""
+    """Only where it differs from node to node. `Estimator.rounding` gives it for any model."""
     row_versions: Ints | None = None
     """For an answer from one row of an index, the version that wrote the row. For any other, -1."""
 
     @property
     def indexed(self) -> Bools:
         return np.asarray(self.counts[:, INDEX] > 0)
+
+    def too_loose(self, ask: Ask) -> list[int]:
+        """The places of the answers whose bound does not meet the ask."""
+        return [
+            place for place in np.flatnonzero(self.bounds > ask.distance).tolist() if place not in self.errors
+        ]
 
     def fail(self, index: int, error: ConstgnnError) -> None:
         self.errors[index] = error

@@ -9,17 +9,18 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from constgnn_models.balls.model import Inputs, Rbs, Shape
-from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.kinds import STEPS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Chain, Gnn, Stage
 from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.steps.stage_aggregation import StageAggregation
 from constgnn_models.steps.step import NodeStep, Step
+from constgnn_models.steps.wired import Wire, Wired
 from constgnn_storage.formats import check_format, not_known, taking_all
 
-Model = Gnn | Rbs
+Model = Gnn | Wired | Rbs
 KINDS = {
-    "sage": "a GraphSAGE, which embeds nodes",
+    "sage": "a GraphSAGE or another GNN, which embeds nodes",
     "rbs": "an RBS-GNN, which classifies graphs",
     "rooted-rbs": "a rooted RBS-GNN, which classifies nodes",
 }
@@ -28,7 +29,7 @@ _FORMAT_1 = {"linear", "normalize", "relu", "sigmoid", "tanh", "none", "mean", "
 
 
 def kind_of(model: Model) -> str:
-    return "sage" if isinstance(model, Gnn) else model.shape.kind
+    return model.shape.kind if isinstance(model, Rbs) else "sage"
 
 
 def version_of(content: bytes) -> str:
@@ -44,6 +45,11 @@ def encode(model: Model) -> bytes:
         header |= {"shape": shape, "inputs": model.inputs.kind, "classes": model.classes}
         header |= {"hidden": model.hidden, "layers": model.layers}
         tensors = {"known": model.inputs.known} | {f"weights.{name}": w for name, w in model.weights.items()}
+    elif isinstance(model, Wired):
+        tensors, wires = _weights("head", model.head), [[step.name, inputs] for step, inputs in model.wires]
+        header |= {"format": 2, "features": model.features, "wires": wires, **_classes(model)}
+        for value, wire in enumerate(model.wires, 1):
+            tensors |= _weights(str(value), wire.step)
     else:
         tensors, names = _weights("head", model.head), [[step.name for step in s.steps] for s in model.stages]
         if isinstance(model, Sage) and _FORMAT_1.issuperset(name for stage in names for name in stage):
@@ -58,7 +64,8 @@ def encode(model: Model) -> bytes:
             for i, stage in enumerate(model.stages):
                 for place, step in enumerate(stage.steps):
                     tensors |= _weights(f"{i}.{place}", step)
-        header["classes"] = model.classes
+                tensors |= {} if stage.shift is None else {f"{i}.shift": stage.shift}
+        header |= _classes(model)
     tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in tensors.items()})
 
@@ -84,8 +91,19 @@ def decode(what: str, content: bytes) -> Model:
             forms = enumerate(zip(header.pop("activations"), header.pop("normalize"), strict=True))
             layers = tuple(_layer(tensors, i, *form) for i, form in forms)
             return Sage(layers, header.pop("aggregator"), _linear(tensors, "head"), classes)
+        ending = _linear(tensors, "head"), classes, header.pop("multilabel", False)
+        if "wires" in header:
+            named = enumerate(header.pop("wires"), 1)
+            wires = tuple(
+                Wire(_step(what, tensors, str(i), name), tuple(inputs)) for i, (name, inputs) in named
+            )
+            return Wired(header.pop("features"), wires, *ending)
         stages = tuple(_stage(what, tensors, i, names) for i, names in enumerate(header.pop("stages")))
-        return Gnn(stages, _linear(tensors, "head"), classes)
+        return Gnn(stages, *ending)
+
+
+def _classes(model: Gnn | Wired) -> dict[str, Any]:
+    return {"classes": model.classes} | ({"multilabel": True} if model.multilabel else {})
 
 
 def _weights(prefix: str, step: Step | None) -> _Tensors:
@@ -102,12 +120,13 @@ def _layer(tensors: _Tensors, i: int, activation: str, normalize: str) -> Layer:
     return Layer(root, neighbor, bias, activation, normalize, _linear(tensors, f"{i}.projection"))
 
 
-def _stage(what: str, tensors: _Tensors, i: int, names: list[str]) -> Stage:
-    def step(place: int, name: str) -> Step:
-        if name not in STEPS:
-            raise not_known(what, name)
-        return STEPS[name](*(tensors.pop(f"{i}.{place}.{weight}") for weight in STEPS[name].weights))
+def _step(what: str, tensors: _Tensors, prefix: str, name: str) -> Any:
+    if name not in STEPS:
+        raise not_known(what, name)
+    return STEPS[name](*(tensors.pop(f"{prefix}.{weight}") for weight in STEPS[name].weights))
 
+
+def _stage(what: str, tensors: _Tensors, i: int, names: list[str]) -> Stage:
     def chain(steps: list[Any]) -> Chain:
         if (
             not steps
@@ -117,8 +136,13 @@ def _stage(what: str, tensors: _Tensors, i: int, names: list[str]) -> Stage:
             raise not_known(what, names)
         return Chain(steps[0], tuple(steps[1:]))
 
-    steps = [step(place, name) for place, name in enumerate(names)]
+    steps = [_step(what, tensors, f"{i}.{place}", name) for place, name in enumerate(names)]
     for at, middle in enumerate(steps):
-        if isinstance(middle, Aggregation):
-            return Stage(middle, chain(steps[at + 1 :]), chain(steps[:at]) if at else None)
+        if isinstance(middle, StageAggregation):
+            return Stage(
+                middle,
+                chain(steps[at + 1 :]),
+                chain(steps[:at]) if at else None,
+                tensors.pop(f"{i}.shift", None),
+            )
     raise not_known(what, names)

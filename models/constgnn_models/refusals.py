@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from constgnn_models.answers import Ask
-from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.wired import Embedder
 from constgnn_storage.arrays import Words
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.graph.oracles import GraphInfo
 
 
-def check_width(model: Gnn, info: GraphInfo) -> None:
+def check_width(model: Embedder, info: GraphInfo) -> None:
     if info.width != model.widths[0]:
         raise InvalidRequest(
             f"the model takes {model.widths[0]} features a node, but graph {info.name!r} has {info.width}"

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch.nn import BatchNorm1d, Linear, ModuleDict, ModuleList
 
 from constgnn.cli import app
+from constgnn_models import codec
 from constgnn_models.answers import Ask
 from constgnn_models.importers import from_module, from_state_dict, read_state_dict
 from constgnn_models.importers.parity import probe_graph
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.inference.choice import estimator_of, network_of
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph
@@ -72,7 +72,9 @@ def trained(build):
 
 
 def outputs(model, data=GRAPH):
-    values = Estimator(MemoryGraph("g", data), Network(model)).embed(data.ids.to_pylist(), Ask(0)).values
+    values = (
+        estimator_of(MemoryGraph("g", data), network_of(model)).embed(data.ids.to_pylist(), Ask(0)).values
+    )
     return values @ model.head.weight.T + model.head.bias if model.head else values
 
 
@@ -161,12 +163,70 @@ def test_batch_normalisation_of_the_features_and_a_second_l2_normalisation_are_f
     assert_close(outputs(from_module(module).model, linked), embeddings(module, linked))
 
 
-def test_batch_normalisation_passes_a_maximum_only_if_it_keeps_the_order():
+def test_batch_normalisation_is_folded_past_a_maximum_only_if_it_keeps_the_order():
     module = trained(lambda: Written(normed_after, options={"aggr": "max"}, bn1=BatchNorm1d(6)))
     with pytest.raises(InvalidRequest, match="into a minimum"):
-        from_module(module)
+        from_state_dict(module.state_dict(), "pyg", "max", "sigmoid", **AFTER)
+    assert_close(outputs(from_module(module).model), embeddings(module, GRAPH))
     module.bn1.weight.data.abs_()
     assert_close(outputs(from_module(module).model), embeddings(module, GRAPH))
+
+
+def summed_in_place(m, x, e):
+    total = torch.zeros_like(hidden := m.conv1(x, e))
+    total += hidden
+    total -= 0.5 * hidden.tanh()
+    return m.conv2(2 - total / 3, e) @ m.fc.weight * -m.fc.bias[:1]
+
+
+def looped(m, x, e):
+    return body(m, x, utils.add_self_loops(e, num_nodes=len(x))[0])
+
+
+WIRED = [
+    lambda: Written(lambda m, x, e: body(m, x, e) + m.fc(x), fc=Linear(5, 4)),
+    lambda: Written(lambda m, x, e: body(m, m.fc(x), e), fc=Linear(5, 5)),
+    lambda: Written(lambda *a: a[0].fc(body(*a)).sigmoid(), fc=Linear(4, 2)),
+    lambda: nn.GraphSAGE(5, 8, 2, jk="max"),
+    lambda: nn.GraphSAGE(5, 8, 2, aggr="sum"),
+    lambda: nn.GraphSAGE(5, 8, 2, project=True),
+    lambda: nn.GraphSAGE(5, 8, 2, act="elu"),
+    lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True),
+    lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True, act_first=True),
+    lambda: Written(lambda *a: a[0].bn(body(*a).relu()), bn=BatchNorm1d(4)),
+    lambda: nn.GCN(5, 8, 2, add_self_loops=False),
+    lambda: nn.GAT(5, 8, 2),
+    lambda: Written(body, conv2=nn.GCNConv(6, 4)),
+    lambda: Stack(2, loops=True),
+    lambda: Written(lambda *a: body(*a).relu().tanh()),
+    lambda: Written(lambda m, x, e: body(m, F.normalize(x), e)),
+    lambda: nn.GraphSAGE(5, 8, 2, aggr=["mean", "max", "sum"], jk="cat"),
+    lambda: nn.GCN(5, 8, 2, normalize=False, act="gelu", act_kwargs={"approximate": "tanh"}),
+    lambda: nn.GIN(5, 8, 2, train_eps=True, eps=0.3, aggr="max"),
+    lambda: nn.GAT(5, 8, 2, heads=2, add_self_loops=False, residual=True, negative_slope=0.5),
+    lambda: nn.GAT(5, 8, 2, 3, heads=2, v2=True, share_weights=True, bias=False),
+    lambda: nn.GATConv((5, 5), 3, heads=2),
+    lambda: Written(looped, nn.GraphConv),
+    lambda: Written(looped, nn.GATv2Conv),
+    lambda: Written(summed_in_place, fc=Linear(4, 4)),
+    lambda: Written(lambda m, x, e: torch.cat([x[:, 1:3], x[:, [0]], body(m, x, e)], -1)),
+    lambda: Written(lambda m, x, e: torch.maximum(body(m, x, e), x[..., :4])),
+    lambda: Written(
+        lambda m, x, e: torch.stack([h := body(m, x, e), m.hop(h, e)]).sum(0), hop=nn.LGConv(False)
+    ),
+    lambda: Written(lambda m, x, e: m.conv2(m.act(m.conv1(x, e)), e), act=torch.nn.PReLU(6)),
+    lambda: Written(lambda m, x, e: m.conv2(F.elu_(m.conv1(x, e), 2.0), e)),
+]
+
+
+@pytest.mark.parametrize("build", WIRED)
+def test_a_live_module_may_be_wired_in_any_way(build):
+    module = trained(build)
+    model = codec.decode("it", codec.encode(from_module(module, head="values").model))
+    for data in GRAPH, mixed_graph(directed=False, nodes=120):
+        expected = embeddings(module, data)
+        scale = np.abs(expected).max()
+        assert_close(outputs(model, data) / scale, expected / scale)
 
 
 class Dgl(torch.nn.Module):
@@ -293,42 +353,37 @@ class Subclass(nn.SAGEConv):
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: Written(lambda m, x, e: body(m, x, e) + m.fc(x), fc=Linear(5, 4)), "skip connection"),
-        (lambda: Written(lambda m, x, e: body(m, m.fc(x), e), fc=Linear(7, 5)), "linear layer fc"),
-        (lambda: Written(lambda *a: a[0].fc(body(*a)).sigmoid(), fc=Linear(4, 2)), "linear layer fc"),
-        (lambda: nn.GraphSAGE(5, 8, 2, jk="max"), "jumping knowledge"),
         (lambda: nn.GraphSAGE(5, 8, 2, flow="target_to_source"), "flow='target_to_source'"),
-        (lambda: nn.GraphSAGE(5, 8, 2, aggr="sum"), "aggregator sum"),
-        (lambda: nn.GraphSAGE(5, 8, 2, project=True), "project=True"),
-        (lambda: nn.GraphSAGE(5, 8, 2, act="elu"), "`elu` in act"),
         (lambda: nn.GraphSAGE(5, 8, 2, norm="layer_norm"), "LayerNorm"),
         (
             lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", norm_kwargs={"track_running_stats": False}),
             "whole graph",
         ),
-        (
-            lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True),
-            "between L2 normalisation and relu",
-        ),
-        (
-            lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True, act_first=True),
-            "depends on the neigh",
-        ),
-        (lambda: Written(lambda *a: a[0].bn(body(*a).relu()), bn=BatchNorm1d(4)), "no head follows"),
         (lambda: nn.GraphSAGE(-1, 8, 2), "run the model once"),
         (lambda: nn.GCN(5, 8, 2, improved=True), "improved=True"),
-        (lambda: nn.GCN(5, 8, 2, add_self_loops=False), "add_self_loops=False"),
-        (lambda: nn.GAT(5, 8, 2), "GATConv"),
         (lambda: Subclass(5, 2), "Subclass"),
-        (lambda: Written(body, conv2=nn.GCNConv(6, 4)), "mix aggregators"),
+        (
+            lambda: nn.GIN(5, 8, 2, norm="graph_norm"),
+            r"convs.0.nn.norms.0 \(GraphNorm\).*whole graph.*Train with",
+        ),
+        (lambda: nn.GCN(5, 8, 2, norm="instance_norm"), "norms.0 .InstanceNorm"),
+        (lambda: nn.GCN(5, 8, 2, jk="lstm"), "jk.lstm .LSTM.*only max, mean or sum"),
+        (lambda: nn.GCN(5, 8, 2, act="softplus"), "`softplus` in act"),
+        (lambda: nn.TransformerConv(5, 2), "TransformerConv.*use one of"),
+        (lambda: nn.GraphSAGE(5, 8, 2, aggr="min"), "aggregator min"),
+        (lambda: Written(looped, options={"aggr": "max"}), "add_self_loops"),
+        (lambda: Written(lambda *a: (h := body(*a)) - h.mean(0)), "`mean` in Written: it mixes"),
+        (lambda: Written(lambda *a: (h := body(*a)) * h), "not multiplied"),
+        (lambda: Written(lambda m, x, e: body(m, x, e) / len(x)), "size of the graph"),
+        (lambda: Written(lambda m, x, e: body(m, x, e) + utils.degree(e[1])[:, None]), "from node to node"),
+        (lambda: Written(lambda m, x, e: m.conv2(m.conv1(x, e).softmax(1), e)), "can only end"),
+        (lambda: Written(lambda m, x, e: m.conv1((x, x.relu()), e)), "vectors other than"),
+        (lambda: Written(lambda m, x, e: m.fc(x).relu(), fc=Linear(5, 2)), "no convolution"),
         (lambda: Written(lambda m, x, e: m.conv1(x, e, torch.ones(e.shape[1])), nn.GCNConv), "edge weights"),
         (lambda: Written(lambda m, x, e: body(m, x, e.flip(0))), "change to edge_index"),
-        (lambda: Stack(2, loops=True), "add_self_loops"),
         (lambda: Written(lambda *a: F.dropout(body(*a))), "training=self.training"),
         (lambda: Written(lambda *a: F.normalize(body(*a), dim=0)), "across nodes"),
         (lambda: Written(lambda *a: F.normalize(body(*a), p=1)), "another p"),
-        (lambda: Written(lambda *a: body(*a).relu().tanh()), "one activation"),
-        (lambda: Written(lambda m, x, e: body(m, F.normalize(x), e)), "of the features"),
         (lambda: Written(lambda *a: (body(*a), 1)), "returns a tuple"),
         (lambda: Written(lambda *a: body(*a).reshape(4, -1)), "returns shape"),
         (lambda: Written(lambda m, x, e: x.labels), "cannot run"),
@@ -393,6 +448,7 @@ def test_flags_that_do_not_fit_are_refused(flags, options, cause):
     [
         (Linear(2, 2), "not unpickled"),
         ({"epoch": 3, "model": {}}, "checkpoint"),
+        ({"model": {"a": torch.ones(1)}, "average": {"a": torch.ones(1)}}, "checkpoint"),
         (torch.zeros(2), "not a state_dict"),
     ],
 )

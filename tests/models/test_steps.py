@@ -13,15 +13,16 @@ import constgnn_models
 from constgnn_models import codec, importers
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
-from constgnn_models.importers import tracing
+from constgnn_models.importers import functions
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.steps.activations import Activation
-from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS, STEPS
 from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.stage_aggregation import StageAggregation
 from constgnn_models.steps.step import NodeStep
 from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.errors import NotApproximable, Unavailable
 from constgnn_storage.memory import MemoryGraph
 from support import pyg
@@ -91,7 +92,7 @@ class Softsign(Activation):
 def test_a_new_activation_is_imported_stored_and_sampled(monkeypatch):
     monkeypatch.setitem(ACTIVATIONS, "softsign", Softsign())
     monkeypatch.setitem(STEPS, "softsign", Softsign)
-    monkeypatch.setattr(tracing, "_ACTIVATIONS", [*tracing._ACTIVATIONS, "softsign"])
+    monkeypatch.setattr(functions, "_ACTIVATIONS", [*functions._ACTIVATIONS, "softsign"])
     torch.manual_seed(0)
     module, data = pyg.nn.GraphSAGE(4, 8, 2, act=torch.nn.Softsign()), hub_graph(20_000, 100_000, 4)
     model = importers.from_module(module).model
@@ -107,11 +108,13 @@ class Negate(NodeStep):
     def forward(self, rows):
         return -rows
 
+    on_host = forward
+
     def image(self, ball):
         return type(ball)(-ball.centre, ball.radius)
 
 
-class Total(Aggregation):
+class Total(StageAggregation):
     name = title = "total"
 
     def coefficients(self, lists, meter, owners):
@@ -139,7 +142,11 @@ def test_any_other_new_step_is_exact_or_refused(monkeypatch):
             answers(Gnn((changed,)), ask=Ask(100, max_queries=1), nodes=["0"])[0]
 
 
-@pytest.mark.parametrize("model", [random_sage([5, 3]), mixed_model(5), untrained()], ids=["1", "2", "rbs"])
+@pytest.mark.parametrize(
+    "model",
+    [random_sage([5, 3]), mixed_model(5), as_wired(mixed_model(5)), untrained()],
+    ids=["1", "2", "wired", "rbs"],
+)
 @pytest.mark.parametrize(
     ("tensors", "fields", "named"),
     [
@@ -155,8 +162,8 @@ def test_what_a_reader_does_not_know_is_refused_by_name(model, tensors, fields, 
 
 
 def test_so_are_an_unknown_step_and_an_unknown_weight_of_a_classifier():
-    with pytest.raises(Unavailable, match="holds 'gelu'"):
-        codec.decode("it", altered(mixed_model(5), {}, {"stages": [["gcn", "linear", "gelu"]]}))
+    with pytest.raises(Unavailable, match="holds 'mish'"):
+        codec.decode("it", altered(mixed_model(5), {}, {"stages": [["gcn", "linear", "mish"]]}))
     model = codec.decode("it", altered(untrained(), {"weights.gate": np.ones(1, np.float32)}, {}))
     with pytest.raises(Unavailable, match="holds 'gate'"):
         Classifier(model)

@@ -16,6 +16,8 @@ from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
+from constgnn_storage.writes import Changes
+from support import indexes
 from support.autograd import flat, full_gradient
 from support.graphs import full_forward, graph_data
 
@@ -122,3 +124,23 @@ def test_theorem_7_leaves_the_embedding_its_bound(publish):
         estimator = Estimator(publish(data, mean_threshold=None), Network(KINK))
         found = estimator.embed(["0"], Ask(0.1, max_queries=FEW))[0]
         assert not found.exact and abs(found.value - full_forward(KINK, data)[0]) <= found.error_bound <= 0.1
+
+
+@pytest.mark.parametrize("tolerance", [0, 0.01])
+@pytest.mark.parametrize("name", [name for name, case in CONSTRUCTIONS.items() if not case.cotangent] + ["7"])
+def test_an_index_follows_one_twin_as_it_turns_into_the_other(tmp_path, name, tolerance):
+    """The theorems forbid sampling, and say nothing against keeping state."""
+    case = CONSTRUCTIONS[name]
+    first, second = (data.features for data in case.twins)
+    with indexes.embedded(tmp_path) as store:
+        store.publish("g", case.twins[0])
+        store.set_radius_limit("g", None)
+        indexes.build(store, "g", case.model, tolerance)
+        odd = np.flatnonzero((first != second).any(axis=1))
+        for data in (*case.twins, case.twins[0]):
+            store.apply("g", Changes([(str(node), data.features[node]) for node in odd]))
+            found = indexes.estimator(store, "g", case.model).embed(["0"], Ask(0.05, max_queries=1))[0]
+            assert (
+                np.linalg.norm(found.value - full_forward(case.model, data)[0])
+                <= found.error_bound + ROUNDING
+            )

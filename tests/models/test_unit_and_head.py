@@ -7,9 +7,10 @@ from scipy.special import softmax
 from constgnn_models.answers import Ask
 from constgnn_models.bounds.classes import Head
 from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.ladder import unit_error
 from constgnn_models.inference.network import Network
 from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.normalize import unit_error
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_storage.errors import NotApproximable
 from support.graphs import full_forward, graph_data, unit
@@ -134,3 +135,12 @@ def test_the_bound_on_probabilities_is_attained_and_never_passed():
         assert (0.99 if classes == 2 else 0.2) < ratios.max() <= 1
         flipped = moved.argmax(axis=1) != found.top
         assert flipped.any() and found.certified.any() and not (flipped & found.certified).any()
+
+
+def test_several_labels_are_certified_only_if_no_logit_can_change_its_sign():
+    head = Head.of(
+        Gnn(normalising().stages, Linear(np.float32([[3, 4], [0, 1]]), np.float32([0, -1])), ("a", "b"), True)
+    )
+    values = np.float32([[1, 0]] * 2)  # logits 3 and -1, which are 0.6 and 1 away from zero
+    found = head.classify(values, np.array([0.59, 0.61]), np.zeros(2))
+    assert found.certified.tolist() == [True, False] and found.bounds[0] == pytest.approx(5 * 0.59 / 4)

@@ -85,10 +85,11 @@ def peak_bytes(schema, content):
 )
 def test_a_list_of_wrong_items_is_refused_at_the_first(schema, body, item):
     wrong = (body % ",".join([item] * 20_000)).encode()
+    valid = b'{"add_edges": [%s[1,2]]}' % (b"[10,20]," * 10_000)
     with pytest.raises(InvalidRequest) as refused:
         schema.parse(wrong)
     assert ";" not in str(refused.value) and ".0" in str(refused.value)
-    assert peak_bytes(schema, wrong) <= peak_bytes(BatchBody, b'{"nodes": [%s1]}' % (b"100," * 20_000))
+    assert peak_bytes(schema, wrong) <= peak_bytes(ChangesBody, valid)
 
 
 def test_thousands_of_unknown_fields_are_not_listed():

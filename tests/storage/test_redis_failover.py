@@ -40,11 +40,7 @@ def test_sentinels_lead_to_the_new_primary_while_the_old_one_knows_nothing_of_it
         wait_until(lambda: new.client.dbsize() == old.client.dbsize())
         old.client.execute_command("ACL", "SETUSER", "default", "-replicaof", "-slaveof")
         sentinel.client.sentinel_failover("main")
-        wait_until(
-            lambda: (
-                sentinel.client.sentinel_get_master_addr_by_name("main", return_responses=True)[1] == new.port
-            )
-        )
+        wait_until(lambda: sentinel.client.sentinel_master("main")["port"] == new.port)
         with RedisStore(f"redis://:data@127.0.0.1:{new.port}") as direct:
             direct.apply("g", spokes("after"))
         wait_until(lambda: succeeds(lambda: reader.open("g").info.version == 3))

@@ -14,15 +14,18 @@ from constgnn.operations.embeddings import Embed
 from constgnn.operations.engine import Engine
 from constgnn.operations.work import Work
 from constgnn_models.answers import Ask
+from constgnn_models.importers import from_module
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.codec import graph_format
 from constgnn_storage.stores.indexing import Order
 from constgnn_storage.writes import Changes
+from support.architectures import ARCHITECTURES, shaken
 from support.graphs import full_forward, mixed_graph, with_rows
 from support.indexes import ROUNDING, build, estimator, row_errors
 from support.plain_graph import PlainGraph
+from support.pyg import embeddings
 
 MODEL = random_sage([5, 6, 5, 3])
 VICTIM = """
@@ -78,6 +81,22 @@ def test_a_copy_keeps_the_index_and_one_history_gives_one_answer(store, replica,
         )
         np.testing.assert_allclose(here.values, there.values, atol=ROUNDING)
         assert np.array_equal(here.counts, there.counts) and here.indexed.all()
+
+
+@pytest.mark.slow_on_neo4j
+def test_a_wired_index_is_kept_too(store, replica, reference, name):
+    module = shaken(ARCHITECTURES["`GATConv`, with three layers a mean and a maximum, `GCNConv`"], 5, 4, 3, 2)
+    model, plain = from_module(module, head="values").model, PlainGraph(data := mixed_graph(nodes=120))
+    reference.publish(name, data, seed=1)
+    build(reference, name, model, 0.05)
+    reference.copy(name, store)
+    change(plain, name, replica, reference)
+    ids, truth = (data := plain.data()).ids.to_pylist(), embeddings(module, data)
+    for epsilon in (1e30, 1e-9, 0):
+        here, there = (estimator(each, name, model).embed(ids, Ask(epsilon)) for each in (store, reference))
+        assert (np.linalg.norm(here.values - truth, axis=1) <= here.bounds + ROUNDING).all()
+        assert np.array_equal(here.counts, there.counts)
+    assert not check_graph(store, name).findings
 
 
 def test_building_again_and_dropping_raise_the_version(store, name, plain):

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from constgnn.operations.engine import estimator_on
 from constgnn_models.answers import Ask
 from constgnn_models.codec import encode
-from constgnn_models.index.estimator import IndexedEstimator
 from constgnn_models.index.indexer import ModelIndexer
-from constgnn_models.inference.network import Network
+from constgnn_models.inference.choice import network_of
+from constgnn_models.registry import ModelId
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.indexing import Order
 from support.graphs import full_forward
@@ -30,7 +31,8 @@ def build(store, name, model, tolerance, **options):
 def estimator(store, name, model):
     """Through the graph's newest index."""
     graph = store.open(name)
-    return IndexedEstimator(graph, Network(model), graph.info.indexes[-1])
+    index = graph.info.indexes[-1]
+    return estimator_on(graph, network_of(model), ModelId(index.model, index.model_version))
 
 
 def row_errors(store, name, model, plain):

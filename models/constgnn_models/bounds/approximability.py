@@ -1,10 +1,12 @@
 """Table 1 of Sato, Yamada and Kashima: which models have a bound. Only what is proved passes."""
 
+from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.means import Mean
 from constgnn_models.steps.model import Gnn
 from constgnn_models.steps.normalize import Normalize
 from constgnn_models.steps.sage import Sage
+from constgnn_models.steps.wired import Embedder, Wired
 
 
 def averages(model: Gnn) -> bool:
@@ -14,12 +16,22 @@ def averages(model: Gnn) -> bool:
     return alike and isinstance(first, Mean)
 
 
-def obstacle(model: Gnn) -> str | None:
+def obstacle(model: Embedder) -> str | None:
     """Why the model's embeddings have no query budget. None if they have one."""
-    reasons = [stage.aggregation.obstacle(()) for stage in model.stages]
-    reasons += [step.obstacle(stage.update.after) for stage in model.stages for step in stage.update.after]
-    if not averages(model):
-        reasons.append("no constant-time bound is known for mixed aggregators, or for projected neighbours")
+    if isinstance(model, Wired):
+        reasons = [step.obstacle(()) for step, _ in model.wires if isinstance(step, Aggregation)]
+        reasons.append(
+            "a sample has a proven bound only where each layer is one mean and a rising activation"
+        )
+    else:
+        reasons = [stage.aggregation.obstacle(()) for stage in model.stages]
+        reasons += [
+            step.obstacle(stage.update.after) for stage in model.stages for step in stage.update.after
+        ]
+        if not averages(model):
+            reasons.append(
+                "no constant-time bound is known for mixed aggregators, or for projected neighbours"
+            )
     # A theorem says more than the lack of one.
     return max(filter(None, reasons), key=lambda reason: reason.startswith("no algorithm"), default=None)
 

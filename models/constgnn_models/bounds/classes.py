@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.wired import Embedder
 from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Floats, Ints
 
 
@@ -17,20 +18,27 @@ class Classes(NamedTuple):
     """On each probability."""
     top: Ints
     certified: Bools
-    """Whether every embedding within the bound has the same top class."""
+    """Whether every embedding within the bound has the same top class, or the same set of labels."""
 
 
 class Head:
-    def __init__(self, model: Gnn) -> None:
-        """For a model with `classes`."""
+    """One class of several, by a softmax."""
+
+    @staticmethod
+    def of(model: Embedder) -> "Head | None":
+        return (LabelsHead if model.multilabel else Head)(model) if model.classes else None
+
+    def __init__(self, model: Embedder) -> None:
         head = model.head or Linear(np.eye(len(model.classes)), np.zeros(len(model.classes)))
         self._weight: Doubles = head.weight.astype(np.float64)
         self._bias: Doubles = head.bias.astype(np.float64)
-        self._gaps = SAFE_SIDE * np.array(
-            [np.linalg.norm(self._weight - row, axis=1) for row in self._weight]
-        )
+        self._gaps = SAFE_SIDE * self._slopes()
         self.gain: float = max(self._gaps.max() / 4, 1e-30)
         """The most that a probability moves for each unit that the embedding moves."""
+
+    def _slopes(self) -> Doubles:
+        """How fast each quantity that decides a class can move: here, the lead of each over each."""
+        return np.array([np.linalg.norm(self._weight - row, axis=1) for row in self._weight])
 
     def logits(self, values: Floats) -> Doubles:
         return values @ self._weight.T + self._bias
@@ -45,4 +53,21 @@ class Head:
             np.minimum(self.gain * bounds, 1),
             top,
             beaten.sum(axis=1) == len(self._bias) - 1,
+        )
+
+
+class LabelsHead(Head):
+    """Each class on its own, by a sigmoid. A node has those whose logit is positive."""
+
+    def _slopes(self) -> Doubles:
+        return np.asarray(np.linalg.norm(self._weight, axis=1))
+
+    def classify(self, values: Floats, bounds: Doubles, rounding: Doubles) -> Classes:
+        logits = self.logits(values)
+        clear = np.abs(logits) > self._gaps * np.minimum(bounds + rounding, 1e100)[:, None]
+        return Classes(
+            expit(logits),
+            np.minimum(self.gain * bounds, 1),
+            logits.argmax(axis=1),
+            np.asarray(clear.all(axis=1)),
         )

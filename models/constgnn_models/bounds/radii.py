@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from constgnn_models.steps.activations import Activation
+from constgnn_models.steps.linear import operator_norm, product_rounding
 from constgnn_models.steps.model import Gnn, Stage
 from constgnn_storage.arrays import ROUNDING, SAFE_SIDE, Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
@@ -13,8 +14,6 @@ from constgnn_storage.graph.oracles import Ball
 
 SHRINK = "If far-out features have been removed or corrected, run `constgnn check --shrink`"
 _LARGEST = 1e30
-_NARROW = 256
-"""Past this width a product's rounding grows with it: twice as many equal terms may all round one way."""
 _MEANT_AS_EXACT = 1e-4
 
 
@@ -61,22 +60,25 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
     ball, balls, messages, rounding, reach = features, [], [], 0.0, features.radius
     for stage, gain in zip(model.stages, layer_gains, strict=True):
         (root, neighbor), bias = stage.split(stage.update.linear.weight), stage.update.linear.bias
+        shift = np.zeros_like(bias) if stage.shift is None else stage.shift
+        constants = _length(bias) + _length(shift)
         longest, both = ball.extent, gain.root + gain.neighbor
-        if longest * max(1, 2 * gain.joint) + _length(bias) > _LARGEST:
+        if longest * max(1, 2 * gain.joint) + constants > _LARGEST:
             raise InvalidRequest(
                 f"these features and weights are so large that float32 could overflow. {SHRINK}"
             )
         rounding += product_rounding(len(ball.centre)) * longest
-        rounding = gain.slope * (both * rounding + ROUNDING * _length(bias))
+        rounding = gain.slope * (both * rounding + ROUNDING * constants)
         reach *= gain.slope * both
         balls.append(ball)
         messages.append(gain.neighbor * ball.radius)
         message_centre = neighbor @ ball.centre
+        aggregate = message_centre + shift
         spread = min(both, math.sqrt(2) * gain.joint) * ball.radius
         # An isolated node's aggregate is zero, wherever the ball lies.
         if not stage.aggregation.includes_self:
-            spread = max(spread, gain.root * ball.radius + _length(message_centre))
-        ball = Ball(root @ ball.centre + message_centre + bias, spread * SAFE_SIDE)
+            spread = max(spread, gain.root * ball.radius + _length(aggregate))
+        ball = Ball(root @ ball.centre + aggregate + bias, spread * SAFE_SIDE)
         for step in stage.update.after:
             ball = step.image(ball)
     rounding += ROUNDING * _length(ball.centre)
@@ -84,21 +86,11 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
     return Radii(layer_gains, tuple(balls), tuple(messages), message_centre, includes_self, rounding, signal)
 
 
-def product_rounding(inputs: int) -> float:
-    """What a float32 product can lose, as a share of the matrix's norm times the vector's length."""
-    return ROUNDING * max(1, inputs / _NARROW)
-
-
 def _gain(stage: Stage) -> Gain:
     (root, neighbor), after = stage.split(stage.update.linear.weight), stage.update.after
     straight = all(isinstance(step, Activation) and not step.curvature for step in after)
-    slope, joint = math.prod(step.slope for step in after), _norm(np.hstack([root, neighbor]))
-    return Gain(slope, _norm(root), _norm(neighbor), joint, 0.0 if straight else 0.5)
-
-
-def _norm(matrix: Floats) -> float:
-    """The operator norm, by SVD: power iteration would err on the low side."""
-    return float(np.linalg.norm(matrix.astype(np.float64), 2)) * SAFE_SIDE
+    slope, joint = math.prod(step.slope for step in after), operator_norm(np.hstack([root, neighbor]))
+    return Gain(slope, operator_norm(root), operator_norm(neighbor), joint, 0.0 if straight else 0.5)
 
 
 def _length(vector: Doubles | Floats) -> float:

@@ -18,8 +18,8 @@ from constgnn_models.gradients.rounds import sample_last_layer
 from constgnn_models.gradients.spread import Spread
 from constgnn_models.gradients.tape import Tape
 from constgnn_models.refusals import check_width, far_features, too_dear
-from constgnn_models.steps.model import Gnn
 from constgnn_models.steps.sage import Sage
+from constgnn_models.steps.wired import Embedder
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.oracles import Graph
@@ -31,7 +31,7 @@ _FAR = 100
 
 def gradient(
     graph: Graph,
-    model: Gnn,
+    model: Embedder,
     node: str | int,
     cotangent: ArrayLike,
     ask: Ask = _DEFAULT,
@@ -43,7 +43,10 @@ def gradient(
     """
     node, info, seed = str(node), graph.info, graph.info.seed if seed is None else seed
     if not isinstance(model, Sage):
-        raise InvalidRequest(f"gradients are for a GraphSAGE or GCN model, not {type(model).__name__}")
+        raise InvalidRequest(
+            "gradients are for a plain GraphSAGE or GCN, as `import-model` or `train` makes one: this model "
+            "has other steps"
+        )
     check_width(model, info)
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
         raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1")

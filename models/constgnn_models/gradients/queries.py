@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from constgnn_models.gradients.answers import Queries
-from constgnn_models.steps.aggregation import Aggregation, Lists
+from constgnn_models.steps.stage_aggregation import Lists, StageAggregation
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
@@ -47,7 +47,7 @@ class Queried:
         """The same for features alone."""
         return self._paid(self._meter.features(np.zeros_like(vertices), vertices))
 
-    def coefficients(self, aggregation: Aggregation, lists: Lists) -> Doubles:
+    def coefficients(self, aggregation: StageAggregation, lists: Lists) -> Doubles:
         return self._paid(aggregation.coefficients(lists, self._meter, np.zeros_like(lists.vertices)))
 
     def _paid(self, result: _Result) -> _Result:

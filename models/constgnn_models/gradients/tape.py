@@ -15,9 +15,9 @@ from constgnn_models.bounds.approximability import averages
 from constgnn_models.gradients.answers import LayerGradient
 from constgnn_models.gradients.queries import Queried
 from constgnn_models.inference import kernels
-from constgnn_models.steps.aggregation import Lists
 from constgnn_models.steps.model import Stage
 from constgnn_models.steps.sage import Sage
+from constgnn_models.steps.stage_aggregation import Lists
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import block_rows
@@ -85,7 +85,7 @@ class Tape:
     def layer_over(self, level: int, reads: Reads, offsets: Ints, neighbors: Ints) -> None:
         """`layer`, for lists that have been drawn."""
         count, vertices = len(reads.vertices), np.append(reads.vertices, neighbors)
-        (aggregation, _, message), width, kept = self._stages[level], self._model.widths[level - 1], 0
+        (aggregation, _, message, _), width, kept = self._stages[level], self._model.widths[level - 1], 0
         if level == 1:
             fetch, kept = self._store.features(vertices), self._keep(count)
             self._store.features(np.append(reads.vertices[kept:], neighbors[offsets[kept] :]))

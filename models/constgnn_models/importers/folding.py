@@ -10,12 +10,13 @@ from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Convolutio
 from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.sage import Layer, Sage
-from constgnn_storage.arrays import Doubles, Floats
+from constgnn_models.steps.wired import Embedder
+from constgnn_models.wiring.forms import single
 from constgnn_storage.errors import InvalidRequest
 
 
 class Imported(NamedTuple):
-    model: Sage
+    model: Embedder
     steps: list[str]
     """How the model was understood, a line each, for the user to check."""
 
@@ -28,9 +29,7 @@ class _Draft:
 
 
 def fold(steps: Sequence[Step], classes: Sequence[str]) -> Imported:
-    if isinstance(classes, str) or "" in list(classes):
-        raise InvalidRequest(f"the classes must be a list of names, none of them empty, not {classes!r}")
-    classes = tuple(map(str, classes))
+    classes = checked_classes(classes)
     _check_widths(steps)
     chain = list(steps[: logit_steps(steps, classes)])
     classifies = bool(classes) or len(chain) < len(steps)
@@ -50,9 +49,15 @@ def fold(steps: Sequence[Step], classes: Sequence[str]) -> Imported:
     layers, aggregator = tuple(map(_layer, drafts)), drafts[0].conv.aggregator
     if not isinstance(head, Dense) and not classifies:
         return Imported(Sage(layers, aggregator), lines)
-    linear = _logits(head) if isinstance(head, Dense) else None
+    linear = two_or_more_logits(head) if isinstance(head, Dense) else None
     names = classes or tuple(map(str, range(len((linear or layers[-1]).bias))))
     return Imported(Sage(layers, aggregator, linear, names), lines)
+
+
+def checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(classes, str) or "" in list(classes):
+        raise InvalidRequest(f"the classes must be a list of names, none of them empty, not {classes!r}")
+    return tuple(map(str, classes))
 
 
 def logit_steps(steps: Sequence[Step], classes: Sequence[str]) -> int:
@@ -151,22 +156,17 @@ def _after(norm: BatchNorm, dense: Dense) -> Dense:
     return Dense(dense.name, dense.weight * norm.scale, dense.bias + dense.weight @ norm.shift)
 
 
-def _logits(head: Dense) -> Linear:
+def two_or_more_logits(head: Dense) -> Linear:
     """The softmax of (0, z) is (1 - sigmoid(z), sigmoid(z)), so one output makes two classes."""
     more = int(len(head.bias) == 1)
-    return Linear(_single(np.pad(head.weight, ((more, 0), (0, 0)))), _single(np.pad(head.bias, (more, 0))))
+    return Linear(single(np.pad(head.weight, ((more, 0), (0, 0)))), single(np.pad(head.bias, (more, 0))))
 
 
 def _layer(draft: _Draft) -> Layer:
     conv, dense = draft.conv, draft.conv.projection
-    projection = Linear(_single(dense.weight), _single(dense.bias)) if dense else None
-    root, neighbor, bias = map(_single, (conv.root, conv.neighbor, conv.bias))
+    projection = Linear(single(dense.weight), single(dense.bias)) if dense else None
+    root, neighbor, bias = map(single, (conv.root, conv.neighbor, conv.bias))
     return Layer(root, neighbor, bias, draft.activation, draft.normalize, projection)
-
-
-def _single(array: Doubles) -> Floats:
-    with np.errstate(over="ignore"):  # `Sage` names the layer that overflowed
-        return array.astype(np.float32)
 
 
 def _check_widths(steps: Sequence[Step]) -> None:
@@ -179,7 +179,9 @@ def _check_widths(steps: Sequence[Step]) -> None:
         else:
             outputs, inputs = (step.weight if isinstance(step, Dense) else step.neighbor).shape
         if width not in (0, inputs):
-            hint = ": jumping knowledge and an input layer are not imported" * isinstance(step, Dense)
+            hint = ": for jumping knowledge or an input layer, import the live module" * isinstance(
+                step, Dense
+            )
             raise InvalidRequest(f"{label(step)} takes {inputs} inputs, but {source} gives {width}{hint}")
         source, width = step.name, outputs
 

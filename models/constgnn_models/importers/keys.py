@@ -52,7 +52,10 @@ def sort_keys(state: Mapping[str, torch.Tensor]) -> Found:
             (what for pattern, what in _REFUSALS if any(re.search(pattern, key) for key in left)), other
         )
         more = f" and {len(left) - 4} more" if len(left) > 4 else ""
-        raise InvalidRequest(f"cannot reproduce {what}: the weights have {', '.join(list(left)[:4])}{more}")
+        raise InvalidRequest(
+            f"cannot reproduce {what} from a state_dict: the weights have {', '.join(list(left)[:4])}{more}. "
+            "Import the live module, with `constgnn import-module`"
+        )
     if not names:
         raise InvalidRequest("the weights hold no SAGEConv or GCNConv")
     return Found(kind, convolutions, norms, heads)

@@ -1,56 +1,209 @@
-"""One call of a live PyG convolution, as steps. The module knows the options that its `state_dict` omits."""
+"""One call of a live PyG convolution. The module knows the options that its `state_dict` omits."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from scipy import sparse
 
+from constgnn_models.importers.calls import Meaning
 from constgnn_models.importers.convolutions import PYG_GCN, PYG_SAGE, convolution
-from constgnn_models.importers.steps import L2, Step
+from constgnn_models.importers.steps import L2, Dense, Step, numbers
+from constgnn_models.steps.activations import Relu
+from constgnn_models.steps.attention import Attention, AttentionV2
+from constgnn_models.steps.maximum import Maximum
+from constgnn_models.steps.means import Mean, MeanWithSelf
+from constgnn_models.steps.normalize import Normalize
+from constgnn_models.steps.symmetric import Light, Symmetric
+from constgnn_models.steps.total import Sum
+from constgnn_models.wiring.forms import Builder, Form, single
 from constgnn_storage.errors import InvalidRequest
 
-_SAGE, _GCN = "torch_geometric.nn.conv.sage_conv.SAGEConv", "torch_geometric.nn.conv.gcn_conv.GCNConv"
-_AGGREGATORS = {
-    (_SAGE, "MeanAggregation"): "mean",
-    (_SAGE, "MaxAggregation"): "pool",
-    (_GCN, "SumAggregation"): "symmetric",
-}
-_OPTIONS: dict[str, dict[str, object]] = {
-    _SAGE: {"flow": "source_to_target"},
-    _GCN: {"flow": "source_to_target", "normalize": True, "add_self_loops": True, "improved": False},
-}
+_REDUCTIONS = {"MeanAggregation": "mean", "SumAggregation": "sum", "MaxAggregation": "pool"}
+
+
+class _Conv(NamedTuple):
+    name: str
+    module: Any
+    reductions: list[str]
+    """Several are joined end to end."""
+    looped: bool
+    """Whether its caller has added a self-loop to every node."""
+
+    def dense(self, linear: Any) -> Dense:
+        return Dense.of(self.name, linear.weight, linear.bias)
+
+    def through(self, linear: Any, form: Form) -> Form:
+        return form.times((dense := self.dense(linear)).weight, dense.bias)
+
+    def biased(self, form: Form) -> Form:
+        bias = self.module.bias
+        return form if bias is None else form.scaled(1, numbers(self.name, bias, 1))
+
+    def gathered(self, builder: Builder, form: Form) -> Form:
+        parts = []
+        for reduction in self.reductions:
+            if reduction == "pool":
+                parts.append(builder.through(Maximum(), form))
+            elif reduction == "mean":
+                parts.append(form.aggregated(MeanWithSelf if self.looped else Mean))
+            else:
+                parts.append(form.aggregated(Sum) + form if self.looped else form.aggregated(Sum))
+        places = sparse.eye_array(len(parts) * form.width, format="csc")
+        return reduce(
+            add, (part.times(places[:, at * form.width :][:, : form.width]) for at, part in enumerate(parts))
+        )
 
 
 def is_convolution(module: torch.nn.Module) -> bool:
     return hasattr(module, "propagate")
 
 
-def convolution_steps(name: str, module: Any, others: list[Any], edges: torch.Tensor) -> list[Step]:
+def inner_network(module: Any) -> torch.nn.Module | None:
+    """The user's own part of a GINConv, which is traced as any other code is."""
+    return module.nn if _kind(module) == "GINConv" else None
+
+
+def convolution_meaning(name: str, module: Any, others: list[Any], edges: torch.Tensor) -> Meaning:
     """`others` are the tensors that it was given besides its nodes' vectors. `edges` are the graph's."""
-    # A subclass could differ where no probe would see it, so the class must be the very one.
-    kind = f"{type(module).__module__}.{type(module).__name__}"
-    if kind not in _OPTIONS:
-        raise InvalidRequest(f"cannot reproduce {name} ({kind}): only PyG's own SAGEConv and GCNConv")
-    for option, value in _OPTIONS[kind].items():
-        if getattr(module, option) != value:
-            raise InvalidRequest(f"cannot reproduce {option}={getattr(module, option)!r} in {name}")
-    if not (aggregator := _AGGREGATORS.get((kind, type(module.aggr_module).__name__))):
-        raise InvalidRequest(f"cannot reproduce the aggregator {module.aggr} of {name}")
+    if (kind := _kind(module)) not in _KINDS:
+        raise InvalidRequest(
+            f"cannot reproduce {name} ({type(module).__name__}): use one of PyG's own "
+            f"{', '.join(_KINDS)}, and no subclass"
+        )
+    build, reductions = _KINDS[kind]
+    for option, value in ("flow", "source_to_target"), ("improved", False):
+        if getattr(module, option, value) != value:
+            raise InvalidRequest(
+                f"cannot reproduce {option}={getattr(module, option)!r} in {name}: use {value!r}"
+            )
     if len(others) != 1:
-        raise InvalidRequest(f"cannot reproduce edge weights, or vectors other than the features, in {name}")
-    if not _same(others[0], edges):
-        nodes = torch.arange(int(edges.max()) + 1)
-        if not _same(others[0], torch.cat([edges, nodes.expand(2, -1)], dim=1)):
-            raise InvalidRequest(
-                f"cannot reproduce a change to edge_index before {name}, save add_self_loops"
-            )
-        if kind == _SAGE and (aggregator != "mean" or module.root_weight or module.project):
-            raise InvalidRequest(
-                f"cannot reproduce add_self_loops before {name}: load the graph with those loops instead"
-            )
-        aggregator = "gcn" if kind == _SAGE else aggregator
-    step = convolution(PYG_SAGE if kind == _SAGE else PYG_GCN, name, module.state_dict(), aggregator)
-    return [step, L2] if kind == _SAGE and module.normalize else [step]
+        raise InvalidRequest(
+            f"cannot reproduce edge weights, edge features, or vectors other than the node features, in {name}"
+        )
+    conv = _Conv(name, module, _reductions(name, module, reductions), _looped(name, others[0], edges))
+    if conv.looped and (
+        "pool" in conv.reductions or not (reductions or getattr(module, "add_self_loops", False))
+    ):
+        raise InvalidRequest(
+            f"cannot reproduce add_self_loops before {name}: load the graph with those loops instead"
+        )
+
+    def on_settled(builder: Builder, form: Form, *again: Form) -> Form:
+        return build(conv, builder, builder.settled(form))
+
+    label = f"{name} ({kind}{', ' + ' and '.join(conv.reductions) if reductions else ''})"
+    return Meaning(label, on_settled, _plain(conv, kind), convolves=True)
 
 
-def _same(given: torch.Tensor, edges: torch.Tensor) -> bool:
-    return given.shape == edges.shape and sorted(given.T.tolist()) == sorted(edges.T.tolist())
+def _kind(module: Any) -> str:
+    """A subclass could differ where no probe would see it, so the class must be PyG's very own."""
+    return type(module).__name__ if type(module).__module__.startswith("torch_geometric.nn.conv.") else ""
+
+
+def _reductions(name: str, module: Any, any_of_three: bool) -> list[str]:
+    joined = getattr(module.aggr_module, "mode", None) == "cat"
+    found = [
+        _REDUCTIONS.get(type(each).__name__, "")
+        for each in (module.aggr_module.aggrs if joined else [module.aggr_module])
+    ]
+    if not all(found) or not (any_of_three or found == ["sum"]):
+        allowed = "mean, sum or max" if any_of_three else "its default"
+        raise InvalidRequest(f"cannot reproduce the aggregator {module.aggr} of {name}: train with {allowed}")
+    return found
+
+
+def _looped(name: str, given: torch.Tensor, edges: torch.Tensor) -> bool:
+    loops = torch.arange(int(edges.max()) + 1).expand(2, -1)
+    for looped, expected in (False, edges), (True, torch.cat([edges, loops], dim=1)):
+        if given.shape == expected.shape and sorted(given.T.tolist()) == sorted(expected.T.tolist()):
+            return looped
+    raise InvalidRequest(
+        f"cannot reproduce a change to edge_index before {name}, save add_self_loops: make it before "
+        "you load the graph"
+    )
+
+
+def _plain(conv: _Conv, kind: str) -> tuple[Step, ...] | None:
+    module, steps = conv.module, partial(convolution, name=conv.name, parts=conv.module.state_dict())
+    if kind == "GCNConv" and module.normalize and module.add_self_loops:
+        return (steps(PYG_GCN, aggregator="symmetric"),)
+    if kind == "SAGEConv" and len(conv.reductions) == 1:
+        with suppress(InvalidRequest):  # such as a sum, or added loops beside a root weight
+            step = steps(
+                PYG_SAGE,
+                aggregator="gcn" if conv.looped and conv.reductions == ["mean"] else conv.reductions[0],
+            )
+            return (step, L2) if module.normalize else (step,)
+    return None
+
+
+def _sage(conv: _Conv, builder: Builder, x: Form) -> Form:
+    module = conv.module
+    sent = builder.through(Relu(), conv.through(module.lin, x)) if module.project else x
+    out = conv.through(module.lin_l, conv.gathered(builder, sent))
+    out = out + conv.through(module.lin_r, x) if module.root_weight else out
+    return builder.through(Normalize(), out) if module.normalize else out
+
+
+def _graph_conv(conv: _Conv, builder: Builder, x: Form) -> Form:
+    return conv.through(conv.module.lin_rel, conv.gathered(builder, x)) + conv.through(
+        conv.module.lin_root, x
+    )
+
+
+def _gin(conv: _Conv, builder: Builder, x: Form) -> Form:
+    """Up to its inner network."""
+    return conv.gathered(builder, x) + x.scaled(1 + conv.module.eps.item())
+
+
+def _gcn(conv: _Conv, builder: Builder, x: Form) -> Form:
+    kind = Sum if not conv.module.normalize else Symmetric if conv.module.add_self_loops else Light
+    return conv.biased(conv.through(conv.module.lin, x).aggregated(kind))
+
+
+def _light(conv: _Conv, builder: Builder, x: Form) -> Form:
+    return x.aggregated(Light if conv.module.normalize else Sum)
+
+
+def _gat(conv: _Conv, builder: Builder, x: Form) -> Form:
+    module = conv.module
+    source, target = (module.lin, module.lin) if module.lin is not None else (module.lin_src, module.lin_dst)
+    scores = sparse.block_diag(numbers(conv.name, module.att_dst[0], 2)[:, None], format="csr")
+    inputs = conv.through(source, x), conv.through(target, x).times(scores)
+    return _attended(conv, builder, x, Attention, module.att_src, *inputs)
+
+
+def _gat_v2(conv: _Conv, builder: Builder, x: Form) -> Form:
+    module, sent = conv.module, conv.through(conv.module.lin_l, x)
+    query = sent if module.share_weights else conv.through(module.lin_r, x)
+    return _attended(conv, builder, x, AttentionV2, module.att, sent, query)
+
+
+def _attended(
+    conv: _Conv, builder: Builder, x: Form, kind: type[Attention], vectors: Any, *inputs: Form
+) -> Form:
+    module = conv.module
+    step = kind(
+        *map(single, (numbers(conv.name, vectors[0], 2), module.negative_slope, module.add_self_loops))
+    )
+    out = builder.through(step, *inputs)
+    if not module.concat:
+        out = out.times(np.tile(np.eye(module.out_channels), module.heads) / module.heads)
+    return conv.biased(out if getattr(module, "res", None) is None else out + conv.through(module.res, x))
+
+
+_KINDS: dict[str, tuple[Callable[[_Conv, Builder, Form], Form], bool]] = {
+    "SAGEConv": (_sage, True),
+    "GraphConv": (_graph_conv, True),
+    "GINConv": (_gin, True),
+    "GCNConv": (_gcn, False),
+    "LGConv": (_light, False),
+    "GATConv": (_gat, False),
+    "GATv2Conv": (_gat_v2, False),
+}
+"""Each with whether its aggregator may be chosen."""

@@ -1,41 +1,29 @@
-"""Watch one run of a module, and note for each tensor the steps that led to it from the features."""
+"""Watch one run of a module, and note for each tensor the calls that led to it from the features."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from constgnn_models.importers.pyg_layers import convolution_steps, is_convolution
-from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, Step
+from constgnn_models.importers import functions
+from constgnn_models.importers.calls import Call, Meaning, refusing
+from constgnn_models.importers.pyg_layers import convolution_meaning, inner_network, is_convolution
 from constgnn_storage.errors import InvalidRequest
 
-Chain = tuple[tuple[Step, torch.Tensor], ...]
-"""Each step, with what the module had computed after it."""
+_FRESH = {"zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "full_like"}
+"""They take only a shape from their argument."""
+_WHOLE_GRAPH = (
+    "it uses the statistics of the whole graph, so no neighbourhood gives its result. Train with BatchNorm "
+    "or LayerNorm(mode='node') in its place"
+)
 
-_KEEP_VALUES = {
-    "clone",
-    "contiguous",
-    "cpu",
-    "detach",
-    "float",
-    "to",
-    "flatten",
-    "reshape",
-    "squeeze",
-    "view",
-}
-_ACTIVATIONS = ["relu", "sigmoid", "tanh"]
-"""Torch functions that take no options, each of which is the step of its name."""
-_PARAMETERS = {
-    "linear": ("input", "weight", "bias"),
-    "batch_norm": ("input", "running_mean", "running_var", "weight", "bias", "training", "momentum", "eps"),
-    "dropout": ("input", "p", "training"),
-    "normalize": ("input", "p", "dim", "eps"),
-    "softmax": ("input", "dim"),
-    "log_softmax": ("input", "dim"),
-}
+
+class _Running(NamedTuple):
+    name: str
+    module: torch.nn.Module
+    arguments: Any
 
 
 class Tracer(TorchFunctionMode):
@@ -46,95 +34,114 @@ class Tracer(TorchFunctionMode):
 
     def __init__(self, module: torch.nn.Module, features: torch.Tensor, edges: torch.Tensor) -> None:
         super().__init__()
-        self._edges = edges
-        self._running: list[tuple[str, torch.nn.Module]] = []
+        self._edges, self._running, self._noting = edges, list[_Running](), False
+        first = Call(Meaning("the features", refusing(""), ()), (), features.clone())
         # The tensor is kept so that its id is not used again.
-        self._seen: dict[int, tuple[torch.Tensor, Chain | InvalidRequest]] = {id(features): (features, ())}
+        self._seen: dict[int, tuple[torch.Tensor, Call | InvalidRequest]] = {id(features): (features, first)}
         for name, part in module.named_modules():
-            part.register_forward_pre_hook(partial(self._enter, name.removesuffix(".module")))
-            part.register_forward_hook(self._leave, with_kwargs=True)
+            part.register_forward_pre_hook(
+                partial(self._enter, name.removesuffix(".module")), with_kwargs=True
+            )
+            part.register_forward_hook(self._leave)
 
-    def chain(self, output: torch.Tensor) -> Chain:
+    def call_of(self, output: torch.Tensor) -> Call:
         if id(output) not in self._seen:
             raise InvalidRequest(
                 "the module's output does not come from the node features by torch functions"
             )
-        chain = self._seen[id(output)][1]
-        if isinstance(chain, InvalidRequest):
-            raise chain
-        return chain
+        call = self._seen[id(output)][1]
+        if isinstance(call, InvalidRequest):
+            raise call
+        return call
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        spelt = getattr(func, "__name__", str(func))
+        overwritten = spelt in ("add_", "sub_", "mul_") and not self._traced(args[0])
+        before, name = (args[0].clone(), *args[1:]) if overwritten else args, spelt.strip("_")
         result = func(*args, **(kwargs or {}))
-        if not any(is_convolution(module) for _, module in self._running):
-            name = getattr(func, "__name__", str(func)).strip("_")
-            given = dict(zip(_PARAMETERS.get(name, ()), args, strict=False)) | (kwargs or {})
+        constant = name in _FRESH or (name in functions.KEEP_VALUES and not (args and self._traced(args[0])))
+        if not (self._noting or self._in_convolution() or constant):
+            given = dict(zip(functions.parameters(name), before, strict=False)) | (kwargs or {})
             changed = args[0] if name == "setitem" else result
-            self._note(name, (args, kwargs), changed, lambda: self._function_steps(name, given))
+            self._note((args, kwargs), changed, partial(self._function, name, given))
         return result
 
-    def _enter(self, name: str, module: torch.nn.Module, args: Any) -> None:
-        self._running.append((name, module))
+    def _in_convolution(self) -> bool:
+        modules = [each.module for each in self._running]
+        return any(
+            is_convolution(module) and (inner is None or inner is not inner_network(module))
+            for module, inner in zip(modules, [*modules[1:], None], strict=False)
+        )
 
-    def _leave(self, module: torch.nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        if is_convolution(module):
-            name = self._running[-1][0] or "the layer"
-            others = [tensor for tensor in _tensors((args, kwargs)) if id(tensor) not in self._seen]
-            self._note(
-                name, (args, kwargs), output, lambda: convolution_steps(name, module, others, self._edges)
-            )
+    def _enter(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+        if self._running and module is inner_network(self._running[-1].module):
+            self._note_convolution(args[0])
+        self._running.append(_Running(name, module, (args, kwargs)))
+
+    def _leave(self, module: torch.nn.Module, args: Any, output: Any) -> None:
+        if is_convolution(module) and inner_network(module) is None:
+            self._note_convolution(output)
         self._running.pop()
 
-    def _note(self, name: str, inputs: Any, result: Any, steps: Callable[[], list[Step]]) -> None:
-        known = [tensor for tensor in _tensors(inputs) if id(tensor) in self._seen]
+    def _note_convolution(self, output: Any) -> None:
+        name, module, arguments = self._running[-1]
+
+        def understand(inputs: list[Call]) -> tuple[Meaning, list[Call]]:
+            others: list[Any] = [tensor for tensor in _tensors(arguments) if not self._traced(tensor)]
+            others += [None] * (len(set(inputs)) > 1)
+            return convolution_meaning(name or "the layer", module, others, self._edges), inputs[:1]
+
+        self._note(arguments, output, understand)
+
+    def _note(
+        self,
+        arguments: Any,
+        result: Any,
+        understand: Callable[[list[Call]], tuple[Meaning | None, list[Call]]],
+    ) -> None:
+        """Of several results, such as a maximum and its place, only the first has the meaning."""
+        known = list(filter(self._traced, _tensors(arguments)))
         if not known or not (outputs := list(_tensors(result))):
             return
-        chain: Chain | InvalidRequest
+        call: Call | InvalidRequest
+        self._noting = True
         try:
-            first, *others = map(self.chain, known)
-            if any(other is not first for other in others):
-                raise InvalidRequest(
-                    f"cannot reproduce a skip connection or jumping knowledge: `{name}`{self._place()} joins "
-                    "vectors from different steps"
-                )
-            chain = first + tuple((step, outputs[0].clone()) for step in steps())
+            meaning, inputs = understand(list(map(self.call_of, known)))
+            call = Call(meaning, tuple(inputs), outputs[0].clone()) if meaning else inputs[0]
         except InvalidRequest as refusal:
-            chain = refusal
-        self._seen.update((id(output), (output, chain)) for output in outputs)
-
-    def _function_steps(self, name: str, given: dict[str, Any]) -> list[Step]:
-        layer = (self._running[-1][0] if self._running else "") or name
-        what = f"`{name}`{self._place()}"
-        if name in _KEEP_VALUES:
-            return []
-        if name in _ACTIVATIONS:
-            return [name]
-        if name == "linear":
-            return [Dense.of(layer, given["weight"], given.get("bias"))]
-        if name == "dropout":
-            if given["p"] and given.get("training", given.get("train")):
-                raise InvalidRequest(f"{what} stays on in eval() mode: give it training=self.training")
-            return []
-        if name == "batch_norm":
-            if given["training"]:
-                raise InvalidRequest(f"cannot reproduce {what}: it uses the statistics of the whole graph")
-            parts = {part: given[part] for part in _PARAMETERS[name][1:5] if given.get(part) is not None}
-            return [BatchNorm.of(layer, parts, given["eps"])]
-        if name in (*SOFTMAXES, "normalize"):
-            if given.get("dim") not in (None, 1, -1) or given["input"].dim() != 2:
-                raise InvalidRequest(f"cannot reproduce {what} across nodes: it needs dim=1")
-            if name == "normalize" and (given["p"], given["eps"]) != (2, 1e-12):
-                raise InvalidRequest(f"cannot reproduce {what} with another p or eps than the default")
-            return [L2 if name == "normalize" else name]
-        raise InvalidRequest(
-            f"cannot reproduce {what}: besides its convolutions a model may have relu, sigmoid, tanh, "
-            "dropout, BatchNorm, F.normalize, a linear head and a last softmax"
+            call = refusal
+        finally:
+            self._noting = False
+        rest = (
+            call
+            if isinstance(call, InvalidRequest)
+            else InvalidRequest(f"cannot reproduce a second result{self._place()}")
         )
+        self._seen.update((id(output), (output, rest if at else call)) for at, output in enumerate(outputs))
+
+    def _function(
+        self, name: str, given: dict[str, Any], inputs: list[Call]
+    ) -> tuple[Meaning | None, list[Call]]:
+        if name in functions.KEEP_VALUES:
+            return None, inputs
+        layer, module, _ = self._running[-1] if self._running else ("", None, None)
+        use = functions.Use(name, given, self._traced, layer or name, f"`{name}`{self._place()}")
+        if type(module).__module__.startswith("torch_geometric.nn.norm") and "norm" not in name:
+            raise InvalidRequest(f"cannot reproduce {layer} ({type(module).__name__}): {_WHOLE_GRAPH}")
+        for call in inputs:
+            if call.meaning.stacked_on is not None:
+                return functions.reduction(use, call.meaning.stacked_on), list(call.inputs)
+        meaning = functions.meaning_of(use)
+        inside = any(is_convolution(each.module) for each in self._running)
+        return meaning._replace(plain=None) if meaning and inside else meaning, inputs
+
+    def _traced(self, value: Any) -> bool:
+        return id(value) in self._seen
 
     def _place(self) -> str:
         if not self._running:
             return ""
-        name, module = self._running[-1]
+        name, module, _ = self._running[-1]
         return f" in {name} ({type(module).__name__})" if name else f" in {type(module).__name__}"
 
 

@@ -45,7 +45,7 @@ class IndexedEstimator(Estimator):
         if not (self._row_may_do(ask) or (ask.best_effort and ask.epsilon)):
             return super().embed(nodes, ask, seeds, limits)
         out = self._rows(nodes, ask, seeds)
-        if further := _too_loose(out, ask):
+        if further := out.too_loose(ask):
             named = [nodes[place] for place in further]
             request = groups.Request(named, self.graph.find(named), out.seeds[further], ask, limits, 1)
             _merge(out, further, self._answer(request), ask)
@@ -57,15 +57,15 @@ class IndexedEstimator(Estimator):
         if not self._row_may_do(ask):
             return None
         out = self._rows(nodes, ask, seeds)
-        return None if self.network.before_unit and _too_loose(out, ask) else out
+        return None if self.network.before_unit and out.too_loose(ask) else out
 
-    def row(self, node: str, epsilon: float) -> tuple[Floats, int] | None:
-        """The commonest answer, with the least work: one node's value and degree, if a row gives them."""
+    def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
+        """The commonest answer, with the least work: a value, a degree and a bound, if a row gives them."""
         if not self.one_row(epsilon):
             return None
         self.check_rounding(epsilon)
         values, degrees, _, blank = self._last.read(self.graph.lookup(self.index.columns[-1], (node,)))
-        return None if blank else (values[0], degrees.item())
+        return None if blank else (values[0], degrees.item(), self.row_error)
 
     def one_row(self, epsilon: float) -> bool:
         """After a normalisation it is never sure, since the bound depends on the vector's length."""
@@ -128,10 +128,6 @@ class IndexedEstimator(Estimator):
         for place, node in zip(places, nodes, strict=True):
             out.fail(place, UnknownNode.of(name, node))
             out.degrees[place] = 0
-
-
-def _too_loose(out: Answers, ask: Ask) -> list[int]:
-    return [place for place in np.flatnonzero(out.bounds > ask.distance).tolist() if place not in out.errors]
 
 
 def _merge(out: Answers, places: list[int], sampled: Answers, ask: Ask) -> None:

@@ -3,23 +3,30 @@
 import math
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from constgnn_models.balls.model import Rbs
 from constgnn_models.bounds.index import allowances
-from constgnn_models.bounds.radii import Gain, gains
+from constgnn_models.bounds.radii import gains
 from constgnn_models.codec import KINDS, decode, kind_of, version_of
 from constgnn_models.index import passes, upkeep
-from constgnn_models.index.rows import Layout
-from constgnn_models.steps.model import Gnn
-from constgnn_storage.arrays import Floats, Ints
+from constgnn_models.index.rows import Layout, indexed_part
+from constgnn_models.index.wired import passes as wired_passes
+from constgnn_models.index.wired import upkeep as wired_upkeep
+from constgnn_models.steps.wired import Embedder
+from constgnn_models.wiring.levels import levels_of
+from constgnn_models.wiring.stages import as_wired
+from constgnn_storage.arrays import Bytes, Floats, Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.index import Index, column_names
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import Snapshot
-from constgnn_storage.stores.indexing import Built, Keep, Order, Upkeep, Whole
+from constgnn_storage.stores.indexing import Built, Keep, Order, Upkeep, Whole, in_scratch
 from constgnn_storage.writes.difference import Difference
 
 _SHARE_OF_THE_NORM = 0.01
@@ -27,37 +34,46 @@ _HELD = 32
 
 
 class _Prepared(NamedTuple):
-    layout: Layout
-    gains: tuple[Gain, ...]
-    taus: list[float]
+    follow: Callable[[Index, Difference], Upkeep]
+    faults: Callable[[Whole, list[Bytes], Progress], Ints]
 
 
 class ModelIndexer:
+    """A model that can be sampled gets the index that the sampler can use, and any other a wired one."""
+
     def __init__(self, device: str = "cpu") -> None:
         self._device = device
         self._prepared: dict[Index, _Prepared] = {}
 
     def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
-        layout, tolerance = _layout(order.model, order.weights), order.tolerance
-        _check_order(layout, order, graph.info)
-        names = column_names(build := secrets.token_hex(6), layout.depth)
-        columns, norm = passes.build(layout, graph, self._times, names, keep, progress)
-        if tolerance is None:
-            tolerance = float(f"{_SHARE_OF_THE_NORM * norm:.2g}")
-        version, automatic = version_of(order.weights), order.tolerance is None
-        index = Index(order.model, version, layout.depth, float(tolerance), automatic, build)
+        model = _model(order.model, order.weights)
+        _check_order(model, order, graph.info)
+        depth, version, build = len(model.widths) - 1, version_of(order.weights), secrets.token_hex(6)
+        index, names = (
+            Index(order.model, version, depth, 0.0, order.tolerance is None, build),
+            column_names(build, depth),
+        )
+        if indexed_part(model):
+            columns, norm = passes.build(Layout(model), graph, self._times, names, keep, progress)
+        else:
+            levels, drift, norm = levels_of(as_wired(model)), 0.0, 0.0
+            if order.tolerance != 0 and any(level.drifts for level in levels):
+                norm, cost = wired_passes.trial(levels, graph, in_scratch(graph.scratch), progress)
+                drift = wired_passes.drift_for(_tolerance(order, norm), norm, cost)
+            columns = wired_passes.build(levels, graph, drift, names, keep, progress)
+            index = replace(index, drift=drift)
+            norm = norm or wired_passes.typical_norm(levels[-1], columns[-1])
+        index = replace(index, tolerance=_tolerance(order, norm))
         return Built(index, order.weights, dict(zip(names, columns, strict=True)))
 
     def follow(self, index: Index, difference: Difference) -> Upkeep:
-        layout, _, taus = self._prepare(index, difference.before.weights)
-        return upkeep.follow(layout, taus, index, difference)
+        return self._prepare(index, difference.before.weights).follow(index, difference)
 
     def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
         self._prepared.pop(index, None)  # so that the stored weights are checked too
-        layout, layer_gains, taus = self._prepare(index, graph.weights.__getitem__)
-        columns = [graph.extras[name] for name in index.columns]
+        prepared = self._prepare(index, graph.weights.__getitem__)
         with np.errstate(all="ignore"):
-            return passes.faults(layout, layer_gains, taus, Whole.of(graph), columns, progress)
+            return prepared.faults(Whole.of(graph), [graph.extras[name] for name in index.columns], progress)
 
     def _prepare(self, index: Index, read_weights: Callable[[Index], bytes]) -> _Prepared:
         if prepared := self._prepared.get(index):
@@ -67,8 +83,16 @@ class ModelIndexer:
                 f"the weights that the graph holds for an index are damaged: run `constgnn index --model "
                 f"{index.owner}`, or the same with --drop"
             )
-        layout = _layout(index.model, weights)
-        prepared = _Prepared(layout, norms := gains(layout.model), allowances(norms, index.tolerance))
+        model = _model(index.model, weights)
+        if index.drift is None:
+            layout = Layout(model)
+            taus = allowances(norms := gains(layout.model), index.tolerance)
+            prepared = _Prepared(
+                partial(upkeep.follow, layout, taus), partial(passes.faults, layout, norms, taus)
+            )
+        else:
+            levels = levels_of(as_wired(model))
+            prepared = _Prepared(partial(wired_upkeep.follow, levels), partial(wired_passes.faults, levels))
         self._prepared = (self._prepared if len(self._prepared) < _HELD else {}) | {index: prepared}
         return prepared
 
@@ -81,14 +105,18 @@ class ModelIndexer:
         return lambda block: launch(lambda rows: rows @ weight, block, device).result()
 
 
-def _layout(name: str, weights: bytes) -> Layout:
-    if not isinstance(model := decode(f"model {name!r}", weights), Gnn):
+def _model(name: str, weights: bytes) -> Embedder:
+    if isinstance(model := decode(f"model {name!r}", weights), Rbs):
         raise InvalidRequest(f"model {name!r} is {KINDS[kind_of(model)]}, and an index needs {KINDS['sage']}")
-    return Layout(model)
+    return model
 
 
-def _check_order(layout: Layout, order: Order, info: GraphInfo) -> None:
-    if (width := layout.model.widths[0]) != info.width:
+def _tolerance(order: Order, norm: float) -> float:
+    return float(f"{_SHARE_OF_THE_NORM * norm:.2g}" if order.tolerance is None else order.tolerance)
+
+
+def _check_order(model: Embedder, order: Order, info: GraphInfo) -> None:
+    if (width := model.widths[0]) != info.width:
         raise InvalidRequest(
             f"an index of model {order.model!r} needs {width} features a node, and graph {info.name!r} would "
             f"give it {info.width}. If the graph is to change its features, run `constgnn index --drop` first"

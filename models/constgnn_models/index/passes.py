@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from constgnn_models.bounds.radii import Gain, product_rounding
+from constgnn_models.bounds.radii import Gain
 from constgnn_models.index import kernels
 from constgnn_models.index.rows import Layout, Records, as_bytes, finite
+from constgnn_models.steps.linear import product_rounding
 from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.oracles import block_rows
@@ -43,7 +44,7 @@ def build(
                 records["own"] = finite(own(_values(layout, graph, level - 1, columns, part)))
             values = layout.layers[level].values(records) if level else graph.feature(part)
             if send:
-                records["message"] = finite(send(values))
+                records["message"] = finite(send(values) + layout.layers[level + 1].shift)
             else:
                 squares += np.einsum("ij,ij->", finite(values), values, dtype=np.float64)
             yield as_bytes(records)
@@ -71,12 +72,16 @@ def faults(
                 _values(layout, graph, level - 1, columns, part),
                 _sums(layout, graph, level, columns, part),
             )
-            slack = 2 * product_rounding(inputs.shape[1]) * gain.joint * _lengths(inputs)
+            slack = (
+                2
+                * product_rounding(inputs.shape[1])
+                * (gain.joint * _lengths(inputs) + _lengths(layer.shift[None]))
+            )
             size = _lengths(sums) + degrees * np.median(np.nan_to_num(_lengths(below["message"])))
             fits: Bools = (records["degree"] == degrees) & (records["version"] <= graph.info.version)
             fits &= _lengths(records["sum"] - sums) <= _SUM_DRIFT * size
             fits &= _lengths(records["own"] - inputs @ layer.own) <= slack
-            fits &= _lengths(below["message"] - inputs @ layer.message) <= tau + slack
+            fits &= _lengths(below["message"] - inputs @ layer.message - layer.shift) <= tau + slack
             wrong[part] |= ~fits
     return np.flatnonzero(wrong)
 

@@ -48,7 +48,7 @@ class ResidualNetwork(SampledNetwork):
         if level == self._layout.depth:
             return values
         above = self._layout.layers[level + 1]
-        return np.hstack([values @ above.own, values @ above.message - records["message"]])
+        return np.hstack([values @ above.own, values @ above.message + above.shift - records["message"]])
 
     def last_terms(self, inputs: Floats) -> Floats:
         return np.ascontiguousarray(inputs[:, self.last_inputs // 2 :])

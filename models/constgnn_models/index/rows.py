@@ -9,6 +9,9 @@ from constgnn_models.bounds.approximability import before_unit, obstacle
 from constgnn_models.index import kernels
 from constgnn_models.steps.activations import Activation, Identity
 from constgnn_models.steps.model import Gnn, Stage
+from constgnn_models.steps.wired import Embedder, Wired
+from constgnn_models.wiring.levels import levels_of
+from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import Bytes, Floats, Ints
 from constgnn_storage.errors import Interrupted, InvalidRequest
 
@@ -16,8 +19,10 @@ Records = NDArray[Any]
 """Rows of one level, as a structured array."""
 
 
-def indexed_part(model: Gnn) -> Gnn | None:
-    """The model up to any last normalisation. None if no index can hold it."""
+def indexed_part(model: Embedder) -> Gnn | None:
+    """The model up to any last normalisation. None if it needs a wired index."""
+    if isinstance(model, Wired):
+        return None
     part = before_unit(model) or model
     plain = all(isinstance(step, Activation) for stage in part.stages for step in stage.update.after)
     return part if plain and not obstacle(part) else None
@@ -38,9 +43,13 @@ def record_type(width: int, sent: int) -> np.dtype[Any]:
     return np.dtype([*head, *vectors, ("padding", "<f4", ((width + sent) % 2,))])
 
 
-def bytes_a_node(model: Gnn) -> int:
-    widths = model.widths[1:]
-    return sum(record_type(*pair).itemsize for pair in zip([0, *widths], [*widths, 0], strict=True))
+def bytes_a_node(model: Embedder) -> int:
+    types = (
+        Layout(part).types
+        if (part := indexed_part(model))
+        else [each.type for each in levels_of(as_wired(model))]
+    )
+    return sum(kind.itemsize for kind in types)
 
 
 class Layer:
@@ -52,6 +61,8 @@ class Layer:
         self.own: Floats = np.array((neighbor if self._includes_self else root).T, np.float32, order="C")
         self.message: Floats = np.array(neighbor.T, np.float32, order="C")
         """Both have shape (inputs, outputs)."""
+        self.shift = np.zeros(len(neighbor), np.float32) if stage.shift is None else stage.shift
+        """A message is the value times its matrix, plus this."""
         self._bias = np.array(stage.update.linear.bias, np.float32)
         steps = (step for step in stage.update.after if not isinstance(step, Identity))
         self._activations = [step for step in steps if isinstance(step, Activation)]
@@ -70,12 +81,9 @@ class Layer:
 class Layout:
     """Level l is layer l's row. Level 0 holds only the message to the first layer."""
 
-    def __init__(self, model: Gnn) -> None:
-        if not (part := indexed_part(model)):
-            raise InvalidRequest(
-                "an index needs a GraphSAGE with the mean or gcn aggregator, normalised in its last layer at "
-                "most: this model is answered exactly"
-            )
+    def __init__(self, model: Embedder) -> None:
+        part = indexed_part(model)
+        assert part
         self.model, self.depth, widths = part, len(part.stages), part.widths[1:]
         self.layers = {level: Layer(stage) for level, stage in enumerate(part.stages, 1)}
         self.types = [record_type(*pair) for pair in zip([0, *widths], [*widths, 0], strict=True)]

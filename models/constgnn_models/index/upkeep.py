@@ -20,7 +20,7 @@ def follow(layout: Layout, taus: Sequence[float], index: Index, difference: Diff
     for level, tau in enumerate(taus, 1):
         layer = layout.layers[level]
         with np.errstate(over="ignore", invalid="ignore"):
-            own, messages = finite(values @ layer.own), finite(values @ layer.message)
+            own, messages = finite(values @ layer.own), finite(values @ layer.message + layer.shift)
         publishers, steps = below.publish(messages, tau)
         pushed = difference.old_arcs_from(publishers)
 

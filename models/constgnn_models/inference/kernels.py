@@ -23,7 +23,7 @@ def intern(
         own[i] |= owner << 32
         for position in range(offsets[i], offsets[i + 1]):
             drawn[position] |= owner << 32
-    rows, firsts = _number(pairs)
+    rows, firsts = number(pairs)
     pairs = pairs[firsts]
     new = pairs[len(known) :]
     return rows[len(known) :], pairs, new >> 32, new & 0xFFFFFFFF
@@ -31,12 +31,12 @@ def intern(
 
 @kernel
 def distinct(vertices: Ints, refused: Bools) -> tuple[Ints, Ints]:
-    """`_number` for vertices. Refused entries get no value, so they cannot stand in for others."""
-    return _number(np.where(refused, -1, vertices))
+    """`number` for vertices. Refused entries get no value, so they cannot stand in for others."""
+    return number(np.where(refused, -1, vertices))
 
 
 @kernel
-def _number(keys: Ints) -> tuple[Ints, Ints]:
+def number(keys: Ints) -> tuple[Ints, Ints]:
     """Number distinct keys as they appear. Returns each key's number, and each number's first place."""
     size = 16
     while size < 3 * len(keys):

@@ -10,8 +10,8 @@ from constgnn_models.answers import Answers, Ask
 from constgnn_models.bounds.radii import Radii
 from constgnn_models.inference import groups
 from constgnn_models.inference.planner import Planner
-from constgnn_models.steps.normalize import SHORTEST
-from constgnn_models.steps.step import NodeStep
+from constgnn_models.steps.normalize import SHORTEST, unit_error
+from constgnn_models.steps.step import NodeStep, lengths
 from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Floats, Ints
 from constgnn_storage.errors import NotApproximable
 
@@ -47,12 +47,6 @@ def answer(planner: Planner, request: groups.Request) -> tuple[Answers, list[int
     return replace(out, rounding=rounding), stopped
 
 
-def unit_error(errors: Doubles, lengths: Doubles) -> Doubles:
-    """How far apart two unit vectors can be, if one points along an estimate of this length and error."""
-    sines = errors / np.maximum(lengths, errors)
-    return np.where(errors < lengths, 2 * np.sin(np.arcsin(sines) / 2), 2.0)
-
-
 class Ladder:
     """A series of ever tighter asks for the vector before normalisation, fixed before any draw."""
 
@@ -78,7 +72,7 @@ class Ladder:
 
     def certify(self, values: Floats, bounds: Doubles, exact: Bools) -> tuple[Floats, Doubles]:
         """The model's outputs and their bounds."""
-        errors = self._slope * unit_error(bounds + self._slack, _lengths(values))
+        errors = self._slope * unit_error(bounds + self._slack, lengths(values))
         rows = torch.from_numpy(values)
         for step in self._steps:
             rows = step.forward(rows)
@@ -86,20 +80,16 @@ class Ladder:
 
     def rounding(self, values: Floats) -> Doubles:
         """How far rounding alone could move the outputs."""
-        turn = unit_error(np.full(len(values), self._slack), _lengths(values))
+        turn = unit_error(np.full(len(values), self._slack), lengths(values))
         return self._slope * turn + ROUNDING / 2 * math.sqrt(values.shape[1])  # the division's own
 
     def lost(self, values: Floats) -> Bools:
         """Where not even an exact vector meets the ask. Zero does, unless far features cancel to it."""
-        lengths = _lengths(values)
-        doubtful = self._far | ((lengths > 0) & (lengths <= self._slack))
+        sizes = lengths(values)
+        doubtful = self._far | ((sizes > 0) & (sizes <= self._slack))
         return doubtful & (self.rounding(values) > self._ask.distance) & (self._ask.epsilon > 0)
 
     def next_rungs(self, rung: int, values: Floats, bounds: Doubles) -> Ints:
         """Where each estimate's length suggests trying next. Any choice is sound."""
-        wanted = self._share * np.maximum(_lengths(values), bounds / 4 + self._slack)
+        wanted = self._share * np.maximum(lengths(values), bounds / 4 + self._slack)
         return np.maximum(np.ceil(np.log2(self._top / wanted)), rung + 1).astype(np.int64)
-
-
-def _lengths(values: Floats) -> Doubles:
-    return np.asarray(np.linalg.norm(values.astype(np.float64), axis=1))

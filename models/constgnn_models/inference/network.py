@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from constgnn_models.bounds.classes import Head
 from constgnn_models.bounds.radii import gains
 from constgnn_models.inference import kernels
 from constgnn_models.inference.device import Pending, launch, pick_device
+from constgnn_models.inference.wired import WiredNetwork
 from constgnn_models.steps.activations import Activation
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Chain, Gnn
@@ -58,13 +60,18 @@ class Network:
         self.before_unit = Network(before, device, pool) if (before := before_unit(model)) else None
         steps = (step for stage in model.stages for step in stage.steps)
         self.normalises_inside = not before and any(isinstance(step, Normalize) for step in steps)
-        self.head = Head(model) if model.classes else None
-        self.updates = {level: _Placed(stage.update, where) for level, stage in enumerate(model.stages, 1)}
+        self.head = Head.of(model)
+        self.updates = {level: _Placed(stage.on_inputs, where) for level, stage in enumerate(model.stages, 1)}
         self.messages = {n: _Placed(s.message, where) for n, s in enumerate(model.stages, 1) if s.message}
         last = model.stages[-1].update.linear
         _, neighbor = model.stages[-1].split(last.weight)
         self.last_terms = _Placed(Chain(Linear(neighbor, np.zeros_like(last.bias))), where)
         """W_L h for each row h: what a neighbour adds to the last layer's mean."""
+
+    @cached_property
+    def wired(self) -> WiredNetwork:
+        """The same model, for an index that the sampler's kind cannot serve."""
+        return WiredNetwork(self.model)
 
     def run(self, level: int, fetch: Callable[[slice | None], Floats], count: int, step: int) -> Floats:
         """Apply one layer's update to `count` vertices, fetching their inputs `step` at a time."""

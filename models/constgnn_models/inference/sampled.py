@@ -81,8 +81,8 @@ class SampledNetwork:
 
     def last_layer(self, owners: Ints, block: Floats) -> Floats:
         """The owners' answers, from rows of their own input and the mean of the inputs that they drew."""
-        mean, degrees = self._network.model.stages[-1].aggregation, self._root_degrees[owners]
-        return self._network.updates[len(self._plan.slots)](mean.inputs_on_host(block, degrees))
+        stage, degrees = self._network.model.stages[-1], self._root_degrees[owners]
+        return self._network.updates[len(self._plan.slots)](stage.inputs_on_host(block, degrees))
 
     def reach(
         self, level: int, owners: Ints, vertices: Ints, offsets: Ints, neighbors: Ints
@@ -121,10 +121,10 @@ class SampledNetwork:
 
     def _update(self, level: int, fetch: Callable[[slice | None], Floats], degrees: Ints) -> Floats:
         """`fetch` gives rows [h(u) | mean_w h(w)]. Those of the first layer come from the store."""
-        mean, width = self._network.model.stages[level - 1].aggregation, 2 * self._network.widths[level - 1]
+        stage, width = self._network.model.stages[level - 1], 2 * self._network.widths[level - 1]
 
         def inputs(part: slice | None) -> Floats:
-            return mean.inputs_on_host(fetch(part), degrees[part] if part else degrees)
+            return stage.inputs_on_host(fetch(part), degrees[part] if part else degrees)
 
         step = block_rows(width, self._meter.block_bytes) if level == 1 else block_rows(width)
         return self._network.run(level, inputs, len(degrees), step)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from constgnn_models.answers import Answers, Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.inference.choice import AnyEstimator, AnyNetwork
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
@@ -60,7 +60,7 @@ class Scale:
 
 
 def compare(
-    estimator: Estimator,
+    estimator: AnyEstimator,
     expected: NDArray[Any],
     count: int,
     max_queries: int,
@@ -96,7 +96,7 @@ def compare(
     return Parity(len(nodes) - skipped, skipped, different, nodes[worst], errors[worst], shape[0])
 
 
-def _readings(network: Network, values: Floats) -> list[NDArray[Any]]:
+def _readings(network: AnyNetwork, values: Floats) -> list[NDArray[Any]]:
     """The embeddings, and a classifier's logits and probabilities, as modules return them."""
     if not network.head:
         return [values]
@@ -104,10 +104,10 @@ def _readings(network: Network, values: Floats) -> list[NDArray[Any]]:
     shifted = logits - logits.max(axis=1, keepdims=True)
     logs = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
     binary = [logs[:, 1:] - logs[:, :1], np.exp(logs[:, 1:])] if logs.shape[1] == 2 else []
-    return [values, logits, logs, np.exp(logs), *binary]
+    return [values, logits, logs, np.exp(logs), expit(logits), *binary]
 
 
-def scale(estimator: Estimator, nodes: Sequence[str], max_queries: int) -> Scale:
+def scale(estimator: AnyEstimator, nodes: Sequence[str], max_queries: int) -> Scale:
     """From answers as tight as `max_queries` allows, for as many of `nodes` as ten times that pays for."""
     batches = _affordable(
         estimator, nodes, Ask(0, max_queries=max_queries, best_effort=True), 10 * max_queries
@@ -118,7 +118,7 @@ def scale(estimator: Estimator, nodes: Sequence[str], max_queries: int) -> Scale
     return Scale(len(values), _root_mean_square(values), _root_mean_square(values - values.mean(axis=0)))
 
 
-def costs(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Doubles:
+def costs(estimator: AnyEstimator, nodes: Sequence[str], ask: Ask) -> Doubles:
     """The queries of as many of `nodes` as twice `max_queries` pays for. A refusal costs infinity."""
     batches = _affordable(estimator, nodes, ask, 2 * ask.max_queries)
     return np.concatenate(
@@ -126,14 +126,14 @@ def costs(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Doubles:
     )
 
 
-def _affordable(estimator: Estimator, nodes: Sequence[str], ask: Ask, queries: int) -> Iterator[Answers]:
+def _affordable(estimator: AnyEstimator, nodes: Sequence[str], ask: Ask, queries: int) -> Iterator[Answers]:
     for batch in _batches(estimator, nodes, ask):
         yield batch
         if (queries := queries - int(batch.counts.sum())) < 0:
             return
 
 
-def _batches(estimator: Estimator, nodes: Sequence[str], ask: Ask) -> Iterator[Answers]:
+def _batches(estimator: AnyEstimator, nodes: Sequence[str], ask: Ask) -> Iterator[Answers]:
     return (estimator.embed(nodes[start : start + _BATCH], ask) for start in range(0, len(nodes), _BATCH))
 
 

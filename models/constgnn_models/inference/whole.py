@@ -3,7 +3,7 @@
 import numpy as np
 
 from constgnn_models.inference.sampled import SampledNetwork
-from constgnn_models.steps.aggregation import Lists, Messages
+from constgnn_models.steps.stage_aggregation import Lists, Messages
 from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.steps.step import NO_ALGORITHM, NodeStep, Step
+from constgnn_models.steps.step import NO_ALGORITHM, Bounded, NodeStep, Step
 from constgnn_storage.arrays import SAFE_SIDE, Doubles
 from constgnn_storage.graph.oracles import Ball
 
@@ -29,15 +28,11 @@ class Activation(NodeStep):
     unit_obstacle: str | None = None
     """What is proved impossible beside an L2 normalisation."""
 
-    @abstractmethod
-    def on_host(self, values: NDArray[Any]) -> Any:
-        """`forward` in numpy, for the bounds and for blocks too small to be worth a call into torch."""
-
     def derivative(self, outputs: Doubles) -> Doubles:
         """At the inputs that gave these outputs."""
         return np.ones_like(outputs)
 
-    def obstacle(self, neighbors: Iterable[Step]) -> None:
+    def obstacle(self, neighbors: Iterable[Step]) -> str | None:
         return None
 
     def image(self, ball: Ball) -> Ball:
@@ -67,6 +62,44 @@ class Relu(Activation):
 
     def on_host(self, values: NDArray[Any]) -> Any:
         return np.maximum(values, 0)
+
+    def carry(self, given: Bounded) -> Doubles:
+        """An input that is surely negative everywhere gives zero for certain."""
+        return np.where(given.rows.max(axis=1) + given.errors.sum(axis=0) < 0, 0, given.errors)
+
+
+class LeakyRelu(Activation):
+    """x, or `leak` times x below zero. With a leak for each coordinate it is PReLU."""
+
+    name, weights = "leaky_relu", ("leak",)
+
+    def __init__(self, leak: Any) -> None:
+        self.leak, self.slope = leak, max(1.0, float(abs(leak).max()))
+
+    def width(self, *widths: int) -> int:
+        self._require(len(widths) == 1 and self.leak.shape in ((1,), widths), widths)
+        return widths[0]
+
+    def obstacle(self, neighbors: Iterable[Step]) -> str | None:
+        return "no constant-time bound is known for an activation that falls" if self.leak.min() < 0 else None
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows.where(rows >= 0, rows * self.leak)
+
+    def on_host(self, values: NDArray[Any]) -> Any:
+        return np.maximum(values, 0) + np.minimum(values, 0) * self.leak
+
+
+class Elu(LeakyRelu):
+    """x, or `leak` times e^x - 1 below zero."""
+
+    name = "elu"
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows.where(rows >= 0, rows.expm1() * self.leak)
+
+    def on_host(self, values: NDArray[Any]) -> Any:
+        return np.maximum(values, 0) + np.expm1(np.minimum(values, 0)) * self.leak
 
 
 class Sigmoid(Activation):

@@ -1,83 +1,131 @@
-"""Steps that join the messages of a node's neighbours into one vector. Over none it is zero."""
+"""Steps that join the messages of a node's neighbours into one vector. Over none it is zero.
 
-from __future__ import annotations
+Each keeps a running *state* for a node, to which messages are added and from which they are taken away. That
+one form serves exact answers, an index's build, and its writes. Proof: "Aggregates" in docs/proof-wired.md.
+"""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from constgnn_models.steps.step import Step
-from constgnn_storage.arrays import Doubles, Floats, Ints
-from constgnn_storage.jit import kernel
-from constgnn_storage.sampling.meter import Meter
+from constgnn_models.steps.step import Bounded, Step
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
+from constgnn_storage.jit import kernel, prefetch
 
-if TYPE_CHECKING:
-    from torch import Tensor
+COUNT, BOUNDS, ROUNDINGS, LENGTHS = range(4)
+TALLY = 8
+"""A state starts with the sums of these four over its messages, and then the wear of each sum."""
+WORN = 2.0**26
+"""2^-53 of its wear is all that a sum has lost. At this many times its size, it is made afresh."""
+_ALMOST_LARGEST = 8
+"""A sum of eighth powers stands in for a maximum, from which nothing could be taken away."""
+_AHEAD, _LINE = 8, 64
 
-Messages = Callable[[slice], NDArray[Any]]
-"""Gives the rows at a run of positions."""
 
+class Around(NamedTuple):
+    """Of each node."""
 
-class Lists(NamedTuple):
-    """The neighbours that some vertices read. Positions number those vertices, then all the neighbours."""
-
-    vertices: Ints
-    """At every position."""
     degrees: Ints
-    offsets: Ints
-    step: int
-    """The most rows to hold at once."""
-
-    def edges(self, part: slice) -> Iterator[tuple[slice, Ints]]:
-        """Runs of the positions that this part of the vertices reads, and which of the part reads each."""
-        count, offsets = len(self.degrees), self.offsets[part.start : part.stop + 1]
-        for first in range(offsets[0], offsets[-1], self.step):
-            last = min(first + self.step, offsets[-1])
-            readers = np.searchsorted(offsets, np.arange(first, last), "right") - 1
-            yield slice(count + first, count + last), readers
+    looped: Ints
+    """1 if it is among its own neighbours, and otherwise 0."""
 
 
-class Aggregation(Step, ABC):
-    """A weighted sum of the node's own vector and its neighbours' messages, unless a kind says otherwise."""
+class Arcs(NamedTuple):
+    """The message in row `sources[i]` of `table` goes to state `targets[i]`, or with `sign` -1 leaves it."""
+
+    targets: Ints
+    sources: Ints
+    sign: float
+    table: Floats
+    first: int
+    width: int
+    """A message is this many numbers, from place `first` of its row."""
+    facts: int
+    """The place, with the row read as float64, of the message's bound, rounding and length."""
+
+
+class Aggregation(Step):
+    """A weighted sum of the node's own message and its neighbours', unless a kind says otherwise."""
 
     title: str
     """The name of a model that is built on it."""
     includes_self = False
-    """Whether the node counts among its neighbours. If not, its own vector goes on beside the aggregate."""
+    """Whether the node counts among its neighbours."""
+    skips_loops = False
+    """Whether a stored self-loop is left out."""
+    scales_by_degree = False
+    tolerant = True
+    """Whether it has an error rule. If not, it must be given exact messages."""
 
-    @abstractmethod
-    def coefficients(self, lists: Lists, meter: Meter, owners: Ints) -> Doubles:
-        """The weight of each position. Any queries are charged to `owners`, one for each position."""
+    def state_width(self, width: int) -> int:
+        return TALLY + width
 
-    def inputs_on_host(self, block: Floats, degrees: Ints) -> Floats:
-        """What the layer's matrix multiplies, from rows [h(u) | mean_w h(w)]. Asked only of a mean."""
-        return block
+    def scales(self, around: Around) -> Doubles:
+        """With `scales_by_degree`, what each node's message is multiplied by when it is sent."""
+        return np.ones(len(around.degrees))
 
-    def forward(
-        self, lists: Lists, weights: Doubles, part: slice, own: NDArray[Any], messages: Messages
-    ) -> Doubles:
-        """The aggregates of a part of the vertices, whose vectors are `own`."""
-        total: Doubles = weights[part, None] * own
-        for run, readers in lists.edges(part):
-            _add_weighted(readers, messages(run), weights[run], total)
-        return total
+    def shares(self, around: Around) -> tuple[Doubles, Doubles]:
+        """The weights of each node's own message, if that counts, and of the sum of those it was sent."""
+        return self.scales(around) ** 2, self.scales(around)
 
-    def backward(
-        self, weights: Tensor, readers: Tensor, messages: Tensor, total: Tensor, pull: Tensor
-    ) -> Tensor:
-        """The gradient of a run of messages, given that of the aggregates `total`, which it may use up."""
-        return weights * pull[readers]
+    def add(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
+        """`queries` are the second input of each node, for a kind that has one."""
+        self._add_vectors(state, arcs, queries)
+        power = 1 if self.tolerant else _ALMOST_LARGEST
+        _tally(state, arcs.targets, arcs.sources, arcs.sign, arcs.table.view(np.float64), arcs.facts, power)
 
-    def growth(self, degrees: Ints) -> Doubles:
-        """How many times longer than its messages an aggregate can be."""
-        return np.ones(len(degrees))
+    def worn(self, state: Doubles) -> Bools:
+        """The states that must be made afresh from their lists."""
+        return np.asarray(~(state[:, TALLY // 2 : TALLY] <= WORN * state[:, : TALLY // 2]).all(axis=1))
+
+    def finish(self, state: Doubles, around: Around, own: Sequence[Bounded]) -> Bounded:
+        """`own` holds the node's own inputs, if `includes_self` or if there is a second."""
+        own_share, share = self.shares(around)
+        rows = share[:, None] * state[:, TALLY:]
+        errors = share * (1 + 1 / WORN) * state[:, [BOUNDS, ROUNDINGS]].T
+        if self.includes_self:
+            rows, errors = rows + own_share[:, None] * own[0].rows, errors + own_share * own[0].errors
+        return Bounded(rows.astype(np.float32), errors)
+
+    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
+        _add_sums(state, *arcs[:-1])
+
+
+def worst_rounding(state: Doubles) -> Doubles:
+    """At least that of any one message, for a kind that is not `tolerant`."""
+    return np.asarray(np.abs(state[:, ROUNDINGS]) ** (1 / _ALMOST_LARGEST))
 
 
 @kernel
-def _add_weighted(readers: Ints, rows: NDArray[Any], weights: Doubles, sums: Doubles) -> None:
-    for i, reader in enumerate(readers):
-        for j in range(rows.shape[1]):
-            sums[reader, j] += weights[i] * rows[i, j]
+def fetch_ahead(table: Floats, sources: Ints, arc: int, first: int, width: int) -> None:
+    row = table.ctypes.data + 4 * (table.shape[1] * sources[min(arc + _AHEAD, len(sources) - 1)] + first)
+    for byte in range(0, 4 * width + _LINE, _LINE):
+        prefetch(row + byte)
+
+
+@kernel
+def _add_sums(
+    state: Doubles, targets: Ints, sources: Ints, sign: float, table: Floats, first: int, width: int
+) -> None:
+    for arc, target in enumerate(targets):
+        fetch_ahead(table, sources, arc, first, width)
+        total, message = state[target, TALLY:], table[sources[arc], first:]
+        for j in range(width):
+            total[j] += sign * message[j]
+
+
+@kernel
+def _tally(
+    state: Doubles, targets: Ints, sources: Ints, sign: float, table: Doubles, first: int, power: int
+) -> None:
+    for arc, target in enumerate(targets):
+        prefetch(
+            table.ctypes.data + 8 * (table.shape[1] * sources[min(arc + _AHEAD, len(sources) - 1)] + first)
+        )
+        state[target, COUNT] += sign  # whole numbers do not wear
+        for column in (BOUNDS, ROUNDINGS, LENGTHS):
+            term = table[sources[arc], first + column - 1]
+            term = term**power if column == ROUNDINGS else term
+            state[target, TALLY // 2 + column] += abs(state[target, column]) + term
+            state[target, column] += sign * term

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.steps.aggregation import Aggregation, Lists, Messages
-from constgnn_models.steps.step import NO_ALGORITHM, Step
-from constgnn_storage.arrays import Doubles, Ints
+from constgnn_models.steps.aggregation import COUNT, TALLY, Arcs, Around, fetch_ahead, worst_rounding
+from constgnn_models.steps.stage_aggregation import Lists, Messages, StageAggregation
+from constgnn_models.steps.step import NO_ALGORITHM, Bounded, Step
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
 from constgnn_storage.jit import kernel
 from constgnn_storage.sampling.meter import Meter
 
@@ -18,10 +19,28 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Maximum(Aggregation):
-    """max_w h(w), coordinate by coordinate."""
+class Maximum(StageAggregation):
+    """max_w h(w), coordinate by coordinate.
 
-    name, title = "pool", "GraphSAGE-pool"
+    Its state has each maximum, and how many messages attain it. Only when the last of those leaves is the
+    list read again.
+    """
+
+    name, title, tolerant = "pool", "GraphSAGE-pool", False
+
+    def state_width(self, width: int) -> int:
+        return TALLY + 2 * width
+
+    def worn(self, state: Doubles) -> Bools:
+        unattained = (np.hsplit(state[:, TALLY:], 2)[1] == 0).any(axis=1) & (state[:, COUNT] > 0)
+        return np.asarray(super().worn(state) | unattained)
+
+    def finish(self, state: Doubles, around: Around, own: Sequence[Bounded]) -> Bounded:
+        maxima = np.hsplit(state[:, TALLY:], 2)[0] * (state[:, [COUNT]] > 0)
+        return Bounded(maxima.astype(np.float32), np.stack([np.zeros(len(state)), worst_rounding(state)]))
+
+    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
+        _follow_maxima(state, *arcs[:-1])
 
     def obstacle(self, neighbors: Iterable[Step]) -> str:
         return NO_ALGORITHM.format("max pooling", 8)
@@ -53,3 +72,22 @@ def _add_maxima(readers: Ints, rows: NDArray[Any], maxima: Doubles) -> None:
     for i, reader in enumerate(readers):
         for j in range(rows.shape[1]):
             maxima[reader, j] = max(maxima[reader, j], rows[i, j])
+
+
+@kernel
+def _follow_maxima(
+    state: Doubles, targets: Ints, sources: Ints, sign: float, table: Floats, first: int, width: int
+) -> None:
+    empty = state[:, COUNT] == 0
+    for arc, target in enumerate(targets):
+        fetch_ahead(table, sources, arc, first, width)
+        maxima, counts, message = (
+            state[target, TALLY:],
+            state[target, TALLY + width :],
+            table[sources[arc], first:],
+        )
+        if empty[target]:
+            maxima[:width], empty[target] = -np.inf, False
+        for j in range(width):
+            counts[j] = 1.0 if message[j] > maxima[j] else counts[j] + sign * (message[j] == maxima[j])
+            maxima[j] = max(maxima[j], message[j])

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from constgnn_models.steps.aggregation import Aggregation, Lists
+from constgnn_models.steps.aggregation import Around
+from constgnn_models.steps.stage_aggregation import Lists, StageAggregation
 from constgnn_models.steps.step import Step
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.jit import kernel
@@ -17,13 +18,17 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Mean(Aggregation):
+class Mean(StageAggregation):
     """mean_w h(w)."""
 
     name, title = "mean", "GraphSAGE-mean"
 
     def obstacle(self, neighbors: Iterable[Step]) -> None:
         return None
+
+    def shares(self, around: Around) -> tuple[Doubles, Doubles]:
+        share = 1 / np.maximum(around.degrees + self.includes_self, 1)
+        return share, share
 
     def coefficients(self, lists: Lists, meter: Meter, owners: Ints) -> Doubles:
         """A node's own term is never sampled. Its draws share the rest equally."""

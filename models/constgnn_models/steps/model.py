@@ -1,4 +1,4 @@
-"""A model as steps, and the one forward pass that answers, gradients and training all run."""
+"""A model as a stack of stages, and the one forward pass that answers, gradients and training all run."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.stage_aggregation import StageAggregation
 from constgnn_models.steps.step import NodeStep, Step
+from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -40,9 +41,11 @@ class Stage(NamedTuple):
     The update reads the aggregate alone if that includes u. Without a `message`, h(w) is sent as it is.
     """
 
-    aggregation: Aggregation
+    aggregation: StageAggregation
     update: Chain
     message: Chain | None = None
+    shift: Floats | None = None
+    """Added to the update's product where u has a neighbour. An encoder's bias becomes this."""
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -53,14 +56,31 @@ class Stage(NamedTuple):
         """The parts of the update's matrix, or of its gradient, for h(u) and for the aggregate."""
         return [np.zeros_like(weight), weight] if self.aggregation.includes_self else np.hsplit(weight, 2)
 
+    @property
+    def on_inputs(self) -> Chain:
+        """The update, as it applies to `inputs_on_host`."""
+        if self.shift is None:
+            return self.update
+        weight, bias = self.update.linear.weight, self.update.linear.bias
+        return self.update._replace(linear=Linear(np.column_stack([weight, self.shift]), bias))
+
+    def inputs_on_host(self, block: Floats, degrees: Ints) -> Floats:
+        """From rows [h(u) | mean_w h(w)]."""
+        inputs = self.aggregation.inputs_on_host(block, degrees)
+        return inputs if self.shift is None else np.hstack([inputs, degrees[:, None] > 0], dtype=np.float32)
+
 
 @dataclass(frozen=True, eq=False)
 class Gnn:
-    """A model with `classes` also classifies. Its logits are `head` of the embedding, or the embedding."""
+    """A model with `classes` also classifies. Its logits are `head` of the embedding, or the embedding.
+
+    With `multilabel` each logit decides its own class, through a sigmoid. Otherwise a softmax picks one.
+    """
 
     stages: tuple[Stage, ...]
     head: Linear | None = None
     classes: tuple[str, ...] = ()
+    multilabel: bool = False
 
     def __post_init__(self) -> None:
         if not self.stages:
@@ -70,20 +90,27 @@ class Gnn:
             stage.update.linear.check(f"layer {number}", (self.widths[number], parts * inputs))
             if stage.message:
                 stage.message.linear.check(f"the projection of layer {number}", (inputs, inputs))
-        if not self.head and not self.classes:
-            return
-        outputs = len(self.head.weight) if self.head else self.widths[-1]
-        if len(self.classes) != outputs:
-            raise InvalidRequest(
-                f"the model has {outputs} outputs, but {len(self.classes)} classes are named"
-            )
-        if outputs < 2 or len(set(self.classes)) < outputs:
-            raise InvalidRequest("a classifier needs two or more classes, with different names")
-        if self.head:
-            self.head.check("the head", (outputs, self.widths[-1]))
+            for step in stage.update.after:
+                step.width(self.widths[number])
+            if stage.shift is not None:
+                stage.on_inputs.linear.check(f"layer {number}", (self.widths[number], 2 * inputs + 1))
+        check_classes(self.head, self.classes, self.widths[-1])
 
     @cached_property
     def widths(self) -> list[int]:
         """The width of the features, then of each layer's output."""
         _, neighbor = self.stages[0].split(self.stages[0].update.linear.weight)
         return [neighbor.shape[1], *(len(stage.update.linear.bias) for stage in self.stages)]
+
+
+def check_classes(head: Linear | None, classes: tuple[str, ...], width: int) -> None:
+    """`width` is the embedding's."""
+    if not head and not classes:
+        return
+    outputs = len(head.weight) if head else width
+    if len(classes) != outputs:
+        raise InvalidRequest(f"the model has {outputs} outputs, but {len(classes)} classes are named")
+    if outputs < 2 or len(set(classes)) < outputs:
+        raise InvalidRequest("a classifier needs two or more classes, with different names")
+    if head:
+        head.check("the head", (outputs, width))

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_models.steps.activations import Activation
-from constgnn_models.steps.step import NodeStep, Step
+from constgnn_models.steps.step import Bounded, NodeStep, Step, lengths
+from constgnn_storage.arrays import Doubles
 from constgnn_storage.graph.oracles import Ball
 
 if TYPE_CHECKING:
@@ -16,16 +20,31 @@ SHORTEST = 1e-12
 """A shorter vector is divided by this and not by its length, so zero stays zero, as in PyG."""
 
 
+def unit_error(errors: Doubles, lengths: Doubles) -> Doubles:
+    """How far apart two unit vectors can be, if one points along an estimate of this length and error."""
+    sines = errors / np.maximum(lengths, errors)
+    return np.where(errors < lengths, 2 * np.sin(np.arcsin(sines) / 2), 2.0)
+
+
 class Normalize(NodeStep):
     """x / |x|. Its true slope has no bound, so it is never sampled through: see `inference/ladder.py`.
 
-    `slope` and `image` serve only the estimate of rounding, which takes the vector for one of unit length.
+    `slope` and `image` serve only a `Stage`'s estimate of rounding, which takes the length for 1.
     """
 
     name, slope = "normalize", 1.0
 
     def forward(self, rows: Tensor) -> Tensor:
         return rows.div(rows.norm(dim=-1, keepdim=True).clamp_min(SHORTEST))
+
+    def on_host(self, values: NDArray[Any]) -> Any:
+        return values / np.maximum(lengths(values), SHORTEST)[:, None].astype(values.dtype)
+
+    def carry(self, given: Bounded) -> Doubles:
+        """Where the true vector may be shorter than `SHORTEST`, the slope is at most its inverse."""
+        sizes, errors = lengths(given.rows), given.errors
+        turned = unit_error(errors, np.maximum(sizes, SHORTEST))
+        return np.where(sizes - errors >= SHORTEST, turned, np.minimum(errors / SHORTEST, 2))
 
     def image(self, ball: Ball) -> Ball:
         return ball

@@ -34,6 +34,7 @@ class Sage(Gnn):
     """Layers that share one aggregator. If it includes the node itself, each layer's `root` is zero."""
 
     stages: tuple[Stage, ...] = field(init=False, repr=False)
+    multilabel: bool = field(init=False, repr=False, default=False)
     layers: tuple[Layer, ...] = ()
     aggregator: str = "mean"
 

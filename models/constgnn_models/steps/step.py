@@ -3,15 +3,40 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_storage.arrays import Doubles, Floats
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Ball
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 NO_ALGORITHM = "no algorithm approximates {} in constant time (Sato et al., Theorem {})"
+
+
+BOUND, ROUNDED = 0, 1
+
+
+class Bounded(NamedTuple):
+    """A vector for each of some nodes, and how far each may be from the true one."""
+
+    rows: Floats
+    """Shape (nodes, width)."""
+    errors: Doubles
+    """Shape (2, nodes): at `BOUND` a proven distance, and at `ROUNDED` a generous estimate of rounding."""
+
+    @staticmethod
+    def exact(rows: Floats) -> Bounded:
+        return Bounded(rows, np.zeros((2, len(rows))))
+
+
+def lengths(rows: NDArray[Any]) -> Doubles:
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64)))
 
 
 class Step:
@@ -28,12 +53,45 @@ class Step:
         """The same step with each of its arrays converted, such as to a tensor on some device."""
         return type(self)(*(convert(getattr(self, name)) for name in self.weights))
 
+    def width(self, *widths: int) -> int:
+        """Of its output, given those of its inputs. It refuses inputs that do not fit."""
+        self._require(len(widths) == 1, widths)
+        return widths[0]
 
-class NodeStep(Step, ABC):
-    """It maps each node's vector to one of the same width."""
+    def _require(self, fits: bool, widths: Sequence[int]) -> None:
+        if not fits:
+            shapes = "".join(f", {name} {getattr(self, name).shape}" for name in self.weights)
+            raise InvalidRequest(f"the step {self.name} does not fit inputs of widths {list(widths)}{shapes}")
+
+
+class LocalStep(Step, ABC):
+    """It computes each node's vector from vectors of that node alone."""
+
+    @abstractmethod
+    def apply(self, inputs: Sequence[Bounded]) -> Bounded:
+        """In numpy, with its error rule: "Steps" in docs/proof-wired.md."""
+
+
+class MapStep(LocalStep):
+    """One with a single input."""
 
     slope: float
-    """Two outputs are at most this many times as far apart as their inputs."""
+    """Two outputs are at most this many times as far apart as their inputs, unless `carry` knows better."""
+
+    @abstractmethod
+    def on_host(self, values: NDArray[Any]) -> Any:
+        """In numpy, on the last axis."""
+
+    def carry(self, given: Bounded) -> Doubles:
+        """The errors of the outputs."""
+        return self.slope * given.errors
+
+    def apply(self, inputs: Sequence[Bounded]) -> Bounded:
+        return Bounded(self.on_host(inputs[0].rows), self.carry(inputs[0]))
+
+
+class NodeStep(MapStep):
+    """One that keeps the width, and can follow the product in a `Stage`."""
 
     @abstractmethod
     def forward(self, rows: Tensor) -> Tensor:

@@ -11,8 +11,7 @@ from constgnn_models.answers import Ask, Embedding
 from constgnn_models.balls.families import family_collection
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, RbsRecipe, train
-from constgnn_models.index.estimator import IndexedEstimator
-from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.choice import AnyEstimator
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import Progress
@@ -28,7 +27,7 @@ _SHOWN = (_NODES - 1, 100, 0)
 def create(engine: Engine, progress: Progress) -> None:
     """Store the graph and an indexed GraphSAGE as `default`, and train `rbs` to tell families apart."""
     _create_default(engine, progress)
-    if not isinstance(engine.estimator("default", "default")[0], IndexedEstimator):
+    if not engine.store.open("default").info.index_of(*engine.registry.resolve("default")):
         build_index(engine, "default", "default", progress=progress)
         late = hub_graph(_NODES, _LATE_EDGES, 1, seed=1)  # a fresh index would have no error to show
         edges = zip(map(str, late.sources), map(str, late.targets), strict=True)
@@ -52,7 +51,7 @@ def _create_default(engine: Engine, progress: Progress) -> None:
     engine.registry.vouch(engine.registry.save("default", random_sage(_WIDTHS)))
 
 
-def rows(estimator: Estimator, tolerance: float) -> Iterator[tuple[str, ...]]:
+def rows(estimator: AnyEstimator, tolerance: float) -> Iterator[tuple[str, ...]]:
     for node in map(str, _SHOWN):
         truth = estimator.embed([node], Ask(0))[0].value
         for epsilon in (tolerance, tolerance / 10, 0):
@@ -69,7 +68,7 @@ def rows(estimator: Estimator, tolerance: float) -> Iterator[tuple[str, ...]]:
             )
 
 
-def _timed(estimator: Estimator, node: str, ask: Ask) -> tuple[Embedding, float]:
+def _timed(estimator: AnyEstimator, node: str, ask: Ask) -> tuple[Embedding, float]:
     """The second of two runs, so that none pays for first touching the files."""
     estimator.embed([node], ask)
     start = time.perf_counter()

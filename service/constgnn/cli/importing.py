@@ -1,15 +1,28 @@
-"""The command that brings in a model."""
+"""The commands that bring in a model."""
 
 import csv
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from constgnn.cli.options import GraphName, Home, ModelName, StoreUrl, WithIndex, open_home
 from constgnn.cli.saving import save_sage
+from constgnn_storage.errors import InvalidRequest
 
 app = Typer()
+Classes = Annotated[
+    str,
+    Option(
+        help="Names of the outputs, comma-separated. Without a head, it makes them logits.",
+        show_default="0,1,... with a head",
+    ),
+]
+Expected = Annotated[
+    Path | None,
+    Option(help="A .npy of your own code's outputs on --graph. A model that differs is not saved."),
+]
 
 
 @app.command()
@@ -35,22 +48,13 @@ def import_model(
     ] = None,
     batch_norm_at: Annotated[str, Option(help="before the activation, or after it.")] = "before",
     batch_norm_eps: Annotated[float, Option(help="The eps of the BatchNorm layers.")] = 1e-5,
-    classes: Annotated[
-        str,
-        Option(
-            help="Names of the outputs, comma-separated. Without a head, it makes them logits.",
-            show_default="0,1,... with a head",
-        ),
-    ] = "",
+    classes: Classes = "",
     model: ModelName = "default",
     index: WithIndex = None,
     graph: GraphName = "default",
     home: Home = None,
     store_url: StoreUrl = None,
-    expected: Annotated[
-        Path | None,
-        Option(help="A .npy of your own code's outputs on --graph. A model that differs is not saved."),
-    ] = None,
+    expected: Expected = None,
 ) -> None:
     """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so pass --expected too."""
     from constgnn_models.importers import from_state_dict, read_state_dict
@@ -66,11 +70,67 @@ def import_model(
         normalize_at=normalize_at,
         batch_norm_at=batch_norm_at,
         batch_norm_eps=batch_norm_eps,
-        classes=[
-            name.strip() for row in csv.reader(classes.splitlines(), skipinitialspace=True) for name in row
-        ],
+        classes=_names(classes),
     )
     with (place := open_home(home, store_url)).store:
         outputs = read_matrix(expected) if expected else None
         described, notes = save_sage(place, model, sage, graph, index, trusted=False, expected=outputs)
     print(f"Imported {described}", *steps, *notes, sep="\n")
+
+
+@app.command()
+def import_module(
+    target: Annotated[
+        str,
+        Argument(help="Your class, or a function that returns the module, as FILE.py:NAME or MODULE:NAME."),
+    ],
+    weights: Annotated[
+        Path | None, Argument(help="A state_dict or a checkpoint. Leave it out if NAME loads its own.")
+    ] = None,
+    arguments: Annotated[str, Option(help="What NAME is called with, as a JSON object.")] = "{}",
+    forward: Annotated[
+        str | None, Option(help="The method that takes x and edge_index.", show_default="forward")
+    ] = None,
+    head: Annotated[
+        str | None,
+        Option(
+            help="What the outputs are: one of several classes, any number of labels, or just values.",
+            show_default="by its last steps",
+        ),
+    ] = None,
+    classes: Classes = "",
+    expected: Expected = None,
+    model: ModelName = "default",
+    index: WithIndex = None,
+    graph: GraphName = "default",
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Import a PyG model from its class and its weights. It runs your code once, and stores none of it."""
+    from constgnn.operations.saving import feature_width
+    from constgnn_models.importers import from_module, read_module
+    from constgnn_storage.readers import read_matrix
+
+    module = read_module(target, _keywords(arguments), weights)
+    if forward and not hasattr(module, forward):
+        raise InvalidRequest(f"{type(module).__name__} has no method {forward!r}")
+    call = (lambda twin, x, edges: getattr(twin, forward)(x, edges)) if forward else None
+    with (place := open_home(home, store_url)).store:
+        width, outputs = feature_width(place, graph), read_matrix(expected) if expected else None
+        made, steps = from_module(module, classes=_names(classes), forward=call, head=head, width=width)
+        described, notes = save_sage(place, model, made, graph, index, expected=outputs)
+    print(f"Imported {described}", *steps, *notes, sep="\n")
+
+
+def _names(classes: str) -> list[str]:
+    return [name.strip() for row in csv.reader(classes.splitlines(), skipinitialspace=True) for name in row]
+
+
+def _keywords(text: str) -> dict[str, Any]:
+    try:
+        keywords = json.loads(text)
+    except ValueError:
+        keywords = None
+    if not isinstance(keywords, dict):
+        raise InvalidRequest(f"""--arguments takes a JSON object, such as '{{"hidden": 64}}', not {text!r}""")
+    return keywords

@@ -11,7 +11,7 @@ from constgnn_storage.errors import Unavailable, UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
     from constgnn_models.balls.model import Rbs
-    from constgnn_models.inference.estimator import Estimator
+    from constgnn_models.inference.choice import AnyEstimator
 
 _FINER_SHARES = (0.005, 0.001)
 """Shown where the model has an index."""
@@ -100,19 +100,24 @@ def inspect(
         raise missing[0]
 
 
-def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: int) -> None:
+def _print_costs(estimator: "AnyEstimator", count: int, delta: float, max_queries: int) -> None:
     import numpy as np
 
     from constgnn_models.answers import Ask
+    from constgnn_models.index.wired.estimator import WiredIndexEstimator
     from constgnn_models.inference import survey
+    from constgnn_models.inference.wired import WiredEstimator
     from constgnn_storage.graph.oracles import sample_vertices
 
     nodes = estimator.graph.ids(sample_vertices(estimator.graph, count))
     scale = survey.scale(estimator, nodes, max_queries)
     print(f"Typical norm {scale.typical_norm:.4g} and spread {scale.spread:.4g}, over {scale.nodes:,} nodes.")
-    if estimator.network.before_unit:
-        print("An answer is still certified wherever the vector before normalisation is long enough.")
-    elif estimator.network.obstacle:
+    if isinstance(estimator, WiredIndexEstimator):
+        _print_row_shares(estimator, nodes, scale.typical_norm)
+        return
+    if isinstance(estimator, WiredEstimator) or (
+        estimator.network.obstacle and not estimator.network.before_unit
+    ):
         spent = survey.costs(estimator, nodes, Ask(0, max_queries=max_queries))
         fitting = spent[np.isfinite(spent)]
         print(
@@ -120,6 +125,8 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
             f"fit, and the dearest took {fitting.max(initial=0):,.0f} queries."
         )
         return
+    if estimator.network.before_unit:
+        print("An answer is still certified wherever the vector before normalisation is long enough.")
     print(f"Queries an answer at delta {delta:g}, measured on such nodes, and the budget for any node:")
     rows, indexed = [], estimator.one_row(scale.typical_norm)
     for share in (*_SHARES, *_FINER_SHARES) if indexed else _SHARES:
@@ -131,6 +138,18 @@ def _print_costs(estimator: "Estimator", count: int, delta: float, max_queries: 
             [f"{ask.epsilon:g}", f"{100 * share:g}%", *measured, f"{budget:.3g}" if budget else "none"]
         )
     print_table(["epsilon", "of the norm", "median", "largest", "budget"], rows)
+
+
+def _print_row_shares(estimator: "AnyEstimator", nodes: list[str], norm: float) -> None:
+    from constgnn_models.answers import Ask
+
+    bounds = estimator.embed(nodes, Ask(1e300)).bounds
+    print("The share of such nodes that one row answers. The others read further:")
+    rows = (
+        [f"{share * norm:.3g}", f"{100 * share:g}%", f"{(bounds <= share * norm).mean():.1%}"]
+        for share in (*_SHARES, *_FINER_SHARES)
+    )
+    print_table(["epsilon", "of the norm", "one row"], rows)
 
 
 def _print_budgets(model: "Rbs", delta: float) -> None:

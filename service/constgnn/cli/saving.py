@@ -6,11 +6,11 @@ from constgnn.cli.display import progress_bars
 
 if TYPE_CHECKING:
     from constgnn.operations.home import Home
-    from constgnn_models.steps.model import Gnn
+    from constgnn_models.steps.wired import Embedder
 
 
 def save_sage(
-    place: "Home", name: str, model: "Gnn", graph: str, index: bool | None, **checks: Any
+    place: "Home", name: str, model: "Embedder", graph: str, index: bool | None, **checks: Any
 ) -> tuple[str, list[str]]:
     """The line that describes the model, and notes to end with. `checks` go to `save_model`."""
     from constgnn.operations.advice import index_advice

@@ -12,28 +12,31 @@ from constgnn_models.index.rows import bytes_a_node, indexed_part
 from constgnn_models.inference import survey
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
+from constgnn_models.refusals import check_width
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.oracles import sample_vertices
 
 _NODES, _MAX_QUERIES = 64, 100_000
+_EXACT = "Without an index, every answer is exact, at a cost that grows with the neighbourhood."
 
 
-def index_advice(home: Home, graph: str, model_id: ModelId, model: Gnn) -> str | None:
-    """None where the model has an index, or cannot have one."""
-    if not (part := indexed_part(model)):
-        return None
+def index_advice(home: Home, graph: str, model_id: ModelId, model: Embedder) -> str | None:
+    """None where the model has an index."""
+    part = indexed_part(model)
     with suppress(ConstgnnError):  # such as a graph that is not loaded yet
-        estimator = Estimator(home.store.open(graph), Network(part))
-        if (info := estimator.graph.info).index_of(*model_id):
+        stored = home.store.open(graph)
+        check_width(model, info := stored.info)
+        if info.index_of(*model_id):
             return None
+        start = _without(home, Estimator(stored, Network(part))) if part else _EXACT
         options = (("graph", graph), ("model", model_id.name))
         command = "constgnn index" + "".join(
             f" --{flag} {name}" for flag, name in options if name != "default"
         )
         return (
-            f"{_without(home, estimator)} `{command}` would answer any node from one row, and take "
+            f"{start} `{command}` would answer {'any node' if part else 'most nodes'} from one row, and take "
             f"{decimal(info.nodes * bytes_a_node(model))}."
         )
     return (

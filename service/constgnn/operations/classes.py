@@ -13,12 +13,12 @@ from constgnn.operations.schemas.balls import NodeBody
 from constgnn.operations.work import Results, Work
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.bounds.classes import Head
-from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.choice import AnyEstimator
 from constgnn_storage.errors import InvalidRequest
 
 
 def classify_node(engine: Engine, body: NodeBody, node: str) -> Work:
-    """Class probabilities for one node, from a GraphSAGE or a rooted RBS-GNN, each within `epsilon`."""
+    """Class probabilities for one node, from a GNN or a rooted RBS-GNN, each within `epsilon`."""
     if engine.kind(body.model) == "sage":
         return Work(ClassifyEmbedded(body.graph, body.model, engine.ask(body)), [(node, body.seed)])
     return Work(ClassifyRooted(engine.ask(body), body.seed, body.model, body.graph, node))
@@ -37,13 +37,14 @@ class ClassifyEmbedded(Embed):
         certified = np.logical_and(results.columns["label_certified"], results.column("consistent"))
         return results._replace(columns={**results.columns, "label_certified": certified})
 
-    def _ask(self, estimator: Estimator) -> Ask:
+    def _ask(self, estimator: AnyEstimator) -> Ask:
         return replace(self.ask, gain=self._head(estimator).gain)
 
-    def _columns(self, estimator: Estimator, answers: Answers) -> dict[str, Any]:
+    def _columns(self, estimator: AnyEstimator, answers: Answers) -> dict[str, Any]:
         names = estimator.network.model.classes
         classes = self._head(estimator).classify(answers.values, answers.bounds, estimator.rounding(answers))
-        return {
+        several = [[names[at] for at in np.flatnonzero(row > 0.5)] for row in classes.probabilities]
+        return ({"labels": several} if estimator.network.model.multilabel else {}) | {
             "label": [names[top] for top in classes.top],
             "probabilities": [dict(zip(names, row, strict=True)) for row in classes.probabilities.tolist()],
             "label_certified": classes.certified,
@@ -51,7 +52,7 @@ class ClassifyEmbedded(Embed):
             "draws": [None] * len(answers),
         }
 
-    def _head(self, estimator: Estimator) -> Head:
+    def _head(self, estimator: AnyEstimator) -> Head:
         if estimator.network.head is None:
             raise InvalidRequest(
                 f"model {self.model!r} has no classes, and answers at /embed only: train one with --labels, "

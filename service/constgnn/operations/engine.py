@@ -13,16 +13,19 @@ from constgnn.operations.schemas.embeddings import Accuracy
 from constgnn.settings import Settings
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
+from constgnn_models.balls.model import Rbs
 from constgnn_models.codec import KINDS, kind_of
 from constgnn_models.index.estimator import IndexedEstimator
+from constgnn_models.index.wired.estimator import WiredIndexEstimator
+from constgnn_models.inference.choice import AnyEstimator, AnyNetwork, estimator_of, network_of
 from constgnn_models.inference.device import pick_device
-from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.model import Gnn
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
 
+AnyIndexed = IndexedEstimator | WiredIndexEstimator
 _MODELS_HELD = 32
 _NICENESS = 10
 _ROUTES = {"sage": "/embed", "rbs": "/classify-graph", "rooted-rbs": "/classify-node"}
@@ -42,26 +45,26 @@ class Engine(Home):
         _ = self.store  # so that a wrong URL is found at once, and threads do not race to open it
         self.device = str(pick_device(settings.device))
         self._network = lru_cache(_MODELS_HELD)(self._load)
-        self._loaded: WeakValueDictionary[ModelId, Network] = WeakValueDictionary()
+        self._loaded: WeakValueDictionary[ModelId, AnyNetwork] = WeakValueDictionary()
         self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
         others = settings.threads - 1  # the caller's thread works too
         self._pool = ThreadPoolExecutor(others, "constgnn-block", lower_priority) if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
 
-    def estimator(self, graph: str, model: str) -> tuple[Estimator, ModelId]:
+    def estimator(self, graph: str, model: str) -> tuple[AnyEstimator, ModelId]:
         """On the newest version of the graph, and of the model unless `model` pins one."""
         handle, model_id = self.store.open(graph), self.registry.resolve(model)
         network = self._network(model_id)
-        if not isinstance(network, Network):
+        if isinstance(network, Classifier):
             raise _wrong_kind(model_id, network, "sage")
         return estimator_on(handle, network, model_id), model_id
 
-    def indexed_at_once(self, graph: str, model: str) -> tuple[IndexedEstimator, ModelId] | None:
+    def indexed_at_once(self, graph: str, model: str) -> tuple[AnyIndexed, ModelId] | None:
         """As `estimator`, but None unless there is an index, and nothing to load or to wait for."""
         if (handle := self.store.open_at_once(graph)) and handle.info.indexes:
             model_id = self.registry.resolve(model)
             if (index := handle.info.index_of(*model_id)) and (network := self._loaded.get(model_id)):
-                return IndexedEstimator(handle, network, index), model_id
+                return _indexed(handle, network, index), model_id
         return None
 
     def classifier(self, model: str, rooted: bool) -> tuple[Classifier, ModelId]:
@@ -80,21 +83,29 @@ class Engine(Home):
             raise InvalidRequest(f"max_queries is {asked}, above this server's cap of {cap}")
         return Ask(body.epsilon, body.delta, asked, body.best_effort)
 
-    def _load(self, model_id: ModelId) -> Network | Classifier:
+    def _load(self, model_id: ModelId) -> AnyNetwork | Classifier:
         model = self.registry.load(model_id)
-        if isinstance(model, Gnn):
-            network = self._loaded[model_id] = Network(model, self.device, self._pool)
-            return network
-        return Classifier(model, self.device)
+        if isinstance(model, Rbs):
+            return Classifier(model, self.device)
+        network = self._loaded[model_id] = network_of(model, self.device, self._pool)
+        return network
 
 
-def estimator_on(graph: Graph, network: Network, model_id: ModelId) -> Estimator:
+def estimator_on(graph: Graph, network: AnyNetwork, model_id: ModelId) -> AnyEstimator:
     """An index is used whenever it exists."""
     index = graph.info.index_of(*model_id)
-    return IndexedEstimator(graph, network, index) if index else Estimator(graph, network)
+    return _indexed(graph, network, index) if index else estimator_of(graph, network)
 
 
-def _wrong_kind(model_id: ModelId, network: Network | Classifier, wanted: str) -> InvalidRequest:
+def _indexed(graph: Graph, network: AnyNetwork, index: Index) -> AnyIndexed:
+    if not isinstance(network, Network):
+        return WiredIndexEstimator(graph, network, index)
+    if index.drift is None:
+        return IndexedEstimator(graph, network, index)
+    return WiredIndexEstimator(graph, network.wired, index)
+
+
+def _wrong_kind(model_id: ModelId, network: AnyNetwork | Classifier, wanted: str) -> InvalidRequest:
     kind = kind_of(network.model)
     return InvalidRequest(
         f"model {model_id.name!r} is {KINDS[kind]} at {_ROUTES[kind]}; this needs {KINDS[wanted]}"

@@ -6,9 +6,8 @@ from rich.filesize import decimal
 
 from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_index
-from constgnn_models.index.rows import indexed_part
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.oracles import GraphInfo
@@ -39,7 +38,7 @@ def drop_index(home: Home, graph: str, model: str) -> list[str]:
 
 
 def build_for_version(
-    home: Home, name: str, model: Gnn, graph: str, index: bool | None, progress: Progress = no_progress
+    home: Home, name: str, model: Embedder, graph: str, index: bool | None, progress: Progress = no_progress
 ) -> tuple[ModelId, list[str]]:
     """Store a model, index it as `saving.save_model` says, and then promote it. Returns notes too."""
     notes: list[str] = []
@@ -50,7 +49,7 @@ def build_for_version(
     saved, built = home.registry.put(name, model), []
     for info in graphs.values():
         old = [each for each in info.indexes if each.model == name]
-        if not (index and info.name == graph) and not (indexed_part(model) and model.widths[0] == info.width):
+        if not (index and info.name == graph) and model.widths[0] != info.width:
             notes.append(f"This version cannot be indexed on graph {info.name!r}, which keeps the old index.")
             continue
         weights = home.registry.content(saved)

@@ -7,12 +7,17 @@ import numpy as np
 
 from constgnn.operations.home import Home
 from constgnn.operations.schemas.problems import problem
+from constgnn_models.balls.model import Rbs
 from constgnn_models.bounds.approximability import obstacle
 from constgnn_models.codec import kind_of
 from constgnn_models.registry import Registry
-from constgnn_models.steps.kinds import AGGREGATORS
+from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.kinds import STEPS
+from constgnn_models.steps.linear import Linear, Scale
 from constgnn_models.steps.model import Gnn
 from constgnn_models.steps.sage import Sage
+from constgnn_models.steps.step import MapStep
+from constgnn_models.steps.wired import Wired
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, sample_vertices
@@ -76,13 +81,13 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
         "versions": registry.versions(model_id.name),
         "kind": kind_of(model),
     }
-    if isinstance(model, Gnn):
-        names = [[step.name for step in stage.update.after] for stage in model.stages]
-        layers = model.layers if isinstance(model, Sage) else ()
+    if not isinstance(model, Rbs):
+        (aggregations, names), layers = _step_names(model), model.layers if isinstance(model, Sage) else ()
         return entry | {
-            "aggregator": "+".join(dict.fromkeys(stage.aggregation.name for stage in model.stages)),
+            "aggregator": "+".join(dict.fromkeys(aggregations)),
             "widths": model.widths,
-            "activations": [layer.activation for layer in layers] or list(map("+".join, names)),
+            "activations": [layer.activation for layer in layers]
+            or ["+".join(each) or "none" for each in names],
             "normalize": [layer.normalize for layer in layers] or ["none"] * len(names),
             "classes": list(model.classes),
             "not_approximable": obstacle(model),
@@ -98,10 +103,22 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
     }
 
 
+def _step_names(model: Gnn | Wired) -> tuple[list[str], list[list[str]]]:
+    """Of the aggregations, and for each layer of its activations and normalisations."""
+    if isinstance(model, Gnn):
+        bends = [[step.name for step in stage.update.after] for stage in model.stages]
+        return [stage.aggregation.name for stage in model.stages], bends
+    bends = [[] for _ in model.widths[1:]]
+    for (step, _), depth in zip(model.wires, model.depths[1:], strict=True):
+        if isinstance(step, MapStep) and not isinstance(step, Linear | Scale):
+            bends[max(depth - 1, 0)].append(step.name)
+    return [step.name for step, _ in model.wires if isinstance(step, Aggregation)], bends
+
+
 def model_line(model: dict[str, Any]) -> str:
     """What `describe_model` says, as a sentence."""
     if model["kind"] == "sage":
-        family = " and ".join(AGGREGATORS[name].title for name in model["aggregator"].split("+"))
+        family = " and ".join(getattr(STEPS[name], "title", name) for name in model["aggregator"].split("+"))
         parts = [family, f"widths {' > '.join(map(str, model['widths']))}"]
         parts += [f"activations {', '.join(model['activations'])}"]
         parts += [f"layer {n} normalised" for n, kind in enumerate(model["normalize"], 1) if kind != "none"]

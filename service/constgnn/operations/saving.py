@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from constgnn.operations.home import Home
 from constgnn.operations.indexing import build_for_version
 from constgnn_models.inference import survey
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.inference.choice import estimator_of, network_of
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
 
@@ -25,7 +24,7 @@ _COMPARED = 2000
 def save_model(
     home: Home,
     name: str,
-    model: Gnn,
+    model: Embedder,
     graph: str,
     index: bool | None,
     progress: Progress = no_progress,
@@ -46,20 +45,26 @@ def save_model(
     return saved, [*notes, *([] if home.registry.verified(saved) else [UNVERIFIED]), *indexes]
 
 
-def _check_servable(home: Home, graph: str, model: Gnn) -> None:
+def feature_width(home: Home, graph: str) -> int | None:
+    with suppress(UnknownGraph, Unavailable):
+        return home.store.open(graph).info.width
+    return None
+
+
+def _check_servable(home: Home, graph: str, model: Embedder) -> None:
     """A model may be saved before its graph is loaded, or while the store is down."""
     with suppress(UnknownGraph, Unavailable):
         if (stored := home.store.open(graph)).info.width == model.widths[0]:
             try:
-                Estimator(stored, Network(model))
+                estimator_of(stored, network_of(model))
             except InvalidRequest as error:
                 raise InvalidRequest(
                     f"the model is not saved, since graph {graph!r} cannot serve it: {error}"
                 ) from None
 
 
-def _compare(home: Home, graph: str, model: Gnn, expected: NDArray[Any], progress: Progress) -> str:
-    estimator = Estimator(home.store.open(graph), Network(model, home.settings.device))
+def _compare(home: Home, graph: str, model: Embedder, expected: NDArray[Any], progress: Progress) -> str:
+    estimator = estimator_of(home.store.open(graph), network_of(model, home.settings.device))
     parity = survey.compare(estimator, expected, _COMPARED, home.settings.max_queries, progress)
     if parity.different:
         raise InvalidRequest(f"the model is not saved. {parity}")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from constgnn.operations import balls, changes, classes, embeddings, listings
+from constgnn.operations import balls, changes, classes, embeddings, listings, plans
 from constgnn.operations.schemas.balls import (
     EstimateBody,
     EstimateReply,
@@ -55,7 +55,7 @@ _EMBED, _CLASSES = "embeddings", "classes and parameters"
 OPERATIONS = {
     "POST /embed/{node}": Operation(embeddings.embed_node, EmbedBody, EmbedReply, ASK, _EMBED),
     "POST /embed": Operation(embeddings.embed_nodes, BatchBody, BatchReply, ASK, _EMBED),
-    "POST /plan": Operation(embeddings.plan, EmbedBody, PlanReply, ASK, _EMBED),
+    "POST /plan": Operation(plans.plan, EmbedBody, PlanReply, ASK, _EMBED),
     "POST /classify-graph": Operation(balls.classify_graph, GraphBody, GraphReply, ASK, _CLASSES),
     "POST /classify-node/{node}": Operation(classes.classify_node, NodeBody, NodeReply, ASK, _CLASSES),
     "POST /estimate/{parameter}": Operation(balls.estimate, EstimateBody, EstimateReply, ASK, _CLASSES),

@@ -17,7 +17,7 @@ from scipy import sparse
 from constgnn import results
 from constgnn.operations.engine import Engine
 from constgnn.operations.indexing import build_index, drop_index
-from constgnn.operations.saving import save_model
+from constgnn.operations.saving import feature_width, save_model
 from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
@@ -144,12 +144,19 @@ class Local(Interface):
         forward: Forward | None = None,
         index: bool | None = None,
         graph: str = "default",
+        head: str | None = None,
     ) -> results.Saved:
-        """A live PyG module, checked against its own output. `forward(module, x, edge_index)` calls it."""
+        """A live PyG module, checked against its own output. `forward(module, x, edge_index)` calls it.
+
+        `head` says what its outputs are: one of several `classes`, any number of `labels`, or just `values`.
+        """
         if not isinstance(module, torch.nn.Module):
             raise InvalidRequest(f"a {type(module).__name__} is no torch module: see import_state_dict")
         with plain_torch():
-            sage, steps = importers.from_module(module, classes=_texts(classes, "classes"), forward=forward)
+            names, width = _texts(classes, "classes"), feature_width(self._engine, graph)
+            sage, steps = importers.from_module(
+                module, classes=names, forward=forward, head=head, width=width
+            )
             saved, notes = save_model(self._engine, model, sage, graph, index)
         return results.Saved(*saved, (*steps, *notes))
 

@@ -17,6 +17,8 @@ class Index:
     """Whether the tolerance was left to the build, so that a rebuild chooses it anew."""
     build: str
     """Random, and part of each column's name. So no row of one build can pass for a row of another."""
+    drift: float | None = None
+    """Where rows carry their own bounds: the share of its length by which a message may drift."""
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

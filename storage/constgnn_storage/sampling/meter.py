@@ -128,6 +128,17 @@ class Meter:
         self.refused = _charge_each(self.counts, self.over, self._cap, owners, _FEATURE)
         return lambda rows: self._paid(owners[rows], self._graph.feature, vertices[rows])
 
+    def charge(self, **amounts: Ints) -> None:
+        """Bill each answer for so many queries of these oracles. `paid` then makes them once for all."""
+        bill = np.zeros_like(self.counts)
+        for oracle, amount in amounts.items():
+            bill[:, ORACLES.index(oracle)] = amount
+        self.refused = _settle(self.counts, self.over, self._cap, bill)
+
+    def paid(self, oracle: str, *arguments: Any) -> Any:
+        self._checkpoint()
+        return _timed(getattr(self._graph, oracle), *arguments)
+
     def _ask(
         self, column: int, owners: Ints, oracle: Callable[..., NDArray[_Item]], *arguments: NDArray[Any]
     ) -> NDArray[_Item]:

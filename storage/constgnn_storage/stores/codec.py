@@ -9,8 +9,8 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 
 GRAPH_FORMATS = (1, 2)
-_INDEX_FORMAT = 1
-"""Of what an index's rows hold."""
+_INDEX_FORMATS = (1, 2)
+"""Of what an index's rows hold. Those of format 2 carry their own bounds."""
 
 
 def graph_format(info: GraphInfo) -> int:
@@ -60,8 +60,8 @@ def _decode_column(what: str, stored: Mapping[str, Any]) -> Column:
 
 
 def _encode_index(index: Index) -> dict[str, Any]:
-    return {
-        "format": _INDEX_FORMAT,
+    stored = {
+        "format": 1,
         "model": index.model,
         "model_version": index.model_version,
         "layers": index.layers,
@@ -69,9 +69,11 @@ def _encode_index(index: Index) -> dict[str, Any]:
         "automatic": index.automatic,
         "build": index.build,
     }
+    return stored if index.drift is None else stored | {"format": 2, "drift": index.drift}
 
 
 def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
     with taking_all(what, stored) as parts:
-        check_format(f"an index of {what}", parts.pop("format"), [_INDEX_FORMAT])
-        return Index(*map(parts.pop, ("model", "model_version", "layers", "tolerance", "automatic", "build")))
+        number = check_format(f"an index of {what}", parts.pop("format"), _INDEX_FORMATS)
+        names = "model", "model_version", "layers", "tolerance", "automatic", "build"
+        return Index(*map(parts.pop, names + ("drift",) * (number == 2)))

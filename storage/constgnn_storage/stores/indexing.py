@@ -36,10 +36,12 @@ class Whole(NamedTuple):
     info: GraphInfo
     incoming: Lists
     feature: Callable[[Ints], Floats]
+    scratch: Path | None
+    """A folder for large temporary files."""
 
     @staticmethod
-    def of(snapshot: Snapshot) -> "Whole":
-        return Whole(snapshot.info, snapshot.incoming, snapshot.features.__getitem__)
+    def of(snapshot: Snapshot, scratch: Path | None = None) -> "Whole":
+        return Whole(snapshot.info, snapshot.incoming, snapshot.features.__getitem__, scratch)
 
     @staticmethod
     def read(graph: StoredGraph, scratch: Path | None, progress: Progress) -> "Whole":
@@ -54,7 +56,7 @@ class Whole(NamedTuple):
                 progress("Reading edges", int(offsets[part[-1] + 1]), int(offsets[-1]))
 
         items = spill(blocks(), (int(offsets[-1]),), scratch, "<i4")
-        return Whole(graph.info, Lists(offsets, items), graph.feature)
+        return Whole(graph.info, Lists(offsets, items), graph.feature, scratch)
 
 
 class Order(NamedTuple):

@@ -161,7 +161,7 @@ class Store(ABC):
         )
         snapshot = Snapshot(info, data.ids, edges.incoming, features)
         built = [
-            self.need_indexer(name).build(Whole.of(snapshot), each, in_scratch(scratch), progress)
+            self.need_indexer(name).build(Whole.of(snapshot, scratch), each, in_scratch(scratch), progress)
             for each in orders
         ]
         info = self.install(with_indexes(snapshot, built), replace=replace, progress=progress)

@@ -91,6 +91,9 @@ class NodeReply(GraphReply):
     degree: int | None = Field(description="Null from an RBS-GNN.")
     exact: bool = Field(description="Whether the whole neighbourhood was taken into account.")
     indexed: bool = Field(False, description="Whether the answer read an index.")
+    labels: list[str] | None = Field(
+        None, description="Only from a model with several labels: all that are likelier than not."
+    )
 
 
 class EstimateReply(Sampled):

@@ -181,9 +181,9 @@ class PlanReply(Versions):
     query_budget: int | None
     paper_samples: list[int] | None = Field(description="Draws by layer in Algorithms 2 and 3 of Sato et al.")
     paper_total: int | None = Field(description="Their product: the feature vectors that the paper reads.")
-    rounding: float = Field(
+    rounding: float | None = Field(
         description="A generous estimate of float32 rounding, which no bound counts. "
-        "Normalising a short vector magnifies it."
+        "Normalising a short vector magnifies it. Null for a wired model, where each node has its own."
     )
     max_queries: int
     smallest_epsilon: float | None = Field(
@@ -193,6 +193,4 @@ class PlanReply(Versions):
     tolerance: float | None = Field(
         None, description="That of the model's index on this graph, if it has one."
     )
-    index_bytes: int | None = Field(
-        None, description="The space that such an index takes, or would. Null if the model cannot have one."
-    )
+    index_bytes: int | None = Field(None, description="The space that such an index takes, or would.")

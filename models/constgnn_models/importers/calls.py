@@ -1,0 +1,52 @@
+"""What one run of a module did: each call that led from the features to a tensor, and what it means."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
+
+import torch
+
+from constgnn_models.importers.steps import Step
+from constgnn_models.wiring.forms import Form
+from constgnn_storage.errors import InvalidRequest
+
+Build = Callable[..., Form]
+"""Takes a `Builder`, and the form of each input."""
+
+
+class Meaning(NamedTuple):
+    label: str
+    build: Build
+    plain: tuple[Step, ...] | None = None
+    """The same, as steps of a plain chain, if `folding` knows them."""
+    convolves: bool = False
+    stacked_on: int | None = None
+    """For `torch.stack`, its dimension. Only a reduction along that can follow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    meaning: Meaning
+    inputs: tuple["Call", ...]
+    """Empty for the features."""
+    output: torch.Tensor
+    number: int = field(default_factory=count().__next__)
+
+    def history(self) -> list["Call"]:
+        """All calls that it depends on, and itself, in the order that they were made."""
+        found, waiting = set[Call](), [self]
+        while waiting:
+            if (call := waiting.pop()) not in found:
+                found.add(call)
+                waiting += call.inputs
+        return sorted(found, key=lambda call: call.number)
+
+
+def refusing(message: str) -> Build:
+    """For a call that has a meaning only in one place, such as at the end."""
+
+    def build(*arguments: object) -> Form:
+        raise InvalidRequest(message)
+
+    return build

@@ -1,0 +1,90 @@
+"""Embeddings through a wired index: one row where its bound fits, and otherwise one hop further each time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from constgnn_models.answers import Answers, Ask, Limits
+from constgnn_models.index.rows import missing_rows
+from constgnn_models.inference.wired import Floor, WiredEstimator, WiredNetwork
+from constgnn_models.steps.step import BOUND, ROUNDED
+from constgnn_models.wiring.levels import Level
+from constgnn_storage.arrays import Bytes, Floats, Ints
+from constgnn_storage.errors import UnknownNode
+from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.sampling.meter import Meter, look_up
+
+_DEFAULT, _FREE = Ask(), Limits()
+
+
+class WiredIndexEstimator(WiredEstimator):
+    """Epsilon 0 reads the graph and never the index, so exact answers can judge it."""
+
+    def __init__(self, graph: Graph, network: WiredNetwork, index: Index) -> None:
+        super().__init__(graph, network)
+        self.index, self._last = index, network.levels[-1]
+
+    def embed(
+        self,
+        nodes: Sequence[str],
+        ask: Ask = _DEFAULT,
+        seeds: int | Sequence[int] | None = None,
+        limits: Limits = _FREE,
+    ) -> Answers:
+        if not ask.epsilon:
+            return super().embed(nodes, ask, seeds, limits)
+        out = self._rows(nodes, seeds)
+        if further := out.too_loose(ask):
+            inner = self.network.levels[-2:0:-1]
+            floors = [
+                Floor(level.number, {"index": 2}, partial(self._current_rows, level)) for level in inner
+            ]
+            self._settle(out, further, [*floors, self._features], ask, limits)
+        return out
+
+    def from_rows(
+        self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None
+    ) -> Answers | None:
+        out = self._rows(nodes, seeds) if ask.epsilon else None
+        return None if out is None or out.too_loose(ask) else out
+
+    def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
+        """The commonest answer, with the least work: a value, a degree and a bound, if a row gives them."""
+        rows = self.graph.lookup(self.index.columns[-1], (node,))
+        ((values, errors),), degree = self._last.read(rows).values(), self._last.fields(rows)["degree"].item()
+        bound = errors.item(BOUND, 0)
+        return (values[0], degree, bound) if degree >= 0 and epsilon and bound <= epsilon else None
+
+    def _rows(self, nodes: Sequence[str], seeds: int | Sequence[int] | None) -> Answers:
+        """Each node's answer from its last row, whether or not the bound meets the ask."""
+        rows, counts = look_up(self.graph, self.index.columns[-1], nodes)
+        ((values, errors),), records = self._last.read(rows).values(), self._last.fields(rows)
+        out = replace(
+            self._blank(nodes, seeds),
+            values=values.copy(),
+            bounds=errors[BOUND].copy(),
+            exact=errors[BOUND] == 0,
+            degrees=np.maximum(records["degree"], 0),
+            counts=counts,
+            rounding=errors[ROUNDED].copy(),
+            row_versions=records["version"].copy(),
+        )
+        if blank := np.flatnonzero(records["degree"] < 0).tolist():
+            if (self.graph.find([nodes[place] for place in blank]) >= 0).any():
+                raise missing_rows(self.graph.info.name)
+            for place in blank:
+                out.fail(place, UnknownNode.of(self.graph.info.name, nodes[place]))
+        return out
+
+    def _current_rows(self, level: Level, meter: Meter, vertices: Ints, messages_only: bool) -> Bytes:
+        """The stored rows, with each message as the node would publish it now."""
+        rows, own = (
+            meter.paid("index", self.index.columns[at], vertices) for at in (level.number, level.number - 1)
+        )
+        if any((each.view(np.int64)[:, 0] < 0).any() for each in (rows, own)):
+            raise missing_rows(self.graph.info.name)
+        level.publish(rows, level.evaluate(rows, own, messages_only=True), 0)
+        return np.asarray(rows)

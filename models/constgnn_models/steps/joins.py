@@ -1,0 +1,46 @@
+"""Steps that join branches of one node: residuals and jumping knowledge."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from constgnn_models.steps.step import ROUNDED, Bounded, LocalStep, lengths
+from constgnn_storage.arrays import ROUNDING, Doubles
+
+
+class Add(LocalStep):
+    name = "add"
+
+    def width(self, *widths: int) -> int:
+        self._require(len(set(widths)) == 1, widths)
+        return widths[0]
+
+    def apply(self, inputs: Sequence[Bounded]) -> Bounded:
+        errors = np.sum([each.errors for each in inputs], axis=0)
+        errors[ROUNDED] += ROUNDING * sum(lengths(each.rows) for each in inputs)
+        return Bounded(reduce(np.add, (each.rows for each in inputs)), errors)
+
+
+class Largest(Add):
+    """The maximum of the branches, coordinate by coordinate."""
+
+    name = "largest"
+
+    def apply(self, inputs: Sequence[Bounded]) -> Bounded:
+        return Bounded(reduce(np.maximum, (each.rows for each in inputs)), _in_quadrature(inputs))
+
+
+class Concat(LocalStep):
+    name = "concat"
+
+    def width(self, *widths: int) -> int:
+        self._require(bool(widths), widths)
+        return sum(widths)
+
+    def apply(self, inputs: Sequence[Bounded]) -> Bounded:
+        return Bounded(np.hstack([each.rows for each in inputs]), _in_quadrature(inputs))
+
+
+def _in_quadrature(inputs: Sequence[Bounded]) -> Doubles:
+    return np.asarray(reduce(np.hypot, (each.errors for each in inputs)))

@@ -1,0 +1,15 @@
+"""The sum of GIN (Xu et al. 2019) and of GraphConv."""
+
+from collections.abc import Iterable
+
+from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.step import Step
+
+
+class Sum(Aggregation):
+    """sum_w h(w)."""
+
+    name, title = "sum", "a GNN that sums"
+
+    def obstacle(self, neighbors: Iterable[Step]) -> str:
+        return "no constant-time bound is known for a sum, which multiplies a sample's error by the degree"

@@ -1,0 +1,113 @@
+"""Putting a wired model together. Linear steps stay symbolic until something bends them, and so merge.
+
+That folds batch normalisation, encoders and linear skips into the products beside them. It also moves a
+product in front of the sum that it follows, so that an index holds narrow messages and no norm multiplies
+their drift.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.joins import Add
+from constgnn_models.steps.linear import Linear, Scale
+from constgnn_models.steps.step import LocalStep
+from constgnn_models.steps.wired import Wire
+from constgnn_storage.arrays import Doubles, Floats
+from constgnn_storage.errors import InvalidRequest
+
+Matrix = Any
+"""float64, dense or sparse."""
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """constant + each matrix times its value + each aggregation of its form."""
+
+    constant: Doubles
+    matrices: dict[int, Matrix] = field(default_factory=dict)
+    aggregates: dict[type[Aggregation], "Form"] = field(default_factory=dict)
+
+    @staticmethod
+    def of(value: int, width: int) -> "Form":
+        return Form(np.zeros(width), {value: sparse.eye_array(width, format="csr")})
+
+    @property
+    def width(self) -> int:
+        return len(self.constant)
+
+    def times(self, matrix: Matrix, bias: Doubles | float = 0.0) -> "Form":
+        if matrix.shape[1] != self.width:
+            raise InvalidRequest(f"a step takes {matrix.shape[1]} inputs, and is given {self.width}")
+        return Form(
+            matrix @ self.constant + bias,
+            {value: matrix @ own for value, own in self.matrices.items()},
+            {kind: form.times(matrix) for kind, form in self.aggregates.items()},
+        )
+
+    def scaled(self, scale: Doubles | float, bias: Doubles | float = 0.0) -> "Form":
+        return self.times(
+            sparse.diags_array(np.broadcast_to(scale, self.width).astype(float), format="csr"), bias
+        )
+
+    def aggregated(self, kind: type[Aggregation]) -> "Form":
+        """For the kinds that are linear."""
+        return Form(np.zeros(self.width), {}, {kind: self})
+
+    def __add__(self, other: "Form") -> "Form":
+        if other.width != self.width:
+            raise InvalidRequest(f"cannot add vectors of widths {self.width} and {other.width}")
+        sums = _merged(self.matrices, other.matrices), _merged(self.aggregates, other.aggregates)
+        return Form(self.constant + other.constant, *sums)
+
+
+class Builder:
+    def __init__(self, features: int) -> None:
+        self.wires: list[Wire] = []
+        self._widths = [features]
+        self._values: dict[Form, int] = {}
+
+    def through(self, step: LocalStep | Aggregation, *forms: Form) -> Form:
+        value = self._wire(step, *map(self.value, forms))
+        return Form.of(value, self._widths[value])
+
+    def settled(self, form: Form) -> Form:
+        """For a form with several uses. One with several terms is computed once, and not again in each."""
+        return Form.of(self.value(form), form.width) if form.aggregates or len(form.matrices) > 1 else form
+
+    def value(self, form: Form) -> int:
+        if form not in self._values:
+            terms, constant = [], form.constant
+            for value, matrix in form.matrices.items():
+                terms.append(self._product(value, matrix, constant))
+                constant = np.zeros_like(constant)
+            terms += [self._wire(kind(), self.value(inner)) for kind, inner in form.aggregates.items()]
+            total = terms[0] if len(terms) == 1 else self._wire(Add(), *terms)
+            self._values[form] = self._product(total, sparse.eye_array(form.width), constant)
+        return self._values[form]
+
+    def _product(self, value: int, matrix: Matrix, bias: Doubles) -> int:
+        square = sparse.issparse(matrix) and matrix.shape[0] == matrix.shape[1]
+        if not (square and matrix.count_nonzero() == np.count_nonzero(diagonal := matrix.diagonal())):
+            return self._wire(Linear(single(matrix), single(bias)), value)
+        if (diagonal == 1).all() and not bias.any():
+            return value
+        return self._wire(Scale(single(diagonal), single(bias)), value)
+
+    def _wire(self, step: LocalStep | Aggregation, *inputs: int) -> int:
+        self._widths.append(step.width(*(self._widths[value] for value in inputs)))
+        self.wires.append(Wire(step, inputs))
+        return len(self.wires)
+
+
+def single(array: Matrix) -> Floats:
+    """In float32, as it is stored. The model names any step that overflows."""
+    with np.errstate(over="ignore"):
+        return np.array(array.toarray() if sparse.issparse(array) else array, np.float32, order="C", ndmin=1)
+
+
+def _merged(first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Any]:
+    return first | {key: first[key] + part if key in first else part for key, part in second.items()}
