@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
-@pytest.mark.parametrize("sample", ["format-1", "format-2", "index-1"])
+@pytest.mark.parametrize("sample", ["format-1", "format-2", "index-1", "index-2"])
 def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, sample, kind):
     shutil.unpack_archive(HERE / f"{sample}.zip", tmp_path)
     expected, names = json.loads((tmp_path / "answers.json").read_text()), ["directed", "undirected"]

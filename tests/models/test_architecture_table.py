@@ -1,7 +1,7 @@
 """The table of architectures in docs/models.md: each is trained on Cora, imported, indexed and written to.
 
-With CONSTGNN_TEST_WRITE_TABLE set, the test rewrites the table. Otherwise it holds the table's claims to what it
-finds, all but the figures.
+With CONSTGNN_TEST_WRITE_TABLE set, the test rewrites the table. Otherwise it holds the table's claims to what
+it finds, all but the figures.
 """
 
 import os
@@ -19,7 +19,8 @@ from support.real_data import real_graph
 
 PAGE, HIDDEN, STEPS, LATE, BATCH = Path(__file__).parents[2] / "docs/models.md", 32, 40, 500, 100
 HEAD = [
-    "| architecture | layers | imports | without an index | difference from PyG | one row, with an index | labels certified | edges a second |",
+    "| architecture | layers | imports | without an index | difference from PyG "
+    "| one row, with an index | labels certified | edges a second |",
     "|---|--:|---|---|--:|--:|--:|--:|",
 ]
 

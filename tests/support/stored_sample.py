@@ -12,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from constgnn.operations.engine import estimator_on
 from constgnn_models.answers import Ask
 from constgnn_models.balls.classifier import Classifier
-from constgnn_models.index.estimator import IndexedEstimator
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.registry import Registry
+from constgnn_models.codec import decode
+from constgnn_models.importers import from_module
+from constgnn_models.inference.choice import estimator_of, network_of
+from constgnn_models.registry import ModelId, Registry
 from constgnn_models.steps.linear import Linear
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.graph.columns import Column
@@ -26,6 +27,7 @@ from constgnn_storage.sampling.subgraphs import inline_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
+from support.architectures import ARCHITECTURES, encoded, shaken
 from support.balls import untrained
 from support.graphs import graph_data, mixed_model, with_rows
 from support.indexes import build, indexing
@@ -33,6 +35,10 @@ from support.redis_servers import deployment
 
 NODES = ["0", "1", "39", "Zoë"]
 INDEXED = random_sage([2, 3, 3, 2])
+WIRED = (
+    "`GATConv`, with three layers a mean and a maximum, `GCNConv`",
+    '`GIN(jk="cat", act="elu", norm="layer_norm")`',
+)
 CHANGES = Changes([("Zoë", [0.5, 1])], [("Zoë", "0"), ("1", "Zoë")], [("5", "0")], ["7"], "first")
 
 
@@ -43,19 +49,27 @@ def answers(store, registry, names=("directed", "undirected")):
         graph = store.open(name)
         found[name] = [graph.info.version, graph.info.seed, graph.info.nodes, graph.info.edges]
         for index in graph.info.indexes:
-            rows = IndexedEstimator(graph, Network(INDEXED), index).embed(NODES, Ask(index.tolerance))
-            found[f"{name} index"] = rows.values.tolist()
+            network, owner = (
+                network_of(decode("it", graph.weights(index))),
+                ModelId(index.model, index.model_version),
+            )
+            rows = estimator_on(graph, network, owner).embed(NODES, Ask(1e30))
+            found[f"{name} {'index' if index.drift is None else index.model_version}"] = rows.values.tolist()
         for column in graph.info.without(graph.info.indexes).extra_columns:
             found[f"{name} {column.name}"] = graph.rows(column.name, graph.find(NODES)).tolist()
         for model in {*registry.names()} - {"rbs"}:
-            network = Network(registry.load(registry.resolve(model)))
-            values = Estimator(graph, network).embed(NODES, Ask(0)).values
+            network = network_of(registry.load(registry.resolve(model)))
+            values = estimator_of(graph, network).embed(NODES, Ask(0)).values
             found[f"{name} {model}"] = (network.head.logits(values) if network.head else values).tolist()
     # Every draw from a graph of one node is the same.
     classifier = Classifier(registry.load(registry.resolve("rbs")))
     result = classifier.classify(Meter(inline_graph([], ["a"], None, False), 1), Ask(), 0)
     found["rbs"] = list(result.probabilities.values())
     return found
+
+
+def imported(make, **options):
+    return from_module(shaken(make, 2, 4, 3, 2), **options).model
 
 
 def sample_data(directed):
@@ -70,7 +84,7 @@ def fill(store):
 
 
 def change(store, name):
-    """Adds a column and an index too, and leaves blank the column's row of the node that `CHANGES` adds."""
+    """Adds a column and indexes too, and leaves blank the column's row of the node that `CHANGES` adds."""
 
     def plan(graph):
         info = replace(graph.info, extra_columns=(Column("score", "<f4", 2),))
@@ -79,6 +93,8 @@ def change(store, name):
 
     store.commit(name, plan)
     build(indexing(store), name, INDEXED, 0.05)
+    for title in WIRED:
+        build(store, name, imported(ARCHITECTURES[title], head="values"), 0.05)
     store.apply(name, CHANGES)
 
 
@@ -92,6 +108,9 @@ def write(path):
         registry.save("mean", random_sage([2, 3, 2]))
         registry.save("pool", replace(plain, layers=layers, head=linear, classes=("a", "b")))
         registry.save("mixed", mixed_model(2))
+        registry.save("encoded", imported(encoded, head="labels"))
+        for number, make in enumerate(ARCHITECTURES.values()):
+            registry.vouch(registry.save(f"imported{number}", imported(make)))
         registry.save("rbs", untrained())
         with EmbeddedStore(folder / "graphs") as embedded, RedisStore(redis.url) as remote:
             fill(embedded)

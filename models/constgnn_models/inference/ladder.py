@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from constgnn_models.answers import Answers, Ask
 from constgnn_models.bounds.radii import Radii
@@ -73,10 +72,9 @@ class Ladder:
     def certify(self, values: Floats, bounds: Doubles, exact: Bools) -> tuple[Floats, Doubles]:
         """The model's outputs and their bounds."""
         errors = self._slope * unit_error(bounds + self._slack, lengths(values))
-        rows = torch.from_numpy(values)
         for step in self._steps:
-            rows = step.forward(rows)
-        return rows.numpy(), np.where(exact, 0, errors)
+            values = step.on_host(values)
+        return values, np.where(exact, 0, errors)
 
     def rounding(self, values: Floats) -> Doubles:
         """How far rounding alone could move the outputs."""
