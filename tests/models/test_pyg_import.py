@@ -340,10 +340,20 @@ def test_the_probe_has_every_kind_of_node():
     assert incoming.max() > 50 and len(set(incoming)) > 10
 
 
-def hooked():
+def hooked(register):
+    """The hook changes nothing on a small graph with small features."""
     module = Written(body)
-    module.conv1.register_forward_hook(lambda conv, inputs, output: output * 1.01)
+    getattr(module.conv1, register)(lambda conv, inputs, output: output.clamp(-1e3, 1e3))
     return module
+
+
+def clamped_slice(module, x, edges):
+    x[:, :2].clamp_(-1e3, 1e3)
+    return body(module, x, edges)
+
+
+def small(x, edges):
+    return utils.degree(edges[1], len(x)) < 1e4
 
 
 class Subclass(nn.SAGEConv):
@@ -388,7 +398,12 @@ class Subclass(nn.SAGEConv):
         (lambda: Written(lambda *a: body(*a).reshape(4, -1)), "returns shape"),
         (lambda: Written(lambda m, x, e: x.labels), "cannot run"),
         (lambda: Written(lambda *a: (h := body(*a), h.data.mul_(2))[0]), "in place"),
-        (hooked, "differs from its layers"),
+        (lambda: hooked("register_forward_hook"), "`clamp`"),
+        (lambda: hooked("register_message_forward_hook"), "a hook inside conv1"),
+        (lambda: Written(clamped_slice), "in place to a slice"),
+        (lambda: Written(lambda m, x, e: body(m, x, e) * small(x, e)[:, None]), "a degree"),
+        (lambda: Written(lambda m, x, e: body(m, x, e[:, small(x, e)[e[1]]])), "a degree"),
+        (lambda: Written(lambda *a: (h := body(*a), h.detach().numpy().fill(2))[0]), "in place"),
         (lambda: Linear(5, 2), "no PyG convolution"),
     ],
 )

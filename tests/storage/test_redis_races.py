@@ -11,9 +11,11 @@ import pytest
 from constgnn_models.answers import Ask
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
+from constgnn_models.inference.reach import reach
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted
 from constgnn_storage.graph.reads import Reads
+from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.stores.redis.keys import GraphKeys
 from constgnn_storage.stores.redis.link import Link
@@ -161,3 +163,10 @@ def test_a_batch_that_left_no_footprint_spoils_every_read(store, url):
     store.apply("g", Changes(remove_nodes=["new"]))
     Link(parse_url(url)).ask(0, "DEL", GraphKeys("g").footprints)
     assert graph.degree(HUB) == LEAVES and not graph.consistent()
+
+
+def test_a_list_that_outgrows_the_whole_graph_during_a_read_spoils_only_that_read(store):
+    graph, new = store.open("g"), [f"new {number}" for number in range(3000)]
+    store.apply("g", Changes([(node, [0.5] * 3) for node in new], [(node, "0") for node in new]))
+    reached = reach(Meter(graph, 1), HUB, 1)
+    assert reached.sizes.tolist() == [1 + LEAVES + len(new)] and not graph.consistent()

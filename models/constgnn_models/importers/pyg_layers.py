@@ -59,6 +59,9 @@ class _Conv(NamedTuple):
         )
 
 
+_HOOKS = ("_propagate", "_message", "_aggregate", "_edge_update")
+
+
 def is_convolution(module: torch.nn.Module) -> bool:
     return hasattr(module, "propagate")
 
@@ -81,9 +84,11 @@ def convolution_meaning(name: str, module: Any, others: list[Any], edges: torch.
             raise InvalidRequest(
                 f"cannot reproduce {option}={getattr(module, option)!r} in {name}: use {value!r}"
             )
+    if any(hooks for key, hooks in vars(module).items() if key.startswith(_HOOKS) and key.endswith("_hooks")):
+        raise InvalidRequest(f"cannot reproduce a hook inside {name}: remove it")
     if len(others) != 1:
         raise InvalidRequest(
-            f"cannot reproduce edge weights, edge features, or vectors other than the node features, in {name}"
+            f"cannot reproduce edge weights, edge features, or vectors other than the nodes' own, in {name}"
         )
     conv = _Conv(name, module, _reductions(name, module, reductions), _looped(name, others[0], edges))
     if conv.looped and (

@@ -14,6 +14,8 @@ from constgnn_storage.errors import InvalidRequest
 
 _FRESH = {"zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "full_like"}
 """They take only a shape from their argument."""
+_COUNTING = {"bincount", "index_add", "scatter", "scatter_add", "scatter_reduce"}
+"""Outside a convolution they find degrees, and no probe has every degree."""
 _WHOLE_GRAPH = (
     "it uses the statistics of the whole graph, so no neighbourhood gives its result. Train with BatchNorm "
     "or LayerNorm(mode='node') in its place"
@@ -42,7 +44,7 @@ class Tracer(TorchFunctionMode):
             part.register_forward_pre_hook(
                 partial(self._enter, name.removesuffix(".module")), with_kwargs=True
             )
-            part.register_forward_hook(self._leave)
+            part.register_forward_hook(self._leave, prepend=True)  # so that the user's hooks are traced
 
     def call_of(self, output: torch.Tensor) -> Call:
         if id(output) not in self._seen:
@@ -58,13 +60,28 @@ class Tracer(TorchFunctionMode):
         spelt = getattr(func, "__name__", str(func))
         overwritten = spelt in ("add_", "sub_", "mul_") and not self._traced(args[0])
         before, name = (args[0].clone(), *args[1:]) if overwritten else args, spelt.strip("_")
+        versions = [(tensor, tensor._version) for tensor in _tensors((args, kwargs))]
         result = func(*args, **(kwargs or {}))
         constant = name in _FRESH or (name in functions.KEEP_VALUES and not (args and self._traced(args[0])))
         if not (self._noting or self._in_convolution() or constant):
             given = dict(zip(functions.parameters(name), before, strict=False)) | (kwargs or {})
             changed = args[0] if name == "setitem" else result
             self._note((args, kwargs), changed, partial(self._function, name, given))
+            self._spoil_views([tensor for tensor, version in versions if tensor._version != version])
+            if name in _COUNTING and not self._traced(result):
+                self._spoil(result, f"a degree{self._place()}, which differs from node to node")
         return result
+
+    def _spoil_views(self, changed: list[torch.Tensor]) -> None:
+        for tensor in changed:
+            for other, _ in list(self._seen.values()):
+                shared = other.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
+                if shared and other is not tensor:
+                    self._spoil(other, f"a change in place to a slice or view{self._place()}")
+
+    def _spoil(self, tensor: torch.Tensor, cause: str) -> None:
+        refusal = InvalidRequest(f"cannot reproduce {cause}: work it out before you load the features")
+        self._seen[id(tensor)] = tensor, refusal
 
     def _in_convolution(self) -> bool:
         modules = [each.module for each in self._running]

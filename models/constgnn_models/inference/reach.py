@@ -61,7 +61,7 @@ def reach(meter: Meter, roots: Ints, hops: int) -> Reach:
         )
         vertices = reached[firsts]
         ends.append(len(vertices))
-        starts, members = _widen(starts, members, offsets, neighbors, meter.over, len(vertices), most)
+        starts, members = _widen(starts, members, offsets, neighbors, meter.over, len(vertices))
     return Reach(vertices, ends, places, degrees, offsets, neighbors, np.diff(starts))
 
 
@@ -79,10 +79,14 @@ def _wanted_degrees(meter: Meter, vertices: Ints, new: slice, wanted: Ints) -> I
 
 @kernel
 def _widen(
-    starts: Ints, members: Ints, offsets: Ints, neighbors: Ints, over: Bools, count: int, most: int
+    starts: Ints, members: Ints, offsets: Ints, neighbors: Ints, over: Bools, count: int
 ) -> tuple[Ints, Ints]:
     """Each answer's set of places, with their neighbours added. One that is over its cap gains none."""
-    bounds, out = np.zeros_like(starts), np.empty(len(members) + most, np.int64)
+    most = len(members)
+    for owner in np.flatnonzero(~over):
+        own = members[starts[owner] : starts[owner + 1]]
+        most += min(count, (offsets[own + 1] - offsets[own]).sum())
+    bounds, out = np.zeros_like(starts), np.empty(most, np.int64)
     last_owner, size = np.full(count, -1), 0
     for owner in range(len(over)):
         own = members[starts[owner] : starts[owner + 1]]
