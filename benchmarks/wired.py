@@ -44,13 +44,6 @@ def measure(
         build = seconds(gnn.index, tolerance=share * typical)
         size = gnn.graphs()["default"].indexes[0].bytes / len(features)
         spent = [seconds(gnn.change, add_edges=part) for part in late][AGEING:]
-        print(
-            kind,
-            "drift",
-            gnn._store.open("default").info.indexes[0].drift,
-            np.round(spent, 2),
-            file=sys.stderr,
-        )  # DBG
         rows = gnn.embed_many(range(len(features)), epsilon=1e30, batch_size=4096)
         scales, bounds = np.maximum(norms, typical), rows.error_bounds
         errors = np.linalg.norm(rows.matrix - truth, axis=1)
