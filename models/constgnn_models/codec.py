@@ -9,6 +9,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from constgnn_models.balls.model import Inputs, Rbs, Shape
+from constgnn_models.steps.aggregation import Aggregation, Edges
 from constgnn_models.steps.kinds import STEPS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Chain, Gnn, Stage
@@ -46,8 +47,9 @@ def encode(model: Model) -> bytes:
         header |= {"hidden": model.hidden, "layers": model.layers}
         tensors = {"known": model.inputs.known} | {f"weights.{name}": w for name, w in model.weights.items()}
     elif isinstance(model, Wired):
-        tensors, wires = _weights("head", model.head), [[step.name, inputs] for step, inputs in model.wires]
+        tensors, wires = _weights("head", model.head), list(map(_wire, model.wires))
         header |= {"format": 2, "features": model.features, "wires": wires, **_classes(model)}
+        header |= {"outputs": model.outputs} if model.outputs else {}
         for value, wire in enumerate(model.wires, 1):
             tensors |= _weights(str(value), wire.step)
     else:
@@ -94,12 +96,25 @@ def decode(what: str, content: bytes) -> Model:
         ending = _linear(tensors, "head"), classes, header.pop("multilabel", False)
         if "wires" in header:
             named = enumerate(header.pop("wires"), 1)
-            wires = tuple(
-                Wire(_step(what, tensors, str(i), name), tuple(inputs)) for i, (name, inputs) in named
-            )
-            return Wired(header.pop("features"), wires, *ending)
+            wires = tuple(_decode_wire(what, tensors, i, *parts) for i, parts in named)
+            return Wired(header.pop("features"), wires, *ending, tuple(header.pop("outputs", ())))
         stages = tuple(_stage(what, tensors, i, names) for i, names in enumerate(header.pop("stages")))
         return Gnn(stages, *ending)
+
+
+def _wire(wire: Wire) -> list[Any]:
+    step, inputs = wire
+    if not isinstance(step, Aggregation) or step.edges == Edges():
+        return [step.name, inputs]
+    return [step.name, inputs, {"relation": step.edges.relation, "weighted": step.edges.weighted}]
+
+
+def _decode_wire(what: str, tensors: _Tensors, i: int, name: str, inputs: list[int], *edges: Any) -> Wire:
+    step = _step(what, tensors, str(i), name)
+    for stored in edges:
+        with taking_all(what, stored) as parts:
+            step = step.over(Edges(tuple(parts.pop("relation")), parts.pop("weighted")))
+    return Wire(step, tuple(inputs))
 
 
 def _classes(model: Gnn | Wired) -> dict[str, Any]:

@@ -5,17 +5,51 @@ from collections.abc import Sequence
 import numpy as np
 
 from constgnn_models.answers import Ask
-from constgnn_models.steps.wired import Embedder
+from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.sources import Features
+from constgnn_models.steps.wired import Embedder, Wired
 from constgnn_storage.arrays import Words
-from constgnn_storage.errors import BudgetExceeded, InvalidRequest
+from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.types import spelt, type_of
 
 
-def check_width(model: Embedder, info: GraphInfo) -> None:
-    if info.width != model.widths[0]:
-        raise InvalidRequest(
-            f"the model takes {model.widths[0]} features a node, but graph {info.name!r} has {info.width}"
+def check_fit(model: Embedder, info: GraphInfo) -> None:
+    if cause := misfit(model, info):
+        raise InvalidRequest(cause)
+
+
+def misfit(model: Embedder, info: GraphInfo) -> str | None:
+    """Why the model cannot run on the graph."""
+    wires, graph = model.wires if isinstance(model, Wired) else (), f"graph {info.name!r}"
+    wanted = {name for name in model.node_types if name} if isinstance(model, Wired) else set()
+    held = {each.name: each.features for each in info.types}
+    if wanted - held.keys() or (held and not wanted):
+        ours, theirs = (
+            f"the types {', '.join(sorted(each))}" if each else "no types" for each in (wanted, held)
         )
+        return f"the model has {ours}, but {graph} has {theirs}"
+    if info.width != model.widths[0] > 0 and not held:
+        return f"the model takes {model.widths[0]} features a node, but {graph} has {info.width}"
+    relations = [each.key for each in info.relations]
+    for step, _ in wires:
+        if isinstance(step, Features) and (width := held[step.node_type]) != step.width():
+            return f"the model takes {step.width()} features of a {step.node_type!r}, but {graph} has {width}"
+        if isinstance(step, Aggregation) and held and step.edges.relation not in relations:
+            known = ", ".join(map(spelt, relations))
+            return f"the model has the relation {spelt(step.edges.relation)}, but {graph} has only {known}"
+        if isinstance(step, Aggregation) and step.edges.weighted and not info.weighted:
+            return f"the model reads edge weights, but {graph} was loaded without any"
+    return None
+
+
+def unknown_node(info: GraphInfo, node: str) -> UnknownNode:
+    try:
+        if info.types:
+            type_of(node, info.types)
+    except InvalidRequest as error:
+        return UnknownNode(str(error))
+    return UnknownNode.of(info.name, node)
 
 
 def checked_seeds(seeds: int | Sequence[int], count: int) -> Words:

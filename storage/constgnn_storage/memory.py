@@ -1,16 +1,18 @@
 """A graph that lives only in memory: one sent with a request, a part of a stored one, or training data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from constgnn_storage.arrays import Bools, Floats, Ints, Ints32, Words
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Ints32, Words
 from constgnn_storage.graph.data import GraphData, no_progress
-from constgnn_storage.graph.features import checked_blocks, enclosing_ball
+from constgnn_storage.graph.description import describe
+from constgnn_storage.graph.features import checked_blocks
 from constgnn_storage.graph.lists import build_edges
-from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
@@ -24,17 +26,10 @@ class MemoryGraph(Graph):
         self._ids, (self._offsets, self._items) = data.ids, edges.incoming
         empty = np.empty((0, data.features.shape[1]), np.float32)
         self._features = np.concatenate([empty, *checked_blocks(data, no_progress)])
-        self.info = GraphInfo(
-            name=name,
-            version=0,
-            seed=seed,
-            directed=data.directed,
-            nodes=len(data.ids),
-            edges=edges.count,
-            ball=enclosing_ball(self._features),
-            radius_limit=None,
-            mean_threshold=None,
+        self.info = replace(
+            describe(name, seed, data, edges, self._features, None), version=0, radius_limit=None
         )
+        self._values = edges.values
 
     def find(self, ids: Sequence[str]) -> Ints:
         places = pc.index_in(pa.array(ids, pa.large_string()), self._ids)
@@ -59,7 +54,11 @@ class MemoryGraph(Graph):
         raise ValueError("a graph in memory keeps no neighbour means")
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
-        return _adjacency(self._offsets, self._items, sources, targets)
+        return _places(self._offsets, self._items, sources, targets) >= 0
+
+    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+        assert self._values is not None
+        return self._values[_places(self._offsets, self._items, neighbors, vertices)]
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
         if (reads.degrees > reads.limits).any():
@@ -68,14 +67,15 @@ class MemoryGraph(Graph):
 
 
 @kernel
-def _adjacency(offsets: Ints, items: Ints32, sources: Ints, targets: Ints) -> Bools:
-    out = np.empty(len(sources), np.bool_)
+def _places(offsets: Ints, items: Ints32, sources: Ints, targets: Ints) -> Ints:
+    """Of each edge among the items, or -1."""
+    out = np.empty(len(sources), np.int64)
     for i in range(len(sources)):
         low, size = offsets[targets[i]], offsets[targets[i] + 1] - offsets[targets[i]]
         while size > 1:
             low += size // 2 * (items[low + size // 2] <= sources[i])
             size -= size // 2
-        out[i] = size > 0 and items[low] == sources[i]
+        out[i] = low if size > 0 and items[low] == sources[i] else -1
     return out
 
 

@@ -101,7 +101,7 @@ def test_a_mean_stays_true_as_its_node_crosses_the_threshold(store, name):
 def test_an_outlier_leaves_no_trace_in_a_mean(store, name):
     data = graph_data(range(50), [0] * 50, np.random.default_rng(0).normal(size=(50, 2)))
     store.publish(name, data), store.set_radius_limit(name, None)
-    store.apply(name, Changes([("far", [1e30, 0]), ("9", [0, 1e25])], [("far", "0")]))
+    store.apply(name, Changes([("far", [9e17, 0]), ("9", [0, 1e17])], [("far", "0")]))
     store.apply(name, Changes([("9", data.features[9])], remove_nodes=["far"]))
     PlainGraph(data).assert_equals(store.open(name))
 

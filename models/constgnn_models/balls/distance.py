@@ -56,6 +56,7 @@ def distance(
     """`draws` are taken from each graph at each radius up to `radius`. Larger radii count as zero."""
     Ask(delta=delta)
     for graph in graphs:
+        graph.info.require_simple("random balls")
         if not graph.info.nodes:
             raise InvalidRequest(f"graph {graph.info.name!r} has no nodes, so it has no profile")
     shapes = [Shape(r, r, r) for r in range(1, radius + 1)]

@@ -70,6 +70,7 @@ class Inputs:
         return int(self.known.shape[-1])
 
     def check(self, info: GraphInfo) -> None:
+        info.require_simple("random balls")
         if self.width and info.width != self.width and (self.kind, info.width) != ("labels", 1):
             wanted = f"{self.width} features a node"
             if self.kind == "labels":

@@ -90,6 +90,7 @@ def query_budget(parameter: Parameter, ask: Ask) -> int:
 
 def estimate(meter: Meter, parameter: Parameter, ask: Ask, seed: int) -> Average:
     info = meter.info
+    info.require_simple("graph parameters")
     if info.directed:
         raise InvalidRequest(
             f"graph {info.name!r} is directed, and parameters are defined on undirected graphs"

@@ -45,6 +45,7 @@ class Examples:
 
     @staticmethod
     def of_nodes(graph: Graph, roots: Ints, labels: Sequence[str]) -> "Examples":
+        graph.info.require_simple("random balls")
         return Examples(graph, np.zeros_like(roots), np.full_like(roots, graph.info.nodes), roots, labels)
 
     def draw(self, model: Rbs, which: Ints, random: np.random.Generator) -> tuple[Draws, Floats]:

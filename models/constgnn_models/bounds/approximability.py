@@ -1,12 +1,14 @@
 """Table 1 of Sato, Yamada and Kashima: which models have a bound. Only what is proved passes."""
 
-from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.aggregation import Aggregation, Edges
 from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.means import Mean
 from constgnn_models.steps.model import Gnn
 from constgnn_models.steps.normalize import Normalize
 from constgnn_models.steps.sage import Sage
 from constgnn_models.steps.wired import Embedder, Wired
+
+UNEVEN = "no sample has a proven bound where edges have types, weights or counts"
 
 
 def averages(model: Gnn) -> bool:
@@ -19,7 +21,10 @@ def averages(model: Gnn) -> bool:
 def obstacle(model: Embedder) -> str | None:
     """Why the model's embeddings have no query budget. None if they have one."""
     if isinstance(model, Wired):
-        reasons = [step.obstacle(()) for step, _ in model.wires if isinstance(step, Aggregation)]
+        steps = [step for step, _ in model.wires if isinstance(step, Aggregation)]
+        reasons = [step.obstacle(()) for step in steps]
+        if any(step.edges != Edges() for step in steps):
+            reasons.append(UNEVEN)
         reasons.append(
             "a sample has a proven bound only where each layer is one mean and a rising activation"
         )

@@ -17,7 +17,7 @@ from constgnn_models.gradients.queries import OutOfQueries, Queried
 from constgnn_models.gradients.rounds import sample_last_layer
 from constgnn_models.gradients.spread import Spread
 from constgnn_models.gradients.tape import Tape
-from constgnn_models.refusals import check_width, far_features, too_dear
+from constgnn_models.refusals import check_fit, far_features, too_dear
 from constgnn_models.steps.sage import Sage
 from constgnn_models.steps.wired import Embedder
 from constgnn_storage.arrays import Doubles
@@ -47,7 +47,8 @@ def gradient(
             "gradients are for a plain GraphSAGE or GCN, as `import-model` or `train` makes one: this model "
             "has other steps"
         )
-    check_width(model, info)
+    info.require_simple("gradients")
+    check_fit(model, info)
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
         raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1")
     if ask.best_effort:

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +18,7 @@ from constgnn_models.importers.pyg_layers import is_convolution
 from constgnn_models.importers.tracing import Tracer
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.names import check_choice
 
 Forward = Callable[[Any, torch.Tensor, torch.Tensor], Any]
@@ -30,12 +31,14 @@ def from_module(
     classes: Sequence[str] = (),
     forward: Forward | None = None,
     head: str | None = None,
-    width: int | None = None,
+    graph: Graph | None = None,
+    ids: Mapping[str, Sequence[str]] | None = None,
 ) -> Imported:
     """Without `forward`, the module is called with `(x, edge_index)`, or with one `data` that holds both.
 
     `head` is one of `HEADS`, and `width` that of the features, for a module whose weights do not tell.
     """
+    width = graph.info.width if graph else None
     module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
     if not any(map(is_convolution, module.modules())):
         raise InvalidRequest(f"{type(module).__name__} holds no PyG convolution: import DGL's by state_dict")

@@ -17,9 +17,9 @@ from constgnn_models.index import passes, upkeep
 from constgnn_models.index.rows import Layout, indexed_part
 from constgnn_models.index.wired import passes as wired_passes
 from constgnn_models.index.wired import upkeep as wired_upkeep
+from constgnn_models.refusals import misfit
 from constgnn_models.steps.wired import Embedder
 from constgnn_models.wiring.levels import levels_of
-from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import Bytes, Floats, Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
@@ -48,15 +48,20 @@ class ModelIndexer:
     def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
         model = _model(order.model, order.weights)
         _check_order(model, order, graph.info)
-        depth, version, build = len(model.widths) - 1, version_of(order.weights), secrets.token_hex(6)
+        levels = [] if indexed_part(model, graph.info) else levels_of(model, graph.info)
+        depth, version, build = (
+            len(levels or model.widths) - 1,
+            version_of(order.weights),
+            secrets.token_hex(6),
+        )
         index, names = (
             Index(order.model, version, depth, 0.0, order.tolerance is None, build),
             column_names(build, depth),
         )
-        if indexed_part(model):
+        if not levels:
             columns, norm = passes.build(Layout(model), graph, self._times, names, keep, progress)
         else:
-            levels, drift, norm = levels_of(as_wired(model)), 0.0, 0.0
+            drift, norm = 0.0, 0.0
             if order.tolerance != 0 and any(level.drifts for level in levels):
                 norm, cost = wired_passes.trial(levels, graph, in_scratch(graph.scratch), progress)
                 drift = wired_passes.drift_for(_tolerance(order, norm), norm, cost)
@@ -67,15 +72,15 @@ class ModelIndexer:
         return Built(index, order.weights, dict(zip(names, columns, strict=True)))
 
     def follow(self, index: Index, difference: Difference) -> Upkeep:
-        return self._prepare(index, difference.before.weights).follow(index, difference)
+        return self._prepare(index, difference.after, difference.before.weights).follow(index, difference)
 
     def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
         self._prepared.pop(index, None)  # so that the stored weights are checked too
-        prepared = self._prepare(index, graph.weights.__getitem__)
+        prepared = self._prepare(index, graph.info, graph.weights.__getitem__)
         with np.errstate(all="ignore"):
             return prepared.faults(Whole.of(graph), [graph.extras[name] for name in index.columns], progress)
 
-    def _prepare(self, index: Index, read_weights: Callable[[Index], bytes]) -> _Prepared:
+    def _prepare(self, index: Index, info: GraphInfo, read_weights: Callable[[Index], bytes]) -> _Prepared:
         if prepared := self._prepared.get(index):
             return prepared
         if version_of(weights := read_weights(index)) != index.model_version:
@@ -91,7 +96,7 @@ class ModelIndexer:
                 partial(upkeep.follow, layout, taus), partial(passes.faults, layout, norms, taus)
             )
         else:
-            levels = levels_of(as_wired(model))
+            levels = levels_of(model, info)
             prepared = _Prepared(partial(wired_upkeep.follow, levels), partial(wired_passes.faults, levels))
         self._prepared = (self._prepared if len(self._prepared) < _HELD else {}) | {index: prepared}
         return prepared
@@ -116,10 +121,10 @@ def _tolerance(order: Order, norm: float) -> float:
 
 
 def _check_order(model: Embedder, order: Order, info: GraphInfo) -> None:
-    if (width := model.widths[0]) != info.width:
+    if cause := misfit(model, info):
         raise InvalidRequest(
-            f"an index of model {order.model!r} needs {width} features a node, and graph {info.name!r} would "
-            f"give it {info.width}. If the graph is to change its features, run `constgnn index --drop` first"
+            f"an index of model {order.model!r} does not fit: {cause}. If the graph is to change, run `constgnn "
+            "index --drop` first"
         )
     if order.tolerance is None and not info.nodes:
         raise InvalidRequest(f"graph {info.name!r} has no nodes to choose a tolerance by: give one")

@@ -11,17 +11,17 @@ from constgnn_models.steps.activations import Activation, Identity
 from constgnn_models.steps.model import Gnn, Stage
 from constgnn_models.steps.wired import Embedder, Wired
 from constgnn_models.wiring.levels import levels_of
-from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import Bytes, Floats, Ints
 from constgnn_storage.errors import Interrupted, InvalidRequest
+from constgnn_storage.graph.oracles import GraphInfo
 
 Records = NDArray[Any]
 """Rows of one level, as a structured array."""
 
 
-def indexed_part(model: Embedder) -> Gnn | None:
+def indexed_part(model: Embedder, info: GraphInfo | None = None) -> Gnn | None:
     """The model up to any last normalisation. None if it needs a wired index."""
-    if isinstance(model, Wired):
+    if isinstance(model, Wired) or (info and not info.simple):
         return None
     part = before_unit(model) or model
     plain = all(isinstance(step, Activation) for stage in part.stages for step in stage.update.after)
@@ -43,13 +43,10 @@ def record_type(width: int, sent: int) -> np.dtype[Any]:
     return np.dtype([*head, *vectors, ("padding", "<f4", ((width + sent) % 2,))])
 
 
-def bytes_a_node(model: Embedder) -> int:
-    types = (
-        Layout(part).types
-        if (part := indexed_part(model))
-        else [each.type for each in levels_of(as_wired(model))]
-    )
-    return sum(kind.itemsize for kind in types)
+def bytes_a_node(model: Embedder, info: GraphInfo | None = None) -> int:
+    if part := indexed_part(model, info):
+        return sum(kind.itemsize for kind in Layout(part).types)
+    return sum(level.size for level in levels_of(model, info))
 
 
 class Layer:

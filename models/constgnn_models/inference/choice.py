@@ -18,4 +18,6 @@ def network_of(model: Embedder, device: str = "cpu", pool: Executor | None = Non
 
 def estimator_of(graph: Graph, network: AnyNetwork) -> AnyEstimator:
     """It reads no index."""
-    return Estimator(graph, network) if isinstance(network, Network) else WiredEstimator(graph, network)
+    if isinstance(network, Network):
+        return Estimator(graph, network) if graph.info.simple else WiredEstimator(graph, network.wired)
+    return WiredEstimator(graph, network)

@@ -8,7 +8,7 @@ from constgnn_models.bounds.radii import radii
 from constgnn_models.inference.network import Network
 from constgnn_models.inference.sampled import SampledNetwork
 from constgnn_models.inference.whole import WholeNetwork
-from constgnn_models.refusals import check_width, far_features
+from constgnn_models.refusals import check_fit, far_features
 from constgnn_storage.arrays import Ints, Words
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import Meter
@@ -20,7 +20,8 @@ class Planner:
     """One model on one version of one graph."""
 
     def __init__(self, graph: Graph, network: Network) -> None:
-        check_width(network.model, graph.info)
+        check_fit(network.model, graph.info)
+        graph.info.require_simple("samples")
         self.graph, self.network = graph, network
         self.radii = _radii(network.model, network.gains, graph.info.ball)
 

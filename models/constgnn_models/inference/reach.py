@@ -6,7 +6,7 @@ import numpy as np
 
 from constgnn_models.inference.kernels import number
 from constgnn_storage.arrays import Bools, Ints
-from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.relations import list_degrees, whole_lists
 from constgnn_storage.jit import kernel
 from constgnn_storage.sampling.meter import Meter
 
@@ -29,6 +29,7 @@ class Reach(NamedTuple):
     offsets: Ints
     neighbors: Ints
     """The lists of all but the last hop's vertices, as places."""
+    traits: Ints
     sizes: Ints
     """How many vertices each answer reaches."""
 
@@ -42,18 +43,21 @@ def reach(meter: Meter, roots: Ints, hops: int) -> Reach:
     vertices, ends, owners = roots[firsts], [len(firsts)], np.arange(len(roots))
     starts, members = np.arange(len(roots) + 1), places
     degrees = neighbors = np.empty(0, np.int64)
+    traits = []
     offsets, paid = np.zeros(1, np.int64), np.zeros((2, len(roots)), np.int64)
     for _ in range(hops):
         askers, new = owners.repeat(np.diff(starts)), slice(len(degrees), len(vertices))
-        meter.charge(degree=np.diff(starts) - paid[0])
-        degrees = np.append(degrees, _wanted_degrees(meter, vertices, new, members[~meter.over[askers]]))
+        meter.charge(degree=(np.diff(starts) - paid[0]) * meter.info.spread)
+        counts = _wanted_degrees(meter, vertices, new, members[~meter.over[askers]])
+        degrees = np.append(degrees, counts.sum(axis=1))
         paid[0], listed = np.diff(starts), np.bincount(askers, degrees[members], len(roots)).astype(np.int64)
         meter.charge(neighbor=listed - paid[1])
-        paid[1], counts = listed, degrees[new] * _among(members[~meter.over[askers]], len(vertices))[new]
+        paid[1], counts = listed, counts * _among(members[~meter.over[askers]], len(vertices))[new, None]
         most = np.minimum(listed[~meter.over], meter.info.nodes).sum()
         if len(roots) > 1 and max(most, offsets[-1] + counts.sum()) > _MOST_HELD:
             raise Crowded
-        bounds, found = meter.paid("draw", Reads.whole(vertices[new], counts))
+        bounds, found, of_these = meter.paid(whole_lists, vertices[new], counts)
+        traits.append(of_these)
         numbers, firsts = number(reached := np.concatenate([vertices, found]))
         offsets, neighbors = (
             np.append(offsets, offsets[-1] + bounds[1:]),
@@ -62,7 +66,7 @@ def reach(meter: Meter, roots: Ints, hops: int) -> Reach:
         vertices = reached[firsts]
         ends.append(len(vertices))
         starts, members = _widen(starts, members, offsets, neighbors, meter.over, len(vertices))
-    return Reach(vertices, ends, places, degrees, offsets, neighbors, np.diff(starts))
+    return Reach(vertices, ends, places, degrees, offsets, neighbors, np.concatenate(traits), np.diff(starts))
 
 
 def _among(places: Ints, count: int) -> Bools:
@@ -72,8 +76,11 @@ def _among(places: Ints, count: int) -> Bools:
 
 
 def _wanted_degrees(meter: Meter, vertices: Ints, new: slice, wanted: Ints) -> Ints:
-    asked, degrees = _among(wanted, len(vertices))[new], np.zeros(new.stop - new.start, np.int64)
-    degrees[asked] = meter.paid("degree", vertices[new][asked])
+    asked, degrees = (
+        _among(wanted, len(vertices))[new],
+        np.zeros((new.stop - new.start, meter.info.spread), np.int64),
+    )
+    degrees[asked] = meter.paid(list_degrees, vertices[new][asked])
     return degrees
 
 

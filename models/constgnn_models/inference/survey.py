@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from constgnn_models.answers import Answers, Ask
 from constgnn_models.inference.choice import AnyEstimator, AnyNetwork
+from constgnn_models.inference.wired import WiredNetwork
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
@@ -67,17 +68,27 @@ def compare(
     progress: Progress = no_progress,
 ) -> Parity:
     """Exact answers against `expected`, whose row i is node `i` or, where ids are not 0, 1, 2, ..., the
-    i-th node loaded. For a classifier it may hold any of `_readings`, and the closest counts."""
+    i-th node loaded. For a model that embeds one type, it is `type:i`.
+
+    For a classifier it may hold any of `_readings`, and the closest counts."""
     graph, network = estimator.graph, estimator.network
-    shape = graph.info.nodes, network.widths[-1]
+    embedded = network.embedded if isinstance(network, WiredNetwork) else []
+    lone = [each for each in graph.info.types if [each.name] == embedded]
+    shape = (lone[0].nodes if lone else graph.info.nodes), network.widths[-1]
     widths = {reading.shape[1] for reading in _readings(network, np.zeros((1, shape[1]), np.float32))}
     if expected.shape not in [(shape[0], width) for width in widths]:
         raise InvalidRequest(
             f"the expected embeddings have shape {expected.shape}, but this graph and model give {shape}"
         )
-    rows = sample_vertices(graph, count)
-    nodes = [str(row) for row in rows.tolist()]
-    if (graph.find([*nodes, "0", str(shape[0] - 1)]) < 0).any():
+    rows, prefix = sample_vertices(graph, count), f"{lone[0].name}:" if lone else ""
+    if lone:
+        rows = np.random.default_rng(0).permutation(shape[0])[:count]
+    nodes = [f"{prefix}{row}" for row in rows.tolist()]
+    if (graph.find([*nodes, f"{prefix}0", f"{prefix}{shape[0] - 1}"]) < 0).any():
+        if lone:
+            raise InvalidRequest(
+                f"row i of the expected outputs is node {prefix}i, and the graph has other ids"
+            )
         nodes = graph.ids(rows)
     wanted = expected[rows].astype(np.float64)
     if not np.isfinite(wanted).all():

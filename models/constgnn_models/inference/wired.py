@@ -6,17 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
-from constgnn_models.bounds.approximability import obstacle
+from constgnn_models.bounds.approximability import UNEVEN, obstacle
 from constgnn_models.bounds.classes import Head
 from constgnn_models.inference.reach import Crowded, Reach, reach
-from constgnn_models.refusals import check_width, checked_seeds
+from constgnn_models.refusals import check_fit, checked_seeds, unknown_node
 from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, lengths
 from constgnn_models.steps.wired import Embedder
-from constgnn_models.wiring.levels import Level, Links, levels_of
+from constgnn_models.wiring.levels import Level, levels_of
+from constgnn_models.wiring.rows import Links
 from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import ROUNDING, Bytes, Doubles, Ints
-from constgnn_storage.errors import ConstgnnError, NotApproximable, UnknownNode
-from constgnn_storage.graph.oracles import ORACLES, Graph, block_rows
+from constgnn_storage.errors import ConstgnnError, InvalidRequest, NotApproximable
+from constgnn_storage.graph.oracles import ORACLES, Graph, GraphInfo, block_rows
 from constgnn_storage.sampling.meter import Meter
 
 _DEFAULT, _FREE = Ask(), Limits()
@@ -26,8 +27,28 @@ _BLOCK_BYTES = 4 << 20
 class WiredNetwork:
     def __init__(self, model: Embedder) -> None:
         self.model, self.widths = model, model.widths
-        self.levels = levels_of(as_wired(model))
-        self.head, self.obstacle = Head.of(model), obstacle(model)
+        self.head, self.obstacle = Head.of(model), obstacle(model) or UNEVEN
+        wired = as_wired(model)
+        self.embedded = [name for value in wired.embeddings if (name := wired.node_types[value])]
+        """The types that have an embedding."""
+        self._levels: dict[object, list[Level]] = {}
+
+    def levels(self, info: GraphInfo) -> list[Level]:
+        """They hold for every version of the graph, so the model is held to it just once."""
+        key = (
+            info.width,
+            info.weighted,
+            info.counted,
+            *(each[:2] for each in info.types),
+            *(each.key for each in info.relations),
+        )
+        if key not in self._levels:
+            check_fit(self.model, info)
+            self._levels[key] = levels_of(self.model, info)
+        return self._levels[key]
+
+    def embeds(self, node: str) -> bool:
+        return not self.embedded or node.partition(":")[0] in self.embedded
 
 
 class Floor(NamedTuple):
@@ -42,9 +63,8 @@ class Floor(NamedTuple):
 
 class WiredEstimator:
     def __init__(self, graph: Graph, network: WiredNetwork) -> None:
-        check_width(network.model, graph.info)
-        self.graph, self.network = graph, network
-        by_degree = int(network.levels[0].sends_by_degree)
+        self.graph, self.network, self.levels = graph, network, network.levels(graph.info)
+        by_degree = int(self.levels[0].sends_by_degree)
         self._features = Floor(
             0, {"feature": 1, "degree": by_degree, "adjacency": by_degree}, self._first_rows
         )
@@ -79,9 +99,14 @@ class WiredEstimator:
     ) -> None:
         """Answer these entries from one floor after another, each until its bound meets the ask."""
         members, roots = np.array(places, np.int64), self.graph.find([out.nodes[place] for place in places])
-        for place in members[roots < 0].tolist():
-            out.fail(place, UnknownNode.of(self.graph.info.name, out.nodes[place]))
-        members, roots = members[roots >= 0], roots[roots >= 0]
+        known = (roots >= 0) & np.array([self.network.embeds(out.nodes[place]) for place in places], bool)
+        for place, root in zip(members[~known].tolist(), roots[~known].tolist(), strict=True):
+            node, types = out.nodes[place], " and ".join(self.network.embedded)
+            other = InvalidRequest(
+                f"the model has no output for node {node[:80]!r}, only for nodes of type {types}"
+            )
+            out.fail(place, unknown_node(self.graph.info, node) if root < 0 else other)
+        members, roots = members[known], roots[known]
         for floor in floors:
             stopped = self._fill(out, members, roots, floor, ask, limits) if len(members) else []
             for place in stopped:
@@ -97,7 +122,7 @@ class WiredEstimator:
         meter = Meter(self.graph, len(members), min(ask.max_queries, limits.most_queries), limits.checkpoint)
         meter.counts[:] = out.counts[members]
         try:
-            found = reach(meter, roots, len(self.network.levels) - 1 - floor.level)
+            found = reach(meter, roots, len(self.levels) - 1 - floor.level)
         except Crowded:
             halves = zip(np.array_split(members, 2), np.array_split(roots, 2), strict=True)
             return [place for half in halves for place in self._fill(out, *half, floor, ask, limits)]
@@ -122,7 +147,7 @@ class WiredEstimator:
 
     def _climb(self, meter: Meter, found: Reach, floor: Floor) -> Bounded:
         """Level by level, for ever fewer vertices."""
-        levels, ends = self.network.levels[floor.level :], found.ends[::-1]
+        levels, ends = self.levels[floor.level :], found.ends[::-1]
         table = levels[0].blank(ends[0])
         for part in _blocks(levels[0], ends[0]):
             table[part] = floor.rows(meter, found.vertices[part], part.start >= ends[1])
@@ -131,25 +156,22 @@ class WiredEstimator:
             for part in _blocks(level, count):
                 rows, offsets = table[part], found.offsets[part.start : part.stop + 1]
                 targets = np.arange(len(rows)).repeat(np.diff(offsets))
-                sources = found.neighbors[offsets[0] : offsets[-1]]
+                sources, traits = (each[offsets[0] : offsets[-1]] for each in (found.neighbors, found.traits))
                 level.start(
-                    rows, below[part], below, Links(targets, sources, sources == targets + part.start)
+                    rows, below[part], below, Links(targets, sources, sources == targets + part.start, traits)
                 )
-                level.keep(rows, values := level.evaluate(rows, below[part]))
-                level.publish(rows, values, 0)
-        (output,) = levels[-1].read(table).values()
-        return output
+                level.settle(rows, below[part], 0)
+        return levels[-1].embeddings(table)
 
     def _first_rows(self, meter: Meter, vertices: Ints, messages_only: bool) -> Bytes:
-        level = self.network.levels[0]
-        rows = level.blank(len(vertices))
+        rows = (level := self.levels[0]).blank(len(vertices))
         if level.sends_by_degree:
             level.fields(rows)["degree"] = meter.paid("degree", vertices)
             level.fields(rows)["looped"] = meter.paid("adjacency", vertices, vertices)
-        values = level.evaluate(rows, meter.paid("feature", vertices), messages_only=messages_only)
-        if not messages_only:
-            level.keep(rows, values)
-        level.publish(rows, values, 0)
+        level.retype(
+            rows, inputs := level.inputs(meter.paid("feature", vertices), lambda: meter.paid("ids", vertices))
+        )
+        level.settle(rows, inputs, 0, messages_only=messages_only)
         return rows
 
     def _refusal(self, node: str, bound: float, ask: Ask, limits: Limits) -> ConstgnnError | None:

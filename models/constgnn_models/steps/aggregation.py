@@ -4,13 +4,16 @@ Each keeps a running *state* for a node, to which messages are added and from wh
 one form serves exact answers, an index's build, and its writes. Proof: "Aggregates" in docs/proof-wired.md.
 """
 
+import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_models.steps.step import Bounded, Step
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
+from constgnn_storage.graph.types import RelationKey
 from constgnn_storage.jit import kernel, prefetch
 
 COUNT, BOUNDS, ROUNDINGS, LENGTHS = range(4)
@@ -26,23 +29,34 @@ _AHEAD, _LINE = 8, 64
 class Around(NamedTuple):
     """Of each node."""
 
-    degrees: Ints
+    degrees: NDArray[Any]
     looped: Ints
     """1 if it is among its own neighbours, and otherwise 0."""
 
 
+class Edges(NamedTuple):
+    """Those that an aggregation runs over. A graph without types has one relation, with empty names."""
+
+    relation: RelationKey = ("", "", "")
+    weighted: bool = False
+
+
 class Arcs(NamedTuple):
-    """The message in row `sources[i]` of `table` goes to state `targets[i]`, or with `sign` -1 leaves it."""
+    """The message in row `sources[i]` of `table` goes to state `targets[i]`, or leaves it."""
 
     targets: Ints
     sources: Ints
-    sign: float
+    factors: Doubles
+    """What each message is multiplied by: its `copies`, or their total weight."""
     table: Floats
     first: int
     width: int
     """A message is this many numbers, from place `first` of its row."""
     facts: int
     """The place, with the row read as float64, of the message's bound, rounding and length."""
+    copies: Doubles
+    """Of each edge. For one that leaves, this and its factor change sign."""
+    loops: Bools
 
 
 class Aggregation(Step):
@@ -57,6 +71,13 @@ class Aggregation(Step):
     scales_by_degree = False
     tolerant = True
     """Whether it has an error rule. If not, it must be given exact messages."""
+    takes_weights = False
+    edges = Edges()
+
+    def over(self, edges: Edges) -> Self:
+        step = copy.copy(self)
+        step.edges = edges
+        return step
 
     def state_width(self, width: int) -> int:
         return TALLY + width
@@ -73,7 +94,7 @@ class Aggregation(Step):
         """`queries` are the second input of each node, for a kind that has one."""
         self._add_vectors(state, arcs, queries)
         power = 1 if self.tolerant else _ALMOST_LARGEST
-        _tally(state, arcs.targets, arcs.sources, arcs.sign, arcs.table.view(np.float64), arcs.facts, power)
+        _tally(state, *arcs[:3], arcs.copies, arcs.table.view(np.float64), arcs.facts, power)
 
     def worn(self, state: Doubles) -> Bools:
         """The states that must be made afresh from their lists."""
@@ -81,7 +102,9 @@ class Aggregation(Step):
 
     def finish(self, state: Doubles, around: Around, own: Sequence[Bounded]) -> Bounded:
         """`own` holds the node's own inputs, if `includes_self` or if there is a second."""
-        own_share, share = self.shares(around)
+        own_share, share = self.shares(
+            around if self.scales_by_degree else around._replace(degrees=state[:, COUNT])
+        )
         rows = share[:, None] * state[:, TALLY:]
         errors = share * (1 + 1 / WORN) * state[:, [BOUNDS, ROUNDINGS]].T
         if self.includes_self:
@@ -89,7 +112,7 @@ class Aggregation(Step):
         return Bounded(rows.astype(np.float32), errors)
 
     def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
-        _add_sums(state, *arcs[:-1])
+        _add_sums(state, *arcs[:6])
 
 
 def worst_rounding(state: Doubles) -> Doubles:
@@ -106,26 +129,33 @@ def fetch_ahead(table: Floats, sources: Ints, arc: int, first: int, width: int) 
 
 @kernel
 def _add_sums(
-    state: Doubles, targets: Ints, sources: Ints, sign: float, table: Floats, first: int, width: int
+    state: Doubles, targets: Ints, sources: Ints, factors: Doubles, table: Floats, first: int, width: int
 ) -> None:
     for arc, target in enumerate(targets):
         fetch_ahead(table, sources, arc, first, width)
-        total, message = state[target, TALLY:], table[sources[arc], first:]
+        total, message, factor = state[target, TALLY:], table[sources[arc], first:], factors[arc]
         for j in range(width):
-            total[j] += sign * message[j]
+            total[j] += factor * message[j]
 
 
 @kernel
 def _tally(
-    state: Doubles, targets: Ints, sources: Ints, sign: float, table: Doubles, first: int, power: int
+    state: Doubles,
+    targets: Ints,
+    sources: Ints,
+    factors: Doubles,
+    copies: Doubles,
+    table: Doubles,
+    first: int,
+    power: int,
 ) -> None:
     for arc, target in enumerate(targets):
         prefetch(
             table.ctypes.data + 8 * (table.shape[1] * sources[min(arc + _AHEAD, len(sources) - 1)] + first)
         )
-        state[target, COUNT] += sign  # whole numbers do not wear
+        state[target, COUNT] += copies[arc]  # whole numbers do not wear
         for column in (BOUNDS, ROUNDINGS, LENGTHS):
             term = table[sources[arc], first + column - 1]
-            term = term**power if column == ROUNDINGS else term
+            term = abs(factors[arc]) * (term**power if column == ROUNDINGS else term)
             state[target, TALLY // 2 + column] += abs(state[target, column]) + term
-            state[target, column] += sign * term
+            state[target, column] += term if copies[arc] > 0 else -term

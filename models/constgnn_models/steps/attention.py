@@ -64,7 +64,11 @@ class Attention(Aggregation):
         if self.includes_self:
             state, nodes, table = state.copy(), np.arange(len(state)), own[0].rows.copy()
             table.flags.writeable = False
-            self._add_vectors(state, Arcs(nodes, nodes, 1.0, table, 0, width, 0), queries.rows)
+            self._add_vectors(
+                state,
+                Arcs(nodes, nodes, once := np.ones(len(nodes)), table, 0, width, 0, once, once > 0),
+                queries.rows,
+            )
             worst, typical = np.maximum(worst, own[0].errors[ROUNDED]), np.maximum(typical, lengths(table))
         weights = np.maximum(self._heads(state)[..., _WEIGHT, None], np.finfo(float).tiny)
         rows = (state[:, -width:].reshape(len(state), *self.vectors.shape) / weights).reshape(
@@ -81,7 +85,7 @@ class Attention(Aggregation):
 
     def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
         terms = np.array(queries, np.float32, order="C"), self.vectors, self.leak.item(), self._bends_first
-        _attend(state, *arcs[:-1], *terms)
+        _attend(state, *arcs[:6], *terms)
 
 
 class AttentionV2(Attention):
@@ -109,7 +113,7 @@ def _attend(
     state: Doubles,
     targets: Ints,
     sources: Ints,
-    sign: float,
+    copies: Doubles,
     table: Floats,
     first: int,
     width: int,
@@ -127,7 +131,7 @@ def _attend(
             score = _score(message, query, vectors[head], leak, bends_first)
             facts = state[target, TALLY + _PER_HEAD * head :]
             total = state[target, TALLY + _PER_HEAD * heads + head * size :]
-            if sign > 0 and (score > facts[_SHIFT] or facts[_WEAR] == 0):
+            if copies[arc] > 0 and (score > facts[_SHIFT] or facts[_WEAR] == 0):
                 kept = np.exp(facts[_SHIFT] - score) if facts[_WEAR] else 0.0
                 facts[_SHIFT], facts[_WEIGHT], facts[_WEAR] = (
                     score,
@@ -136,8 +140,8 @@ def _attend(
                 )
                 for j in range(size):
                     total[j] *= kept
-            weight = np.exp(score - facts[_SHIFT])
-            facts[_WEAR] += abs(facts[_WEIGHT]) + weight
-            facts[_WEIGHT] += sign * weight
+            weight = copies[arc] * np.exp(score - facts[_SHIFT])
+            facts[_WEAR] += abs(facts[_WEIGHT]) + abs(weight)
+            facts[_WEIGHT] += weight
             for j in range(size):
-                total[j] += sign * weight * message[j]
+                total[j] += weight * message[j]

@@ -9,6 +9,7 @@ from constgnn_models.steps.linear import Linear, Scale
 from constgnn_models.steps.maximum import Maximum
 from constgnn_models.steps.means import Mean, MeanWithSelf
 from constgnn_models.steps.normalize import Normalize
+from constgnn_models.steps.sources import Features, Learned
 from constgnn_models.steps.stage_aggregation import StageAggregation
 from constgnn_models.steps.step import Step
 from constgnn_models.steps.symmetric import Light, Symmetric
@@ -21,7 +22,7 @@ AGGREGATORS: dict[str, StageAggregation] = {
 """These two hold what a flag or a recipe can name."""
 _OTHERS: tuple[type[Step], ...] = (
     *(Linear, Scale, Normalize, LayerNorm, LeakyRelu, Elu, Gelu, TanhGelu, Silu),
-    *(Add, Largest, Concat, Sum, Light, Attention, AttentionV2),
+    *(Add, Largest, Concat, Sum, Light, Attention, AttentionV2, Features, Learned),
 )
 STEPS: dict[str, type[Step]] = {
     **{kind.name: kind for kind in _OTHERS},

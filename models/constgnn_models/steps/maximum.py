@@ -40,7 +40,7 @@ class Maximum(StageAggregation):
         return Bounded(maxima.astype(np.float32), np.stack([np.zeros(len(state)), worst_rounding(state)]))
 
     def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
-        _follow_maxima(state, *arcs[:-1])
+        _follow_maxima(state, *arcs[:6])
 
     def obstacle(self, neighbors: Iterable[Step]) -> str:
         return NO_ALGORITHM.format("max pooling", 8)
@@ -76,7 +76,7 @@ def _add_maxima(readers: Ints, rows: NDArray[Any], maxima: Doubles) -> None:
 
 @kernel
 def _follow_maxima(
-    state: Doubles, targets: Ints, sources: Ints, sign: float, table: Floats, first: int, width: int
+    state: Doubles, targets: Ints, sources: Ints, copies: Doubles, table: Floats, first: int, width: int
 ) -> None:
     empty = state[:, COUNT] == 0
     for arc, target in enumerate(targets):
@@ -89,5 +89,7 @@ def _follow_maxima(
         if empty[target]:
             maxima[:width], empty[target] = -np.inf, False
         for j in range(width):
-            counts[j] = 1.0 if message[j] > maxima[j] else counts[j] + sign * (message[j] == maxima[j])
+            counts[j] = (
+                copies[arc] if message[j] > maxima[j] else counts[j] + copies[arc] * (message[j] == maxima[j])
+            )
             maxima[j] = max(maxima[j], message[j])

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 
 class Mean(StageAggregation):
-    """mean_w h(w)."""
+    """mean_w h(w). With weights, it is their weighted sum over the number of edges, as in GraphConv."""
 
-    name, title = "mean", "GraphSAGE-mean"
+    name, title, takes_weights = "mean", "GraphSAGE-mean", True
 
     def obstacle(self, neighbors: Iterable[Step]) -> None:
         return None

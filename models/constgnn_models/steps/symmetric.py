@@ -15,7 +15,7 @@ class Symmetric(StageAggregation):
     """sum_w h(w) / sqrt(d(u) d(w)). Every node counts one self-loop, held or not, as in PyG's GCNConv."""
 
     name, title, includes_self = "symmetric", "GCN", True
-    skips_loops = scales_by_degree = True
+    skips_loops = scales_by_degree = takes_weights = True
 
     def obstacle(self, neighbors: Iterable[Step]) -> str:
         return NO_ALGORITHM.format("GCN's symmetric normalisation", 9)
@@ -39,7 +39,7 @@ class Symmetric(StageAggregation):
 class Light(Aggregation):
     """The same with no added self-loop, as in PyG's LGConv. A node with no neighbours sends zero."""
 
-    name, title, scales_by_degree = "light", "LightGCN", True
+    name, title, scales_by_degree, takes_weights = "light", "LightGCN", True, True
 
     def obstacle(self, neighbors: Iterable[Step]) -> str:
         return Symmetric().obstacle(neighbors)

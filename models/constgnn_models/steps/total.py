@@ -9,7 +9,7 @@ from constgnn_models.steps.step import Step
 class Sum(Aggregation):
     """sum_w h(w)."""
 
-    name, title = "sum", "a GNN that sums"
+    name, title, takes_weights = "sum", "a GNN that sums", True
 
     def obstacle(self, neighbors: Iterable[Step]) -> str:
         return "no constant-time bound is known for a sum, which multiplies a sample's error by the degree"

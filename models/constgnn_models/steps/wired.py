@@ -9,12 +9,16 @@ import numpy as np
 from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Gnn, check_classes
+from constgnn_models.steps.sources import Features, Source
 from constgnn_models.steps.step import LocalStep
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.types import spelt
+
+AnyStep = LocalStep | Aggregation | Source
 
 
 class Wire(NamedTuple):
-    step: LocalStep | Aggregation
+    step: AnyStep
     inputs: tuple[int, ...]
     """Earlier values. An aggregation's first is the message."""
 
@@ -23,7 +27,8 @@ class Wire(NamedTuple):
 class Wired:
     """Value 0 is a node's features, and value i + 1 the output of `wires[i]`. The last is the embedding.
 
-    `head`, `classes` and `multilabel` are as in `Gnn`.
+    `head`, `classes` and `multilabel` are as in `Gnn`. In a model with types each value is of one type, the
+    features come from `sources.Features` in place of value 0, and `outputs` has the embedding of each type.
     """
 
     features: int
@@ -31,6 +36,7 @@ class Wired:
     head: Linear | None = None
     classes: tuple[str, ...] = ()
     multilabel: bool = False
+    outputs: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         for value, (step, inputs) in enumerate(self.wires, 1):
@@ -40,9 +46,38 @@ class Wired:
                 raise InvalidRequest(
                     f"step {value} ({step.name}) has a weight that is NaN or infinite in float32"
                 )
-        check_classes(self.head, self.classes, self.sizes[-1])
-        if not 0 < self.depths[-1] == max(self.depths):
+        widths = {self.node_types[value]: self.sizes[value] for value in self.embeddings}
+        if len(set(widths.values())) > 1 or len(widths) < len(self.outputs):
+            raise InvalidRequest(
+                f"the outputs have the widths {widths}, and a model's embeddings need one width: choose among "
+                "them, as in forward=lambda module, x, edges: module(x, edges)['user']"
+            )
+        check_classes(self.head, self.classes, self.sizes[self.embeddings[0]])
+        if not 0 < max(self.depths[value] for value in self.embeddings) == max(self.depths):
             raise InvalidRequest("the output passes through no convolution")
+
+    @property
+    def embeddings(self) -> tuple[int, ...]:
+        return self.outputs or (len(self.wires),)
+
+    @cached_property
+    def node_types(self) -> list[str]:
+        """Of each value. They are empty in a model without types."""
+        types = [""]
+        for step, inputs in self.wires:
+            own = {types[given] for given in inputs[isinstance(step, Aggregation) :]}
+            if isinstance(step, Aggregation):
+                (source, _, target), given = step.edges.relation, types[inputs[0]]
+                if given != source or ((step.includes_self or step.scales_by_degree) and source != target):
+                    raise InvalidRequest(
+                        f"{step.title} cannot send {given!r} along {spelt(step.edges.relation)}"
+                    )
+                own.add(target)
+            own |= {step.node_type} if isinstance(step, Source) else set()
+            if len(own) != 1:
+                raise InvalidRequest(f"a step ({step.name}) joins vectors of the types {sorted(own)}")
+            types.append(own.pop())
+        return types
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -57,14 +92,15 @@ class Wired:
         """How many hops each value sees."""
         depths = [0]
         for step, inputs in self.wires:
-            depths.append(max(depths[given] for given in inputs) + isinstance(step, Aggregation))
+            depths.append(max((depths[given] for given in inputs), default=0) + isinstance(step, Aggregation))
         return depths
 
     @cached_property
     def widths(self) -> list[int]:
         """The width of the features, then of the last value at each depth."""
         last = dict(zip(self.depths, self.sizes, strict=True))
-        return [self.features, *(last[depth] for depth in range(1, self.depths[-1] + 1))]
+        first = max([self.features, *(step.width() for step, _ in self.wires if isinstance(step, Features))])
+        return [first, *(last[depth] for depth in range(1, max(last))), self.sizes[self.embeddings[0]]]
 
 
 Embedder = Gnn | Wired

@@ -41,6 +41,8 @@ class Recipe:
     validation: float = 0.1
     patience: int = 6
     seed: int = 0
+    relation: str | None = None
+    """On a graph with types and without labels: the relation whose edges are learnt."""
 
     def __post_init__(self) -> None:
         from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS  # too slow for `--help`

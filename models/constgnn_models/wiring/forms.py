@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.aggregation import Aggregation, Edges
 from constgnn_models.steps.joins import Add
 from constgnn_models.steps.linear import Linear, Scale
-from constgnn_models.steps.step import LocalStep
-from constgnn_models.steps.wired import Wire
+from constgnn_models.steps.wired import AnyStep, Wire
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 
 Matrix = Any
 """float64, dense or sparse."""
+_ALL = Edges()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Form:
 
     constant: Doubles
     matrices: dict[int, Matrix] = field(default_factory=dict)
-    aggregates: dict[type[Aggregation], "Form"] = field(default_factory=dict)
+    aggregates: dict[tuple[type[Aggregation], Edges], "Form"] = field(default_factory=dict)
 
     @staticmethod
     def of(value: int, width: int) -> "Form":
@@ -53,9 +53,9 @@ class Form:
             sparse.diags_array(np.broadcast_to(scale, self.width).astype(float), format="csr"), bias
         )
 
-    def aggregated(self, kind: type[Aggregation]) -> "Form":
+    def aggregated(self, kind: type[Aggregation], edges: Edges = _ALL) -> "Form":
         """For the kinds that are linear."""
-        return Form(np.zeros(self.width), {}, {kind: self})
+        return Form(np.zeros(self.width), {}, {(kind, edges): self})
 
     def __add__(self, other: "Form") -> "Form":
         if other.width != self.width:
@@ -70,7 +70,7 @@ class Builder:
         self._widths = [features]
         self._values: dict[Form, int] = {}
 
-    def through(self, step: LocalStep | Aggregation, *forms: Form) -> Form:
+    def through(self, step: AnyStep, *forms: Form) -> Form:
         value = self._wire(step, *map(self.value, forms))
         return Form.of(value, self._widths[value])
 
@@ -84,7 +84,8 @@ class Builder:
             for value, matrix in form.matrices.items():
                 terms.append(self._product(value, matrix, constant))
                 constant = np.zeros_like(constant)
-            terms += [self._wire(kind(), self.value(inner)) for kind, inner in form.aggregates.items()]
+            for (kind, edges), inner in form.aggregates.items():
+                terms.append(self._wire(kind().over(edges), self.value(inner)))
             total = terms[0] if len(terms) == 1 else self._wire(Add(), *terms)
             self._values[form] = self._product(total, sparse.eye_array(form.width), constant)
         return self._values[form]
@@ -97,7 +98,7 @@ class Builder:
             return value
         return self._wire(Scale(single(diagonal), single(bias)), value)
 
-    def _wire(self, step: LocalStep | Aggregation, *inputs: int) -> int:
+    def _wire(self, step: AnyStep, *inputs: int) -> int:
         self._widths.append(step.width(*(self._widths[value] for value in inputs)))
         self.wires.append(Wire(step, inputs))
         return len(self.wires)

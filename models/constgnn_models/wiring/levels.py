@@ -1,104 +1,85 @@
-"""A wired model, cut into levels: level l holds the values that see l hops.
+"""A wired model on a graph, cut into levels: level l holds the values that see l hops.
 
-All that a node has worked out at one level is one row. Exact answers make such rows and throw them away, and
-an index stores them: "Wired indexes" in docs/graph-format.md.
+A level works on the rows of many nodes, and hands those of each type to its `Row`.
 """
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.steps.aggregation import Aggregation, Arcs, Around
-from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, lengths
-from constgnn_models.steps.wired import Wired
-from constgnn_storage.arrays import ROUNDING, Bools, Bytes, Doubles, Floats, Ints
-from constgnn_storage.errors import InvalidRequest
+from constgnn_models.steps.sources import Inputs, Learned
+from constgnn_models.steps.step import Bounded
+from constgnn_models.steps.wired import Embedder, Wired
+from constgnn_models.wiring.degrees import with_summed_degrees
+from constgnn_models.wiring.rows import Links, Row, header
+from constgnn_models.wiring.stages import as_wired
+from constgnn_storage.arrays import Bools, Bytes, Floats, Ints
+from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.types import type_of
 
-Values = dict[int, Bounded]
-ALWAYS_PUBLISHES = 32
-"""A node with no more neighbours than this may not drift. It is cheap to publish, and there are many."""
-_STALE = 4
-"""A published bound or estimate of rounding that is off by this factor is published again."""
-
-
-class Links(NamedTuple):
-    """Row `sources[i]` of a table sends to row `targets[i]` of a level."""
-
-    targets: Ints
-    sources: Ints
-    loops: Bools
-    """Which of them join a node to itself."""
+Own = Bytes | Inputs
+"""Of the nodes of some rows: their rows one level down, or at level 0 their inputs."""
 
 
 class Level:
-    """A row holds, as bytes:
-
-    degree, looped   the node's number of neighbours, and whether it is one of them
-    version          that of the batch which last wrote the row
-    state            of each aggregation that ends at this level
-    kept             each value that the node itself needs later, with its errors
-    sent             what it has published to each aggregation of the next level: a message, and its
-                     bound, rounding and length
-    """
-
-    def __init__(self, model: Wired, number: int, below: "Level | None") -> None:
-        self.model, self.number, self.below = model, number, below
-        depths, sizes = model.depths, model.sizes
-        self._own = [value for value, depth in enumerate(depths) if value and depth == number]
-        self._gathered, self._sent = (_aggregations(model, depth) for depth in (number, number + 1))
-        needed = _needed_until(model)
-        self.kept = [value for value, depth in enumerate(depths) if depth <= number < needed[value]]
-        self._for_messages = _ancestors(model, (model.wires[value - 1].inputs[0] for value in self._sent))
-        self._may_drift = _may_drift(model) & self._sent.keys()
-        self.sends_by_degree = any(step.scales_by_degree for step in self._sent.values())
-
-        doubles = [(f"state {v}", step.state_width(sizes[v])) for v, step in self._gathered.items()]
-        doubles += [(f"errors {v}", 2) for v in self.kept] + [(f"facts {v}", 3) for v in self._sent]
-        floats = [(f"kept {v}", sizes[v]) for v in self.kept] + [(f"sent {v}", sizes[v]) for v in self._sent]
-        floats.append(("padding", sum(width for _, width in floats) % 2))
-        self.type = np.dtype(
-            [(name, "<i8") for name in ("degree", "version", "looped")]
-            + [(name, "<f8", (width,)) for name, width in doubles]
-            + [(name, "<f4", (width,)) for name, width in floats]
-        )
-        self.width = max(self.type.itemsize // 4, 0 if number else model.features)
+    def __init__(self, model: Wired, info: GraphInfo | None, below: "Level | None") -> None:
+        self.number: int = below.number + 1 if below else 0
+        self._types, self._width = info.types if info else (), model.widths[-1]
+        self._relations = {each.key: number for number, each in enumerate(info.relations if info else ())}
+        names = [each.name for each in self._types] or sorted(set(model.node_types[model.features == 0 :]))
+        self.rows: dict[str, Row] = {
+            name: Row(model, self.number, name, below.rows if below else {}) for name in names
+        }
+        self._kinds = kinds = list(self.rows.values())
+        self.size = max(kind.type.itemsize for kind in kinds)
+        """Of a row, in bytes."""
+        for kind in kinds:
+            kind.pad(self.size)
+        head = header(bool(self._types))
+        self._header = np.dtype([*head, ("rest", "u1", (self.size - 8 * len(head),))])
+        self.width = max(self.size // 4, 0 if below or not info else info.width)
         """About how many numbers it takes to work on one node."""
-
-    @property
-    def drifts(self) -> bool:
-        return bool(self._may_drift)
+        self.drifts, self.sends_by_degree = (
+            any(getattr(kind, name) for kind in kinds) for name in ("drifts", "sends_by_degree")
+        )
+        self._needs_ids = bool(self._types) or any(isinstance(step, Learned) for step, _ in model.wires)
 
     def blank(self, count: int) -> Bytes:
         """The rows of nodes with no neighbours, which have published nothing."""
-        return np.zeros((count, self.type.itemsize), np.uint8)
+        return np.zeros((count, self.size), np.uint8)
 
     def fields(self, rows: Bytes) -> NDArray[Any]:
-        """A view of the same memory."""
-        return rows.reshape(-1).view(self.type)
+        """A view of what the rows of all types start with."""
+        return rows.reshape(-1).view(self._header)
+
+    def inputs(self, features: Floats, read_ids: Callable[[], list[str]]) -> Inputs:
+        return Inputs(features, read_ids() if self._needs_ids else ())
+
+    def retype(self, rows: Bytes, own: Own) -> None:
+        """Give the rows their nodes' types. One that was of another type, since nodes are renumbered, is emptied."""
+        if self._types:
+            ids = own.ids if isinstance(own, Inputs) else None
+            types = (
+                own.view(np.int64)[:, 3]
+                if ids is None
+                else np.array([type_of(node, self._types) for node in ids])
+            )  # type: ignore[union-attr]
+            records = self.fields(rows)
+            records["rest"][records["type"] != types], records["type"] = 0, types
 
     def gather(self, rows: Bytes, own: Bytes, table: Bytes, *terms: tuple[Links, float]) -> None:
         """Add to the states, or with sign -1 take away, messages in `table`. Additions must come first.
 
         `own` and `table` are rows of the level below: those of the same nodes, and those of their neighbours.
         """
-        assert self.below
-        records, below, floats = self.fields(rows), self.below.type.fields, table.view(np.float32)
-        assert below
-        floats.flags.writeable = False  # kernels are compiled anew for a writable array
-        for value, step in self._gathered.items():
-            state, inputs = records[f"state {value}"].copy(), self.model.wires[value - 1].inputs
-            queries = self.below.fields(own)[f"kept {inputs[1]}"] if inputs[1:] else None
-            place = below[f"sent {value}"][1] // 4, self.model.sizes[value], below[f"facts {value}"][1] // 8
-            for (targets, sources, loops), sign in terms:
-                if step.skips_loops and loops.any():
-                    targets, sources = targets[~loops], sources[~loops]
-                step.add(state, Arcs(targets, sources, sign, floats, *place), queries)
-            records[f"state {value}"] = state
+        for kind in self._kinds:
+            kind.gather(rows, own, table, terms, self._relations)
 
     def start(self, rows: Bytes, own: Bytes, table: Bytes, links: Links) -> None:
         """Fill rows whose states are empty, from their nodes' whole lists."""
+        self.retype(rows, own)
         self.count(rows, links)
         self.gather(rows, own, table, (links, 1.0))
 
@@ -106,152 +87,81 @@ class Level:
         """Set the degrees and loops from the nodes' whole lists."""
         records = self.fields(rows)
         records["degree"] = np.bincount(links.targets, minlength=len(rows))
-        records["looped"] = np.bincount(links.targets[links.loops], minlength=len(rows))
+        if not self._types:
+            records["looped"] = np.bincount(links.targets[links.loops], minlength=len(rows))
+
+    def settle(self, rows: Bytes, own: Own, drift: float, *, messages_only: bool = False) -> None:
+        """Work out the values from the states, keep them, and publish every message."""
+        for kind, _, mine, given in self._by_type(rows, own):
+            values = kind.evaluate(mine, given, messages_only=messages_only)
+            if not messages_only:
+                kind.keep(mine, values)
+            kind.publish(mine, values, drift)
+
+    def refresh(self, rows: Bytes, own: Own, drift: float) -> Bools:
+        """The same, but only the nodes that have drifted publish. Returns which they are."""
+        drifted = np.zeros(len(rows), bool)
+        for kind, which, mine, given in self._by_type(rows, own):
+            kind.keep(mine, values := kind.evaluate(mine, given))
+            drifted[which] = kind.drifted(mine, values, drift)
+            kind.publish(mine, values, drift, drifted[which])
+        return drifted
 
     def worn(self, rows: Bytes) -> Bools:
         """The nodes whose states must be made afresh from their lists."""
-        states = (step.worn(self.fields(rows)[f"state {value}"]) for value, step in self._gathered.items())
-        return np.asarray(np.any(list(states), axis=0))
+        return self._marks(Row.worn, rows)
 
-    def asks_anew(self, own: Bytes, own_before: Bytes) -> Bools:
+    def asks_anew(self, rows: Bytes, own: Bytes, own_before: Bytes) -> Bools:
         """So must those of nodes whose queries, in their rows one level down, have changed."""
-        assert self.below
-        out, (new, old) = np.zeros(len(own), bool), map(self.below.read, (own, own_before))
-        for value in self._gathered:
-            for query in self.model.wires[value - 1].inputs[1:]:
-                out |= (new[query].rows != old[query].rows).any(axis=1)
-        return out
+        return self._marks(lambda kind, _, *both: kind.asks_anew(*both), rows, own, own_before)
+
+    def faults(self, stored: Bytes, fresh: Bytes, own: Own) -> Bools:
+        """The `stored` rows that do not follow from the states in `fresh`."""
+        return self._marks(lambda kind, true, held, given: kind.faults(held, true, given), fresh, stored, own)
 
     def emptied(self, rows: Bytes) -> Bytes:
         """A copy, whose states hold no message."""
-        rows = rows.copy()
-        for value in self._gathered:
-            self.fields(rows)[f"state {value}"] = 0
+        for kind, _, mine in self._by_type(rows := rows.copy()):
+            kind.empty(mine)
         return rows
 
-    def evaluate(self, rows: Bytes, own: Bytes | Floats, *, messages_only: bool = False) -> Values:
-        """The nodes' values, from their states and `own`: their rows one level down, or their features."""
-        records, around = self.fields(rows), self._around(rows)
-        values = self.below.read(own) if self.below else {0: Bounded.exact(own)}  # type: ignore[arg-type]
-        with np.errstate(all="ignore"):
-            for value in self._own:
-                step, inputs = self.model.wires[value - 1]
-                if messages_only and value not in self._for_messages:
-                    continue
-                if isinstance(step, Aggregation):
-                    mine = [values[given] for given in inputs[not step.includes_self :]]
-                    values[value] = step.finish(records[f"state {value}"], around, mine)
-                else:
-                    values[value] = step.apply([values[given] for given in inputs])
-        return values
+    def embeddings(self, rows: Bytes) -> Bounded:
+        """Of the last level. A node of a type that has none gets NaN, and a bound of infinity."""
+        if not self._types:
+            (only,) = self._kinds[0].read(rows).values()
+            return only
+        out = Bounded(np.full((len(rows), self._width), np.nan, np.float32), np.full((2, len(rows)), np.inf))
+        for kind, which, mine in self._by_type(rows, write=False):
+            for values, errors in kind.read(mine).values():
+                out.rows[which], out.errors[:, which] = values, errors
+        return out
 
-    def read(self, rows: Bytes) -> Values:
-        """Those that the rows keep."""
-        records = self.fields(rows)
-        return {v: Bounded(records[f"kept {v}"], records[f"errors {v}"].T) for v in self.kept}
-
-    def keep(self, rows: Bytes, values: Values) -> None:
-        records = self.fields(rows)
-        for value in self.kept:
-            records[f"kept {value}"], records[f"errors {value}"] = (
-                _finite(values[value].rows),
-                values[value].errors.T,
-            )
-
-    def drifted(self, rows: Bytes, values: Values, drift: float) -> Bools:
-        """The nodes whose published bounds no longer hold, or have become far too large."""
+    def _marks(self, judge: Callable[..., Bools], rows: Bytes, *others: Own) -> Bools:
         out = np.zeros(len(rows), bool)
-        for value, (message, facts, carried) in self._messages(rows, values, drift).items():
-            old = self.fields(rows)[f"facts {value}"]
-            out |= ~(self._distance(rows, value, message) + carried <= old[:, BOUND])
-            out |= (old[:, :2] > _STALE * facts[:, :2]).any(axis=1) | (
-                facts[:, ROUNDED] > _STALE * old[:, ROUNDED]
-            )
+        for kind, which, *parts in self._by_type(rows, *others, write=False):
+            out[which] = judge(kind, *parts)
         return out
 
-    def broken(self, rows: Bytes, values: Values) -> Bools:
-        """The nodes whose published bounds fail by more than rounding."""
-        out = np.zeros(len(rows), bool)
-        for value, (message, facts, carried) in self._messages(rows, values, 0).items():
-            allowed = self.fields(rows)[f"facts {value}"][:, BOUND] * (1 + 1e-3) + 2 * facts[:, ROUNDED]
-            out |= ~(self._distance(rows, value, message) + carried <= allowed)
-        return out
-
-    def publish(self, rows: Bytes, values: Values, drift: float, which: Bools | slice = slice(None)) -> None:
-        """A message may then move by `drift` times its length before it must be published again."""
-        records = self.fields(rows)
-        for value, (message, facts, _) in self._messages(rows, values, drift).items():
-            records[f"sent {value}"][which], records[f"facts {value}"][which] = message[which], facts[which]
-
-    def _messages(
-        self, rows: Bytes, values: Values, drift: float
-    ) -> dict[int, tuple[Floats, Doubles, Doubles]]:
-        """Each as it is now, the facts to publish with it, and the error that it carries."""
-        around, out = self._around(rows), {}
-        for value, step in self._sent.items():
-            message, errors = values[self.model.wires[value - 1].inputs[0]]
-            if step.scales_by_degree:
-                scales = step.scales(around)
-                message, errors = message * scales[:, None].astype(np.float32), errors * scales
-            sizes = _finite(lengths(message))
-            allowance = drift * sizes * (around.degrees > ALWAYS_PUBLISHES) if value in self._may_drift else 0
-            facts = np.column_stack([errors[BOUND] + allowance, errors[ROUNDED] + ROUNDING * sizes, sizes])
-            out[value] = message, facts, errors[BOUND]
-        return out
-
-    def _distance(self, rows: Bytes, value: int, message: Floats) -> Doubles:
-        return lengths(message - self.fields(rows)[f"sent {value}"])
-
-    def _around(self, rows: Bytes) -> Around:
-        records = self.fields(rows)
-        return Around(records["degree"], records["looped"])
+    def _by_type(self, rows: Bytes, *others: Own, write: bool = True) -> Iterator[Any]:
+        """Each type's `Row`, where its nodes are, and their part of each argument. `rows` takes changes back."""
+        if not self._types:
+            yield self._kinds[0], slice(None), rows, *others
+            return
+        types = self.fields(rows)["type"]
+        for number in np.unique(types[(types >= 0) & (types < len(self._kinds))]).tolist():
+            mine = rows[which := np.flatnonzero(types == number)]
+            yield self._kinds[number], which, mine, *(take(each, which) for each in others)
+            if write:
+                rows[which] = mine
 
 
-def levels_of(model: Wired) -> list[Level]:
-    levels: list[Level] = []
-    for number in range(model.depths[-1] + 1):
-        levels.append(Level(model, number, levels[-1] if levels else None))
+def take(own: Own, which: slice | Ints) -> Own:
+    return own.take(which) if isinstance(own, Inputs) else own[which]
+
+
+def levels_of(model: Embedder, info: GraphInfo | None) -> list[Level]:
+    """Without `info` they serve only to tell the rows' sizes."""
+    wired, levels = with_summed_degrees(as_wired(model), not (info.simple if info else True)), list[Level]()
+    for _ in range(max(wired.depths) + 1):
+        levels.append(Level(wired, info, levels[-1] if levels else None))
     return levels
-
-
-def _aggregations(model: Wired, depth: int) -> dict[int, Aggregation]:
-    steps = ((value, wire.step) for value, wire in enumerate(model.wires, 1) if model.depths[value] == depth)
-    return {value: step for value, step in steps if isinstance(step, Aggregation)}
-
-
-def _needed_until(model: Wired) -> list[int]:
-    """The last level at which a node reads each of its own values. A message is made one level down."""
-    needed = list(model.depths)
-    needed[-1] += 1
-    for (step, inputs), depth in zip(model.wires, model.depths[1:], strict=True):
-        for place, given in enumerate(inputs):
-            only_sent = isinstance(step, Aggregation) and not (place or step.includes_self)
-            needed[given] = max(needed[given], depth - only_sent)
-    return needed
-
-
-def _ancestors(model: Wired, values: Iterable[int]) -> set[int]:
-    """With the values themselves."""
-    found = set(values)
-    for value in range(len(model.wires), 0, -1):
-        if value in found:
-            found.update(model.wires[value - 1].inputs)
-    return found
-
-
-def _may_drift(model: Wired) -> set[int]:
-    """The aggregations whose messages may be stale: none that is or feeds one without an error rule.
-
-    Nor those whose messages change only with the features, which is seldom.
-    """
-    steps = {value: step for value, (step, _) in enumerate(model.wires, 1) if isinstance(step, Aggregation)}
-    exact = _ancestors(model, (value for value, step in steps.items() if not step.tolerant))
-    return {
-        value for value, step in steps.items() if model.depths[value] > 1 or step.scales_by_degree
-    } - exact
-
-
-def _finite(numbers: NDArray[Any]) -> NDArray[Any]:
-    if not np.isfinite(numbers).all():
-        raise InvalidRequest("these features and weights are so large that float32 overflows")
-    return numbers

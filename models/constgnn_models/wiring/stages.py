@@ -3,7 +3,7 @@
 import numpy as np
 
 from constgnn_models.bounds.approximability import before_unit, obstacle
-from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.aggregation import Aggregation, Edges
 from constgnn_models.steps.joins import Add
 from constgnn_models.steps.linear import Linear, Scale
 from constgnn_models.steps.means import Mean
@@ -47,6 +47,10 @@ def as_wired(model: Embedder) -> Wired:
 
 def as_sampled(model: Wired) -> Gnn | None:
     """The same model as stages, if the sampler's proof then covers it."""
+    if model.outputs or not all(
+        inputs and getattr(step, "edges", Edges()) == Edges() for step, inputs in model.wires
+    ):
+        return None
     stages: list[Stage] = []
     base, forms = 0, {0: Form.of(0, model.features)}
     for value, (step, inputs) in enumerate(model.wires, 1):
@@ -81,7 +85,7 @@ def _stage(form: Form, base: int, width: int) -> Stage | None:
     """Its linear part, if the form is one mean of `base`, beside `base` itself."""
     if len(form.aggregates) != 1:
         return None
-    [(kind, inner)] = form.aggregates.items()
+    [((kind, _), inner)] = form.aggregates.items()
     assert issubclass(kind, Mean)
     if inner.aggregates or (kind.includes_self and form.matrices):
         return None

@@ -35,7 +35,9 @@ app = Typer()
 @app.command()
 def embed(
     nodes: Annotated[list[str] | None, Argument(help="Node ids.")] = None,
-    every: Annotated[bool, Option("--all", help="Embed every node.")] = False,
+    every: Annotated[
+        bool, Option("--all", help="Embed every node, of the types that the model embeds.")
+    ] = False,
     epsilon: Epsilon = 0.1,
     delta: Delta = 0.05,
     joint: Annotated[
@@ -75,13 +77,14 @@ def embed(
     from constgnn.export.files import FileExport
     from constgnn.export.formats import WRITERS
     from constgnn.export.lines import line_file, reply_batches
-    from constgnn.export.selection import Selection, Shard
+    from constgnn.export.selection import Selection, Shard, nodes_of_types
     from constgnn.export.threads import cores
     from constgnn.operations.embeddings import Embed
     from constgnn.operations.engine import Engine
     from constgnn.operations.work import to_text
     from constgnn.settings import read_settings
     from constgnn_models.answers import Ask
+    from constgnn_models.inference.wired import WiredNetwork
     from constgnn_storage.graph.data import no_progress
 
     table = output if output and output.suffix.lower() in WRITERS else None
@@ -98,6 +101,8 @@ def embed(
     with engine.store, ExitStack() as stack:
         target = None if write_property is None else _vector_property(engine.store, graph, write_property)
         estimator, model_id = engine.estimator(graph, model)
+        if every and isinstance(network := estimator.network, WiredNetwork) and network.embedded:
+            named = nodes_of_types(estimator.graph, network.embedded)
         selection = Selection(estimator.graph, named, part)
         if joint:  # the union bound
             ask = replace(ask, delta=delta / max(selection.total, 1))

@@ -107,7 +107,7 @@ def import_module(
     store_url: StoreUrl = None,
 ) -> None:
     """Import a PyG model from its class and its weights. It runs your code once, and stores none of it."""
-    from constgnn.operations.saving import feature_width
+    from constgnn.operations.saving import graph_if_any
     from constgnn_models.importers import from_module, read_module
     from constgnn_storage.readers import read_matrix
 
@@ -116,8 +116,8 @@ def import_module(
         raise InvalidRequest(f"{type(module).__name__} has no method {forward!r}")
     call = (lambda twin, x, edges: getattr(twin, forward)(x, edges)) if forward else None
     with (place := open_home(home, store_url)).store:
-        width, outputs = feature_width(place, graph), read_matrix(expected) if expected else None
-        made, steps = from_module(module, classes=_names(classes), forward=call, head=head, width=width)
+        stored, outputs = graph_if_any(place, graph), read_matrix(expected) if expected else None
+        made, steps = from_module(module, classes=_names(classes), forward=call, head=head, graph=stored)
         described, notes = save_sage(place, model, made, graph, index, expected=outputs)
     print(f"Imported {described}", *steps, *notes, sep="\n")
 

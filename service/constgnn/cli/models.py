@@ -65,11 +65,12 @@ def inspect(
     from constgnn.operations.indexing import index_line
     from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
     from constgnn.operations.saving import UNVERIFIED
+    from constgnn_storage.graph.description import type_lines
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
     missing: list[Exception] = []
     try:
-        print(_graph_line(describe_graph(engine.store.open(graph).info)))
+        print(_graph_line(describe_graph(info := engine.store.open(graph).info)), *type_lines(info), sep="\n")
     except UnknownGraph as error:
         missing += [error]
     try:
@@ -110,6 +111,8 @@ def _print_costs(estimator: "AnyEstimator", count: int, delta: float, max_querie
     from constgnn_storage.graph.oracles import sample_vertices
 
     nodes = estimator.graph.ids(sample_vertices(estimator.graph, count))
+    if isinstance(estimator, WiredEstimator):
+        nodes = list(filter(estimator.network.embeds, nodes)) or nodes
     scale = survey.scale(estimator, nodes, max_queries)
     print(f"Typical norm {scale.typical_norm:.4g} and spread {scale.spread:.4g}, over {scale.nodes:,} nodes.")
     if isinstance(estimator, WiredIndexEstimator):

@@ -61,6 +61,9 @@ def sage(
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,
+    relation: Annotated[
+        str | None, Option(help="On a graph with types and without --labels: the relation to learn from.")
+    ] = None,
 ) -> None:
     """Train a GraphSAGE on a stored graph, for /embed and, with --labels, for /classify-node."""
     recipe = Recipe(
@@ -78,6 +81,7 @@ def sage(
         validation=validation,
         patience=patience,
         seed=seed or 0,
+        relation=relation,
     )
     with _stoppable(model) as progress:
         from constgnn_models.training.trainer import train

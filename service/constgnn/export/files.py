@@ -23,6 +23,7 @@ from constgnn_storage.durable import sync_folder
 from constgnn_storage.errors import Interrupted, Unavailable
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.relations import list_degrees
 
 PART_ROWS = 4096
 _FINGERPRINTED = 256
@@ -124,7 +125,7 @@ def _fingerprint(graph: Graph) -> str:
     info = graph.info
     whole = (info.seed, info.directed, info.nodes, info.edges, info.mean_threshold, info.ball.radius)
     some = np.arange(0, info.nodes, info.nodes // _FINGERPRINTED + 1)
-    arrays = (graph.id_hashes(some), graph.degree(some), graph.feature(some)) if len(some) else ()
+    arrays = (graph.id_hashes(some), list_degrees(graph, some), graph.feature(some)) if len(some) else ()
     return _digest(b"".join([json.dumps(whole).encode(), *(array.tobytes() for array in arrays)]))
 
 

@@ -8,7 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import no_progress
 from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.snapshot import ranges
 
 
 class Shard(NamedTuple):
@@ -48,3 +50,11 @@ class Selection:
         if self.named is None:
             return self.graph.ids(np.arange(batch.start, batch.stop))
         return list(self.named[batch.start : batch.stop])
+
+
+def nodes_of_types(graph: Graph, types: Sequence[str]) -> list[str] | None:
+    """None stands for all nodes."""
+    if len(types) == len(graph.info.types):
+        return None
+    prefixes, blocks = tuple(f"{name}:" for name in types), ranges(graph.info.nodes, "", no_progress)
+    return [node for block in blocks for node in graph.ids(block) if node.startswith(prefixes)]

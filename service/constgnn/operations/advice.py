@@ -12,7 +12,7 @@ from constgnn_models.index.rows import bytes_a_node, indexed_part
 from constgnn_models.inference import survey
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
-from constgnn_models.refusals import check_width
+from constgnn_models.refusals import check_fit
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import ConstgnnError
@@ -24,10 +24,10 @@ _EXACT = "Without an index, every answer is exact, at a cost that grows with the
 
 def index_advice(home: Home, graph: str, model_id: ModelId, model: Embedder) -> str | None:
     """None where the model has an index."""
-    part = indexed_part(model)
     with suppress(ConstgnnError):  # such as a graph that is not loaded yet
         stored = home.store.open(graph)
-        check_width(model, info := stored.info)
+        check_fit(model, info := stored.info)
+        part = indexed_part(model, info)
         if info.index_of(*model_id):
             return None
         start = _without(home, Estimator(stored, Network(part))) if part else _EXACT
@@ -37,7 +37,7 @@ def index_advice(home: Home, graph: str, model_id: ModelId, model: Embedder) -> 
         )
         return (
             f"{start} `{command}` would answer {'any node' if part else 'most nodes'} from one row, and take "
-            f"{decimal(info.nodes * bytes_a_node(model))}."
+            f"{decimal(info.nodes * bytes_a_node(model, info))}."
         )
     return (
         "Without an index, most trained models are answered exactly, at a cost that grows with the "

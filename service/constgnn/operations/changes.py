@@ -6,13 +6,20 @@ from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_graph
 from constgnn.operations.schemas.stores import ChangesBody, CreateBody, LimitBody
 from constgnn_storage.stores.store import MEAN_THRESHOLD
-from constgnn_storage.writes import Changes
+from constgnn_storage.writes import Changes, Edge
 
 
 def change_graph(home: Home, body: ChangesBody, graph: str) -> dict[str, Any]:
-    """Apply a batch whole or not at all, in the order of its fields. It is safe to send twice."""
+    """Apply a batch whole or not at all, in the order of its fields. It is safe to send twice.
+
+    Where a repeated edge counts each time, that takes a `batch_id`.
+    """
     upserts = [(node.id, node.features) for node in body.upsert_nodes]
-    changes = Changes(upserts, body.add_edges, body.remove_edges, body.remove_nodes, body.batch_id)
+    added, removed = (
+        [edge if isinstance(edge, tuple) else Edge(**dict(edge)) for edge in edges]
+        for edges in (body.add_edges, body.remove_edges)
+    )
+    changes = Changes(upserts, added, removed, body.remove_nodes, body.batch_id)
     info = home.store.apply(graph, changes)
     return {"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges}
 

@@ -6,6 +6,7 @@ from rich.filesize import decimal
 
 from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_index
+from constgnn_models.refusals import misfit
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
@@ -49,7 +50,7 @@ def build_for_version(
     saved, built = home.registry.put(name, model), []
     for info in graphs.values():
         old = [each for each in info.indexes if each.model == name]
-        if not (index and info.name == graph) and model.widths[0] != info.width:
+        if not (index and info.name == graph) and misfit(model, info):
             notes.append(f"This version cannot be indexed on graph {info.name!r}, which keeps the old index.")
             continue
         weights = home.registry.content(saved)

@@ -21,6 +21,7 @@ from constgnn_models.steps.wired import Wired
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, sample_vertices
+from constgnn_storage.graph.relations import list_degrees
 
 _LOOKED_AT, _SHOWN = 1024, 48
 
@@ -41,11 +42,11 @@ def examples(home: Home, graph: str) -> dict[str, Any]:
     if not handle.info.nodes:
         return {"nodes": []}
     uniform = sample_vertices(handle, _LOOKED_AT)
-    degrees = handle.degree(uniform)
+    degrees = handle.degree(lists := handle.info.lists_of(uniform))
     # A uniform vertex is rarely a hub, but its neighbour often is.
     slots = np.random.default_rng(0).integers(degrees[degrees > 0])
-    vertices = np.union1d(uniform, handle.neighbor(uniform[degrees > 0], slots))
-    degrees = handle.degree(vertices)
+    vertices = np.union1d(uniform, handle.neighbor(lists[degrees > 0], slots) // handle.info.spread)
+    degrees = list_degrees(handle, vertices).sum(axis=1)
     bands = np.rint((_SHOWN - 1) * np.log1p(degrees) / np.log1p(max(degrees.max(), 1)))
     chosen = np.unique(-bands, return_index=True)[1]
     pairs = zip(handle.ids(vertices[chosen]), degrees[chosen].tolist(), strict=True)
@@ -64,6 +65,13 @@ def describe_graph(info: GraphInfo) -> dict[str, Any]:
         "radius_limit": info.radius_limit,
         "neighbor_means": info.mean_threshold is not None,
         "indexes": [describe_index(info, index) for index in info.indexes],
+        "weighted": info.weighted,
+        "duplicates": "count" if info.counted else "merge",
+        "types": [each._asdict() for each in info.types],
+        "relations": [
+            each._asdict() | {"reverse": None if each.reverse is None else info.relations[each.reverse].name}
+            for each in info.relations
+        ],
     }
 
 

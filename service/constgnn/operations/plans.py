@@ -39,7 +39,7 @@ class Explain(Task):
         info, ask = estimator.graph.info, self.ask
         shared: Reply = {"not_approximable": estimator.network.obstacle, "max_queries": ask.max_queries}
         shared |= context(ask, info, model) | {
-            "index_bytes": info.nodes * bytes_a_node(estimator.network.model)
+            "index_bytes": info.nodes * bytes_a_node(estimator.network.model, info)
         }
         own = (
             _wired_plan(estimator, ask)

@@ -9,10 +9,12 @@ from constgnn.operations.home import Home
 from constgnn.operations.indexing import build_for_version
 from constgnn_models.inference import survey
 from constgnn_models.inference.choice import estimator_of, network_of
+from constgnn_models.refusals import misfit
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import Graph
 
 UNVERIFIED = (
     "It is not verified: a state_dict does not record skip connections, jumping knowledge or activations, so "
@@ -45,16 +47,17 @@ def save_model(
     return saved, [*notes, *([] if home.registry.verified(saved) else [UNVERIFIED]), *indexes]
 
 
-def feature_width(home: Home, graph: str) -> int | None:
+def graph_if_any(home: Home, graph: str) -> Graph | None:
+    """A model may be imported before its graph is loaded."""
     with suppress(UnknownGraph, Unavailable):
-        return home.store.open(graph).info.width
+        return home.store.open(graph)
     return None
 
 
 def _check_servable(home: Home, graph: str, model: Embedder) -> None:
     """A model may be saved before its graph is loaded, or while the store is down."""
     with suppress(UnknownGraph, Unavailable):
-        if (stored := home.store.open(graph)).info.width == model.widths[0]:
+        if not misfit(model, (stored := home.store.open(graph)).info):
             try:
                 estimator_of(stored, network_of(model))
             except InvalidRequest as error:

@@ -20,6 +20,8 @@ from constgnn_storage.names import check_name
 Node: TypeAlias = str | int | np.integer[Any]
 """An integer stands for its digits."""
 Pairs: TypeAlias = Iterable[Iterable[Node]]
+Edges: TypeAlias = Iterable[Iterable[Node] | Mapping[str, Any]]
+"""Pairs, or dicts of `source`, `target`, and any `relation` and `weight`."""
 _Result = TypeVar("_Result", bound=BaseModel)
 
 
@@ -106,8 +108,8 @@ class Interface(ABC):
         graph: str = "default",
         *,
         upsert_nodes: Mapping[Any, ArrayLike] | None = None,
-        add_edges: Pairs = (),
-        remove_edges: Pairs = (),
+        add_edges: Edges = (),
+        remove_edges: Edges = (),
         remove_nodes: Iterable[Node] = (),
         batch_id: str | int | None = None,
     ) -> results.Changed:

@@ -17,7 +17,7 @@ from scipy import sparse
 from constgnn import results
 from constgnn.operations.engine import Engine
 from constgnn.operations.indexing import build_index, drop_index
-from constgnn.operations.saving import feature_width, save_model
+from constgnn.operations.saving import graph_if_any, save_model
 from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
@@ -145,17 +145,19 @@ class Local(Interface):
         index: bool | None = None,
         graph: str = "default",
         head: str | None = None,
+        ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None = None,
     ) -> results.Saved:
         """A live PyG module, checked against its own output. `forward(module, x, edge_index)` calls it.
 
         `head` says what its outputs are: one of several `classes`, any number of `labels`, or just `values`.
+        Row i of an `nn.Embedding` is node i, or `ids[i]`, or with types `ids[type][i]`.
         """
         if not isinstance(module, torch.nn.Module):
             raise InvalidRequest(f"a {type(module).__name__} is no torch module: see import_state_dict")
         with plain_torch():
-            names, width = _texts(classes, "classes"), feature_width(self._engine, graph)
+            names, stored = _texts(classes, "classes"), graph_if_any(self._engine, graph)
             sage, steps = importers.from_module(
-                module, classes=names, forward=forward, head=head, width=width
+                module, classes=names, forward=forward, head=head, graph=stored, ids=_row_ids(ids)
             )
             saved, notes = save_model(self._engine, model, sage, graph, index)
         return results.Saved(*saved, (*steps, *notes))
@@ -312,6 +314,11 @@ def _feature_file(features: Any, scratch: Path) -> Path | None:
     else:
         np.save(path := scratch / "features.npy", matrix)
     return path
+
+
+def _row_ids(ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None) -> dict[str, list[str]]:
+    by_type = {} if ids is None else ids if isinstance(ids, Mapping) else {"": ids}
+    return {name: node_ids(nodes) for name, nodes in by_type.items()}
 
 
 def _outputs(expected: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Ints32
+from constgnn_storage.arrays import Floats, Ints32
+from constgnn_storage.graph.types import NodeType, Relation
 
 MAX_ID_BYTES = 512
 MAX_NODES = 2**31 - 1
@@ -35,3 +36,12 @@ class GraphData:
     """What the reader assumed or left out, one sentence each, for the load report."""
     as_adjacency: bool = False
     """The input lists an undirected edge both ways, as PyG and matrices do, so a one-way edge is suspect."""
+    weights: Floats | None = None
+    """Of each listed edge."""
+    counted: bool = False
+    """Whether a repeated edge counts each time."""
+    types: tuple[NodeType, ...] = ()
+    """With types, an id is `type:id`, a node's features are padded with zeros, and the graph is directed."""
+    relations: tuple[Relation, ...] = ()
+    edge_relations: Ints32 | None = None
+    """The relation of each listed edge. One that has a reverse is listed one way only."""

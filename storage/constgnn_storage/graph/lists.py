@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from constgnn_storage.arrays import Ints, Ints32
-from constgnn_storage.graph.data import GraphData
+from constgnn_storage.arrays import Doubles, Ints, Ints32
+from constgnn_storage.errors import TooLarge
+from constgnn_storage.graph.data import MAX_NODES, GraphData
 from constgnn_storage.jit import kernel
 
 
@@ -29,9 +30,13 @@ class EdgeLists:
     self_loops: int
     one_way: int
     """Edges of an undirected graph that were listed in one direction only."""
+    values: Doubles | None = None
+    """With weights or counts: the copies and the total weight of each item of `incoming`."""
 
 
 def build_edges(data: GraphData) -> EdgeLists:
+    if data.types or data.counted or data.weights is not None:
+        return _rich_edges(data)
     listed = Lists(*_group(data.sources, data.targets, len(data.ids)))
     incoming = Lists(*_transpose(*listed))
     del listed
@@ -44,6 +49,40 @@ def build_edges(data: GraphData) -> EdgeLists:
     both = Lists(*_union(*incoming, *outgoing))
     return EdgeLists(
         both, both, (len(both.items) + loops) // 2, duplicates, loops, len(both.items) - distinct
+    )
+
+
+def _rich_edges(data: GraphData) -> EdgeLists:
+    """Of a repeated edge that does not count each time, the last weight is kept."""
+    spread, relations = max(len(data.relations), 1), data.edge_relations if data.types else 0
+    if (lists := len(data.ids) * spread) > MAX_NODES:
+        raise TooLarge(f"a graph's nodes times its relations can be at most {MAX_NODES:,}")
+    own = [-1 if each.reverse is None else each.reverse for each in data.relations]
+    reverses = np.broadcast_to(np.array(own or [-1 if data.directed else 0])[relations], len(data.sources))
+    sources, targets = (ends.astype(np.int64) * spread for ends in (data.sources, data.targets))
+    forth, back = (
+        (targets + relations) << 32 | sources + relations,
+        (sources + reverses) << 32 | targets + reverses,
+    )
+    listed = np.column_stack([np.ones(len(forth), bool), (reverses >= 0) & (back != forth)])
+    rows = listed.nonzero()[0]
+    keys, which = np.unique(np.column_stack([forth, back])[listed], return_inverse=True)
+
+    values, weights = None, np.ones(len(forth)) if data.weights is None else data.weights
+    if data.counted:
+        values = np.column_stack([np.bincount(which), np.bincount(which, weights[rows])]).astype(float)
+    elif data.weights is not None:
+        last = np.zeros(len(keys), np.int64)
+        np.maximum.at(last, which, rows)
+        values = np.column_stack([np.ones(len(keys)), weights[last]])
+    incoming = Lists(np.searchsorted(keys >> 32, np.arange(lists + 1)), keys.astype(np.int32))
+    distinct, loops = np.unique(forth), _count_loops(*incoming)
+    outgoing, count = (
+        (transposed(incoming), len(keys)) if data.directed else (incoming, (len(keys) + loops) // 2)
+    )
+    repeats = len(forth) - len(np.unique(np.where(listed[:, 1], np.minimum(forth, back), forth)))
+    return EdgeLists(
+        incoming, outgoing, count, repeats, loops, 0 if data.directed else len(keys) - len(distinct), values
     )
 
 

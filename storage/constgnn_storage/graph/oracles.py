@@ -15,6 +15,7 @@ from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.graph.streams import each_below
+from constgnn_storage.graph.types import NodeType, Relation
 
 ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency", "index")
 RADIUS_LIMIT_FACTOR = 10
@@ -55,6 +56,45 @@ class GraphInfo:
     """Those besides `FEATURES` and `SUMS`."""
     indexes: tuple[Index, ...] = ()
     """Their columns are among the extra ones."""
+    types: tuple[NodeType, ...] = ()
+    relations: tuple[Relation, ...] = ()
+    weighted: bool = False
+    counted: bool = False
+    """Whether a repeated edge counts each time."""
+
+    @cached_property
+    def spread(self) -> int:
+        """How many lists a vertex has. List `vertex * spread + r` holds its neighbours in relation r."""
+        return max(len(self.relations), 1)
+
+    @property
+    def lists(self) -> int:
+        return self.nodes * self.spread
+
+    @property
+    def reverses(self) -> tuple[int, ...]:
+        """For each relation, the one that holds its edges the other way round, or -1."""
+        own = tuple(-1 if each.reverse is None else each.reverse for each in self.relations)
+        return own or (-1 if self.directed else 0,)
+
+    @property
+    def valued(self) -> bool:
+        """Whether its edges have `edge_values`."""
+        return self.weighted or self.counted
+
+    @property
+    def simple(self) -> bool:
+        """Whether a uniform draw from one list is a fair sample of a node's edges."""
+        return not (self.types or self.counted)
+
+    def require_simple(self, what: str) -> None:
+        if not self.simple:
+            has = "node types" if self.types else "edges that count several times"
+            raise InvalidRequest(f"graph {self.name!r} has {has}, and {what} have no meaning for those yet")
+
+    def lists_of(self, vertices: Ints) -> Ints:
+        """All the lists of each vertex, end to end."""
+        return (vertices[:, None] * self.spread + np.arange(self.spread)).ravel()
 
     @property
     def width(self) -> int:
@@ -106,6 +146,10 @@ class Graph(ABC):
     to it) fill slots 0 to degree - 1. Methods take batches, trust that the vertices and slots in them
     exist, and cost the same per item whatever the degree and the graph's size, up to an index look-up.
 
+    In a graph with several relations, the methods that are about edges take and give the numbers of lists in
+    place of vertices: see `GraphInfo.spread`. Both ends of an edge then have a list of the same relation.
+    `relations.OneRelation` hides this.
+
     A store implements the abstract methods. It may override `draw` and `gather` with fused forms that give
     the same results.
     """
@@ -141,6 +185,10 @@ class Graph(ABC):
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         """Whether each source is a neighbour of its target."""
 
+    @abstractmethod
+    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+        """Rows of each edge's copies and their total weight, if `info.valued`. NaN for one that is lost."""
+
     def vertex(self, words: Words) -> Ints:
         """One uniform vertex for each random word."""
         return each_below(words, np.full(len(words), self.info.nodes))
@@ -163,7 +211,7 @@ class Graph(ABC):
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
         """Offsets and neighbours: entry i read `neighbors[offsets[i]:offsets[i + 1]]`."""
         offsets = list_offsets(reads.degrees, reads.limits, reads.skip)
-        hashes = self.id_hashes(reads.vertices)
+        hashes = self.id_hashes(reads.vertices // self.info.spread)
         chosen = slots(hashes, reads.degrees, reads.limits, reads.streams, reads.skip, offsets)
         return offsets, self.neighbor(np.repeat(reads.vertices, np.diff(offsets)), chosen)
 

@@ -33,11 +33,13 @@ class Snapshot:
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Each extra column, with a row for every vertex."""
     weights: Mapping[Index, bytes] = field(default_factory=dict)
+    values: Doubles | None = None
+    """The `edge_values` of each item of `incoming`, if the graph has them."""
 
     def sound(self) -> "Snapshot":
         """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
         items = self.incoming.items
-        if len(items) and not 0 <= items.min() <= items.max() < self.info.nodes:
+        if len(items) and not 0 <= items.min() <= items.max() < self.info.lists:
             raise Unavailable(f"graph {self.info.name!r} is damaged: run `constgnn check --repair` first")
         return self
 
@@ -70,12 +72,14 @@ def take_snapshot(graph: StoredGraph, scratch: Path | None, progress: Progress) 
     features = whole(info.columns[FEATURES], graph.feature)
     extras = {column.name: whole(column, partial(graph.rows, column.name)) for column in info.extra_columns}
     weights = {index: graph.weights(index) for index in info.indexes}
-    return Snapshot(info, pa.concat_arrays(ids), read_lists(graph, progress), features, extras, weights)
+    lists = read_lists(graph, progress)
+    values = read_values(graph, lists, progress)
+    return Snapshot(info, pa.concat_arrays(ids), lists, features, extras, weights, values)
 
 
 def read_lists(graph: Graph, progress: Progress) -> Lists:
-    offsets = np.zeros(graph.info.nodes + 1, np.int64)
-    for vertices in ranges(graph.info.nodes, "Reading degrees", progress):
+    offsets = np.zeros(graph.info.lists + 1, np.int64)
+    for vertices in ranges(graph.info.lists, "Reading degrees", progress):
         offsets[vertices + 1] = graph.degree(vertices)
     np.cumsum(offsets, out=offsets)
     items = np.empty(offsets[-1], np.int32)
@@ -83,6 +87,16 @@ def read_lists(graph: Graph, progress: Progress) -> Lists:
         vertices = np.searchsorted(offsets, places, "right") - 1
         items[places] = graph.neighbor(vertices, places - offsets[vertices])
     return Lists(offsets, items)
+
+
+def read_values(graph: Graph, lists: Lists, progress: Progress) -> Doubles | None:
+    if not graph.info.valued:
+        return None
+    values = np.empty((len(lists.items), 2))
+    for places in ranges(len(values), "Reading weights", progress):
+        vertices = np.searchsorted(lists.offsets, places, "right") - 1
+        values[places] = graph.edge_values(vertices, lists.items[places].astype(np.int64))
+    return values
 
 
 def ranges(total: int, stage: str, progress: Progress, step: int = _AT_ONCE) -> Iterator[Ints]:

@@ -135,8 +135,11 @@ class Meter:
             bill[:, ORACLES.index(oracle)] = amount
         self.refused = _settle(self.counts, self.over, self._cap, bill)
 
-    def paid(self, oracle: str, *arguments: Any) -> Any:
+    def paid(self, oracle: str | Callable[..., Any], *arguments: Any) -> Any:
+        """`oracle` names a method of the graph, or is a function that takes the graph first."""
         self._checkpoint()
+        if callable(oracle):
+            return _timed(oracle, self._graph, *arguments)
         return _timed(getattr(self._graph, oracle), *arguments)
 
     def _ask(

@@ -8,11 +8,12 @@ import numpy as np
 from constgnn_storage.arrays import Bools, Doubles, Ints, Ints32
 from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.description import recounted
 from constgnn_storage.graph.features import distances, enclosing_ball
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
-from constgnn_storage.graph.snapshot import Snapshot, ranges, take_snapshot
+from constgnn_storage.graph.snapshot import Snapshot, ranges, read_values, take_snapshot
 from constgnn_storage.stores.indexing import Order
 from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Effects
@@ -81,11 +82,17 @@ def _inspect(
 
     reach = distances(stored.features, info.ball.centre)
     note(np.flatnonzero(~np.isfinite(reach)), "have features that are not finite: upsert them again")
+    lists, relisted = _true_lists(graph, stored.incoming, progress)
+    if (values := read_values(graph, lists, progress) if len(relisted) else stored.values) is not None:
+        unweighted = np.unique(_owners(lists)[np.isnan(values).any(axis=1)] // info.spread)
+        note(unweighted, "have an edge that has lost its weight: add their edges again")
     if findings:
         return CheckReport(info, findings, info.ball.radius, repairable=False), None
-    lists, relisted = _true_lists(graph, stored.incoming, progress)
-    note(relisted, "have a degree or a neighbour list that disagrees with the edges")
-    summed, sums = _wrong_sums(graph, replace(stored, incoming=lists), progress)
+    stored = replace(stored, incoming=lists, values=values)
+    note(
+        np.unique(relisted // info.spread), "have a degree or a neighbour list that disagrees with the edges"
+    )
+    summed, sums = _wrong_sums(graph, stored, progress)
     note(summed, "have a kept neighbour mean that is not the mean of their neighbours")
     named = _lost_ids(graph, stored, progress)
     note(named, "cannot be found by their id")
@@ -98,17 +105,18 @@ def _inspect(
 
     damaged, stale = bool(findings), []
     for index in info.indexes:
-        wrong = store.need_indexer(info.name).faults(replace(stored, incoming=lists), index, progress)
+        wrong = store.need_indexer(info.name).faults(stored, index, progress)
         note(wrong, f"have rows in the index of model {index.owner} that do not fit the graph")
         stale += [index] * bool(len(wrong))
 
-    smallest = enclosing_ball(stored.features)
+    true = recounted(info, stored.ids, lists, stored.features) if info.types else info
+    smallest = true.ball if info.types else enclosing_ball(stored.features)
     ball = smallest if len(outside) or (shrink and smallest.radius < info.ball.radius) else info.ball
     report = CheckReport(info, findings, smallest.radius, stale=tuple(stale))
-    if not damaged and ball is info.ball:
+    if not damaged and ball is info.ball and not (shrink and true.types != info.types):
         return report, None
-    places, counted = np.flatnonzero(np.isin(owners, relisted)), np.union1d(relisted, named)
-    effects = Effects.after(replace(info, edges=edges, ball=ball))
+    places, counted = np.flatnonzero(np.isin(owners, relisted)), np.union1d(relisted, info.lists_of(named))
+    effects = Effects.after(replace(true, edges=edges, ball=ball))
     return report, replace(
         effects,
         named=named,
@@ -125,7 +133,7 @@ def _true_lists(graph: StoredGraph, listed: Lists, progress: Progress) -> tuple[
     An edge is recorded at both its ends, and exists if either record stands. A list's entry stands if the
     index from neighbour to slot agrees. Entries that stand keep their order.
     """
-    nodes, owners = graph.info.nodes, _owners(listed)
+    nodes, owners = graph.info.lists, _owners(listed)
     stands = (listed.items >= 0) & (listed.items < nodes)
     for places in ranges(len(owners), "Checking slots", progress):
         valid = places[stands[places]]
@@ -147,12 +155,12 @@ def _true_lists(graph: StoredGraph, listed: Lists, progress: Progress) -> tuple[
 
 def _out_lists(graph: StoredGraph, progress: Progress) -> Lists:
     sizes, items = [np.zeros(1, np.int64)], [np.empty(0, np.int32)]
-    for vertices in ranges(graph.info.nodes, "Reading out-edges", progress, 1 << 12):
+    for vertices in ranges(graph.info.lists, "Reading out-edges", progress, 1 << 12):
         offsets, targets = graph.targets(vertices)
         sizes.append(np.diff(offsets))
         items.append(targets.astype(np.int32))
     lists = Lists(np.cumsum(np.concatenate(sizes)), np.concatenate(items))
-    return _keep(lists, (lists.items >= 0) & (lists.items < graph.info.nodes))
+    return _keep(lists, (lists.items >= 0) & (lists.items < graph.info.lists))
 
 
 def _wrong_sums(graph: StoredGraph, truth: Snapshot, progress: Progress) -> tuple[Ints, Doubles]:

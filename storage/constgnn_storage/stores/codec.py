@@ -7,15 +7,18 @@ from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
+from constgnn_storage.graph.types import NodeType, Relation
 
 GRAPH_FORMATS = (1, 2)
 _INDEX_FORMATS = (1, 2)
 """Of what an index's rows hold. Those of format 2 carry their own bounds."""
+_TYPE = ("name", "features", "nodes", "radius", "radius_limit")
+_RELATION = ("source", "name", "target", "reverse", "edges")
 
 
 def graph_format(info: GraphInfo) -> int:
     """The oldest that can hold the graph, so that older releases can go on sharing it."""
-    return 2 if info.extra_columns else 1
+    return 2 if info.extra_columns or info.types or info.valued else 1
 
 
 def encode_info(info: GraphInfo) -> dict[str, Any]:
@@ -31,7 +34,10 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
     }
     columns = [{"name": each.name, "dtype": each.dtype, "width": each.width} for each in info.extra_columns]
     indexes = [_encode_index(index) for index in info.indexes]
-    return stored | {name: part for name, part in (("columns", columns), ("indexes", indexes)) if part}
+    further = {"columns": columns, "indexes": indexes, "weighted": info.weighted, "counted": info.counted}
+    further["types"] = [dict(zip(_TYPE, each, strict=True)) for each in info.types]
+    further["relations"] = [dict(zip(_RELATION, each, strict=True)) for each in info.relations]
+    return stored | {name: part for name, part in further.items() if part}
 
 
 def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
@@ -49,7 +55,16 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             mean_threshold=parts.pop("mean_threshold"),
             extra_columns=tuple(_decode_column(what, column) for column in parts.pop("columns", ())),
             indexes=tuple(_decode_index(what, index) for index in parts.pop("indexes", ())),
+            types=tuple(NodeType(*_fields(what, each, _TYPE)) for each in parts.pop("types", ())),
+            relations=tuple(Relation(*_fields(what, each, _RELATION)) for each in parts.pop("relations", ())),
+            weighted=parts.pop("weighted", False),
+            counted=parts.pop("counted", False),
         )
+
+
+def _fields(what: str, stored: Mapping[str, Any], names: tuple[str, ...]) -> list[Any]:
+    with taking_all(what, stored) as parts:
+        return [parts.pop(name) for name in names]
 
 
 def _decode_column(what: str, stored: Mapping[str, Any]) -> Column:

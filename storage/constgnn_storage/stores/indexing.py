@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from constgnn_storage.arrays import Bytes, Floats, Ints, Ints32
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32
 from constgnn_storage.graph.columns import Column, Rows
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.features import spill
@@ -15,7 +15,7 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.reads import Reads
-from constgnn_storage.graph.snapshot import Snapshot, ranges
+from constgnn_storage.graph.snapshot import Snapshot, ranges, read_values
 from constgnn_storage.writes import Effects
 from constgnn_storage.writes.difference import Difference
 
@@ -35,28 +35,37 @@ class Whole(NamedTuple):
 
     info: GraphInfo
     incoming: Lists
+    values: Doubles | None
     feature: Callable[[Ints], Floats]
+    ids: Callable[[Ints], list[str]]
     scratch: Path | None
     """A folder for large temporary files."""
 
     @staticmethod
     def of(snapshot: Snapshot, scratch: Path | None = None) -> "Whole":
-        return Whole(snapshot.info, snapshot.incoming, snapshot.features.__getitem__, scratch)
+        def ids(vertices: Ints) -> list[str]:
+            return list(snapshot.ids.take(vertices).to_pylist())
+
+        return Whole(
+            snapshot.info, snapshot.incoming, snapshot.values, snapshot.features.__getitem__, ids, scratch
+        )
 
     @staticmethod
     def read(graph: StoredGraph, scratch: Path | None, progress: Progress) -> "Whole":
         """The lists go to a file in `scratch`, and the features are read when they are wanted."""
-        degrees = [graph.degree(part) for part in ranges(graph.info.nodes, "Reading degrees", progress)]
+        degrees = [graph.degree(part) for part in ranges(graph.info.lists, "Reading degrees", progress)]
         offsets = np.concatenate([[0], *degrees]).cumsum()
 
         def blocks() -> Iterator[Ints32]:
             ends = np.flatnonzero(np.diff(offsets[:-1] // _ARCS_AT_ONCE)) + 1
-            for part in np.split(np.arange(graph.info.nodes), ends):
+            for part in np.split(np.arange(graph.info.lists), ends):
                 yield graph.draw(Reads.whole(part, offsets[part + 1] - offsets[part]))[1].astype(np.int32)
                 progress("Reading edges", int(offsets[part[-1] + 1]), int(offsets[-1]))
 
-        items = spill(blocks(), (int(offsets[-1]),), scratch, "<i4")
-        return Whole(graph.info, Lists(offsets, items), graph.feature, scratch)
+        lists = Lists(offsets, spill(blocks(), (int(offsets[-1]),), scratch, "<i4"))
+        return Whole(
+            graph.info, lists, read_values(graph, lists, progress), graph.feature, graph.ids, scratch
+        )
 
 
 class Order(NamedTuple):

@@ -16,10 +16,11 @@ import pyarrow as pa
 
 from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import GraphData, Progress, no_progress
-from constgnn_storage.graph.features import checked_features, enclosing_ball
+from constgnn_storage.graph.description import describe
+from constgnn_storage.graph.features import checked_features
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import build_edges
-from constgnn_storage.graph.oracles import RADIUS_LIMIT_FACTOR, GraphInfo, StoredGraph
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
 from constgnn_storage.stores.indexing import (
@@ -154,12 +155,8 @@ class Store(ABC):
         progress("Sorting edges", 0, 1)
         edges = build_edges(data)
         progress("Sorting edges", 1, 1)
-        ball = enclosing_ball(features)
-        limit = RADIUS_LIMIT_FACTOR * ball.radius or None
-        info = GraphInfo(
-            name, 1, seed, data.directed, len(data.ids), edges.count, ball, limit, mean_threshold
-        )
-        snapshot = Snapshot(info, data.ids, edges.incoming, features)
+        info = describe(name, seed, data, edges, features, mean_threshold)
+        snapshot = Snapshot(info, data.ids, edges.incoming, features, values=edges.values)
         built = [
             self.need_indexer(name).build(Whole.of(snapshot, scratch), each, in_scratch(scratch), progress)
             for each in orders
@@ -232,14 +229,17 @@ class Store(ABC):
         return self.indexer
 
     def set_radius_limit(self, name: str, limit: float | None) -> GraphInfo:
+        """With types, it becomes the limit of each."""
+
         def plan(graph: StoredGraph) -> Effects | None:
             radius = graph.info.ball.radius
             if limit is not None and not radius <= limit < math.inf:
                 raise InvalidRequest(
                     f"the radius limit of graph {name!r} must be finite and at least its radius, {radius}"
                 )
-            unchanged = limit == graph.info.radius_limit
-            return None if unchanged else Effects.after(dataclasses.replace(graph.info, radius_limit=limit))
+            types = tuple(each._replace(radius_limit=limit) for each in graph.info.types)
+            info = dataclasses.replace(graph.info, radius_limit=limit, types=types)
+            return None if info == graph.info else Effects.after(info)
 
         return self.commit(name, plan)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,16 +10,27 @@ from numpy.typing import ArrayLike
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_ID_BYTES
+from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.types import LARGEST_WEIGHT, relation_of, type_of
+
+
+class Edge(NamedTuple):
+    source: str
+    target: str
+    relation: str | None = None
+    """It may be left out where the two types allow only one."""
+    weight: float | None = None
+    """Without one, a new edge or copy weighs 1, and an edge that exists keeps its weight."""
 
 
 @dataclass(frozen=True)
 class Changes:
-    """Applied in the order of the fields. An edge is (source, target)."""
+    """Applied in the order of the fields. An edge is (source, target), or an `Edge`."""
 
     upsert_nodes: Sequence[tuple[str, ArrayLike]] = ()
     """Ids and their features. Of two entries for one id, the later wins."""
-    add_edges: Sequence[tuple[str, str]] = ()
-    remove_edges: Sequence[tuple[str, str]] = ()
+    add_edges: Sequence[tuple[str, str] | Edge] = ()
+    remove_edges: Sequence[tuple[str, str] | Edge] = ()
     remove_nodes: Sequence[str] = ()
     batch_id: str | None = None
     """A batch is ignored if one with this id was applied before."""
@@ -34,15 +46,45 @@ def check_id(text: str, kind: str) -> str:
     return text
 
 
-def checked_upserts(changes: Changes, width: int) -> dict[str, Floats]:
+def checked_upserts(changes: Changes, info: GraphInfo) -> dict[str, Floats]:
+    """Padded to the width of the widest type."""
     rows = {}
     for node, features in changes.upsert_nodes:
         check_id(node, "node id")
         with np.errstate(over="ignore"):
-            row = rows[node] = np.asarray(features, np.float32)
-        if row.shape != (width,):
-            raise InvalidRequest(f"node {node!r} has {row.size} features, and the graph's nodes have {width}")
+            row = np.asarray(features, np.float32)
+        kind = info.types[type_of(node, info.types)] if info.types else None
+        if row.shape != (width := kind.features if kind else info.width,):
+            owner = f"nodes of type {kind.name!r}" if kind else "the graph's nodes"
+            raise InvalidRequest(f"node {node!r} has {row.size} features, and {owner} have {width}")
         if not np.isfinite(row).all():
             column = np.argmin(np.isfinite(row))
             raise InvalidRequest(f"feature {column} of node {node!r} is not a finite float32 number")
+        rows[node] = np.pad(row, (0, info.width - width)) if kind else row
     return rows
+
+
+Checked = tuple[str, str, int, float | None]
+"""An edge's ends, the number of its relation, and its weight as float32 holds it."""
+
+
+def checked_edges(edges: Sequence[tuple[str, str] | Edge], info: GraphInfo) -> list[Checked]:
+    return [
+        _checked_edge(Edge(*edge), info) if len(edge) > 2 or info.types else (edge[0], edge[1], 0, None)
+        for edge in edges
+    ]
+
+
+def _checked_edge(edge: Edge, info: GraphInfo) -> Checked:
+    source, target, name, weight = edge
+    what = f"the edge from {source[:80]!r} to {target[:80]!r}"
+    if name is not None and not info.types:
+        raise InvalidRequest(f"{what} has the relation {name[:80]!r}, and graph {info.name!r} has no types")
+    if weight is not None and not info.weighted:
+        raise InvalidRequest(f"{what} has a weight, and graph {info.name!r} was loaded without weights")
+    if weight is not None and not abs(weight) <= LARGEST_WEIGHT:
+        raise InvalidRequest(
+            f"{what} has the weight {weight}: use a number within {LARGEST_WEIGHT:g} of zero"
+        )
+    relation = relation_of(source, target, name, info.types, info.relations) if info.types else 0
+    return source, target, relation, None if weight is None else float(np.float32(weight))

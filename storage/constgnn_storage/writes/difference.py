@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from constgnn_storage.arrays import Floats, Ints
+from constgnn_storage.arrays import Bools, Floats, Ints
 from constgnn_storage.graph.columns import FEATURES
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.relations import RELATION, list_degrees, read_traits, traits_of, whole_lists
 from constgnn_storage.writes.effects import Effects
 
 
@@ -19,33 +20,66 @@ class Difference(NamedTuple):
     featured: Ints
     """Vertices with new features, rising. All that are new, or now stand for another node, are among them."""
     features: Floats
+    names: dict[int, str]
+    """The ids of those last."""
     degrees: Ints
-    """Rows of (vertex, new degree)."""
+    """Rows of (vertex, new degree), over all relations."""
     gained: Ints
-    """Rows of (vertex, neighbour)."""
+    """Rows of a vertex, a neighbour and the edge's traits. An edge with new values is lost and gained."""
     lost: Ints
     """The same. The neighbour may have ceased to exist, and the vertex has not."""
 
     @staticmethod
     def of(before: StoredGraph, effects: Effects) -> "Difference":
-        arcs, (featured, features, _) = effects.placed[:, :2], effects.rows[FEATURES]
-        new = arcs.max(axis=1) >= before.info.nodes
-        new[~new] = before.slot(*arcs[~new].T.copy()) < 0  # the others only moved to another slot
-        lost, order = effects.unlinked[effects.unlinked[:, 0] < effects.info.nodes], featured.argsort()
+        info, (featured, features, _) = effects.info, effects.rows[FEATURES]
+        arcs, lost = effects.valued if info.valued else effects.placed[:, :2], effects.unlinked
+        new = arcs.max(axis=1) >= before.info.lists
+        new[~new] = before.slot(*arcs[~new].T.copy()) < 0
+        if info.valued:
+            lost = np.concatenate([lost, arcs[~new]])
+        else:
+            arcs = arcs[new]  # the others only moved to another slot
+        lost, order = lost[lost[:, 0] < info.lists], featured.argsort()
+        vertices, degrees = effects.list_degrees(before)
         return Difference(
-            before, effects.info, featured[order], features[order], effects.degrees, arcs[new], lost
+            before,
+            info,
+            featured[order],
+            features[order],
+            dict(zip(effects.named.tolist(), effects.ids, strict=True)),
+            np.column_stack([vertices, degrees.sum(axis=1)]),
+            np.hstack(
+                [arcs // info.spread, traits_of(info, arcs[:, 0], effects.values if info.valued else None)]
+            ),
+            np.hstack([lost // info.spread, read_traits(before, *lost.T.copy())]),
         )
 
+    def ids(self, vertices: Ints) -> list[str]:
+        """After the batch."""
+        steady = [vertex for vertex in vertices.tolist() if vertex not in self.names]
+        names = self.names | dict(zip(steady, self.before.ids(np.array(steady, np.int64)), strict=True))
+        return [names[vertex] for vertex in vertices.tolist()]
+
     def old_arcs_from(self, vertices: Ints) -> Ints:
-        """Rows of (target, place in `vertices`), for the edges before the batch whose target still exists."""
-        places = np.flatnonzero(vertices < self.before.info.nodes)
-        offsets, targets = self.before.out_lists(vertices[places])
-        return np.column_stack([targets, places.repeat(np.diff(offsets))])[targets < self.after.nodes]
+        """The edges before the batch whose target still exists, with places in `vertices` as neighbours."""
+        places, info = np.flatnonzero(vertices < self.before.info.nodes), self.after
+        offsets, targets = self.before.out_lists(lists := info.lists_of(vertices[places]))
+        which = np.arange(len(lists)).repeat(np.diff(offsets))[exists := targets < info.lists]
+        traits = read_traits(self.before, targets := targets[exists], lists[which])
+        return np.column_stack([targets // info.spread, places[which // info.spread], traits])
 
     def arcs_into(self, vertices: Ints) -> Ints:
-        """Rows of (vertex, neighbour), for the edges after the batch."""
+        """The edges after the batch."""
         old = vertices[vertices < self.before.info.nodes]
-        offsets, neighbors = self.before.in_lists(old)
-        arcs = np.column_stack([old.repeat(np.diff(offsets)), neighbors])
-        kept = ~np.isin(arcs[:, 0] << 32 | arcs[:, 1], self.lost[:, 0] << 32 | self.lost[:, 1])
-        return np.concatenate([arcs[kept], self.gained[np.isin(self.gained[:, 0], vertices)]])
+        offsets, neighbors, traits = whole_lists(self.before, old, list_degrees(self.before, old))
+        arcs = np.column_stack([old.repeat(np.diff(offsets)), neighbors, traits])
+        return np.concatenate([arcs[self.stay(arcs)], self.gained[np.isin(self.gained[:, 0], vertices)]])
+
+    def stay(self, arcs: Ints) -> Bools:
+        """Which of these edges, from before the batch, are not `lost`."""
+
+        def keys(rows: Ints) -> Ints:
+            lists = rows[:, 0] * self.after.spread + rows[:, 2 + RELATION] if self.after.types else rows[:, 0]
+            return lists << 32 | rows[:, 1]
+
+        return ~np.isin(keys(arcs), keys(self.lost))

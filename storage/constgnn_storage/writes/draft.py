@@ -20,7 +20,7 @@ class Draft:
     def __init__(self, graph: StoredGraph) -> None:
         self.degree: dict[int, int] = {}
         self.stored_degree: dict[int, int] = {}
-        self._graph, self._stored_nodes = graph, graph.info.nodes
+        self._graph, self._stored_nodes = graph, graph.info.lists
         self._slot: dict[Arc, int] = {}
         self._stored_slot: dict[Arc, int] = {}
         self._holder: dict[tuple[int, int], int] = {}
@@ -75,6 +75,13 @@ class Draft:
         )
         self.read_slots(outgoing)
         return list(dict.fromkeys(incoming + sorted(arc for arc in outgoing if self._slot[arc] >= 0)))
+
+    def holds(self, arc: Arc) -> bool:
+        return self._slot[arc] >= 0
+
+    def held(self, arc: Arc) -> bool:
+        """Before the batch."""
+        return self._stored_slot.get(arc, -1) >= 0
 
     def differences(self) -> Ints:
         """Rows of (vertex, neighbour, slot, stored slot) where the two slots differ. No slot is -1."""

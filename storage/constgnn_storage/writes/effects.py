@@ -1,12 +1,13 @@
 """What a write does to the stored values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from constgnn_storage.arrays import Ints
+from constgnn_storage.arrays import Doubles, Ints
 from constgnn_storage.graph.columns import Rows
-from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.relations import list_degrees
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,8 @@ class Effects:
     """Absolute values, with no key twice. So they may be applied in any order, and any number of times.
 
     Vertices `info.nodes` to `old_nodes - 1` cease to exist. Their edges are in `unlinked` and their sums are
-    cleared; a store may delete the rest of what it holds on them.
+    cleared; a store may delete the rest of what it holds on them. Edges and degrees are of lists: see
+    `GraphInfo.spread`.
     """
 
     info: GraphInfo
@@ -36,6 +38,21 @@ class Effects:
     """Rows of (vertex, neighbour): the edge neighbour -> vertex is gone."""
     rows: dict[str, Rows]
     """By name, for each of `info.columns`. A column that `info` has lost is deleted."""
+    valued: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Rows of (vertex, neighbour), where `info.valued`: the edges that are new, renumbered or reweighted."""
+    values: Doubles = field(default_factory=lambda: np.empty((0, 2)))
+    """Their `edge_values`."""
+
+    def list_degrees(self, before: Graph) -> tuple[Ints, Ints]:
+        """The vertices that are in `degrees`, and the new degree of every list of each."""
+        owners, relations = np.divmod(self.degrees[:, 0], self.info.spread)
+        if self.info.spread == 1:
+            return owners, self.degrees[:, 1:]
+        vertices, places = np.unique(owners, return_inverse=True)
+        degrees, old = np.zeros((len(vertices), self.info.spread), np.int64), vertices < self.old_nodes
+        degrees[old] = list_degrees(before, vertices[old])
+        degrees[places, relations] = self.degrees[:, 1]
+        return vertices, degrees
 
     @staticmethod
     def after(info: GraphInfo) -> "Effects":

@@ -35,13 +35,14 @@ class Part(IntEnum):
 
 
 def footprint(before: GraphInfo, effects: Effects) -> bytes:
-    after, arcs = effects.info, np.concatenate([effects.placed[:, :2], effects.unlinked])
+    after, counted = effects.info, effects.degrees[:, 0] // effects.info.spread
+    arcs = np.concatenate([effects.placed[:, :2], effects.unlinked, effects.valued]) // after.spread
     parts = {
         Part.NODE: [effects.named, np.arange(after.nodes, before.nodes)],
-        Part.LIST: [effects.degrees[:, 0], arcs[:, 0]],
+        Part.LIST: [counted, arcs[:, 0]],
         Part.TARGETS: [arcs[:, 1]] * after.directed,
         Part.FEATURES: [],
-        Part.MEAN: [effects.degrees[:, 0]],
+        Part.MEAN: [counted],
         Part.EXTRAS: [np.array([_EVERY_VERTEX])] * (after.extra_columns != before.extra_columns),
     }
     for name, rows in effects.rows.items():

@@ -1,6 +1,7 @@
 """Validate a batch whole, and work out its effects in a number of reads that does not grow with it."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -10,30 +11,32 @@ from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.errors import InvalidRequest, UnknownNode
 from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import MAX_NODES
-from constgnn_storage.graph.features import distances, enclosing_ball
-from constgnn_storage.graph.oracles import Ball, GraphInfo, StoredGraph
-from constgnn_storage.writes.changes import Changes, checked_upserts
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.types import type_of
+from constgnn_storage.writes.balls import with_grown_balls
+from constgnn_storage.writes.changes import Changes, Checked, checked_edges, checked_upserts
 from constgnn_storage.writes.draft import Arc, Draft, table
 from constgnn_storage.writes.effects import Effects
 from constgnn_storage.writes.sums import NewFeatures, changed_sums
+from constgnn_storage.writes.values import changed_values
 
-_LONGEST = 1e18
-"""Not much farther out, a squared length overflows float32, and no model can be served."""
+_NO_VALUES = np.empty((0, 2), np.int64), np.empty((0, 2))
 
 
 def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     """None if the batch changes nothing. It only reads, so a refusal leaves the graph as it was."""
     info, leaving = graph.info, set(changes.remove_nodes)
     # What the batch itself removes is not written first. That keeps a repeat of the batch valid.
-    upserts = {node: row for node, row in checked_upserts(changes, info.width).items() if node not in leaving}
-    additions = [edge for edge in changes.add_edges if leaving.isdisjoint(edge)]
-    ball = _grown_ball(info, upserts)
-    vertex_of = _find(graph, chain(upserts, *additions, *changes.remove_edges, leaving))
+    upserts = {node: row for node, row in checked_upserts(changes, info).items() if node not in leaving}
+    additions, removals = (checked_edges(edges, info) for edges in (changes.add_edges, changes.remove_edges))
+    additions = [edge for edge in additions if leaving.isdisjoint(edge[:2])]
+    after, ends = with_grown_balls(info, upserts), [node for edge in additions for node in edge[:2]]
+    vertex_of = _find(graph, chain(upserts, ends, *(edge[:2] for edge in removals), leaving))
     written = _differing(graph, {vertex_of[node]: upserts[node] for node in upserts if node in vertex_of})
     names = dict(enumerate((node for node in upserts if node not in vertex_of), info.nodes))
     for vertex, node in names.items():
         vertex_of[node], written[vertex] = vertex, upserts[node]
-    for node in chain(*additions):
+    for node in ends:
         if node not in vertex_of:
             raise UnknownNode(
                 f"graph {info.name!r} has no node {node[:80]!r}: add it with upsert_nodes first"
@@ -41,22 +44,31 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     removed_ids = sorted(leaving & vertex_of.keys())
     gaps = sorted(vertex_of[node] for node in removed_ids)
     nodes = info.nodes + len(names) - len(gaps)
-    if info.nodes + len(names) > MAX_NODES:
-        raise InvalidRequest(f"a graph holds at most {MAX_NODES:,} nodes")
+    if (info.nodes + len(names)) * info.spread > MAX_NODES:
+        raise InvalidRequest(f"this graph holds at most {MAX_NODES // info.spread:,} nodes")
+    after = _with_nodes(after, list(names.values()), removed_ids)
     moves = dict(zip(sorted(set(range(nodes, nodes + len(gaps))).difference(gaps)), gaps, strict=False))
 
+    def lists(vertices: Iterable[int]) -> list[int]:
+        return [vertex * info.spread + relation for vertex in vertices for relation in range(info.spread)]
+
     draft, features = Draft(graph), NewFeatures(graph, written)
-    added, removed = (_arcs(edges, vertex_of, info.directed) for edges in (additions, changes.remove_edges))
+    weighed, moved = (
+        _arcs(additions, vertex_of, info),
+        dict(zip(lists(moves), lists(moves.values()), strict=True)),
+    )
+    added, removed = ([arc for arc, _ in each] for each in (weighed, _arcs(removals, vertex_of, info)))
     draft.read_slots(added + removed)
     draft.link(added)
-    draft.unlink(removed + draft.arcs_at(gaps))
-    draft.read_degrees(chain(names, moves))
+    draft.unlink(removed + draft.arcs_at(lists(gaps)))
+    draft.read_degrees(lists(chain(names, moves)))
     arcs = draft.differences()
     summed, sums = changed_sums(graph, draft, arcs, features, list(moves))
+    valued, values = changed_values(graph, draft, weighed, moved) if info.valued else _NO_VALUES
     if moves:
-        draft.renumber(moves)
+        draft.renumber(moved)
         arcs = draft.differences()
-    if not (len(arcs) or written or gaps):
+    if not (len(arcs) or len(valued) or written or gaps):
         return None
 
     def renumbered(vertices: Iterable[int]) -> Ints:
@@ -75,11 +87,13 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     if len(movers):
         names.update(zip(movers.tolist(), graph.ids(movers), strict=True))
     names = {moves.get(vertex, vertex): node for vertex, node in names.items()}
-    degrees = [(v, d) for v, d in draft.degree.items() if v < nodes and (d != before[v] or v in names)]
-    gain = (arcs[:, 3] < 0).astype(np.int64) - (arcs[:, 2] < 0)
-    edges = info.edges + int(gain.sum() if info.directed else gain[arcs[:, 0] <= arcs[:, 1]].sum())
+    degrees = [
+        (at, degree)
+        for at, degree in draft.degree.items()
+        if (vertex := at // info.spread) < nodes and (degree != before[at] or vertex in names)
+    ]
     return Effects(
-        info=replace(info, version=info.version + 1, nodes=nodes, edges=edges, ball=ball),
+        info=replace(_with_edges(after, arcs), version=info.version + 1, nodes=nodes),
         old_nodes=info.nodes,
         named=np.array(list(names), np.int64),
         ids=list(names.values()),
@@ -88,6 +102,8 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
         placed=arcs[arcs[:, 2] >= 0, :3],
         unlinked=arcs[arcs[:, 2] < 0, :2],
         rows=rows,
+        valued=valued,
+        values=values,
     )
 
 
@@ -102,28 +118,35 @@ def _differing(graph: StoredGraph, rows: Mapping[int, Floats]) -> dict[int, Floa
     return {v: row for (v, row), old in zip(rows.items(), stored, strict=True) if (row != old).any()}
 
 
-def _arcs(edges: Iterable[tuple[str, str]], vertex_of: Mapping[str, int], directed: bool) -> list[Arc]:
-    arcs = [(vertex_of[v], vertex_of[u]) for u, v in edges if u in vertex_of and v in vertex_of]
-    return arcs if directed else [arc for v, u in arcs for arc in ((v, u), (u, v))]
+def _arcs(
+    edges: Iterable[Checked], vertex_of: Mapping[str, int], info: GraphInfo
+) -> list[tuple[Arc, float | None]]:
+    """Each with its weight. An edge of a relation that has a reverse is two."""
+    arcs, spread, reverses = [], info.spread, info.reverses
+    for source, target, relation, weight in edges:
+        if source in vertex_of and target in vertex_of:
+            u, v, back = vertex_of[source] * spread, vertex_of[target] * spread, reverses[relation]
+            arcs.append(((v + relation, u + relation), weight))
+            if back >= 0 and (u, back) != (v, relation):
+                arcs.append(((u + back, v + back), weight))
+    return arcs
 
 
-def _grown_ball(info: GraphInfo, upserts: Mapping[str, Floats]) -> Ball:
-    """The centre stays, except that the first nodes of an empty graph choose it."""
-    if not upserts:
-        return info.ball
-    rows = np.array(list(upserts.values()))
-    if (lengths := distances(rows, np.zeros(info.width))).max() > max(_LONGEST, info.ball.extent):
-        raise InvalidRequest(
-            f"the features of node {list(upserts)[lengths.argmax()]!r} have a length of {lengths.max():.3g}, "
-            f"and past {_LONGEST:g} a model could overflow float32: correct them, or scale them down"
-        )
-    ball = info.ball if info.nodes else enclosing_ball(rows)
-    reach = distances(rows, ball.centre)
-    radius = float(reach.max())
-    if info.radius_limit is not None and radius > max(info.radius_limit, info.ball.radius):
-        raise InvalidRequest(
-            f"the features of node {list(upserts)[reach.argmax()]!r} lie {radius:.6g} from the centre of "
-            f"graph {info.name!r}, beyond its radius limit of {info.radius_limit:.6g}: correct them, or "
-            "raise the limit with `constgnn limit`, which lets every sampled answer grow dearer"
-        )
-    return Ball(ball.centre, radius) if radius > ball.radius else ball
+def _with_nodes(info: GraphInfo, new: Sequence[str], gone: Sequence[str]) -> GraphInfo:
+    if not info.types:
+        return info
+    counts = Counter(type_of(node, info.types) for node in new)
+    counts.subtract(type_of(node, info.types) for node in gone)
+    types = (each._replace(nodes=each.nodes + counts[number]) for number, each in enumerate(info.types))
+    return replace(info, types=tuple(types))
+
+
+def _with_edges(info: GraphInfo, arcs: Ints) -> GraphInfo:
+    """`arcs` is `Draft.differences()`."""
+    gain = (arcs[:, 3] < 0).astype(np.int64) - (arcs[:, 2] < 0)
+    edges = info.edges + int(gain.sum() if info.directed else gain[arcs[:, 0] <= arcs[:, 1]].sum())
+    relations = tuple(
+        each._replace(edges=each.edges + int(gain[arcs[:, 0] % info.spread == number].sum()))
+        for number, each in enumerate(info.relations)
+    )
+    return replace(info, edges=edges, relations=relations)

@@ -9,10 +9,10 @@ import numpy as np
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.index.rows import missing_rows
 from constgnn_models.inference.wired import Floor, WiredEstimator, WiredNetwork
+from constgnn_models.refusals import unknown_node
 from constgnn_models.steps.step import BOUND, ROUNDED
 from constgnn_models.wiring.levels import Level
 from constgnn_storage.arrays import Bytes, Floats, Ints
-from constgnn_storage.errors import UnknownNode
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import Meter, look_up
@@ -25,7 +25,7 @@ class WiredIndexEstimator(WiredEstimator):
 
     def __init__(self, graph: Graph, network: WiredNetwork, index: Index) -> None:
         super().__init__(graph, network)
-        self.index, self._last = index, network.levels[-1]
+        self.index, self._last = index, self.levels[-1]
 
     def embed(
         self,
@@ -38,7 +38,7 @@ class WiredIndexEstimator(WiredEstimator):
             return super().embed(nodes, ask, seeds, limits)
         out = self._rows(nodes, seeds)
         if further := out.too_loose(ask):
-            inner = self.network.levels[-2:0:-1]
+            inner = self.levels[-2:0:-1]
             floors = [
                 Floor(level.number, {"index": 2}, partial(self._current_rows, level)) for level in inner
             ]
@@ -54,14 +54,14 @@ class WiredIndexEstimator(WiredEstimator):
     def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
         """The commonest answer, with the least work: a value, a degree and a bound, if a row gives them."""
         rows = self.graph.lookup(self.index.columns[-1], (node,))
-        ((values, errors),), degree = self._last.read(rows).values(), self._last.fields(rows)["degree"].item()
+        (values, errors), degree = self._last.embeddings(rows), self._last.fields(rows)["degree"].item()
         bound = errors.item(BOUND, 0)
         return (values[0], degree, bound) if degree >= 0 and epsilon and bound <= epsilon else None
 
     def _rows(self, nodes: Sequence[str], seeds: int | Sequence[int] | None) -> Answers:
         """Each node's answer from its last row, whether or not the bound meets the ask."""
         rows, counts = look_up(self.graph, self.index.columns[-1], nodes)
-        ((values, errors),), records = self._last.read(rows).values(), self._last.fields(rows)
+        (values, errors), records = self._last.embeddings(rows), self._last.fields(rows)
         out = replace(
             self._blank(nodes, seeds),
             values=values.copy(),
@@ -76,7 +76,7 @@ class WiredIndexEstimator(WiredEstimator):
             if (self.graph.find([nodes[place] for place in blank]) >= 0).any():
                 raise missing_rows(self.graph.info.name)
             for place in blank:
-                out.fail(place, UnknownNode.of(self.graph.info.name, nodes[place]))
+                out.fail(place, unknown_node(self.graph.info, nodes[place]))
         return out
 
     def _current_rows(self, level: Level, meter: Meter, vertices: Ints, messages_only: bool) -> Bytes:
@@ -86,5 +86,5 @@ class WiredIndexEstimator(WiredEstimator):
         )
         if any((each.view(np.int64)[:, 0] < 0).any() for each in (rows, own)):
             raise missing_rows(self.graph.info.name)
-        level.publish(rows, level.evaluate(rows, own, messages_only=True), 0)
+        level.settle(rows, own, 0, messages_only=True)
         return np.asarray(rows)

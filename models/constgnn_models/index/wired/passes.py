@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 
 from constgnn_models.steps.step import BOUND, lengths
-from constgnn_models.wiring.levels import Level, Links, Values
-from constgnn_storage.arrays import Bools, Bytes, Floats, Ints
+from constgnn_models.wiring.levels import Level, Own
+from constgnn_models.wiring.rows import Links
+from constgnn_storage.arrays import Bytes, Doubles, Ints
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.relations import traits_of
 from constgnn_storage.graph.snapshot import ranges
 from constgnn_storage.stores.indexing import Keep, Whole
 
@@ -28,18 +30,23 @@ def build(
     def blocks(level: Level) -> Iterator[Bytes]:
         for part in _parts(level, graph, "Indexing", progress):
             rows, own = _fresh(level, graph, columns, part)
-            level.keep(rows, values := level.evaluate(rows, own))
-            level.publish(rows, values, drift)
+            level.settle(rows, own, drift)
             yield rows
 
     for level, name in zip(levels, names, strict=True):
-        columns.append(keep(name, blocks(level), (graph.info.nodes, level.type.itemsize)))
+        columns.append(keep(name, blocks(level), (graph.info.nodes, level.size)))
     return columns
 
 
 def typical_norm(last: Level, column: Bytes) -> float:
-    (output,) = last.read(column).values()
-    return math.sqrt(np.square(lengths(output.rows)).sum() / max(len(column), 1))
+    sizes, _ = _sizes_and_bounds(last, column)
+    return math.sqrt(np.square(sizes).sum() / max(len(sizes), 1))
+
+
+def _sizes_and_bounds(last: Level, column: Bytes) -> tuple[Doubles, Doubles]:
+    """Of the nodes that have an embedding."""
+    rows, errors = last.embeddings(column)
+    return lengths(rows)[embedded := errors[BOUND] < np.inf], errors[BOUND, embedded]
 
 
 def trial(levels: Sequence[Level], graph: Whole, scratch: Keep, progress: Progress) -> tuple[float, float]:
@@ -48,10 +55,10 @@ def trial(levels: Sequence[Level], graph: Whole, scratch: Keep, progress: Progre
     That tolerance holds for nearly all nodes, if those with a longer embedding are allowed as much more.
     """
     column = build(levels, graph, _PROBE, [""] * len(levels), scratch, partial(_renamed, progress))[-1]
-    (output,), norm = levels[-1].read(column).values(), typical_norm(levels[-1], column)
+    (sizes, bounds), norm = _sizes_and_bounds(levels[-1], column), typical_norm(levels[-1], column)
     if not norm:
         return 0, 0
-    errors = output.errors[BOUND] / np.maximum(lengths(output.rows) / norm, 1)
+    errors = bounds / np.maximum(sizes / norm, 1)
     return norm, float(np.quantile(errors, _COVERED)) / _PROBE
 
 
@@ -69,37 +76,28 @@ def faults(levels: Sequence[Level], graph: Whole, columns: Sequence[Bytes], prog
     for level, column in zip(levels, columns, strict=False):
         for part in _parts(level, graph, "Checking", progress):
             (fresh, own), stored = _fresh(level, graph, columns, part), column[part]
-            true, records = level.evaluate(fresh, own), level.fields(stored)
-            wrong[part] |= records["version"] > graph.info.version
-            for name in ("degree", "looped"):
-                wrong[part] |= records[name] != level.fields(fresh)[name]
-            wrong[part] |= _differ(level.evaluate(stored, own), true) | _differ(level.read(stored), true)
-            wrong[part] |= level.broken(stored, true)
+            records, true = level.fields(stored), level.fields(fresh)
+            wrong[part] |= (records["version"] > graph.info.version) | level.faults(stored, fresh, own)
+            for name in {"degree", "looped", "type"}.intersection(true.dtype.names or ()):
+                wrong[part] |= records[name] != true[name]
     return np.flatnonzero(wrong)
 
 
-def _differ(held: Values, true: Values) -> Bools:
-    """By more than rounding, or by claiming a smaller bound."""
-    out = np.zeros(len(next(iter(true.values())).rows), bool)
-    for value, (rows, errors) in held.items():
-        right, (bound, rounding) = true[value]
-        slack = 2 * rounding + 1e-6 * lengths(right)
-        out |= ~((lengths(rows - right) <= slack) & (errors[BOUND] * (1 + 1e-3) + slack >= bound))
-    return out
-
-
-def _fresh(level: Level, graph: Whole, columns: Sequence[Bytes], part: Ints) -> tuple[Bytes, Bytes | Floats]:
-    """These nodes' rows with their states filled, and what else `evaluate` needs of the nodes."""
-    rows, offsets = level.blank(len(part)), graph.incoming.offsets[part[0] : part[-1] + 2]
-    targets = np.arange(len(part)).repeat(np.diff(offsets))
-    sources = graph.incoming.items[offsets[0] : offsets[-1]].astype(np.int64)
-    links = Links(targets, sources, sources == targets + part[0])
+def _fresh(level: Level, graph: Whole, columns: Sequence[Bytes], part: Ints) -> tuple[Bytes, Own]:
+    """These nodes' rows with their states filled, and what else the level needs of the nodes."""
+    rows, spread = level.blank(len(part)), graph.info.spread
+    offsets = graph.incoming.offsets[part[0] * spread : (part[-1] + 1) * spread + 1]
+    targets, listed = np.arange(len(part)).repeat(np.diff(offsets[::spread])), slice(offsets[0], offsets[-1])
+    items = graph.incoming.items[listed].astype(np.int64)
+    traits = traits_of(graph.info, items, None if graph.values is None else graph.values[listed])
+    links = Links(targets, sources := items // spread, sources == targets + part[0], traits)
     if level.number:
         level.start(rows, own := columns[level.number - 1][part], columns[level.number - 1], links)
         return rows, own
     if level.sends_by_degree:
         level.count(rows, links)
-    return rows, graph.feature(part)
+    level.retype(rows, inputs := level.inputs(graph.feature(part), partial(graph.ids, part)))
+    return rows, inputs
 
 
 def _parts(level: Level, graph: Whole, verb: str, progress: Progress) -> Iterator[Ints]:

@@ -1,8 +1,8 @@
 """The bodies and replies of the operations that list and change what is stored."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, WithJsonSchema
+from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, WithJsonSchema
 
 from constgnn.operations.schemas.embeddings import Body, Many, NodeId, Problem, example
 from constgnn_storage.names import MAX_WIDTH
@@ -13,6 +13,32 @@ class Node(Body):
     features: Many[float] = Field([], description="May be left out where the graph has no features.")
 
 
+class Ends(Body):
+    source: NodeId
+    target: NodeId
+    relation: str | None = Field(None, description="May be left out where the two types allow only one.")
+
+
+class Edge(Ends):
+    weight: float | None = Field(None, description="Default: 1, or the weight that the edge has.")
+
+
+def _pair_or(kind: type[Ends]) -> Any:
+    """A union would report each fault twice, once for each form."""
+    pair = TypeAdapter[tuple[str, str]](tuple[NodeId, NodeId])
+
+    def check(value: object) -> object:
+        if type(value) is list and len(value) == 2 and type(value[0]) is type(value[1]) is str:
+            return tuple(value)
+        return kind.model_validate(value) if isinstance(value, dict) else pair.validate_python(value)
+
+    schema = {"anyOf": [pair.json_schema(), kind.model_json_schema()]}
+    return Annotated[Any, PlainValidator(check), WithJsonSchema(schema)]
+
+
+_Added, _Removed = _pair_or(Edge), _pair_or(Ends)
+
+
 class ChangesBody(Body):
     model_config = example(
         upsert_nodes=[{"id": "ann", "features": [0.1, 0.9]}, {"id": 7, "features": [0.5, 0.2]}],
@@ -21,8 +47,8 @@ class ChangesBody(Body):
     )
 
     upsert_nodes: Many[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = Field([])
-    add_edges: Many[tuple[NodeId, NodeId]] = Field([], description="Pairs of source and target.")
-    remove_edges: Many[tuple[NodeId, NodeId]] = Field([])
+    add_edges: Many[_Added] = Field([], description="Pairs of source and target, or objects.")  # type: ignore[valid-type]
+    remove_edges: Many[_Removed] = Field([], description="All copies of each go.")  # type: ignore[valid-type]
     remove_nodes: Many[NodeId] = Field([], description="Their edges go with them.")
     batch_id: NodeId | None = Field(None, description="A later batch with the same id is ignored.")
 
@@ -65,6 +91,22 @@ class IndexEntry(BaseModel):
     bytes: int
 
 
+class TypeEntry(BaseModel):
+    name: str
+    features: int
+    nodes: int
+    radius: float = Field(description="The length of its longest feature row.")
+    radius_limit: float | None
+
+
+class RelationEntry(BaseModel):
+    source: str
+    name: str
+    target: str
+    reverse: str | None = Field(description="The relation that each write also changes, the other way round.")
+    edges: int
+
+
 class GraphEntry(BaseModel):
     model_config = example(
         name="default",
@@ -89,6 +131,10 @@ class GraphEntry(BaseModel):
     radius_limit: float | None
     neighbor_means: bool
     indexes: list[IndexEntry] = []
+    weighted: bool = False
+    duplicates: str = Field("merge", description="`count` where a repeated edge counts each time.")
+    types: list[TypeEntry] = []
+    relations: list[RelationEntry] = []
 
 
 class ModelEntry(BaseModel):

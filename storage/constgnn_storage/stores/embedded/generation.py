@@ -51,11 +51,13 @@ class Generation(NamedTuple):
     folder: Path
     extras: dict[Column, NDArray[Any]]
     """All but those of indexes, which come and go during a generation's life."""
+    in_values: Doubles
+    """Empty in a graph without edge values."""
 
     @property
     def size(self) -> int:
         """About its bytes."""
-        arrays = [*(getattr(self, name) for name in _FILES), *self.extras.values()]
+        arrays = [*(getattr(self, name) for name in _FILES), *self.extras.values(), self.in_values]
         return sum(array.nbytes for array in arrays)
 
 
@@ -64,7 +66,8 @@ def open_generation(folder: Path, info: GraphInfo) -> Generation:
     arrays = (_map(folder, name if info.directed else name.replace("out_", "in_")) for name in _FILES)
     columns = info.without(info.indexes).extra_columns
     extras = {column: _map(folder, f"column-{column.name}") for column in columns}
-    return Generation._make([*arrays, folder, extras])
+    values = _map(folder, "in_values") if info.valued else np.empty((0, 2))
+    return Generation._make([*arrays, folder, extras, values])
 
 
 def open_index(folder: Path, index: Index) -> dict[str, Bytes]:
@@ -103,6 +106,8 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     _write(folder, "in_offsets", incoming.offsets)
     _write(folder, "in_items", incoming.items)
     _write(folder, "in_order", _slots_by_neighbor(*incoming))
+    if snapshot.values is not None:
+        _write(folder, "in_values", snapshot.values)
     if info.directed:
         outgoing = snapshot.outgoing()
         _write(folder, "out_offsets", outgoing.offsets)

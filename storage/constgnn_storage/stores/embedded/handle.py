@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bytes, Floats, Ints, Words
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
@@ -79,6 +79,14 @@ class EmbeddedGraph(StoredGraph):
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
         return self._slot(vertices, neighbors)
 
+    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+        base, patch = self._base, self._patch
+        lists = base.in_offsets, base.in_items, base.in_order
+        found = kernels.slot(*lists, patch.value_cells, patch.value_horizon, vertices, neighbors)
+        values = _take(base.in_values, base.in_offsets.take(vertices, mode="clip") + found)
+        values[found == -1], values[found < -1] = np.nan, patch.values[-2 - found[found < -1]]
+        return values
+
     def feature(self, vertices: Ints) -> Floats:
         features = _take(self._base.features, vertices)
         if len(self._new_features):
@@ -124,7 +132,7 @@ class EmbeddedGraph(StoredGraph):
         return np.searchsorted(present, bounds), found[present]
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
-        return self._draw(*reads)
+        return self._draw(*reads) if self.info.spread == 1 else super().draw(reads)
 
     def gather(self, reads: Reads) -> Floats:
         return self._gather(*reads)

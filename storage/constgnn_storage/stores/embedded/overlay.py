@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bytes, Ints, Ints32
+from constgnn_storage.arrays import Bytes, Doubles, Ints, Ints32
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.streams import hash_ids
@@ -58,6 +58,10 @@ class Patch(NamedTuple):
     marks: Bytes
     """What may have a cell: a byte of facts for each stored vertex, then a bit for each stored slot."""
     columns: dict[str, PatchedColumn]
+    value_cells: Ints
+    """For each edge with new values, -2 less their row in `values`."""
+    value_horizon: int
+    values: Doubles
 
 
 class Overlay:
@@ -70,8 +74,12 @@ class Overlay:
         """In a directed graph, where each vertex has pointed at some time since the generation."""
         self.indexes: dict[Index, dict[str, Bytes]] = {}
         """The files of each index. Its rows there are those of the version that it was built from."""
-        self._cells = Cells()
-        self._marks = np.zeros(len(base.id_hashes) + len(base.in_items) // 8 + 1, np.uint8)
+        self._cells, self._value_cells, self._values = (
+            Cells(),
+            Cells(),
+            _GrowingColumn(base.in_values, None, 0),
+        )
+        self._marks = np.zeros(len(base.in_offsets) - 1 + len(base.in_items) // 8 + 1, np.uint8)
         self._new_facts, width = count(VERTEX_OF_ID + 1), base.features.shape[1]
         self._columns = {
             Column(FEATURES, "<f4", width): _GrowingColumn(base.features, None, FEATURE_ROW),
@@ -81,7 +89,8 @@ class Overlay:
 
     def patch(self) -> Patch:
         columns = {key.name: column.now for key, column in self._columns.items()}
-        return Patch(self._cells.array, self._cells.horizon, self._marks, columns)
+        values = self._value_cells.array, self._value_cells.horizon, self._values.now.changed
+        return Patch(self._cells.array, self._cells.horizon, self._marks, columns, *values)
 
     def apply(self, effects: Effects) -> None:
         self.indexes = {
@@ -107,6 +116,9 @@ class Overlay:
         kinds = np.repeat([fact[0] for fact in facts], [len(fact[1]) for fact in facts])
         arcs = np.concatenate([effects.placed, np.insert(effects.unlinked, 2, -1, axis=1)])
         self._cells.put(*_cells(self.base.in_offsets, self._marks, kinds, subjects, values, arcs))
+        if len(valued := effects.valued):
+            keys = valued[:, 0] << 32 | _PAIR | valued[:, 1]
+            self._value_cells.put(keys, -2 - self._values.append(effects.values))
         if effects.info.directed:
             for vertex, neighbor, _ in effects.placed.tolist():
                 self.targets[neighbor].append(vertex)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
-from constgnn_storage.graph.features import distances, enclosing_ball
-from constgnn_storage.graph.oracles import RADIUS_LIMIT_FACTOR, GraphInfo
+from constgnn_storage.graph.description import describe
+from constgnn_storage.graph.features import distances
+from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.stores.neo4j.catalog import SCHEMA, Catalog
 from constgnn_storage.stores.neo4j.connection import Connection
 from constgnn_storage.stores.neo4j.layout import BATCH, EDGE_FIELDS, NODE_FIELDS, Layout
@@ -27,13 +28,17 @@ class AttachReport:
 def additions(name: str, source: Source, means: bool) -> list[str]:
     """All that `attach` adds to the database, a line each."""
     layout = Layout.attaching(name, source)
-    places = [(field, f"{source.label!r} nodes") for field in NODE_FIELDS if means or field != "sum"]
-    places += [(field, f"{source.type!r} relationships") for field in layout.edge_fields]
+    labels = ", ".join(repr(part.label) for _, part in source.parts)
+    types, sums = ", ".join(map(repr, source.every_type)), means and not (source.kinds or source.counted)
+    places = [(field, f"{labels} nodes") for field in NODE_FIELDS if sums or field != "sum"]
+    on_edges = *layout.edge_fields, *["value"] * bool(source.weight or source.counted)
+    places += [(field, f"{types} relationships") for field in on_edges]
     lines = [
         f"property {'and index ' * (field in layout.indexed)}{layout.name(field)} on {place}: "
         f"{(NODE_FIELDS | EDGE_FIELDS)[field]}"
         for field, place in places
     ]
+    lines += [f"label {layout.stem} on {labels} nodes"] * bool(source.kinds)
     lines.append("one ConstgnnGraph node, and later a ConstgnnBatch node for each batch id you send")
     return lines + [f"{kind.lower()} {title} on those" for kind, title in SCHEMA]
 
@@ -54,6 +59,9 @@ def attach(
         )
     if not old:
         require_names(catalog.connection, source)
+    else:
+        layout = replace(layout, source=replace(source, ends=old.layout.source.ends))
+    threshold = None if source.kinds or source.counted else threshold
     repairs = Repairs(catalog.connection, layout, threshold, progress)
     catalog.create(name)
     with catalog.locked(name) as entry:
@@ -76,21 +84,22 @@ def attach(
     layout.create_indexes(catalog.connection, layout.indexed)
     progress("Indexing", 1, 1)
 
-    data, ball = repairs.scan.data, enclosing_ball(repairs.scan.data.features)
-    limit = RADIUS_LIMIT_FACTOR * ball.radius or None
-    if old:
-        limit = old.info.radius_limit and max(old.info.radius_limit, ball.radius)
+    data = repairs.scan.data
     if seed is None:
         seed = old.info.seed if old else new_number()
     with catalog.locked(name, builder) as entry:
         _require_unchanged(name, old, entry.record)
         for query, rows in repairs.writes(progress) if brief else ():
             entry.run(query, rows=rows)
-        counts = len(data.ids), repairs.lists.count
-        info = GraphInfo(name, entry.version + 1, seed, source.directed, *counts, ball, limit, threshold)
-        info = replace(info, extra_columns=old.info.extra_columns if old else ())
-        layout = replace(layout, lengths=repairs.scan.lengths, integer_ids=repairs.scan.integer_ids)
-        entry.record, entry.leftovers = Record(info, layout), []
+        if source.kinds:  # from a node that has lost the user's label
+            entry.run(f"MATCH (n:{layout.label}) WHERE {source.values('n')} = [-1] REMOVE n:{layout.label}")
+        info = replace(
+            describe(name, seed, data, repairs.lists, data.features, threshold), version=entry.version + 1
+        )
+        if old:
+            limit = old.info.radius_limit and max(old.info.radius_limit, info.ball.radius)
+            info = replace(info, radius_limit=limit, extra_columns=old.info.extra_columns)
+        entry.record, entry.leftovers = Record(info, repairs.layout), []
     return AttachReport(info, data.notes, repairs.lists.duplicates, len(repairs.nodes), len(repairs.edges))
 
 
@@ -118,9 +127,15 @@ def audit(connection: Connection, record: Record, progress: Progress) -> list[st
 
 
 def _same_edges(first: Layout, second: Layout) -> bool:
-    return (
-        len({(each.source.label, each.source.type, each.source.direction) for each in (first, second)}) == 1
-    )
+    def edges(source: Source) -> object:
+        return (
+            [part.label for _, part in source.parts],
+            bool(source.kinds),
+            source.every_type,
+            source.direction,
+        )
+
+    return edges(first.source) == edges(second.source)
 
 
 def _require_unchanged(name: str, old: Record | None, current: Record | None) -> None:

@@ -16,7 +16,7 @@ from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.graph.reads import Reads, list_offsets, slots
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.neo4j.catalog import STAMPS
-from constgnn_storage.stores.neo4j.connection import MissingIndex, Run, escape
+from constgnn_storage.stores.neo4j.connection import MissingIndex, Run
 from constgnn_storage.stores.neo4j.layout import INDEX_NODE, SPAN, key
 from constgnn_storage.stores.neo4j.record import Record
 from constgnn_storage.stores.neo4j.watch import Watch
@@ -42,7 +42,7 @@ class Neo4jGraph(StoredGraph):
         self._run, self._watch, self._locked = run, Watch(run, record, settled), locked
         self._counted = False
         self._hashes: dict[int, int] = {}
-        self._heads: dict[int, tuple[str, int]] = {}
+        self._heads: dict[int, tuple[str, Any]] = {}
 
     def consistent(self) -> bool:
         return self._watch.consistent
@@ -58,8 +58,7 @@ class Neo4jGraph(StoredGraph):
 
     def find(self, ids: Sequence[str]) -> Ints:
         layout = self._layout
-        real = f"toStringOrNull(n.{escape(layout.source.id)})"
-        value = f"[item, n.{layout['vertex']}, {real}, {self._degree('n')}]"
+        value = f"[item, n.{layout['vertex']}, {layout.source.real_id('n')}, {self._degree('n')}]"
         rows = self._ask(layout.seek("id", "item"), value, _sendable(ids))
         found: dict[str, int] = {}
         for node, vertex, current, _ in rows:
@@ -81,10 +80,13 @@ class Neo4jGraph(StoredGraph):
         return hash_ids(node.encode() for node in self.ids(vertices))
 
     def degree(self, vertices: Ints) -> Ints:
-        if heads := self._held(Part.LIST, vertices):
-            return np.array([degree for _, degree in heads], np.int64)
-        rows, places = self._with_degree(vertices, "degree")
-        return np.array([row[0] for row in rows], np.int64)[places]
+        owners, relations = np.divmod(vertices, self.info.spread)
+        if heads := self._held(Part.LIST, owners):
+            degrees, places = [degree for _, degree in heads], np.arange(len(heads))
+        else:
+            rows, places = self._with_degree(owners, "degree")
+            degrees = [row[0] for row in rows]
+        return np.array(degrees, np.int64).reshape(-1, self.info.spread)[places, relations]
 
     def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
         return self._neighbors(vertices, slots, ahead=False)
@@ -155,36 +157,57 @@ class Neo4jGraph(StoredGraph):
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         if self._layout.attached:
-            self._with_degree(targets, "degree")  # a relationship that has no slot yet would go unseen
+            self._with_degree(
+                targets // self.info.spread, "degree"
+            )  # a relationship that has no slot yet would go unseen
         return super().adjacency(sources, targets)
 
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
-        layout = self._layout
-        pairs, places = np.unique(layout.pairs(neighbors, vertices), return_inverse=True)
-        value = f"[at, coalesce(r.{layout['slot']}, -1), coalesce(r.{layout['back']}, -1)]"
-        rows = np.array(self._ask(layout.seek("pair", "item"), value, pairs.tolist()), np.int64).reshape(
-            -1, 3
-        )
-        self._watch.read(Part.LIST, vertices)
-        self._watch.read(Part.NODE, neighbors)
-        keys = np.full((len(pairs), 2), -1)
-        keys[rows[:, 0]] = rows[:, 1:]
-        owners, found = np.divmod(keys[places], SPAN)
+        fields = f"[coalesce(r.{self._layout['slot']}, -1), coalesce(r.{self._layout['back']}, -1)]"
+        owners, found = np.divmod(self._by_edge(vertices, neighbors, fields, -1), SPAN)
         return np.asarray(np.where(owners == vertices[:, None], found, -1).max(axis=1))
 
+    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+        return self._by_edge(
+            vertices, neighbors, f"coalesce(r.{self._layout['value']}, [null, null])", np.nan
+        )
+
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
-        pair = f"r.{self._layout['pair']}"
-        walk = f"MATCH {self._layout.source.edge('n', '')} WHERE {pair} IS NOT NULL RETURN {pair} % {SPAN}"
-        rows, places = self._seek(Part.TARGETS, vertices, f"[COLLECT {{ {walk} }}]")
-        lists = [rows[place][0] for place in places.tolist()]
+        """Where a relation has a reverse, that one's lists say it."""
+        layout, mirrored = self._layout, self._layout.mirrored(vertices)
+        offsets, twins = self.in_lists(mirrored[mirrored >= 0])
+        listed = iter(np.split(layout.mirrored(twins), offsets[1:-1]))
+        pair = f"r.{layout['pair']}"
+        walk = f"MATCH {layout.source.edge('n', '')} WHERE {pair} IS NOT NULL RETURN {pair}"
+        rows, places = self._seek(
+            Part.TARGETS, vertices[mirrored < 0] // layout.spread, f"[COLLECT {{ {walk} }}]"
+        )
+        walked = (
+            [each % SPAN for each in rows[place][0] if each // SPAN == at]
+            for place, at in zip(places.tolist(), vertices[mirrored < 0].tolist(), strict=True)
+        )
+        lists: list[Any] = [next(walked) if mirror < 0 else next(listed) for mirror in mirrored.tolist()]
         return np.cumsum([0, *map(len, lists)]), np.array([u for each in lists for u in each], np.int64)
+
+    def _by_edge(self, vertices: Ints, neighbors: Ints, two_values: str, absent: float) -> NDArray[Any]:
+        layout = self._layout
+        pairs, places = np.unique(layout.pairs(neighbors, vertices), return_inverse=True)
+        rows = self._ask(layout.seek("pair", "item"), f"[at] + {two_values}", pairs.tolist())
+        self._watch.read(Part.LIST, vertices // layout.spread)
+        self._watch.read(Part.NODE, neighbors // layout.spread)
+        values = np.full((len(pairs), 2), absent)
+        found = np.array(rows, values.dtype).reshape(-1, 3)
+        values[found[:, 0].astype(np.int64)] = found[:, 1:]
+        return values[places]
 
     def _choose(self, reads: Reads) -> tuple[Ints, Ints, Ints]:
         """Offsets, and each draw's vertex and slot. Only a sampled list needs its hash, which is kept."""
         sampled, hashes = reads.degrees > reads.limits, np.zeros(len(reads.vertices), np.uint64)
         hubs = reads.vertices[sampled].tolist()
         if new := list(set(hubs).difference(self._hashes)):
-            self._hashes.update(zip(new, self.id_hashes(np.array(new)).tolist(), strict=True))
+            self._hashes.update(
+                zip(new, self.id_hashes(np.array(new) // self.info.spread).tolist(), strict=True)
+            )
         hashes[sampled] = np.array([self._hashes[hub] for hub in hubs], np.uint64)
         offsets = list_offsets(reads.degrees, reads.limits, reads.skip)
         chosen = slots(hashes, reads.degrees, reads.limits, reads.streams, reads.skip, offsets)
@@ -193,13 +216,13 @@ class Neo4jGraph(StoredGraph):
     def _neighbors(self, vertices: Ints, slots: Ints, ahead: bool) -> Ints:
         layout = self._layout
         keys, places = np.unique(key(vertices, slots), return_inverse=True)
-        ends = {"slot": "a"} if self.info.directed else {"slot": "a", "back": "b"}
+        ends = {"slot": "a"} if layout.source.directed else {"slot": "a", "back": "b"}
         seeks = (f"{layout.seek(field, 'item')} RETURN {end} AS n" for field, end in ends.items())
         match, value = f"CALL (item) {{ {' UNION ALL '.join(seeks)} }}", f"at * {SPAN} + n.{layout['vertex']}"
         head = f"[{value}, n:{layout.label}, n.{layout['id']}, {self._degree('n')}]"
         value = f"CASE $ask.what WHEN 'heads' THEN {head} ELSE {value} END"
         packed = self._ask(match, value, keys.tolist(), what="heads" * ahead)
-        self._watch.read(Part.LIST, vertices)
+        self._watch.read(Part.LIST, vertices // layout.spread)
         if ahead:
             sound = (row for row in packed if row[1] and None not in row)
             heads = {number % SPAN: (node, degree) for number, _, node, degree in sound}
@@ -208,16 +231,16 @@ class Neo4jGraph(StoredGraph):
         answered, neighbors = np.divmod(np.sort(np.array(packed, np.int64)), SPAN)
         if not np.array_equal(answered, np.arange(len(keys))) or (neighbors >= self.info.nodes).any():
             raise self._fault("a relationship was deleted, or copied with its slot")
-        return neighbors[places]
+        return neighbors[places] * layout.spread + vertices % layout.spread
 
-    def _held(self, part: Part, vertices: Ints) -> list[tuple[str, int]]:
+    def _held(self, part: Part, vertices: Ints) -> list[tuple[str, Any]]:
         """The heads of all these vertices, or of none."""
         self._watch.read(part, vertices)
         heads, numbers = self._heads, vertices.tolist()
         return [heads[vertex] for vertex in numbers] if all(map(heads.__contains__, numbers)) else []
 
     def _degree(self, node: str) -> str:
-        """Cypher for a node's degree. It is null where the real degree is not the one noted."""
+        """Cypher for a node's degree, or with several relations a list. It is null where the real degree is not the one noted."""
         layout = self._layout
         noted, real = f"{node}.{layout['links']}", layout.source.links(node)
         return f"CASE WHEN {noted} = {real} THEN {node}.{layout['degree']} END"

@@ -6,20 +6,21 @@ from itertools import chain
 
 import numpy as np
 
+from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.columns import FEATURES
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.stores.neo4j.catalog import Catalog, Entry
-from constgnn_storage.stores.neo4j.layout import Layout, batches, key
+from constgnn_storage.stores.neo4j.layout import Layout, batches
 from constgnn_storage.stores.neo4j.record import Record
 from constgnn_storage.stores.store import graph_exists
 
 
 def install(catalog: Catalog, snapshot: Snapshot, may_replace: bool, progress: Progress) -> GraphInfo:
     name = snapshot.info.name
-    layout = Layout.loaded(name, snapshot.info.directed)
+    layout = Layout.loaded(snapshot.info)
     catalog.create(name)
     with catalog.locked(name) as entry:
         _make_way(entry, may_replace)
@@ -58,11 +59,12 @@ def _make_way(entry: Entry, may_replace: bool) -> None:
 def _write_nodes(
     catalog: Catalog, builder: int, layout: Layout, snapshot: Snapshot, progress: Progress
 ) -> None:
-    info, degrees = snapshot.info, np.diff(snapshot.incoming.offsets)
+    info, degrees = snapshot.info, np.diff(snapshot.incoming.offsets).reshape(-1, layout.spread)
+    links, degrees = _links(layout, snapshot), degrees if layout.spread > 1 else degrees[:, 0]
     summed, sums = set(snapshot.summed().tolist()), chain.from_iterable(snapshot.sums(progress))
-    extras = "".join(f", {layout.column(name)}: row[{at}]" for at, name in enumerate(snapshot.extras, 5))
+    extras = "".join(f", {layout.column(name)}: row[{at}]" for at, name in enumerate(snapshot.extras, 6))
     fields = (
-        f"vertex: row[0], id: row[1], degree: row[2], links: row[2], features: row[3], sum: row[4]{extras}"
+        f"vertex: row[0], id: row[1], degree: row[2], links: row[3], features: row[4], sum: row[5]{extras}"
     )
     query = f"UNWIND $rows AS row CREATE (:{layout.label} {{{fields}}})"
     width = info.width + sum(len(column.blank) // 4 for column in info.extra_columns)
@@ -71,6 +73,7 @@ def _write_nodes(
             vertices.tolist(),
             snapshot.ids.take(vertices).to_pylist(),
             degrees[vertices].tolist(),
+            links[vertices].tolist(),
             info.columns[FEATURES].pack(snapshot.features[vertices]),
             [next(sums).astype("<f8").tobytes() if v in summed else None for v in vertices.tolist()],
             *(info.columns[name].pack(rows[vertices]) for name, rows in snapshot.extras.items()),
@@ -82,17 +85,36 @@ def _write_nodes(
 def _write_edges(
     catalog: Catalog, builder: int, layout: Layout, snapshot: Snapshot, progress: Progress
 ) -> None:
-    """An undirected edge is one relationship, which points at the higher vertex and has two slots."""
-    offsets, items = snapshot.incoming
-    owners = np.repeat(np.arange(snapshot.info.nodes), np.diff(offsets))
-    places = backs = np.arange(len(items))
-    if not snapshot.info.directed:
-        pairs = key(np.minimum(items, owners), np.maximum(items, owners))
-        places, backs = np.flatnonzero(items <= owners), np.flatnonzero(items >= owners)
-        places, backs = places[np.argsort(pairs[places])], backs[np.argsort(pairs[backs])]
-    query = f"UNWIND $rows AS row {layout.create_edge()}"
-    for part in batches(len(places), "Writing edges", progress):
-        near, far = items[places[part]].astype(np.int64), owners[places[part]]
-        keys = layout.edge_keys(near, far, places[part] - offsets[far], backs[part] - offsets[near])
+    """An edge and its twin are one relationship, which has two slots."""
+    (offsets, items), owners = snapshot.incoming, _owners(snapshot)
+    leads, mirrored = layout.leads(items, owners), layout.mirrored(items)
+    places, pairs = np.flatnonzero(leads), layout.pairs(items.astype(np.int64), owners)
+    backs, twins = np.arange(len(items)), np.flatnonzero(~leads)
+    order = places[np.argsort(pairs[places])]
+    backs[order[pairs[order].searchsorted(pairs[twins])]] = twins
+    query = (
+        f"UNWIND $rows AS row {layout.create_edge()}"
+        + f" SET r.{layout['value']} = row[-1]" * snapshot.info.valued
+    )
+    for part in batches(len(order), "Writing edges", progress):
+        at = order[part]
+        slots = at - offsets[owners[at]], backs[at] - offsets[mirrored[at]]
+        rows = layout.edge_rows(items[at].astype(np.int64), owners[at], *slots).tolist()
+        if snapshot.values is not None:
+            rows = [[*row, value] for row, value in zip(rows, snapshot.values[at].tolist(), strict=True)]
         with catalog.locked(snapshot.info.name, builder) as entry:
-            entry.run(query, rows=np.column_stack([near, far, keys]).tolist())
+            entry.run(query, rows=rows)
+
+
+def _links(layout: Layout, snapshot: Snapshot) -> Ints:
+    """What `Source.links` will count for each node."""
+    if not snapshot.info.types:
+        return np.diff(snapshot.incoming.offsets)
+    owners, items = _owners(snapshot), snapshot.incoming.items
+    near, far = (ends[layout.leads(items, owners)] // layout.spread for ends in (items, owners))
+    counted = far if layout.source.directed else np.append(far, near[near != far])
+    return np.bincount(counted, minlength=snapshot.info.nodes)
+
+
+def _owners(snapshot: Snapshot) -> Ints:
+    return np.repeat(np.arange(snapshot.info.lists), np.diff(snapshot.incoming.offsets))

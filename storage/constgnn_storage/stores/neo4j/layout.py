@@ -1,7 +1,8 @@
 """The properties and indexes that give a graph in Neo4j its dense slots.
 
 Neo4j reaches a node's i-th relationship only by walking past i others. So each relationship carries the key
-`owner * 2^32 + slot` under a range index, and the i-th neighbour is one seek.
+`owner * 2^32 + slot` under a range index, and the i-th neighbour is one seek. An owner is the
+number of a list. Where a relation has a reverse, one relationship stands for an edge and its *twin*.
 """
 
 import dataclasses
@@ -11,10 +12,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from constgnn_storage.arrays import Ints
+from constgnn_storage.arrays import Bools, Ints
 from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import ranges
 from constgnn_storage.stores.neo4j.connection import Connection, escape
 from constgnn_storage.stores.neo4j.source import Source
@@ -26,7 +28,7 @@ INDEX_NODE = "(i:ConstgnnIndex {stem: $stem, build: $build})"
 NODE_FIELDS = {
     "vertex": "the node's number, from 0",
     "id": "its id as text",
-    "degree": "its number of distinct neighbours",
+    "degree": "its number of distinct neighbours, in each relation",
     "links": "its real degree, by which other writers are noticed",
     "sum": "the sum of its neighbours' features, on hubs",
 }
@@ -34,6 +36,7 @@ EDGE_FIELDS = {
     "pair": "the numbers of both ends",
     "slot": "its place in a neighbour list",
     "back": "its place in the other end's list",
+    "value": "the number and the total weight of the parallel relationships that it stands for",
 }
 _Number = TypeVar("_Number", int, Ints)
 
@@ -56,16 +59,18 @@ class Layout:
     source: Source
     attached: bool
     lengths: tuple[int | None, ...] = dataclasses.field(default=(), compare=False)
-    integer_ids: bool = dataclasses.field(default=False, compare=False)
+    integer_ids: int = dataclasses.field(default=0, compare=False)
+    """A bit for each label."""
     columns: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     """Of a retired graph: the extra columns that `remove` must strip too."""
+    reverses: tuple[int, ...] = dataclasses.field(default=(), compare=False)
+    """`GraphInfo.reverses`, of a graph with types."""
 
     @staticmethod
-    def loaded(name: str, directed: bool) -> "Layout":
-        stem = f"constgnn:{name}:{secrets.token_hex(4)}"
-        return Layout(
-            stem, Source(stem, stem, "incoming" if directed else "both", "id", ("features",)), False
-        )
+    def loaded(info: GraphInfo) -> "Layout":
+        stem, one_way = f"constgnn:{info.name}:{secrets.token_hex(4)}", max(info.reverses) < 0
+        source = Source(stem, stem, "incoming" if one_way else "both", "id", ("features",))
+        return Layout(stem, source, False, reverses=info.reverses if info.types else ())
 
     @staticmethod
     def attaching(name: str, source: Source) -> "Layout":
@@ -73,11 +78,19 @@ class Layout:
 
     @property
     def label(self) -> str:
-        return escape(self.source.label)
+        """Nodes of several labels are given one more, so that one index finds any of them."""
+        return escape(self.stem if self.source.kinds else self.source.label)
 
     @property
     def type(self) -> str:
-        return escape(self.source.type)
+        return "|".join(map(escape, self.source.every_type))
+
+    @property
+    def spread(self) -> int:
+        return max(len(self.reverses), 1)
+
+    def type_of(self, relation: int) -> str:
+        return list(self.source.relations.values())[relation] if self.source.kinds else self.source.type
 
     @property
     def edge_fields(self) -> tuple[str, ...]:
@@ -98,47 +111,70 @@ class Layout:
     def name(self, field: str) -> str:
         return f"{self.stem}_{field}"
 
-    def pairs(self, neighbors: Ints, owners: Ints) -> Ints:
-        if self.source.directed:
-            return key(neighbors, owners)
-        return key(np.minimum(neighbors, owners), np.maximum(neighbors, owners))
+    def mirrored(self, lists: Ints) -> Ints:
+        """The same vertices' lists in the reverse relation, or -1."""
+        reverses = np.take(self.reverses or [-1 if self.source.directed else 0], lists % self.spread)
+        return np.where(reverses < 0, -1, lists - lists % self.spread + reverses)
 
-    def edge_keys(self, neighbors: Ints, owners: Ints, slots: Ints, back_slots: Ints) -> Ints:
-        """Rows of `edge_fields`, for relationships from `neighbors` to `owners`. -1 stands for null."""
-        back = np.where(neighbors == owners, -1, key(neighbors, back_slots))
-        columns = self.pairs(neighbors, owners), key(owners, slots), back
-        return np.column_stack(columns[: len(self.edge_fields)])
+    def leads(self, neighbors: Ints, owners: Ints) -> Bools:
+        """Whether a relationship is keyed by this edge, and not by its twin."""
+        mirrored = self.mirrored(owners)
+        return np.asarray(
+            (mirrored < 0) | (mirrored > owners) | ((mirrored == owners) & (neighbors <= owners))
+        )
+
+    def pairs(self, neighbors: Ints, owners: Ints) -> Ints:
+        twins = key(self.mirrored(owners), self.mirrored(neighbors))
+        return np.where(self.leads(neighbors, owners), key(neighbors, owners), twins)
+
+    def edge_rows(self, neighbors: Ints, owners: Ints, slots: Ints, back_slots: Ints) -> Ints:
+        """For relationships from `neighbors` to `owners`: both vertices, then `edge_fields`. -1 is null."""
+        mirrored = self.mirrored(neighbors)
+        back = np.where((mirrored < 0) | (mirrored == owners), -1, key(mirrored, back_slots))
+        keys = (self.pairs(neighbors, owners), key(owners, slots), back)[: len(self.edge_fields)]
+        return np.column_stack([neighbors // self.spread, owners // self.spread, *keys])
 
     def set_edge(self, first: int) -> str:
-        """Give the relationship `r` the `edge_keys` that `row` holds from place `first` on."""
+        """Give the relationship `r` the keys that `row` holds from place `first` on."""
         fields = enumerate(self.edge_fields, first)
         return "SET " + ", ".join(f"r.{self[field]} = nullIf(row[{at}], -1)" for at, field in fields)
 
-    def create_edge(self) -> str:
-        """Create the relationship of a `row`: the neighbour `a`, the owner `b`, and then its `edge_keys`."""
+    def create_edge(self, relation: int = 0) -> str:
+        """Create the relationship `r` of a `row` of `edge_rows`, from the neighbour `a` to the owner `b`."""
         ends = f"{self.seek('vertex', 'row[0]', 'a')} {self.seek('vertex', 'row[1]', 'b')}"
-        return f"{ends} CREATE {self.source.edge()} {self.set_edge(2)}"
+        return f"{ends} CREATE {self.source.edge(only=self.type_of(relation))} {self.set_edge(2)}"
 
     def seek(self, field: str, value: str, node: str = "n") -> str:
         """Match the node, or the relationship `r` from neighbour `a` to owner `b`, whose field has a value.
 
         Without the hint the planner may start from an end of the relationship, and walk a hub's list.
         """
+
+        def match(name: str, token: str, pattern: str) -> str:
+            return f"MATCH {pattern} USING INDEX SEEK {name}:{token}({self[field]}) WHERE {name}.{self[field]} = {value}"
+
         if field in NODE_FIELDS:
-            name, token, pattern = node, self.label, f"({node}:{self.label})"
-        else:
-            name, token, pattern = "r", self.type, self.source.edge()
-        hint = f"USING INDEX SEEK {name}:{token}({self[field]})"
-        return f"MATCH {pattern} {hint} WHERE {name}.{self[field]} = {value}"
+            return match(node, self.label, f"({node}:{self.label})")
+        seeks = [match("r", escape(each), self.source.edge(only=each)) for each in self.source.every_type]
+        either = " UNION ALL ".join(f"{seek} RETURN a, r, b" for seek in seeks)
+        return f"CALL (*) {{ {either} }}" if seeks[1:] else seeks[0]
+
+    def indexes(self, fields: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+        """The name of each of their indexes, what it is for, and its field."""
+        for field in fields:
+            if field in NODE_FIELDS:
+                yield self.name(field), f"(x:{self.label})", field
+            for place, each in enumerate(() if field in NODE_FIELDS else self.source.every_type):
+                yield self.name(field) + f":{place}" * bool(place), f"()-[x:{escape(each)}]-()", field
 
     def create_indexes(self, connection: Connection, fields: tuple[str, ...]) -> None:
-        for field in fields:
-            target = f"(x:{self.label})" if field in NODE_FIELDS else f"()-[x:{self.type}]-()"
-            title = escape(self.name(field))
-            connection.run(f"CREATE RANGE INDEX {title} IF NOT EXISTS FOR {target} ON (x.{self[field]})")
-        for field in fields:
+        for title, target, field in self.indexes(fields):
+            connection.run(
+                f"CREATE RANGE INDEX {escape(title)} IF NOT EXISTS FOR {target} ON (x.{self[field]})"
+            )
+        for title, _, _ in self.indexes(fields):
             seconds = int(connection.scan_timeout) + 1
-            connection.run_long("CALL db.awaitIndex($name, $seconds)", name=self.name(field), seconds=seconds)
+            connection.run_long("CALL db.awaitIndex($name, $seconds)", name=title, seconds=seconds)
 
     def keep_weights(self, connection: Connection, index: Index, weights: bytes) -> None:
         query = f"MERGE {INDEX_NODE} SET i.columns = $columns, i.weights = $weights"
@@ -159,10 +195,10 @@ class Layout:
 
         Its Cypher suits servers that are too old for the rest, since one of them may have been attached.
         """
-        for field in self.indexed:
-            connection.run(f"DROP INDEX {escape(self.name(field))} IF EXISTS")
+        for title, _, _ in self.indexes(self.indexed):
+            connection.run(f"DROP INDEX {escape(title)} IF EXISTS")
         edges, nodes = f"()-[x:{self.type}]->()", f"(x:{self.label})"
-        on_edges = [self[field] for field in self.edge_fields]
+        on_edges = [self[field] for field in (*self.edge_fields, "value")]
         on_nodes = [*(self[field] for field in NODE_FIELDS), *map(self.column, self.columns)]
         # Attached nodes are not looked for by label, since one may have lost it.
         for pattern, properties in ((edges, on_edges), ("(x)" if self.attached else nodes, on_nodes)):
@@ -173,3 +209,7 @@ class Layout:
                 f"MATCH {pattern} {where} CALL {{ WITH x {action} }} IN TRANSACTIONS OF {BATCH} ROWS"
             )
         self.remove_indexes(connection)
+        if self.source.kinds:
+            connection.run_long(
+                f"MATCH {nodes} CALL {{ WITH x REMOVE x:{self.label} }} IN TRANSACTIONS OF {BATCH} ROWS"
+            )

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -13,9 +14,10 @@ from constgnn_storage.formats import check_format, taking_all
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.stores.codec import GRAPH_FORMATS, decode_info, encode_info, graph_format
 from constgnn_storage.stores.neo4j.layout import Layout
-from constgnn_storage.stores.neo4j.source import Source
+from constgnn_storage.stores.neo4j.source import Kind, Source
 
 _SOURCE = ("label", "type", "direction", "id", "features", "missing")
+_FURTHER = ("weight", "counted", "kinds", "types", "renames", "ends")
 
 
 def new_number() -> int:
@@ -55,27 +57,36 @@ def decode(name: str, text: str) -> Record:
 def encode_layout(layout: Layout) -> dict[str, Any]:
     source = layout.source
     values = source.label, source.type, source.direction, source.id, source.features, source.missing
+    further = source.weight, source.counted, source.kinds, source.types, source.renames, source.ends
     stored = {
         "stem": layout.stem,
-        "source": dict(zip(_SOURCE, values, strict=True)),
+        "source": dict(zip(_SOURCE, values, strict=True)) | _given(zip(_FURTHER, further, strict=True)),
         "attached": layout.attached,
         "lengths": layout.lengths,
-        "integer_ids": layout.integer_ids,
+        "integer_ids": layout.integer_ids if source.kinds else bool(layout.integer_ids),
     }
-    return stored | {"columns": layout.columns} if layout.columns else stored
+    return stored | _given([("columns", layout.columns), ("reverses", layout.reverses)])
+
+
+def _given(parts: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: part for name, part in parts if part}
 
 
 def decode_layout(name: str, stored: dict[str, Any]) -> Layout:
     what = f"graph {name!r}"
     with taking_all(what, stored) as parts, taking_all(what, parts.pop("source")) as inner:
         label, kind, direction, id_property, features, missing = map(inner.pop, _SOURCE)
+        weight, counted, kinds, types, renames, ends = (inner.pop(part, ()) for part in _FURTHER)
+        further = tuple(Kind(*each[:2], tuple(each[2])) for each in kinds), tuple(types)
+        rest = weight or None, bool(counted), *further, tuple(map(tuple, renames)), tuple(map(tuple, ends))
         return Layout(
             stem=parts.pop("stem"),
-            source=Source(label, kind, direction, id_property, tuple(features), missing),
+            source=Source(label, kind, direction, id_property, tuple(features), missing, *rest),
             attached=parts.pop("attached"),
             lengths=tuple(parts.pop("lengths")),
             integer_ids=parts.pop("integer_ids"),
             columns=tuple(parts.pop("columns", ())),
+            reverses=tuple(parts.pop("reverses", ())),
         )
 
 

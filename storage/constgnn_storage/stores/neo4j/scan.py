@@ -1,19 +1,21 @@
 """Read a user's whole graph, for `attach` and `mirror`. Nothing here writes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import combinations, compress, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from constgnn_storage.arrays import Bools, Floats, Ints32
+from constgnn_storage.arrays import Bools, Floats, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress, no_progress
 from constgnn_storage.graph.features import checked_blocks
+from constgnn_storage.graph.types import LARGEST_WEIGHT, NodeType
 from constgnn_storage.stores.neo4j.connection import Connection, escape
-from constgnn_storage.stores.neo4j.source import Source
+from constgnn_storage.stores.neo4j.source import Source, width_of
+from constgnn_storage.writes.changes import check_id
 
 _CHUNK = 10_000
 Extras = Sequence[tuple[str, pa.DataType]]
@@ -24,9 +26,12 @@ Extras = Sequence[tuple[str, pa.DataType]]
 class Scan:
     data: GraphData
     lengths: tuple[int | None, ...]
-    integer_ids: bool
+    integer_ids: int
+    """A bit for each label, set if all its ids are integers."""
+    source: Source
+    """With the `ends` that were found."""
     inside: Bools
-    """For each relationship of the type, whether both its ends are nodes of the graph."""
+    """For each relationship of the types, whether both its ends are nodes of the graph."""
     node_extras: list[pa.ChunkedArray]
     edge_extras: list[pa.ChunkedArray]
 
@@ -43,10 +48,13 @@ def read_source(url: str, source: Source, progress: Progress = no_progress) -> G
 
 def require_names(connection: Connection, source: Source) -> None:
     """A label or type that matches nothing is an error that lists those there are."""
-    nodes, edges = _count(connection, source)
+    nodes, edges = _counts(connection, source)
     for found, name, kind, listing in (
-        (nodes, source.label, "node has the label", "db.labels"),
-        (edges, source.type, "relationship has the type", "db.relationshipTypes"),
+        *((count, label, "node has the label", "db.labels") for label, count in nodes.items()),
+        *(
+            (count, name, "relationship has the type", "db.relationshipTypes")
+            for name, count in edges.items()
+        ),
     ):
         if not found:
             known = ", ".join(sorted(repr(row[0]) for row in connection.run(f"CALL {listing}()"))[:30])
@@ -61,58 +69,136 @@ def scan(
     edge_extras: Extras = (),
 ) -> Scan:
     """Nodes are read first, and numbered in the order they come."""
-    nodes, edges = _count(connection, source)
-    label, key, lengths = escape(source.label), escape(source.id), _lengths(connection, source)
-    width = sum(1 if length is None else length for length in lengths)
-    vertices: dict[str, int] = {}
-    blocks: list[Floats] = [np.empty((0, width), np.float32)]
-    node_columns, integer_ids, filled = _Columns(node_extras), True, 0
-    query = f"MATCH (n:{label}) RETURN n.{key} AS id, {source.values('n')} AS features{node_columns.cypher}"
-    for ids, values, *extras in _chunks(connection, query, "Reading nodes", nodes, progress):
-        named = list(map(source.node_id, ids))
-        for node in named:
-            if node in vertices:
-                raise InvalidRequest(
-                    f"two {source.label!r} nodes have {source.id!r} = {node!r}: ids must differ"
-                )
-            vertices[node] = len(vertices)
-        integer_ids &= str not in map(type, ids)
-        filled += sum(None in properties for properties in values)
-        blocks.append(source.matrix(values, lengths, named.__getitem__))
-        node_columns.add(extras)
-
-    ends: list[Ints32] = [np.empty((2, 0), np.int32)]
-    edge_columns = _Columns(edge_extras)
-    near, far = (f"CASE WHEN {end}:{label} THEN toStringOrNull({end}.{key}) END AS {end}" for end in "ab")
-    query = f"MATCH {source.edge()} RETURN {near}, {far}{edge_columns.cypher}"
-    for first, second, *extras in _chunks(connection, query, "Reading relationships", edges, progress):
-        ends.append(
-            np.array([[vertices.get(node, -1) for node in side] for side in (first, second)], np.int32)
-        )
-        edge_columns.add(extras)
-    pairs = np.hstack(ends)
-    inside = (pairs[0] >= 0) & (pairs[1] >= 0)
-
-    notes = []
-    if outside := len(inside) - int(inside.sum()):
-        notes.append(
-            f"{outside:,} {source.type!r} relationships have an end that is no {source.label!r}: left out."
-        )
-    if filled:
-        notes.append(f"{filled:,} nodes lack a feature property: {source.missing:g} stands in for it.")
-    ids = pa.array(vertices, pa.large_string())
-    data = GraphData(
-        ids, pairs[0, inside], pairs[1, inside], np.vstack(blocks), source.directed, tuple(notes)
+    _require_one_label(connection, source)
+    nodes, edges = _Nodes(connection, source, progress, node_extras), _Columns(edge_extras)
+    ends: list[Ints32] = [np.empty((3, 0), np.int32)]
+    weights: list[Any] = []
+    label, total = escape(source.label), sum(_counts(connection, source)[1].values())
+    near, far = (
+        source.real_id(end) if source.kinds else f"CASE WHEN {end}:{label} THEN {source.real_id(end)} END"
+        for end in "ab"
     )
+    weight = f"r.{escape(source.weight)}" if source.weight else "null"
+    for place, kind in enumerate(source.every_type):
+        query = f"MATCH {source.edge(only=kind)} RETURN {near} AS near, {far} AS far, {weight} AS weight{edges.cypher}"
+        for first, second, own, *extras in _chunks(
+            connection, query, "Reading relationships", total, progress
+        ):
+            sides = [[nodes.vertices.get(node, -1) for node in side] for side in (first, second)]
+            ends.append(np.array([*sides, [place] * len(first)], np.int32))
+            weights += own if source.weight else ()
+            edges.add(extras)
+    rows = np.hstack(ends)
+    inside = (rows[0] >= 0) & (rows[1] >= 0)
+
+    notes, ids = [], pa.array(nodes.vertices, pa.large_string())
+    if outside := len(inside) - int(inside.sum()):
+        types, labels = (" or ".join(map(repr, each)) for each in (source.every_type, _labels(source)))
+        notes.append(f"{outside:,} {types} relationships have an end that is no {labels}: left out.")
+    if nodes.filled:
+        notes.append(f"{nodes.filled:,} nodes lack a feature property: {source.missing:g} stands in for it.")
+    data = GraphData(
+        ids,
+        rows[0, inside],
+        rows[1, inside],
+        np.vstack(nodes.blocks),
+        source.directed,
+        counted=source.counted,
+    )
+    if source.weight:
+        data = replace(data, weights=_weights(source, list(compress(weights, inside)), data, notes))
+    if source.kinds:
+        source, data = _typed(source, data, rows[2, inside], np.array(nodes.kinds), nodes.lengths)
     for _ in checked_blocks(data, no_progress):  # refuses what is not finite
         pass
-    return Scan(data, lengths, integer_ids, inside, node_columns.arrays(), edge_columns.arrays())
+    data = replace(data, notes=tuple(notes))
+    return Scan(
+        data, nodes.lengths, nodes.integer_ids, source, inside, nodes.columns.arrays(), edges.arrays()
+    )
 
 
-def _count(connection: Connection, source: Source) -> tuple[int, int]:
-    query = f"RETURN COUNT {{ (:{escape(source.label)}) }}, COUNT {{ ()-[:{escape(source.type)}]->() }}"
-    nodes, edges = connection.run(query)[0]
-    return nodes, edges
+class _Nodes:
+    def __init__(self, connection: Connection, source: Source, progress: Progress, extras: Extras) -> None:
+        self.lengths = tuple(length for _, part in source.parts for length in _lengths(connection, part))
+        lengths, totals = source.split(self.lengths), _counts(connection, source)[0]
+        width = max(map(width_of, lengths))
+        self.vertices: dict[str, int] = {}
+        self.blocks: list[Floats] = [np.empty((0, width), np.float32)]
+        self.kinds: list[int] = []
+        self.columns, self.integer_ids, self.filled = _Columns(extras), 2 ** len(lengths) - 1, 0
+        for place, (prefix, part) in enumerate(source.parts):
+            values = f"n.{escape(part.id)} AS id, {part.values('n')} AS features{self.columns.cypher}"
+            query = f"MATCH (n:{escape(part.label)}) RETURN {values}"
+            for ids, rows, *others in _chunks(
+                connection, query, "Reading nodes", totals[part.label], progress
+            ):
+                named = [check_id(prefix + part.node_id(value), "node id") for value in ids]
+                for node in named:
+                    if node in self.vertices:
+                        raise InvalidRequest(
+                            f"two {part.label!r} nodes have {part.id!r} = {node.removeprefix(prefix)!r}: ids must differ"
+                        )
+                    self.vertices[node] = len(self.vertices)
+                self.integer_ids &= ~((str in map(type, ids)) << place)
+                self.filled += sum(None in properties for properties in rows)
+                block = part.matrix(rows, lengths[place], named.__getitem__)
+                self.blocks.append(np.pad(block, [(0, 0), (0, width - block.shape[1])]))
+                self.kinds += [place] * len(ids)
+                self.columns.add(others)
+
+
+def _weights(source: Source, values: list[Any], data: GraphData, notes: list[str]) -> Floats:
+    if (lacking := values.count(None)) == len(values) > 0:
+        raise InvalidRequest(f"no relationship of the graph has the property {source.weight!r}")
+    if lacking:
+        notes.append(f"{lacking:,} relationships have no {source.weight!r}, and weigh 1.")
+    for at, value in enumerate(values):
+        if value is not None and not (type(value) in (int, float) and abs(value) <= LARGEST_WEIGHT):
+            near, far = (data.ids[int(side[at])].as_py() for side in (data.sources, data.targets))
+            raise InvalidRequest(
+                f"{source.weight!r} between {near!r} and {far!r} is {value!r:.80}: a weight is a finite number"
+            )
+    return np.array([1 if value is None else value for value in values], np.float32)
+
+
+def _typed(
+    source: Source, data: GraphData, types: Ints32, kinds: Ints, lengths: Sequence[int | None]
+) -> tuple[Source, GraphData]:
+    """The relations that were found before keep their numbers, also if they have lost their edges."""
+    found, which = np.unique(
+        np.column_stack([types, kinds[data.sources], kinds[data.targets]]), axis=0, return_inverse=True
+    )
+    source = replace(source, ends=tuple(dict.fromkeys([*source.ends, *map(tuple, found.tolist())])))
+    if not source.ends:
+        raise InvalidRequest("no relationship of these types joins two nodes with these labels")
+    firsts = [at for at, each in enumerate(source.relations) if each.reverse is None or each.reverse >= at]
+    numbers = np.array([firsts[source.ends.index(tuple(ends))] for ends in found.tolist()], np.int32)
+    node_types = tuple(map(NodeType, source.names, map(width_of, source.split(lengths))))
+    relations = tuple(source.relations)
+    return source, replace(
+        data, directed=True, types=node_types, relations=relations, edge_relations=numbers[which.ravel()]
+    )
+
+
+def _labels(source: Source) -> list[str]:
+    return [part.label for _, part in source.parts]
+
+
+def _require_one_label(connection: Connection, source: Source) -> None:
+    for first, second in combinations(_labels(source), 2):
+        if connection.run_long(f"MATCH (n:{escape(first)}:{escape(second)}) RETURN 1 LIMIT 1"):
+            raise InvalidRequest(
+                f"a node has both the labels {first!r} and {second!r}, and can have one type"
+            )
+
+
+def _counts(connection: Connection, source: Source) -> tuple[dict[str, int], dict[str, int]]:
+    """Of each label, and of each type."""
+    labels, types = _labels(source), source.every_type
+    nodes = ", ".join(f"COUNT {{ (:{escape(label)}) }}" for label in labels)
+    edges = ", ".join(f"COUNT {{ ()-[:{escape(name)}]->() }}" for name in types)
+    found = connection.run(f"RETURN [{nodes}], [{edges}]")[0]
+    return dict(zip(labels, found[0], strict=True)), dict(zip(types, found[1], strict=True))
 
 
 def _lengths(connection: Connection, source: Source) -> tuple[int | None, ...]:

@@ -1,16 +1,17 @@
 """Which part of a user's database is the graph, and how its property values become ids and features."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_ID_BYTES
+from constgnn_storage.graph.types import Relation, check_type_name, spelt
 from constgnn_storage.stores.neo4j.connection import escape
 
 _ARROWS = {"incoming": "-[{}]->", "outgoing": "<-[{}]-", "both": "-[{}]->"}
@@ -18,8 +19,18 @@ _NUMBERS = {int, float, bool}
 _LARGEST = 3.4028234e38
 
 
+class Kind(NamedTuple):
+    """One label of a graph with types."""
+
+    label: str
+    id: str
+    features: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Source:
+    """Of a graph with types, make it with `Source.typed`."""
+
     label: str
     type: str
     direction: str
@@ -29,12 +40,36 @@ class Source:
     """Each holds a number or a list of numbers. A node's features are all of them, end to end."""
     missing: float | None = None
     """Stands in for a feature property that a node lacks. Without it such a node is an error."""
+    weight: str | None = None
+    """The relationships' property with their weight. One that lacks it weighs 1."""
+    counted: bool = False
+    """Whether parallel relationships count each time."""
+    kinds: tuple[Kind, ...] = ()
+    types: tuple[str, ...] = ()
+    renames: tuple[tuple[str, str], ...] = ()
+    """A label, a type or rev_TYPE, with the name of the node type or relation that it becomes."""
+    ends: tuple[tuple[int, int, int], ...] = field(default=(), compare=False)
+    """What has been found: places in `types`, each with those in `kinds` of a neighbour and its owner."""
+
+    @staticmethod
+    def typed(kinds: Sequence[Kind], types: Sequence[str], direction: str, **options: Any) -> "Source":
+        features = tuple(name for kind in kinds for name in kind.features)
+        first = kinds[0].label, types[0], direction, kinds[0].id, features
+        return Source(*first, kinds=tuple(kinds), types=tuple(types), **options)
 
     def __post_init__(self) -> None:
         if self.direction not in _ARROWS:
             raise InvalidRequest(f"the direction is {self.direction!r}: use one of {', '.join(_ARROWS)}")
-        for name in (self.label, self.type, self.id, *self.features):
+        for name in (self.label, self.type, self.id, *self.features, *self.types, self.weight or self.id):
             check_token(name)
+        known = {*(kind.label for kind in self.kinds), *self.types, *(f"rev_{name}" for name in self.types)}
+        if unknown := dict(self.renames).keys() - known:
+            raise InvalidRequest(f"cannot rename {min(unknown)!r}: it is not among the labels and types")
+        for names, what in (self.names, "node type"), (list(map(self._renamed, self.types)), "relation"):
+            for name in names:
+                check_type_name(name, f"{what} (--rename gives it another name)")
+        if len(set(self.names)) < len(self.kinds) or len(set(self.types)) < len(self.types):
+            raise InvalidRequest("a label or a relationship type is given twice")
         if self.missing is not None and not abs(self.missing) <= _LARGEST:
             raise InvalidRequest(f"--missing is {self.missing}: features must be finite float32 numbers")
 
@@ -42,17 +77,85 @@ class Source:
     def directed(self) -> bool:
         return self.direction != "both"
 
-    def edge(self, neighbor: str = "a", owner: str = "b", name: str = "r") -> str:
-        """The pattern of a relationship that makes `neighbor` a neighbour of `owner`."""
-        return f"({neighbor}){_ARROWS[self.direction].format(f'{name}:{escape(self.type)}')}({owner})"
+    @property
+    def names(self) -> list[str]:
+        """Of the node types."""
+        return [self._renamed(kind.label) for kind in self.kinds]
+
+    @cached_property
+    def parts(self) -> list[tuple[str, "Source"]]:
+        """For each label: what its ids start with, and a source of its nodes alone."""
+        alone = partial(replace, self, kinds=(), types=(), renames=())
+        kinds = zip(self.names, self.kinds, strict=True)
+        return [(f"{name}:", alone(**kind._asdict())) for name, kind in kinds] or [("", self)]
+
+    @property
+    def every_type(self) -> tuple[str, ...]:
+        return self.types or (self.type,)
+
+    @cached_property
+    def relations(self) -> dict[Relation, str]:
+        """Each with its relationships' type. They are named as PyG's ToUndirected would name them."""
+        found: list[tuple[Relation, str]] = []
+        for place, near, far in self.ends:
+            kind, source, target = self.types[place], self.names[near], self.names[far]
+            forth = self._renamed(kind)
+            back, at = dict(self.renames).get(f"rev_{kind}", f"rev_{forth}"), len(found)
+            if self.directed:
+                found.append(
+                    (Relation(source, forth if self.direction == "incoming" else back, target), kind)
+                )
+            else:
+                found.append((Relation(source, forth, target, at + (near != far)), kind))
+                found += [(Relation(target, check_type_name(back, "relation"), source, at), kind)] * (
+                    near != far
+                )
+        keys = [relation.key for relation, _ in found]
+        for key in keys:
+            if keys.count(key) > 1:
+                raise InvalidRequest(f"two relations would both be {spelt(key)}: --rename one")
+        return dict(found)
+
+    def edge(self, neighbor: str = "a", owner: str = "b", name: str = "r", only: str | None = None) -> str:
+        """The pattern of a relationship that makes `neighbor` a neighbour of `owner`, of any or `only` one type."""
+        types = "|".join(map(escape, [only] if only else self.every_type))
+        return f"({neighbor}){_ARROWS[self.direction].format(f'{name}:{types}')}({owner})"
 
     def links(self, node: str) -> str:
         """A node's real degree. Neo4j keeps this count, as long as nothing is asked of the far end."""
-        pattern = self.edge("", node, "") if self.directed else f"({node})-[:{escape(self.type)}]-()"
-        return f"COUNT {{ {pattern} }}"
+        patterns = (
+            self.edge("", node, "", each) if self.directed else f"({node})-[:{escape(each)}]-()"
+            for each in self.every_type
+        )
+        return " + ".join(f"COUNT {{ {pattern} }}" for pattern in patterns)
+
+    def real_id(self, node: str) -> str:
+        """The id that a node's own properties give it. A type's name has no quote or backslash."""
+        if not self.kinds:
+            return f"toStringOrNull({node}.{escape(self.id)})"
+        return self._by_label(node, [f"'{prefix}' + {part.real_id(node)}" for prefix, part in self.parts])
 
     def values(self, node: str) -> str:
-        return f"[{', '.join(f'{node}.{escape(name)}' for name in self.features)}]"
+        """Its feature properties. With types, they follow the place of its label."""
+        if not self.kinds:
+            return f"[{', '.join(f'{node}.{escape(name)}' for name in self.features)}]"
+        each = [f"[{place}] + {part.values(node)}" for place, (_, part) in enumerate(self.parts)]
+        return f"coalesce({self._by_label(node, each)}, [-1])"
+
+    def split(self, lengths: Sequence[int | None]) -> list[list[int | None]]:
+        """The `lengths` of all feature properties, label by label."""
+        rest = iter(lengths)
+        return [[next(rest) for _ in part.features] for _, part in self.parts]
+
+    def _by_label(self, node: str, values: Sequence[str]) -> str:
+        cases = (
+            f"WHEN {node}:{escape(kind.label)} THEN {value}"
+            for kind, value in zip(self.kinds, values, strict=True)
+        )
+        return f"CASE {' '.join(cases)} END"
+
+    def _renamed(self, name: str) -> str:
+        return dict(self.renames).get(name, name)
 
     def node_id(self, value: Any) -> str:
         if type(value) in (str, int) and 0 < len(str(value).encode()) <= MAX_ID_BYTES:
@@ -69,14 +172,30 @@ class Source:
 
         `node` gives the id at a place, for an error.
         """
+        if self.kinds:
+            return self._padded(rows, self.split(lengths), node)
         columns = [_even(*each) for each in zip(zip(*rows, strict=True), lengths, strict=False)]
         even = [column for column in columns if column is not None]
         with np.errstate(over="ignore"):
             if even and len(even) == len(lengths):
                 return np.column_stack(even).astype(np.float32)
             numbers = [self._row(values, lengths, partial(node, at)) for at, values in enumerate(rows)]
-            width = sum(1 if length is None else length for length in lengths)
-            return np.array(numbers, np.float32).reshape(len(rows), width)
+            return np.array(numbers, np.float32).reshape(len(rows), width_of(lengths))
+
+    def _padded(
+        self, rows: Sequence[Sequence[Any]], lengths: list[list[int | None]], node: Callable[[int], str]
+    ) -> Floats:
+        out, kinds = (
+            np.zeros((len(rows), max(map(width_of, lengths))), np.float32),
+            np.array([row[0] for row in rows]),
+        )
+        if (kinds < 0).any():
+            raise InvalidRequest(f"node {node(int(kinds.argmin()))!r} has lost its label")
+        for place, (_, part) in enumerate(self.parts):
+            own = np.flatnonzero(kinds == place).tolist()
+            block = part.matrix([rows[at][1:] for at in own], lengths[place], lambda at: node(own[at]))  # noqa: B023
+            out[own, : block.shape[1]] = block
+        return out
 
     def _row(
         self, values: Sequence[Any], lengths: Sequence[int | None], node: Callable[[], str]
@@ -101,6 +220,10 @@ class Source:
                 )
             row += numbers
         return row
+
+
+def width_of(lengths: Sequence[int | None]) -> int:
+    return sum(1 if length is None else length for length in lengths)
 
 
 def _even(column: Sequence[Any], length: int | None) -> Doubles | None:

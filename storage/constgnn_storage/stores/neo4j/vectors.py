@@ -10,7 +10,11 @@ from constgnn_storage.stores.neo4j.source import check_token
 
 class VectorProperty:
     def __init__(self, connection: Connection, layout: Layout, name: str) -> None:
-        inputs = {layout.source.id, *layout.source.features, *(() if layout.attached else NODE_FIELDS)}
+        inputs = {
+            *(part.id for _, part in layout.source.parts),
+            *layout.source.features,
+            *(() if layout.attached else NODE_FIELDS),
+        }
         if check_token(name) in inputs or name.startswith(("constgnn_", "column:")):
             raise InvalidRequest(f"the property {name!r} is one that constgnn reads: write to another")
         self._connection, self._layout, self.name = connection, layout, name

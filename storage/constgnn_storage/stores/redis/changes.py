@@ -12,7 +12,7 @@ from constgnn_storage.graph.oracles import StoredGraph
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.redis import values
 from constgnn_storage.stores.redis.generation import column_writes
-from constgnn_storage.stores.redis.keys import HOME, GraphKeys
+from constgnn_storage.stores.redis.keys import HOME, GraphKeys, Partition
 from constgnn_storage.stores.redis.link import Call, Command
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.steps import spread
@@ -31,7 +31,7 @@ class BatchCommands:
     def writes(self) -> list[list[Command]]:
         """Each partition's commands."""
         out: list[list[Command]] = [[] for _ in self._parts]
-        stages = self._nodes, self._slots, self._degrees, self._sums, self._extras, self._tables
+        stages = self._nodes, self._values, self._slots, self._degrees, self._sums, self._extras, self._tables
         for stage in *stages, self._departures:
             for partition, command in stage():
                 out[partition].append(command)
@@ -53,6 +53,16 @@ class BatchCommands:
     def _gone(self) -> range:
         return range(self._effects.info.nodes, self._effects.old_nodes)
 
+    def _part_of(self, list_number: int) -> Partition:
+        return self._parts[list_number // self._effects.info.spread % len(self._parts)]
+
+    def _values(self) -> Iterator[Call]:
+        effects = self._effects
+        for (at, neighbor), packed in zip(
+            effects.valued.tolist(), values.EDGE_VALUES.pack(effects.values), strict=True
+        ):
+            yield (part := self._part_of(at)).number, ("HSET", b"%s%d" % (part.values, at), neighbor, packed)
+
     def _nodes(self) -> Iterator[Call]:
         effects, parts = self._effects, self._parts
         ids = [node.encode() for node in effects.ids]
@@ -67,25 +77,25 @@ class BatchCommands:
             yield part.number, ("SET", b"%s%d" % (part.features, vertex), row.tobytes())
 
     def _slots(self) -> Iterator[Call]:
-        placed, parts = self._effects.placed, self._parts
+        placed = self._effects.placed
         vertices, neighbors, slots = placed[np.lexsort((placed[:, 2], placed[:, 0]))].T
         starts, packed = values.run_starts(vertices, slots), values.packed_slots(neighbors)
         spans = pairwise([*starts.tolist(), len(placed)])
         for vertex, slot, (start, end) in zip(
             vertices[starts].tolist(), slots[starts].tolist(), spans, strict=True
         ):
-            part, offset = parts[vertex % len(parts)], values.HEADER.size + 4 * slot
+            part, offset = self._part_of(vertex), values.HEADER.size + 4 * slot
             yield (
                 part.number,
                 ("SETRANGE", b"%s%d" % (part.lists, vertex), offset, packed[4 * start : 4 * end]),
             )
 
     def _degrees(self) -> Iterator[Call]:
-        effects, parts = self._effects, self._parts
-        hashes = hash_ids(node.encode() for node in effects.ids).tolist()
-        hash_of = dict(zip(effects.named.tolist(), hashes, strict=True))
+        effects = self._effects
+        hashes = hash_ids(node.encode() for node in effects.ids).repeat(effects.info.spread).tolist()
+        hash_of = dict(zip(effects.info.lists_of(effects.named).tolist(), hashes, strict=True))
         for vertex, degree in effects.degrees.tolist():
-            part = parts[vertex % len(parts)]
+            part = self._part_of(vertex)
             header = (
                 values.HEADER.pack(degree, hash_of[vertex])
                 if vertex in hash_of
@@ -131,15 +141,19 @@ class BatchCommands:
         return [ids[vertex] for vertex in vertices.tolist()]
 
     def _tables(self) -> Iterator[Call]:
-        """Neighbour to slot, and a directed graph's out-edges."""
-        effects, parts = self._effects, self._parts
-        tables = [("HSET", False, effects.placed), ("HDEL", False, effects.unlinked)]
+        """Neighbour to slot, a directed graph's out-edges, and the values of the edges that are gone."""
+        effects = self._effects
+        tables = [("HSET", "slots", effects.placed), ("HDEL", "slots", effects.unlinked)]
         if effects.info.directed:
-            tables += [("SADD", True, effects.placed[:, 1::-1]), ("SREM", True, effects.unlinked[:, ::-1])]
-        for verb, outgoing, rows in tables:
+            tables += [
+                ("SADD", "targets", effects.placed[:, 1::-1]),
+                ("SREM", "targets", effects.unlinked[:, ::-1]),
+            ]
+        if effects.info.valued:
+            tables.append(("HDEL", "values", effects.unlinked))
+        for verb, table, rows in tables:
             for vertex, words in _by_vertex(rows).items():
-                part = parts[vertex % len(parts)]
-                key = b"%s%d" % (part.targets if outgoing else part.slots, vertex)
+                key = b"%s%d" % (getattr(part := self._part_of(vertex), table), vertex)
                 yield from ((part.number, command) for command in spread((verb, key), words))
 
     def _departures(self) -> Iterator[Call]:
@@ -148,7 +162,7 @@ class BatchCommands:
             yield home, ("HDEL", parts[home].vertex_of, node)
         for vertex in self._gone():
             part = parts[vertex % len(parts)]
-            yield part.number, ("UNLINK", *part.keys_of(vertex))
+            yield part.number, ("UNLINK", *part.keys_of(vertex, self._effects.info.spread))
             yield part.number, ("HDEL", part.id_of, vertex)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,8 @@ _ROWS_A_COMMAND = 128
 
 def write_generation(link: Link, manifest: Manifest, snapshot: Snapshot, progress: Progress) -> None:
     loader, parts, nodes = _Loader(link, manifest), manifest.parts, snapshot.info.nodes
+    if (lists := snapshot.info.spread) > 1:  # deleting the generation needs it
+        loader.write([[("SET", part.spread, lists)] for part in parts])
     outgoing = snapshot.outgoing() if snapshot.info.directed else None
     step = min(_VERTICES_AT_ONCE, block_rows(snapshot.info.width, 16 << 20))
     for vertices in ranges(nodes, "Writing nodes and edges", progress, step):
@@ -96,16 +99,20 @@ def sweep(lease: Lease, progress: Progress = no_progress) -> None:
 
 def _delete(link: Link, part: Partition) -> Iterator[int]:
     """A vertex enters `id_of` before it has any key, so no scan of other people's keys is needed."""
-    cursor = None
+    cursor, lists = None, int(link.ask(part.number, "GET", part.spread) or 1)
     while cursor != b"0":
         cursor, entries = link.ask(part.number, "HSCAN", part.id_of, cursor or 0, "COUNT", 1000)
         if entries:
             link.ask(
-                part.number, "UNLINK", *(key for vertex in entries[::2] for key in part.keys_of(int(vertex)))
+                part.number,
+                "UNLINK",
+                *(key for vertex in entries[::2] for key in part.keys_of(int(vertex), lists)),
             )
             yield len(entries) // 2
     columns = (part.column(name.decode()) for name in link.ask(part.number, "SMEMBERS", part.columns))
-    link.ask(part.number, "UNLINK", part.id_of, part.vertex_of, part.vacated, part.columns, *columns)
+    link.ask(
+        part.number, "UNLINK", part.id_of, part.vertex_of, part.vacated, part.spread, part.columns, *columns
+    )
 
 
 class _Loader:
@@ -152,24 +159,37 @@ def _names(
 def _vertices(
     part: Partition, vertices: Ints, ids: list[bytes], first: int, snapshot: Snapshot, outgoing: Lists | None
 ) -> Iterator[Command]:
-    offsets, items = snapshot.incoming
-    hashes = hash_ids(ids[vertex - first] for vertex in vertices.tolist()).tolist()
+    hashes, count = (
+        hash_ids(ids[vertex - first] for vertex in vertices.tolist()).tolist(),
+        snapshot.info.spread,
+    )
     for vertex, id_hash, row in zip(
         vertices.tolist(), hashes, snapshot.features[vertices].astype("<f4"), strict=True
     ):
-        number, neighbors = b"%d" % vertex, items[offsets[vertex] : offsets[vertex + 1]]
-        yield "SET", part.features + number, row.tobytes()
-        yield (
-            "SET",
-            part.lists + number,
-            values.HEADER.pack(len(neighbors), id_hash) + values.packed_slots(neighbors),
-        )
-        pairs = [0] * (2 * len(neighbors))
-        pairs[::2], pairs[1::2] = neighbors.tolist(), range(len(neighbors))
-        yield from spread(("HSET", part.slots + number), pairs)
-        if outgoing is not None:
-            targets = outgoing.items[outgoing.offsets[vertex] : outgoing.offsets[vertex + 1]]
-            yield from spread(("SADD", part.targets + number), targets.tolist())
+        yield "SET", b"%s%d" % (part.features, vertex), row.tobytes()
+        for at in range(vertex * count, (vertex + 1) * count):
+            yield from _list(part, at, id_hash, snapshot, outgoing)
+
+
+def _list(
+    part: Partition, at: int, id_hash: int, snapshot: Snapshot, outgoing: Lists | None
+) -> Iterator[Command]:
+    offsets, items = snapshot.incoming
+    number, neighbors = b"%d" % at, items[span := slice(offsets[at], offsets[at + 1])]
+    yield (
+        "SET",
+        part.lists + number,
+        values.HEADER.pack(len(neighbors), id_hash) + values.packed_slots(neighbors),
+    )
+    pairs: list[Any] = [0] * (2 * len(neighbors))
+    pairs[::2], pairs[1::2] = neighbors.tolist(), range(len(neighbors))
+    yield from spread(("HSET", part.slots + number), pairs)
+    if snapshot.values is not None:
+        pairs[1::2] = values.EDGE_VALUES.pack(snapshot.values[span])
+        yield from spread(("HSET", part.values + number), pairs)
+    if outgoing is not None:
+        targets = outgoing.items[outgoing.offsets[at] : outgoing.offsets[at + 1]]
+        yield from spread(("SADD", part.targets + number), targets.tolist())
 
 
 def _sums(

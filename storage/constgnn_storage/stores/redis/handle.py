@@ -16,7 +16,15 @@ from constgnn_storage.stores.redis import scripts
 from constgnn_storage.stores.redis.keys import HOME, Partition
 from constgnn_storage.stores.redis.link import Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
-from constgnn_storage.stores.redis.values import HEAD, HEAD_SLOTS, HEADER, id_homes, run_starts, shares
+from constgnn_storage.stores.redis.values import (
+    EDGE_VALUES,
+    HEAD,
+    HEAD_SLOTS,
+    HEADER,
+    id_homes,
+    run_starts,
+    shares,
+)
 from constgnn_storage.stores.redis.watch import Watch
 from constgnn_storage.writes.footprint import Part
 
@@ -31,7 +39,7 @@ class RedisGraph(StoredGraph):
     def __init__(self, link: Link, manifest: Manifest) -> None:
         self.info = manifest.info
         self._link, self._parts, self._stamp = link, manifest.parts, manifest.stamp
-        self._watch = Watch(link, manifest)
+        self._watch, self._spread = Watch(link, manifest), manifest.info.spread
         self._held: dict[int, bytes] = {}
 
     def consistent(self) -> bool:
@@ -52,7 +60,7 @@ class RedisGraph(StoredGraph):
         return [node.decode() for node in found]
 
     def id_hashes(self, vertices: Ints) -> Words:
-        return self._heads(vertices)["hash"].astype(np.uint64)
+        return self._heads(vertices * self._spread)["hash"].astype(np.uint64)
 
     def degree(self, vertices: Ints) -> Ints:
         return self._heads(vertices)["degree"].astype(np.int64)
@@ -83,24 +91,21 @@ class RedisGraph(StoredGraph):
         return self._link.ask(HOME, "HGET", self._parts[HOME].column(index.columns[0]), b"") or b""
 
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
-        pairs = np.column_stack([vertices, neighbors])
-        found = self._with_stamp(
-            vertices,
-            lambda part, at: (*scripts.SLOTS, 1, part.stamp, part.slots, *pairs[at].ravel().tolist()),
-        )
-        self._watch.read(Part.LIST, vertices)
-        self._watch.vertices(neighbors)
-        return np.array(list(map(int, found)), np.int64)
+        return np.array(list(map(int, self._by_edge(vertices, neighbors, lambda part: part.slots))), np.int64)
+
+    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+        found = self._by_edge(vertices, neighbors, lambda part: part.values)
+        return EDGE_VALUES.unpack(None if row == -1 else row for row in found)
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
-        parts = self._parts
-        homes = [parts[vertex % len(parts)] for vertex in vertices.tolist()]
+        parts, owners = self._parts, vertices // self._spread
+        homes = [parts[vertex % len(parts)] for vertex in owners.tolist()]
         calls: list[Call] = [
             (part.number, ("SMEMBERS", b"%s%d" % (part.targets, vertex)))
             for part, vertex in zip(homes, vertices.tolist(), strict=True)
         ]
         sets = self._run_then_stamp(calls)
-        self._watch.read(Part.TARGETS, vertices)
+        self._watch.read(Part.TARGETS, owners)
         items = np.array([int(target) for members in sets for target in members], np.int64)
         return np.cumsum([0, *map(len, sets)]), items
 
@@ -138,7 +143,7 @@ class RedisGraph(StoredGraph):
         if wanted := [vertex for vertex in dict.fromkeys(numbers) if vertex not in held]:
             asked = np.array(wanted, np.int64)
             found = self._with_stamp(
-                asked,
+                asked // self._spread,
                 lambda part, at: (
                     *scripts.HEADS,
                     1,
@@ -148,11 +153,11 @@ class RedisGraph(StoredGraph):
                     *asked[at].tolist(),
                 ),
             )
-            self._watch.read(Part.LIST, asked)
+            self._watch.read(Part.LIST, asked // self._spread)
             if min(map(len, found)) < HEADER.size:
                 raise self._watch.missing()
             held.update(zip(wanted, [head.ljust(HEAD.itemsize, _BLANK) for head in found], strict=True))
-        self._watch.vertices(vertices)
+        self._watch.vertices(vertices // self._spread)
         return np.frombuffer(b"".join([held[vertex] for vertex in numbers]), HEAD)
 
     def _neighbors(self, vertices: Ints, heads: NDArray[np.void], entries: Ints, slots: Ints) -> Ints:
@@ -160,13 +165,13 @@ class RedisGraph(StoredGraph):
         far = slots >= np.minimum(heads["degree"], HEAD_SLOTS)[entries]
         if far.any():
             out[far] = self._read_slots(vertices[entries[far]], slots[far])
-        self._watch.vertices(out)
+        self._watch.vertices(out // self._spread)
         return out
 
     def _read_slots(self, vertices: Ints, slots: Ints) -> Ints:
         starts, parts = run_starts(vertices, slots), self._parts
         runs = np.column_stack([vertices[starts], slots[starts], np.diff(starts, append=len(slots))])
-        groups = list(shares(runs[:, 0], len(parts), _ITEMS_A_COMMAND))
+        groups = list(shares(runs[:, 0] // self._spread, len(parts), _ITEMS_A_COMMAND))
         calls = [
             (
                 n,
@@ -189,7 +194,7 @@ class RedisGraph(StoredGraph):
                 raise self._watch.missing()
             places = (starts[at] + counts - counts.cumsum()).repeat(counts) + np.arange(len(packed) // 4)
             out[places] = np.frombuffer(packed, "<i4")
-        self._watch.read(Part.LIST, vertices)
+        self._watch.read(Part.LIST, vertices // self._spread)
         return out
 
     def _vectors(self, featured: Ints, summed: Ints) -> tuple[Floats, Doubles]:
@@ -222,6 +227,17 @@ class RedisGraph(StoredGraph):
             raise self._watch.missing()
         self._watch.rows(means)
         return means
+
+    def _by_edge(self, vertices: Ints, neighbors: Ints, prefix: Callable[[Partition], bytes]) -> list[Any]:
+        """Each neighbour's entry in its vertex's table, or -1."""
+        pairs, owners = np.column_stack([vertices, neighbors]), vertices // self._spread
+        found = self._with_stamp(
+            owners,
+            lambda part, at: (*scripts.SLOTS, 1, part.stamp, prefix(part), *pairs[at].ravel().tolist()),
+        )
+        self._watch.read(Part.LIST, owners)
+        self._watch.vertices(neighbors // self._spread)
+        return found
 
     def _by_id(
         self, ids: Sequence[str], hash_key: Callable[[Partition], bytes], note: _Note | None = None

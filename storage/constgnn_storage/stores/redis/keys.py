@@ -58,15 +58,23 @@ class Partition:
         self.targets = prefix + b"o"
         self.features = prefix + b"f"
         self.sums = prefix + b"m"
+        self.values = prefix + b"w"
         self.columns = prefix + b"columns"
+        self.spread = prefix + b"spread"
 
     def column(self, name: str) -> bytes:
         """An extra column's rows, by node id: an answer can then read one without knowing its vertex."""
         return b"%s:%s" % (self.columns, name.encode())
 
-    def keys_of(self, vertex: int) -> list[bytes]:
-        prefixes = self.lists, self.slots, self.targets, self.features, self.sums
-        return [b"%s%d" % (prefix, vertex) for prefix in prefixes]
+    def keys_of(self, vertex: int, spread: int) -> list[bytes]:
+        """All of a vertex's lists lie in its own partition."""
+        lists = range(vertex * spread, (vertex + 1) * spread)
+        keys = [
+            b"%s%d" % (each, at)
+            for each in (self.lists, self.slots, self.targets, self.values)
+            for at in lists
+        ]
+        return [*keys, b"%s%d" % (self.features, vertex), b"%s%d" % (self.sums, vertex)]
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,61 @@
+"""The description of a whole graph, worked out from its ids, lists and features."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from constgnn_storage.arrays import Floats
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.features import distances, enclosing_ball
+from constgnn_storage.graph.lists import EdgeLists, Lists
+from constgnn_storage.graph.oracles import RADIUS_LIMIT_FACTOR, Ball, GraphInfo
+from constgnn_storage.graph.types import spelt
+
+
+def describe(
+    name: str, seed: int, data: GraphData, edges: EdgeLists, features: Floats, threshold: int | None
+) -> GraphInfo:
+    """As version 1. Only a graph that can be sampled keeps neighbour means."""
+    ball = Ball(np.zeros(features.shape[1]), 0.0) if data.types else enclosing_ball(features)
+    info = GraphInfo(
+        name, 1, seed, data.directed, len(data.ids), edges.count, ball, _limit(ball.radius), None
+    )
+    info = replace(info, types=data.types, relations=data.relations)
+    info = replace(info, weighted=data.weights is not None, counted=data.counted)
+    if not data.types:
+        return replace(info, mean_threshold=threshold if info.simple else None)
+    info = recounted(info, data.ids, edges.incoming, features)
+    return replace(info, types=tuple(each._replace(radius_limit=_limit(each.radius)) for each in info.types))
+
+
+def recounted(info: GraphInfo, ids: pa.LargeStringArray, incoming: Lists, features: Floats) -> GraphInfo:
+    """Of a graph with types: their counts, the relations', and the smallest balls around zero."""
+    lengths, types = distances(features, np.zeros(info.width)), []
+    for each in info.types:
+        own = lengths[np.asarray(pc.starts_with(ids, f"{each.name}:"))]
+        types.append(each._replace(nodes=len(own), radius=float(own.max(initial=0))))
+    counts = np.diff(incoming.offsets).reshape(-1, info.spread).sum(axis=0).tolist()
+    relations = tuple(each._replace(edges=count) for each, count in zip(info.relations, counts, strict=True))
+    ball = Ball(np.zeros(info.width), float(lengths.max(initial=0)))
+    return replace(info, ball=ball, types=tuple(types), relations=relations)
+
+
+def type_lines(info: GraphInfo) -> list[str]:
+    """What a report says of types, relations and weights."""
+    lines = [
+        f"type {each.name}: {each.nodes:,} nodes, {each.features or 'no'} features" for each in info.types
+    ]
+    for number, each in enumerate(info.relations):
+        reverse = "" if each.reverse is None else f", the reverse of {info.relations[each.reverse].name}"
+        lines.append(
+            f"relation {spelt(each.key)}: {each.edges:,} edges{', both ways' if each.reverse == number else reverse}"
+        )
+    return (
+        lines + ["Edges have weights."] * info.weighted + ["A repeated edge counts each time."] * info.counted
+    )
+
+
+def _limit(radius: float) -> float | None:
+    return RADIUS_LIMIT_FACTOR * radius or None

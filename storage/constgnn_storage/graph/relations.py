@@ -1,0 +1,86 @@
+"""Reading the edges of a graph with types or weights: one relation at a time, or all of them together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.errors import Interrupted, Unavailable
+from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.reads import Reads
+
+RELATION, COPIES, WEIGHT = range(3)
+"""The *traits* of an edge, as a row of int64. The weight is the bits of a float64. A graph with neither types
+nor values has rows of width 0.
+"""
+
+
+def traits_of(info: GraphInfo, lists: Ints, values: Doubles | None) -> Ints:
+    if not (info.types or info.valued):
+        return np.empty((len(lists), 0), np.int64)
+    values = np.ones((len(lists), 2)) if values is None else values
+    return np.column_stack([lists % info.spread, values[:, 0].astype(np.int64), values.view(np.int64)[:, 1]])
+
+
+def read_traits(graph: Graph, lists: Ints, neighbors: Ints) -> Ints:
+    values = graph.edge_values(lists, neighbors) if graph.info.valued else None
+    if values is not None and np.isnan(values).any():
+        if not graph.consistent():
+            raise Interrupted(f"graph {graph.info.name!r} changed while it was being read: try again")
+        raise Unavailable(f"an edge of graph {graph.info.name!r} has lost its weight: run `constgnn check`")
+    return traits_of(graph.info, lists, values)
+
+
+def list_degrees(graph: Graph, vertices: Ints) -> Ints:
+    """Shape (vertices, relations)."""
+    return graph.degree(graph.info.lists_of(vertices)).reshape(len(vertices), graph.info.spread)
+
+
+def whole_lists(graph: Graph, vertices: Ints, degrees: Ints) -> tuple[Ints, Ints, Ints]:
+    """Offsets, neighbours and traits of all the edges into each vertex, given its `list_degrees`."""
+    lists, spread = graph.info.lists_of(vertices), graph.info.spread
+    offsets, neighbors = graph.draw(Reads.whole(lists, degrees := degrees.ravel()))
+    return offsets[::spread], neighbors // spread, read_traits(graph, lists.repeat(degrees), neighbors)
+
+
+class OneRelation(Graph):
+    """The same nodes with the edges of one relation, and so the oracles of a graph without types."""
+
+    def __init__(self, graph: Graph, relation: int) -> None:
+        self._graph, self._relation, self._spread = graph, relation, graph.info.spread
+        edges = graph.info.relations[relation].edges if graph.info.relations else graph.info.edges
+        self.info = replace(graph.info, edges=edges, types=(), relations=())
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        return self._graph.find(ids)
+
+    def ids(self, vertices: Ints) -> list[str]:
+        return self._graph.ids(vertices)
+
+    def id_hashes(self, vertices: Ints) -> Words:
+        return self._graph.id_hashes(vertices)
+
+    def feature(self, vertices: Ints) -> Floats:
+        return self._graph.feature(vertices)
+
+    def neighbor_mean(self, vertices: Ints) -> Floats:
+        return self._graph.neighbor_mean(vertices)
+
+    def degree(self, vertices: Ints) -> Ints:
+        return self._graph.degree(self._lists(vertices))
+
+    def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
+        return self._graph.neighbor(self._lists(vertices), slots) // self._spread
+
+    def adjacency(self, sources: Ints, targets: Ints) -> Bools:
+        return self._graph.adjacency(self._lists(sources), self._lists(targets))
+
+    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+        return self._graph.edge_values(self._lists(vertices), self._lists(neighbors))
+
+    def consistent(self) -> bool:
+        return self._graph.consistent()
+
+    def _lists(self, vertices: Ints) -> Ints:
+        return vertices * self._spread + self._relation
