@@ -1,7 +1,7 @@
 """Graphs as Python programs hold them: edge arrays, sparse matrices, networkx graphs and PyG's `Data`."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from constgnn_storage.graph.data import GraphData
 from constgnn_storage.readers import Fill, from_networkx, from_sparse, with_features
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size
+from constgnn_storage.readers.weights import checked_weights, is_symmetric
 from constgnn_storage.writes.changes import check_id
 
 
@@ -31,16 +32,20 @@ def from_object(
     directed: bool,
     fill: Fill | None,
     scratch: Path,
+    weight: str | None = None,
+    counted: bool = False,
 ) -> GraphData:
     """Row i of `features` belongs to `ids[i]`, or without them to the source's i-th node."""
-    names = None if ids is None else _distinct(node_ids(ids))
+    names = None if ids is None else distinct(node_ids(ids))
     is_pyg = any(kind.__module__.startswith("torch_geometric.data") for kind in type(source).__mro__)
     if attributes and (features is not None or not isinstance(source, networkx.Graph)):
         raise InvalidRequest("feature_columns goes with a feature file, or with a networkx graph alone")
+    if weight is not None and not is_pyg:
+        raise InvalidRequest("weight_column goes with a table, or names an attribute of a PyG Data")
     given = getattr(source, "x", None) if is_pyg and features is None else features
     matrix = None if given is None else feature_matrix(given)
     if is_pyg:
-        data = _from_pyg(source, names, directed, own_features=features is None)
+        data = _from_pyg(source, names, directed, features is None, weight, counted)
     elif isinstance(source, networkx.Graph):
         data = from_networkx(source, attributes, directed=directed, fill=fill, scratch=scratch)
         data = _in_order(data, names) if names else data if matrix is None else _by_position(data)
@@ -65,22 +70,42 @@ def feature_matrix(features: Any) -> Any:
     return matrix
 
 
-def _from_pyg(source: Any, names: list[str] | None, directed: bool, own_features: bool) -> GraphData:
+def _from_pyg(
+    source: Any,
+    names: list[str] | None,
+    directed: bool,
+    own_features: bool,
+    weight: str | None,
+    counted: bool,
+) -> GraphData:
     if getattr(source, "edge_index", None) is None:
         raise InvalidRequest(
-            f"this {type(source).__name__} has no edge_index: pass one Data, such as dataset[0] or "
-            "hetero.to_homogeneous()"
+            f"this {type(source).__name__} has no edge_index: pass one Data, such as dataset[0]"
         )
-    counted = "num_nodes" in source or source.x is not None  # otherwise PyG guesses, with a warning
-    data = _from_edges(source.edge_index, names, source.num_nodes if counted else None, directed)
-    notes = []
-    if not directed and not _symmetric(data):
+    sized = "num_nodes" in source or source.x is not None  # otherwise PyG guesses, with a warning
+    data = _from_edges(source.edge_index, names, source.num_nodes if sized else None, directed)
+    if weight is not None:
+        if weight not in source:
+            raise InvalidRequest(f"the Data has no {weight!r:.80}: it has {', '.join(sorted(source.keys()))}")
+        values = as_array(source[weight], "the weights")
+        data = replace(
+            data, weights=checked_weights(values, len(data.sources), lambda edge: f"{weight}[{edge}]")
+        )
+    notes, valued = [], counted or weight is not None
+    if not (
+        directed or (is_symmetric(data.sources, data.targets, data.weights) if valued else _symmetric(data))
+    ):
         directed = True
         notes.append("The Data lists some edges one way only, so it is directed, as it is to PyG.")
-    used = {"edge_index", "num_nodes", *(["x"] if own_features else [])}
-    if ignored := ", ".join(sorted(set(source.keys()) - used)):
-        notes.append(f"The Data: ignored {ignored}; edge weights, types and times are not used.")
+    notes += left_out("The Data", source, {"edge_index", "num_nodes", "x" if own_features else None, weight})
     return replace(data, directed=directed, notes=tuple(notes))
+
+
+def left_out(owner: str, store: Any, used: Set[str | None]) -> list[str]:
+    """A note of the attributes that were not loaded, if there are any."""
+    ignored = ", ".join(sorted(set(store.keys()) - used))
+    of_edges = "; times and edge feature vectors are left out, and weight_column= names the weights"
+    return [f"{owner}: ignored {ignored}{of_edges if 'edge_index' in store else ''}."] if ignored else []
 
 
 def _symmetric(data: GraphData) -> bool:
@@ -105,7 +130,7 @@ def _from_edges(source: Any, names: list[str] | None, rows: int | None, directed
     edges = edges.T if as_pairs else edges
     if edges.dtype.kind in "iuf":
         count = len(names) if names and rows is None else rows
-        ends, nodes = _numbered(edges, count)
+        ends, nodes = numbered(edges, count)
         ids, rename = counting_ids(nodes), names
     elif rows is not None and not names:
         raise InvalidRequest("the edges name their nodes, so pass ids=, the node of each row of the features")
@@ -129,7 +154,7 @@ def _edge_array(source: Any) -> NDArray[Any]:
     return edges.reshape(2, 0) if edges.shape == (0,) else edges
 
 
-def _numbered(edges: NDArray[Any], count: int | None) -> tuple[Ints32, int]:
+def numbered(edges: NDArray[Any], count: int | None) -> tuple[Ints32, int]:
     valid = edges >= 0
     if edges.dtype.kind == "f":  # past the mantissa, neighbouring numbers were already rounded into one
         valid &= (edges == np.floor(edges)) & (edges < 2.0 ** (np.finfo(edges.dtype).nmant + 1))
@@ -149,7 +174,7 @@ def _numbered(edges: NDArray[Any], count: int | None) -> tuple[Ints32, int]:
 
 def _named(edges: NDArray[Any], names: list[str] | None) -> tuple[Ints32, pa.LargeStringArray]:
     texts = [node_id(node) for node in edges.T.ravel().tolist()]
-    names = names or _distinct(list(dict.fromkeys(texts)))
+    names = names or distinct(list(dict.fromkeys(texts)))
     numbers = {name: number for number, name in enumerate(names)}
     try:
         ends = np.array([numbers[text] for text in texts], np.int32)
@@ -191,7 +216,7 @@ def _by_position(data: GraphData) -> GraphData:
     return replace(data, notes=(*data.notes, "The feature rows follow the order of list(graph)."))
 
 
-def _distinct(names: list[str]) -> list[str]:
+def distinct(names: list[str]) -> list[str]:
     if not names:
         raise InvalidRequest("there are no ids: create() makes an empty graph")
     for name, count in Counter(names).items():

@@ -22,7 +22,8 @@ from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
 from constgnn.python.graph_objects import as_array, feature_matrix, from_object
-from constgnn.python.interface import Interface, Node, Options, node_id, to_content
+from constgnn.python.hetero import from_hetero
+from constgnn.python.interface import Interface, Node, Options, node_id, node_ids, to_content
 from constgnn.python.outcomes import embeddings_of, from_one_row, outcome_of
 from constgnn.python.torch_modes import plain_torch
 from constgnn.settings import read_settings
@@ -77,13 +78,15 @@ class Local(Interface):
         features: Any = None,
         *,
         graph: str = "default",
-        ids: Iterable[Node] | None = None,
+        ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None = None,
         directed: bool = False,
         header: bool | None = None,
         source_column: str | None = None,
         target_column: str | None = None,
         id_column: str | None = None,
         feature_columns: Sequence[str] = (),
+        weight_column: str | None = None,
+        duplicates: readers.Duplicates | None = None,
         fill: readers.Fill | None = None,
         clip: float | None = None,
         neighbor_means: bool = True,
@@ -91,7 +94,7 @@ class Local(Interface):
         seed: int | None = None,
         progress: Progress = no_progress,
     ) -> readers.Loaded:
-        """Store a file, edges, a sparse matrix, a networkx graph or a PyG `Data`, whole or not at all.
+        """Store a file, edges, a matrix, a networkx graph, `Data` or `HeteroData`, whole or not at all.
 
         Row i of `features` is node i, or `ids[i]`. The other options are those of `constgnn load`.
         """
@@ -118,12 +121,27 @@ class Local(Interface):
                 raise InvalidRequest(
                     "a feature file, header and the names of columns go with edges in a file"
                 )
+            elif not hasattr(source, "edge_types"):
+                data = from_object(
+                    source,
+                    features,
+                    ids,
+                    chosen,
+                    directed,
+                    fill,
+                    scratch,
+                    weight_column,
+                    duplicates == "count",
+                )
+            elif features is not None or chosen:
+                raise InvalidRequest("a HeteroData holds its own features: set data[type].x")
             else:
-                data = from_object(source, features, ids, chosen, directed, fill, scratch)
+                data = from_hetero(source, ids, weight_column, directed, fill, scratch)
             report = readers.load_graph(
                 self._store,
                 graph,
                 data,
+                duplicates=duplicates,
                 clip=clip,
                 neighbor_means=neighbor_means,
                 replace=replace,

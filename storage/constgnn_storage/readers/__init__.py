@@ -9,9 +9,11 @@ from constgnn_storage.readers.networks import from_networkx
 from constgnn_storage.readers.npy import read_matrix
 from constgnn_storage.readers.report import Loaded, load_graph
 from constgnn_storage.readers.tu import read_collection
+from constgnn_storage.readers.weights import Duplicates
 
 __all__ = [
     "Columns",
+    "Duplicates",
     "Fill",
     "Loaded",
     "from_networkx",

@@ -4,9 +4,11 @@ import dataclasses
 from pathlib import Path
 
 from constgnn_storage.graph.data import GraphData, Progress, no_progress
+from constgnn_storage.graph.description import type_lines
 from constgnn_storage.graph.features import checked_features
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.readers.outliers import clipped, outlier_warning
+from constgnn_storage.readers.weights import Duplicates, with_duplicates
 from constgnn_storage.stores.store import MEAN_THRESHOLD, Store
 
 
@@ -24,17 +26,22 @@ class Loaded:
 
     def __str__(self) -> str:
         info = self.info
+        features = (
+            f"{info.width:,} features within radius {info.ball.radius:.4g}" if info.width else "no features"
+        )
+        loops = f"{self.self_loops:,} of them self-loops"
         summary = (
             f"Loaded graph {info.name!r}, version {info.version}: {info.nodes:,} nodes, {info.edges:,} "
-            f"{'directed' if info.directed else 'undirected'} edges, {self.self_loops:,} of them self-loops, "
             + (
-                f"{info.width:,} features within radius {info.ball.radius:.4g}."
-                if info.width
-                else "no features."
+                f"edges, {loops}."
+                if info.types
+                else f"{'directed' if info.directed else 'undirected'} edges, {loops}, {features}."
             )
         )
         notes = (f"note: {note}" for note in self.notes)
-        return "\n".join([summary, *notes, *(f"warning: {warning}" for warning in self.warnings)])
+        return "\n".join(
+            [summary, *type_lines(info), *notes, *(f"warning: {warning}" for warning in self.warnings)]
+        )
 
 
 def load_graph(
@@ -42,6 +49,7 @@ def load_graph(
     name: str,
     data: GraphData,
     *,
+    duplicates: Duplicates | None = None,
     clip: float | None = None,
     neighbor_means: bool = True,
     replace: bool = False,
@@ -50,6 +58,7 @@ def load_graph(
     progress: Progress = no_progress,
 ) -> Loaded:
     """Publishes `data` whole or not at all, with its features clipped to the radius `clip`, if any."""
+    data = with_duplicates(data, duplicates)
     data = dataclasses.replace(data, features=checked_features(data, scratch, progress))
     if clip is not None:
         data = clipped(data, clip, scratch)
@@ -58,13 +67,14 @@ def load_graph(
         name, data, mean_threshold=threshold, replace=replace, seed=seed, scratch=scratch, progress=progress
     )
     notes, warnings = list(data.notes), []
-    if twice := len(data.sources) - report.duplicates - report.info.edges:
+    if not data.types and (twice := len(data.sources) - report.duplicates - report.info.edges):
         notes.append(f"{twice:,} edges are listed in both directions, and count once.")
-    if report.duplicates:
-        warnings.append(
-            f"{report.duplicates:,} duplicate edges were collapsed. PyG counts each copy, so its "
-            "embeddings differ unless you coalesce its edge_index."
-        )
+    if report.duplicates and data.counted:
+        notes.append(f"{report.duplicates:,} edges repeat an earlier one, and each copy counts.")
+    elif report.duplicates and (duplicates is None or data.weights is not None):
+        warnings.append(_collapsed(data, report.duplicates))
+    elif report.duplicates:
+        notes.append(f"{report.duplicates:,} duplicate edges were collapsed.")
     if report.one_way and data.as_adjacency:
         warnings.append(
             f"{report.one_way:,} edges are listed one way only and were taken as undirected. "
@@ -73,3 +83,14 @@ def load_graph(
     if outliers := outlier_warning(data, report.info.ball.radius):
         warnings.append(outliers)
     return Loaded(report.info, report.duplicates, report.self_loops, tuple(notes), tuple(warnings))
+
+
+def _collapsed(data: GraphData, count: int) -> str:
+    kept = "" if data.weights is None else ", and the last weight of each was kept"
+    two_way = not data.directed or any(each.reverse == number for number, each in enumerate(data.relations))
+    return (
+        f"{count:,} duplicate edges were collapsed{kept}. PyG counts each copy, so its embeddings differ "
+        "unless you coalesce its edge_index or pass --duplicates count."
+        + " An edge and its reverse are one edge unless you pass --directed."
+        * bool(kept and two_way)
+    )

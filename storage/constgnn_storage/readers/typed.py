@@ -1,0 +1,113 @@
+"""Putting nodes of several types, and the edges of several relations, together as one graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from constgnn_storage.arrays import Floats, Ints32
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import MAX_ID_BYTES, GraphData, no_progress
+from constgnn_storage.graph.features import checked_blocks, spill
+from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.graph.types import NodeType, Relation, RelationKey, check_type_name, spelt
+from constgnn_storage.readers.fill import Fill, filled
+from constgnn_storage.readers.ids import in_space
+from constgnn_storage.readers.limits import check_graph_size, check_room
+from constgnn_storage.readers.table import excerpt, first
+
+
+class Nodes(NamedTuple):
+    """The nodes of one type."""
+
+    ids: pa.LargeStringArray
+    """Without the type."""
+    features: Floats
+    """Shape (rows, width). With `fill`, the last nodes may have no row."""
+    fill: Fill | None = None
+
+
+class Links(NamedTuple):
+    """The edges of one relation."""
+
+    key: RelationKey
+    ends: Ints32
+    """Shape (2, m). Each end is a place in its own type's ids."""
+    weights: Floats | None = None
+    reverse: str | None = None
+    """The name of the relation that holds each edge the other way round, and is not listed itself."""
+
+
+def typed_graph(
+    nodes: Mapping[str, Nodes], links: Sequence[Links], notes: Sequence[str], scratch: Path | None
+) -> GraphData:
+    """A relation may come in several `links`. Where some have weights, the edges of the others weigh 1."""
+    if not links:
+        raise InvalidRequest("a graph with types needs at least one relation")
+    parts = [_of_one_type(name, own, scratch) for name, own in nodes.items()]
+    starts = np.cumsum([0, *(len(part.ids) for part in parts)]).tolist()
+    sizes = [each.ends.shape[1] for each in links]
+    check_graph_size("the graph", starts[-1], sum(sizes))
+    relations, start_of = _relations(links), dict(zip(nodes, starts, strict=False))
+    numbers = np.array([[each.key for each in relations].index(each.key) for each in links], np.int32)
+    shape = starts[-1], max(part.features.shape[1] for part in parts)
+    check_room("the features", *shape, scratch)
+    notes, weights = [*notes, *(note for part in parts for note in part.notes)], None
+    if any(each.weights is not None for each in links):
+        own = (
+            np.ones(size) if each.weights is None else each.weights
+            for each, size in zip(links, sizes, strict=True)
+        )
+        weights = np.concatenate(list(own), dtype=np.float32)
+        notes += [
+            f"The edges of {spelt(each.key)} have no weights, so each weighs 1."
+            for each in links
+            if each.weights is None
+        ]
+    return GraphData(
+        pa.concat_arrays([part.ids for part in parts]),
+        np.concatenate([each.ends[0] + start_of[each.key[0]] for each in links]),
+        np.concatenate([each.ends[1] + start_of[each.key[2]] for each in links]),
+        spill(_padded(parts, shape[1]), shape, scratch),
+        directed=True,
+        notes=tuple(notes),
+        weights=weights,
+        types=tuple(NodeType(name, part.features.shape[1]) for name, part in zip(nodes, parts, strict=True)),
+        relations=relations,
+        edge_relations=numbers.repeat(sizes),
+    )
+
+
+def _of_one_type(name: str, own: Nodes, scratch: Path | None) -> GraphData:
+    """As a graph with no edges."""
+    ids, none = in_space(own.ids, check_type_name(name, "node type")), np.empty(0, np.int32)
+    if (node := first(pc.binary_length(ids).to_numpy() > MAX_ID_BYTES)) is not None:
+        raise InvalidRequest(
+            f"with its type, the id {excerpt(ids[node].as_py())} has over {MAX_ID_BYTES} bytes"
+        )
+    features = own.features if own.features.shape[1] else np.empty((len(ids), 0), np.float32)
+    return filled(GraphData(ids, none, none, features, True), own.fill, scratch)
+
+
+def _padded(parts: Sequence[GraphData], width: int) -> Iterator[Floats]:
+    step = block_rows(width)
+    for part in parts:
+        for block in checked_blocks(part, no_progress):
+            for start in range(0, len(block), step):
+                yield np.pad(block[start : start + step], ((0, 0), (0, width - block.shape[1])))
+
+
+def _relations(links: Sequence[Links]) -> tuple[Relation, ...]:
+    reverses: dict[RelationKey, RelationKey | None] = {}
+    for each in links:
+        source, _, target = each.key
+        back = None if each.reverse is None else (target, each.reverse, source)
+        for key, other in [(each.key, back), *([(back, each.key)] if back else [])]:
+            check_type_name(key[1], "relation")
+            if reverses.setdefault(key, other) != other:
+                raise InvalidRequest(f"the relation {spelt(key)} is given twice, with different reverses")
+    keys = list(reverses)
+    return tuple(Relation(*key, keys.index(back) if back else None) for key, back in reverses.items())
