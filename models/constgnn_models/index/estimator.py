@@ -44,7 +44,7 @@ class IndexedEstimator(Estimator):
     ) -> Answers:
         if not (self._row_may_do(ask) or (ask.best_effort and ask.epsilon)):
             return super().embed(nodes, ask, seeds, limits)
-        out = self._rows(nodes, ask, seeds)
+        out = self.rows(nodes, ask, seeds)
         if further := out.too_loose(ask):
             named = [nodes[place] for place in further]
             request = groups.Request(named, self.graph.find(named), out.seeds[further], ask, limits, 1)
@@ -56,7 +56,7 @@ class IndexedEstimator(Estimator):
     ) -> Answers | None:
         if not self._row_may_do(ask):
             return None
-        out = self._rows(nodes, ask, seeds)
+        out = self.rows(nodes, ask, seeds)
         return None if self.network.before_unit and out.too_loose(ask) else out
 
     def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
@@ -98,7 +98,7 @@ class IndexedEstimator(Estimator):
     def _row_may_do(self, ask: Ask) -> bool:
         return bool(ask.epsilon) and (self.network.before_unit is not None or ask.distance >= self.row_error)
 
-    def _rows(self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None) -> Answers:
+    def rows(self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None) -> Answers:
         """Each node's answer from its last row, whether or not the bound meets the ask."""
         graph, count, before = self.graph, len(nodes), self.network.before_unit
         if not before:

@@ -23,7 +23,7 @@ from constgnn_models.wiring.levels import levels_of
 from constgnn_storage.arrays import Bytes, Floats, Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
-from constgnn_storage.graph.index import Index, column_names
+from constgnn_storage.graph.index import History, Index
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.stores.indexing import Built, Keep, Order, Upkeep, Whole, in_scratch
@@ -49,15 +49,9 @@ class ModelIndexer:
         model = _model(order.model, order.weights)
         _check_order(model, order, graph.info)
         levels = [] if indexed_part(model, graph.info) else levels_of(model, graph.info)
-        depth, version, build = (
-            len(levels or model.widths) - 1,
-            version_of(order.weights),
-            secrets.token_hex(6),
-        )
-        index, names = (
-            Index(order.model, version, depth, 0.0, order.tolerance is None, build),
-            column_names(build, depth),
-        )
+        depth, automatic = len(levels or model.widths) - 1, order.tolerance is None
+        index = Index(order.model, version_of(order.weights), depth, 0.0, automatic, secrets.token_hex(6))
+        names = index.columns
         if not levels:
             columns, norm = passes.build(Layout(model), graph, self._times, names, keep, progress)
         else:
@@ -68,7 +62,7 @@ class ModelIndexer:
             columns = wired_passes.build(levels, graph, drift, names, keep, progress)
             index = replace(index, drift=drift)
             norm = norm or wired_passes.typical_norm(levels[-1], columns[-1])
-        index = replace(index, tolerance=_tolerance(order, norm))
+        index = replace(index, tolerance=_tolerance(order, norm), history=History())
         return Built(index, order.weights, dict(zip(names, columns, strict=True)))
 
     def follow(self, index: Index, difference: Difference) -> Upkeep:

@@ -38,6 +38,18 @@ def embed(
     every: Annotated[
         bool, Option("--all", help="Embed every node, of the types that the model embeds.")
     ] = False,
+    types: Annotated[
+        list[str] | None, Option("--type", help="With --all: only nodes of this type. It may be repeated.")
+    ] = None,
+    since: Annotated[
+        int | None,
+        Option(
+            "--changed-since",
+            metavar="VERSION",
+            help="With --all and an index: only nodes whose embedding may have moved since that version of "
+            "the graph, and the ids of those removed.",
+        ),
+    ] = None,
     epsilon: Epsilon = 0.1,
     delta: Delta = 0.05,
     joint: Annotated[
@@ -71,20 +83,22 @@ def embed(
     """Embed nodes to Parquet, .npy, or one line of JSON each. Exits with 1 if any node failed."""
     if bool(nodes) == every:
         raise InvalidRequest("name some nodes, or pass --all, but not both")
+    if not every and (types or since is not None):
+        raise InvalidRequest("--type and --changed-since choose among --all, and do not go with named nodes")
     if output:
         _check_output(output)
 
+    from constgnn.export.changed import changed_since
     from constgnn.export.files import FileExport
     from constgnn.export.formats import WRITERS
     from constgnn.export.lines import line_file, reply_batches
-    from constgnn.export.selection import Selection, Shard, nodes_of_types
+    from constgnn.export.selection import Selection, Shard, chosen_types, embedded_nodes
     from constgnn.export.threads import cores
     from constgnn.operations.embeddings import Embed
     from constgnn.operations.engine import Engine
     from constgnn.operations.work import to_text
     from constgnn.settings import read_settings
     from constgnn_models.answers import Ask
-    from constgnn_models.inference.wired import WiredNetwork
     from constgnn_storage.graph.data import no_progress
 
     table = output if output and output.suffix.lower() in WRITERS else None
@@ -101,18 +115,27 @@ def embed(
     with engine.store, ExitStack() as stack:
         target = None if write_property is None else _vector_property(engine.store, graph, write_property)
         estimator, model_id = engine.estimator(graph, model)
-        if every and isinstance(network := estimator.network, WiredNetwork) and network.embedded:
-            named = nodes_of_types(estimator.graph, network.embedded)
-        selection = Selection(estimator.graph, named, part)
-        if joint:  # the union bound
-            ask = replace(ask, delta=delta / max(selection.total, 1))
         shown = every and (output or target or not sys.stdout.isatty())
         progress = stack.enter_context(progress_bars()) if shown else no_progress
+        chosen, changed = chosen_types(estimator, types or ()), None
+        if since is not None:
+            changed = changed_since(engine, estimator.graph, model_id, chosen, since, ask, threads, progress)
+            named = changed.nodes
+        elif every and chosen:
+            named = embedded_nodes(engine.store, estimator.graph, chosen)
+        selection, record = (
+            Selection(estimator.graph, named, part, every),
+            changed.record() if changed else {},
+        )
+        if joint:  # the union bound
+            ask = replace(ask, delta=delta / max(selection.total, 1))
         if table:
-            export = FileExport(engine, estimator, model_id, selection, ask, seed)
+            export = FileExport(engine, estimator, model_id, selection, ask, seed, record)
             resumed = export.write(table, threads, restart, progress, failures.add)
         else:
             file = stack.enter_context(line_file(output)) if output else None if target else sys.stdout.buffer
+            if file and record:
+                file.write(to_text(record) + b"\n")
             task = Embed(graph, "@".join(model_id), ask)
             batches = reply_batches(engine, task, selection, seed, threads, progress)
             for replies in stack.enter_context(closing(batches)):
@@ -135,6 +158,8 @@ def embed(
     if target:
         print(f"Wrote {written:,} embeddings to the property {target.name!r}. To search them, run:")
         print(target.index_statement(estimator.network.widths[-1]))
+    if changed:
+        print(changed.summary(), file=sys.stdout if output or target else sys.stderr)
     if failures.count:
         marked = ": their rows hold NaN, and a bound of infinity" if table else ""
         print(f"error: {failures.count:,} of {len(selection.rows):,} nodes failed{marked}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +38,10 @@ class FileExport:
         selection: Selection,
         ask: Ask,
         seed: int | None,
+        further: Mapping[str, Any],
     ) -> None:
+        """`further` goes into the export's record."""
+        self._further = further
         self._engine, self._first, self._selection, self._ask = engine, estimator, selection, ask
         self._info, self._model = estimator.graph.info, model
         self._seed = self._info.seed if seed is None else seed
@@ -93,6 +96,7 @@ class FileExport:
             "shard": "{}/{}".format(*selection.shard),
             "rows": len(selection.rows),
             "rows_in_all_shards": selection.total,
+            **self._further,
         }
 
     def _embed(self, batch: range, limits: Limits) -> pa.Table:

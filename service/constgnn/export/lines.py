@@ -44,7 +44,7 @@ def reply_batches(
             return answer(items[:half], limits) + answer(items[half:], limits)
         gone = {row for row, error in results.errors.items() if isinstance(error, UnknownNode)}
         replies = enumerate(results.replies(range(len(items))))
-        return [reply for row, reply in replies if selection.named is not None or row not in gone]
+        return [reply for row, reply in replies if not selection.every or row not in gone]
 
     ids = engine.store.read_whole(task.graph, read_ids)
     with closing(in_order(work, ids, threads)) as batches:

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from constgnn_storage.errors import InvalidRequest
+from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.inference.wired import WiredNetwork
+from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.graph.data import no_progress
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.snapshot import ranges
+from constgnn_storage.stores.store import Store
 
 
 class Shard(NamedTuple):
@@ -32,6 +36,8 @@ class Selection:
     graph: Graph
     named: Sequence[str] | None
     shard: Shard
+    every: bool
+    """Whether the names came from the graph, and not from the user."""
 
     @property
     def total(self) -> int:
@@ -52,9 +58,33 @@ class Selection:
         return list(self.named[batch.start : batch.stop])
 
 
-def nodes_of_types(graph: Graph, types: Sequence[str]) -> list[str] | None:
-    """None stands for all nodes."""
-    if len(types) == len(graph.info.types):
-        return None
-    prefixes, blocks = tuple(f"{name}:" for name in types), ranges(graph.info.nodes, "", no_progress)
-    return [node for block in blocks for node in graph.ids(block) if node.startswith(prefixes)]
+def chosen_types(estimator: AnyEstimator, wanted: Sequence[str]) -> list[str]:
+    """Those wanted, or else those that the model embeds. Empty where that is every node."""
+    info, network = estimator.graph.info, estimator.network
+    known, embedded = (
+        [each.name for each in info.types],
+        network.embedded if isinstance(network, WiredNetwork) else [],
+    )
+    for name in wanted:
+        if name not in known:
+            there = f"its types are {', '.join(known)}" if known else "it has no types"
+            raise InvalidRequest(f"graph {info.name!r} has no type {name[:80]!r}: {there}")
+        if name not in embedded:
+            raise InvalidRequest(f"the model has no output for type {name!r}, only for {', '.join(embedded)}")
+    chosen = sorted(set(wanted or embedded))
+    return chosen if len(chosen) < len(known) else []
+
+
+def embedded_nodes(store: Store, graph: Graph, types: Sequence[str]) -> list[str]:
+    """The ids of these `chosen_types`, in order. If a removal gets in the way, they are a later version's."""
+    prefixes = tuple(f"{name}:" for name in types) or ""
+
+    def read(handle: Graph) -> list[str]:
+        blocks = ranges(handle.info.nodes, "", no_progress)
+        return [node for block in blocks for node in handle.ids(block) if node.startswith(prefixes)]
+
+    with suppress(Interrupted):
+        nodes = read(graph)
+        if graph.consistent():
+            return nodes
+    return store.read_whole(graph.info.name, read)

@@ -14,14 +14,17 @@ def change_graph(home: Home, body: ChangesBody, graph: str) -> dict[str, Any]:
 
     Where a repeated edge counts each time, that takes a `batch_id`.
     """
+    info = home.store.apply(graph, changes_of(body))
+    return {"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges}
+
+
+def changes_of(body: ChangesBody) -> Changes:
     upserts = [(node.id, node.features) for node in body.upsert_nodes]
     added, removed = (
         [edge if isinstance(edge, tuple) else Edge(**dict(edge)) for edge in edges]
         for edges in (body.add_edges, body.remove_edges)
     )
-    changes = Changes(upserts, added, removed, body.remove_nodes, body.batch_id)
-    info = home.store.apply(graph, changes)
-    return {"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges}
+    return Changes(upserts, added, removed, body.remove_nodes, body.batch_id)
 
 
 def create_graph(home: Home, body: CreateBody, graph: str) -> dict[str, Any]:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from constgnn.operations.engine import Engine
-from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
+from constgnn.operations.reading import Assumed, Reading
+from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.inference.choice import AnyEstimator
@@ -18,15 +17,19 @@ ONE_ROW = dict.fromkeys(ORACLES, 0) | {"index": 1, "total": 1}
 """The queries of an answer from one row."""
 
 
-def embed_node(engine: Engine, body: EmbedBody, node: str) -> Work:
+def embed_node(engine: Engine, body: EmbedNodeBody, node: str) -> Work:
     """One node's embedding, within `epsilon` of the full-neighbourhood one with probability 1 - `delta`."""
-    return Work(Embed(body.graph, body.model, engine.ask(body)), [(node, body.seed)])
+    return Work(_task(engine, body), [(node, body.seed)])
 
 
-def embed_nodes(engine: Engine, body: BatchBody) -> Work:
+def embed_nodes(engine: Engine, body: EmbedNodesBody) -> Work:
     """Many nodes' embeddings, in order. `delta` holds for each alone. A failed node has its own `error`."""
     items = [(node, body.seed) for node in body.nodes]
-    return Work(Embed(body.graph, body.model, engine.ask(body)), items, many=True)
+    return Work(_task(engine, body), items, many=True)
+
+
+def _task(engine: Engine, body: EmbedNodeBody | EmbedNodesBody) -> "Embed":
+    return Embed(body.graph, body.model, engine.ask(body), Assumed.of(getattr(body, "assume", None)))
 
 
 @dataclass(frozen=True)
@@ -36,26 +39,23 @@ class Embed(Task):
     graph: str
     model: str
     ask: Ask
+    assumed: Assumed | None = None
 
-    def cost(self, engine: Engine) -> None:
-        """It depends on the degrees."""
+    def cost(self, engine: Engine) -> float | None:
+        """It depends on the degrees. A guess keeps the scheduler from holding on to an assumed batch."""
+        return self.assumed.cost if self.assumed else None
 
     def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:
-        estimator, model = engine.estimator(self.graph, self.model)
-        settled, (nodes, seeds) = estimator.graph.consistent(), _nodes_and_seeds(estimator, items)
-        answers = estimator.embed(nodes, self._ask(estimator), seeds, limits)
-        results, info = self._results(estimator, model, answers, seeds), estimator.graph.info
+        reading = Reading.open(engine, self.graph, self.model, self.assumed, self.ask, limits)
+        nodes, seeds = _nodes_and_seeds(estimator := reading.estimator, items)
+        answers = reading.embed(nodes, self._ask(estimator), seeds)
+        results = self._results(estimator, reading.model, answers, seeds)
         if answers.row_versions is None:
             return results
-        # A row is true of one version, whatever was being written meanwhile. It may be a later one.
-        by_row = {
-            "graph_version": np.maximum(answers.row_versions, info.version),
-            "consistent": np.where(answers.row_versions < 0, estimator.graph.consistent(), settled),
-        }
-        return results._replace(columns={**results.columns, **by_row})
+        return results._replace(columns={**results.columns, **reading.versions(answers)})
 
     def at_once(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> Results | None:
-        if found := engine.indexed_at_once(self.graph, self.model):
+        if not self.assumed and (found := engine.indexed_at_once(self.graph, self.model)):
             nodes, seeds = _nodes_and_seeds(estimator := found[0], items)
             if (answers := estimator.from_rows(nodes, self._ask(estimator), seeds)) is not None:
                 return self._results(*found, answers, seeds)
@@ -63,7 +63,7 @@ class Embed(Task):
 
     def one_row(self, engine: Engine, item: tuple[str, int | None]) -> tuple[Reply, AnyEstimator] | None:
         (node, seed), ask, found = item, self.ask, engine.indexed_at_once(self.graph, self.model)
-        if not (found and (row := found[0].row(node, ask.epsilon))):
+        if self.assumed or not (found and (row := found[0].row(node, ask.epsilon))):
             return None
         estimator, model = found
         info, bound = estimator.graph.info, row[2]

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.problems import problem
-from constgnn_models.answers import Answers, Ask, Limits
+from constgnn_models.answers import Answers, Ask, Limits, Postponed
 from constgnn_models.inference.choice import AnyEstimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.arrays import Ints
@@ -111,6 +111,8 @@ class Work(NamedTuple):
         for reading in range(1, _READINGS + 1):
             try:
                 results = _of_reading(self.task.run(engine, self.items, limits), reading, spent)
+            except Postponed as error:  # of the work that all items share
+                return Results({}, errors=dict.fromkeys(range(len(self.items)), error))
             except Interrupted:
                 if reading == _READINGS and results is None:
                     raise

@@ -1,17 +1,18 @@
 """A graph's description as every store keeps it. The names here are stored: docs/graph-format.md."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column
-from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.index import History, Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
 
 GRAPH_FORMATS = (1, 2)
-_INDEX_FORMATS = (1, 2)
-"""Of what an index's rows hold. Those of format 2 carry their own bounds."""
+_INDEX_FORMATS = (1, 2, 3)
+"""The rows of format 2 carry their own bounds. Format 3 has either kind of row, and a history."""
 _TYPE = ("name", "features", "nodes", "radius", "radius_limit")
 _RELATION = ("source", "name", "target", "reverse", "edges")
 
@@ -84,6 +85,9 @@ def _encode_index(index: Index) -> dict[str, Any]:
         "automatic": index.automatic,
         "build": index.build,
     }
+    if index.history:
+        history = {"start": index.history.start, "removed": index.history.removed}
+        return stored | {"format": 3, "drift": index.drift, "history": history}
     return stored if index.drift is None else stored | {"format": 2, "drift": index.drift}
 
 
@@ -91,4 +95,8 @@ def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
     with taking_all(what, stored) as parts:
         number = check_format(f"an index of {what}", parts.pop("format"), _INDEX_FORMATS)
         names = "model", "model_version", "layers", "tolerance", "automatic", "build"
-        return Index(*map(parts.pop, names + ("drift",) * (number == 2)))
+        index = Index(*map(parts.pop, names + ("drift",) * (number > 1)))
+        if number < 3:
+            return index
+        start, removed = _fields(what, parts.pop("history"), ("start", "removed"))
+        return replace(index, history=History(start, tuple((at, tuple(ids)) for at, ids in removed)))

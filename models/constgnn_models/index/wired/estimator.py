@@ -36,7 +36,7 @@ class WiredIndexEstimator(WiredEstimator):
     ) -> Answers:
         if not ask.epsilon:
             return super().embed(nodes, ask, seeds, limits)
-        out = self._rows(nodes, seeds)
+        out = self.rows(nodes, ask, seeds)
         if further := out.too_loose(ask):
             inner = self.levels[-2:0:-1]
             floors = [
@@ -48,7 +48,7 @@ class WiredIndexEstimator(WiredEstimator):
     def from_rows(
         self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None
     ) -> Answers | None:
-        out = self._rows(nodes, seeds) if ask.epsilon else None
+        out = self.rows(nodes, ask, seeds) if ask.epsilon else None
         return None if out is None or out.too_loose(ask) else out
 
     def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
@@ -58,7 +58,7 @@ class WiredIndexEstimator(WiredEstimator):
         bound = errors.item(BOUND, 0)
         return (values[0], degree, bound) if degree >= 0 and epsilon and bound <= epsilon else None
 
-    def _rows(self, nodes: Sequence[str], seeds: int | Sequence[int] | None) -> Answers:
+    def rows(self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None) -> Answers:
         """Each node's answer from its last row, whether or not the bound meets the ask."""
         rows, counts = look_up(self.graph, self.index.columns[-1], nodes)
         (values, errors), records = self._last.embeddings(rows), self._last.fields(rows)
