@@ -89,7 +89,7 @@ def test_a_part_that_this_release_does_not_know_is_refused_by_name(store, name, 
     assert decode_info(name, info.ball, stored) == info
     column = stored["columns"][0]
     for unknown, parts in [
-        ("relations", {"relations": []}),
+        ("times", {"times": []}),
         ("<f2", {"columns": [column | {"dtype": "<f2"}]}),
         ("on", {"columns": [column | {"on": "edges"}]}),
     ]:

@@ -13,22 +13,39 @@ from constgnn_storage.names import check_name
 
 if TYPE_CHECKING:
     from constgnn_storage.graph.oracles import GraphInfo
-    from constgnn_storage.stores.neo4j import Neo4jStore, Source
+    from constgnn_storage.stores.neo4j import Neo4jStore
 
 app = Typer()
 group = Typer(help="Serve a graph that already lives in Neo4j.", no_args_is_help=True)
 app.add_typer(group, name="neo4j")
 
-Label = Annotated[str | None, Option(help="The label of the graph's nodes.")]
-Type = Annotated[str | None, Option("--type", help="The type of its relationships.")]
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", help="The label of the graph's nodes. With several, ids are LABEL:ID."),
+]
+Types = Annotated[
+    list[str] | None, Option("--type", help="The type of its relationships. Repeat it for more relations.")
+]
 Direction = Annotated[
     Literal["incoming", "outgoing", "both"] | None,
     Option(help="Which relationships of a node lead to the neighbours it aggregates.", show_default="both"),
 ]
-IdProperty = Annotated[str | None, Option(help="The property with a node's id: text or an integer.")]
+IdProperties = Annotated[
+    list[str] | None,
+    Option("--id-property", help="The property with a node's id: text or an integer. Or LABEL.PROPERTY."),
+]
 Features = Annotated[
     list[str] | None,
-    Option("--feature", help="A property with a number or a list of numbers. Repeat it for more, in order."),
+    Option("--feature", help="A property with numbers, or LABEL.PROPERTY. Repeat it for more, in order."),
+]
+Renames = Annotated[
+    list[str] | None,
+    Option("--rename", metavar="OLD=NEW", help="The model's name for a label, a type or rev_TYPE."),
+]
+Weight = Annotated[str | None, Option("--weight-property", help="The property with a relationship's weight.")]
+Duplicates = Annotated[
+    Literal["merge", "count"] | None,
+    Option(help="Whether parallel relationships are one edge, or count each time.", show_default="merge"),
 ]
 Missing = Annotated[
     float | None, Option(help="The number that stands in for a missing feature.", show_default="an error")
@@ -38,12 +55,15 @@ Neo4jUrl = Annotated[str | None, Option("--store", help="bolt://USER:PASSWORD@HO
 
 @group.command()
 def attach(
-    label: Label = None,
-    kind: Type = None,
+    labels: Labels = None,
+    types: Types = None,
     direction: Direction = None,
-    id_property: IdProperty = None,
+    ids: IdProperties = None,
     features: Features = None,
     missing: Missing = None,
+    renames: Renames = None,
+    weight: Weight = None,
+    duplicates: Duplicates = None,
     graph: GraphName = "default",
     neighbor_means: Annotated[
         bool | None,
@@ -62,11 +82,13 @@ def attach(
     Run it again to finish an interrupted run, or to take in other writers' changes: an option left out then
     keeps its value.
     """
+    from constgnn_storage.stores.neo4j.choice import Choice
     from constgnn_storage.stores.store import MEAN_THRESHOLD
 
+    chosen = Choice(labels, types, direction, ids, features, missing, renames, weight, duplicates)
     with _open(home, store_url) as store:
         known, threshold = store.attached(graph) or (None, None)
-        source = _source(known, label, kind, direction, id_property, features, missing)
+        source = chosen.source(known)
         if neighbor_means is not None:
             threshold = MEAN_THRESHOLD if neighbor_means else None
         additions = store.additions(graph, source, mean_threshold=threshold)
@@ -98,12 +120,15 @@ def mirror(
         str,
         Option("--from", envvar="CONSTGNN_MIRROR_FROM", help="bolt://USER:PASSWORD@HOST:PORT, or neo4j://."),
     ],
-    label: Label = None,
-    kind: Type = None,
+    labels: Labels = None,
+    types: Types = None,
     direction: Direction = None,
-    id_property: IdProperty = None,
+    ids: IdProperties = None,
     features: Features = None,
     missing: Missing = None,
+    renames: Renames = None,
+    weight: Weight = None,
+    duplicates: Duplicates = None,
     graph: GraphName = "default",
     neighbor_means: Annotated[bool, Option(help="Keep hubs' mean features: cheaper answers.")] = True,
     seed: Seed = None,
@@ -115,10 +140,11 @@ def mirror(
     The copy takes the place of any graph of that name, in one step, while the service keeps answering.
     """
     from constgnn_storage.stores.neo4j import Neo4jStore, read_source
+    from constgnn_storage.stores.neo4j.choice import Choice
     from constgnn_storage.stores.store import MEAN_THRESHOLD
 
     check_name(graph, "graph")
-    source = _source(None, label, kind, direction, id_property, features, missing)
+    source = Choice(labels, types, direction, ids, features, missing, renames, weight, duplicates).source()
     with open_home(home, store_url).store as store, progress_bars() as progress:
         if isinstance(store, Neo4jStore):
             raise InvalidRequest(
@@ -143,33 +169,16 @@ def _open(home: Path | None, url: str | None) -> "Neo4jStore":
     return Neo4jStore(url)
 
 
-def _source(
-    known: "Source | None",
-    label: str | None,
-    kind: str | None,
-    direction: str | None,
-    id_property: str | None,
-    features: list[str] | None,
-    missing: float | None,
-) -> "Source":
-    from constgnn_storage.stores.neo4j import Source
-
-    if known:
-        label, kind, id_property = label or known.label, kind or known.type, id_property or known.id
-        direction, features = direction or known.direction, features or list(known.features)
-        missing = known.missing if missing is None else missing
-    if not (label and kind and id_property):
-        raise InvalidRequest("say which graph is meant, with --label, --type and --id-property")
-    return Source(label, kind, direction or "both", id_property, tuple(features or ()), missing)
-
-
 def _print_report(verb: str, info: "GraphInfo", notes: tuple[str, ...], duplicates: int) -> None:
-    print(
-        f"{verb} graph {info.name!r}, version {info.version}: {info.nodes:,} nodes, {info.edges:,} "
-        f"{'directed' if info.directed else 'undirected'} edges, {info.width:,} features within radius "
-        f"{info.ball.radius:.4g}."
-    )
-    for note in notes:
-        print(f"note: {note}")
-    if duplicates:
-        print(f"warning: {duplicates:,} parallel relationships count once. PyG would count each.")
+    from constgnn_storage.graph.description import type_lines
+
+    sizes = f"{info.nodes:,} nodes, {info.edges:,} {'directed' if info.directed else 'undirected'} edges"
+    features = "" if info.types else f", {info.width:,} features within radius {info.ball.radius:.4g}"
+    print(f"{verb} graph {info.name!r}, version {info.version}: {sizes}{features}.")
+    for line in [*type_lines(info), *(f"note: {note}" for note in notes)]:
+        print(line)
+    if duplicates and not info.counted:
+        print(
+            f"warning: {duplicates:,} parallel relationships count once. PyG would count each, and so does "
+            "--duplicates count."
+        )

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from constgnn_storage.arrays import Floats
+from constgnn_storage.arrays import Bools, Doubles, Floats
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.features import distances, enclosing_ball
 from constgnn_storage.graph.lists import EdgeLists, Lists
 from constgnn_storage.graph.oracles import RADIUS_LIMIT_FACTOR, Ball, GraphInfo
-from constgnn_storage.graph.types import spelt
+from constgnn_storage.graph.types import NodeType, spelt
 
 
 def describe(
@@ -34,12 +34,36 @@ def recounted(info: GraphInfo, ids: pa.LargeStringArray, incoming: Lists, featur
     """Of a graph with types: their counts, the relations', and the smallest balls around zero."""
     lengths, types = distances(features, np.zeros(info.width)), []
     for each in info.types:
-        own = lengths[np.asarray(pc.starts_with(ids, f"{each.name}:"))]
+        own = lengths[_are_of(each, ids)]
         types.append(each._replace(nodes=len(own), radius=float(own.max(initial=0))))
     counts = np.diff(incoming.offsets).reshape(-1, info.spread).sum(axis=0).tolist()
     relations = tuple(each._replace(edges=count) for each, count in zip(info.relations, counts, strict=True))
     ball = Ball(np.zeros(info.width), float(lengths.max(initial=0)))
     return replace(info, ball=ball, types=tuple(types), relations=relations)
+
+
+def radii(info: GraphInfo, ids: pa.LargeStringArray) -> Doubles:
+    """How far from the ball's centre each node's features may lie."""
+    found = np.full(len(ids), info.ball.radius)
+    for each in info.types:
+        found[_are_of(each, ids)] = min(each.radius, info.ball.radius)
+    return found
+
+
+def miscounts(stated: GraphInfo, true: GraphInfo) -> list[str]:
+    """A sentence for each type or relation whose size is stated wrongly."""
+    sizes = [
+        (f"type {each.name!r}", "nodes", real.nodes, each.nodes)
+        for each, real in zip(stated.types, true.types, strict=True)
+    ] + [
+        (f"relation {spelt(each.key)}", "edges", real.edges, each.edges)
+        for each, real in zip(stated.relations, true.relations, strict=True)
+    ]
+    return [
+        f"{what} has {real:,} {unit}, and its count says {said:,}"
+        for what, unit, real, said in sizes
+        if real != said
+    ]
 
 
 def type_lines(info: GraphInfo) -> list[str]:
@@ -49,12 +73,15 @@ def type_lines(info: GraphInfo) -> list[str]:
     ]
     for number, each in enumerate(info.relations):
         reverse = "" if each.reverse is None else f", the reverse of {info.relations[each.reverse].name}"
-        lines.append(
-            f"relation {spelt(each.key)}: {each.edges:,} edges{', both ways' if each.reverse == number else reverse}"
-        )
+        reverse = ", both ways" if each.reverse == number else reverse
+        lines.append(f"relation {spelt(each.key)}: {each.edges:,} edges{reverse}")
     return (
         lines + ["Edges have weights."] * info.weighted + ["A repeated edge counts each time."] * info.counted
     )
+
+
+def _are_of(kind: NodeType, ids: pa.LargeStringArray) -> Bools:
+    return np.asarray(pc.starts_with(ids, f"{kind.name}:"))
 
 
 def _limit(radius: float) -> float | None:

@@ -8,7 +8,7 @@ import numpy as np
 from constgnn_storage.arrays import Bools, Doubles, Ints, Ints32
 from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import Progress, no_progress
-from constgnn_storage.graph.description import recounted
+from constgnn_storage.graph.description import miscounts, radii, recounted
 from constgnn_storage.graph.features import distances, enclosing_ball
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
@@ -96,12 +96,14 @@ def _inspect(
     note(summed, "have a kept neighbour mean that is not the mean of their neighbours")
     named = _lost_ids(graph, stored, progress)
     note(named, "cannot be found by their id")
-    outside = np.flatnonzero(reach > info.ball.radius)
+    outside = np.flatnonzero(reach > radii(info, stored.ids))
     note(outside, "have features outside the ball, so error bounds may not hold")
     owners, degrees = _owners(lists), np.diff(lists.offsets)
     edges = len(owners) if info.directed else int(np.count_nonzero(owners <= lists.items))
     if edges != info.edges:
         findings.append(f"the graph has {edges:,} edges, and its count says {info.edges:,}")
+    true = recounted(info, stored.ids, lists, stored.features) if info.types else info
+    findings += miscounts(info, true)
 
     damaged, stale = bool(findings), []
     for index in info.indexes:
@@ -109,11 +111,11 @@ def _inspect(
         note(wrong, f"have rows in the index of model {index.owner} that do not fit the graph")
         stale += [index] * bool(len(wrong))
 
-    true = recounted(info, stored.ids, lists, stored.features) if info.types else info
     smallest = true.ball if info.types else enclosing_ball(stored.features)
-    ball = smallest if len(outside) or (shrink and smallest.radius < info.ball.radius) else info.ball
+    refit = len(outside) or (shrink and (smallest.radius < info.ball.radius or true.types != info.types))
+    ball = smallest if refit else info.ball
     report = CheckReport(info, findings, smallest.radius, stale=tuple(stale))
-    if not damaged and ball is info.ball and not (shrink and true.types != info.types):
+    if not (damaged or refit):
         return report, None
     places, counted = np.flatnonzero(np.isin(owners, relisted)), np.union1d(relisted, info.lists_of(named))
     effects = Effects.after(replace(true, edges=edges, ball=ball))

@@ -33,7 +33,9 @@ from constgnn_storage.stores.indexing import (
     Whole,
     followed,
     in_scratch,
+    with_history,
     with_indexes,
+    without_past,
 )
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.changes import check_id
@@ -197,7 +199,7 @@ class Store(ABC):
         upkeeps = [indexer.follow(index, difference) for index in graph.info.indexes]
         if self.on_upkeep:
             self.on_upkeep(upkeeps, time.perf_counter() - started)
-        return reduce(followed, upkeeps, effects)
+        return with_history(reduce(followed, upkeeps, effects))
 
     def add_index(
         self, name: str, order: Order, scratch: Path | None = None, progress: Progress = no_progress
@@ -269,8 +271,8 @@ class Store(ABC):
         if not replace and new_name in target.names():
             raise graph_exists(new_name)
         snapshot = self.read_whole(name, lambda graph: take_snapshot(graph, scratch, progress)).sound()
-        renamed = dataclasses.replace(snapshot, info=dataclasses.replace(snapshot.info, name=new_name))
-        return target.install(renamed, replace=replace, progress=progress)
+        info = dataclasses.replace(without_past(snapshot.info), name=new_name)
+        return target.install(dataclasses.replace(snapshot, info=info), replace=replace, progress=progress)
 
 
 def graph_exists(name: str) -> InvalidRequest:

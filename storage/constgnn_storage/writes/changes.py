@@ -64,6 +64,13 @@ def checked_upserts(changes: Changes, info: GraphInfo) -> dict[str, Floats]:
     return rows
 
 
+def checked_removals(changes: Changes, info: GraphInfo) -> set[str]:
+    """A node that is not there is no mistake, but one that could never be is."""
+    for node in changes.remove_nodes if info.types else ():
+        type_of(node, info.types)
+    return set(changes.remove_nodes)
+
+
 Checked = tuple[str, str, int, float | None]
 """An edge's ends, the number of its relation, and its weight as float32 holds it."""
 

@@ -14,7 +14,7 @@ from constgnn_storage.graph.data import MAX_NODES
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.types import type_of
 from constgnn_storage.writes.balls import with_grown_balls
-from constgnn_storage.writes.changes import Changes, Checked, checked_edges, checked_upserts
+from constgnn_storage.writes.changes import Changes, Checked, checked_edges, checked_removals, checked_upserts
 from constgnn_storage.writes.draft import Arc, Draft, table
 from constgnn_storage.writes.effects import Effects
 from constgnn_storage.writes.sums import NewFeatures, changed_sums
@@ -25,7 +25,7 @@ _NO_VALUES = np.empty((0, 2), np.int64), np.empty((0, 2))
 
 def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     """None if the batch changes nothing. It only reads, so a refusal leaves the graph as it was."""
-    info, leaving = graph.info, set(changes.remove_nodes)
+    info, leaving = graph.info, checked_removals(changes, graph.info)
     # What the batch itself removes is not written first. That keeps a repeat of the batch valid.
     upserts = {node: row for node, row in checked_upserts(changes, info).items() if node not in leaving}
     additions, removals = (checked_edges(edges, info) for edges in (changes.add_edges, changes.remove_edges))

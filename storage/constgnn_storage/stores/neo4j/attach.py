@@ -97,8 +97,7 @@ def attach(
             describe(name, seed, data, repairs.lists, data.features, threshold), version=entry.version + 1
         )
         if old:
-            limit = old.info.radius_limit and max(old.info.radius_limit, info.ball.radius)
-            info = replace(info, radius_limit=limit, extra_columns=old.info.extra_columns)
+            info = replace(_with_limits_of(old.info, info), extra_columns=old.info.extra_columns)
         entry.record, entry.leftovers = Record(info, repairs.layout), []
     return AttachReport(info, data.notes, repairs.lists.duplicates, len(repairs.nodes), len(repairs.edges))
 
@@ -124,6 +123,16 @@ def audit(connection: Connection, record: Record, progress: Progress) -> list[st
     elif outside := int((distances(features, info.ball.centre) > info.ball.radius).sum()):
         findings.append(f"the features of {outside:,} nodes lie outside the ball")
     return findings
+
+
+def _with_limits_of(old: GraphInfo, new: GraphInfo) -> GraphInfo:
+    """Each is raised if the ball has outgrown it."""
+    types = tuple(
+        each._replace(radius_limit=was.radius_limit and max(was.radius_limit, each.radius))
+        for was, each in zip(old.types, new.types, strict=True)
+    )
+    limit = old.radius_limit and max(old.radius_limit, new.ball.radius)
+    return replace(new, radius_limit=limit, types=types)
 
 
 def _same_edges(first: Layout, second: Layout) -> bool:

@@ -105,13 +105,11 @@ class Writer:
     def _create_nodes(self) -> None:
         layout, info = self._layout, self._effects.info
         none = str([0] * layout.spread) if layout.spread > 1 else "0"
-        fields = f"{layout['vertex']}: row[0], {layout['id']}: row[1], {layout['degree']}: {none}, {layout['links']}: 0"
+        values = {"vertex": "row[0]", "id": "row[1]", "degree": none, "links": "0"}
+        fields = ", ".join(f"{layout[field]}: {value}" for field, value in values.items())
         for kind, (prefix, source) in enumerate(layout.source.parts):
-            label, key, integers = (
-                escape(source.label),
-                escape(source.id),
-                bool(layout.integer_ids >> kind & 1),
-            )
+            label, key = escape(source.label), escape(source.id)
+            integers = bool(layout.integer_ids >> kind & 1)
             own = (
                 (vertex, node, node.removeprefix(prefix))
                 for vertex, node in self._created

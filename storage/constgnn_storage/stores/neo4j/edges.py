@@ -76,7 +76,7 @@ class EdgeWrites:
         return [(rows, rekey + layout.set_edge(3)), *creations, *self._values]
 
     def _plan_values(self, before: dict[Arc, list[float]]) -> list[Write]:
-        """The user's own relationships follow: a copy is one more of them, and a weight is their property."""
+        """The user's relationships follow: a copy is one more of them, and a weight is their property."""
         layout, source, effects = self._layout, self._layout.source, self._effects
         values = dict(zip(_listed(effects.valued), effects.values.tolist(), strict=True))
         seek, writes = layout.seek("pair", "row[0]"), list[Write]()
@@ -111,7 +111,8 @@ class EdgeWrites:
         """Matches as `p` each relationship that is the edge between `a` and `b`."""
         layout, kind = self._layout, self._layout.type_of(relation)
         either_way = layout.mirrored(np.array(relation)) == relation
-        return f"MATCH {f'(a)-[p:{escape(kind)}]-(b)' if either_way else layout.source.edge(name='p', only=kind)} WITH DISTINCT p"
+        pattern = f"(a)-[p:{escape(kind)}]-(b)" if either_way else layout.source.edge(name="p", only=kind)
+        return f"MATCH {pattern} WITH DISTINCT p"
 
     def _pairs(self, arcs: Ints) -> Ints:
         return self._layout.pairs(arcs[:, 1], arcs[:, 0])

@@ -16,9 +16,10 @@ from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.graph.reads import Reads, list_offsets, slots
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.neo4j.catalog import STAMPS
-from constgnn_storage.stores.neo4j.connection import MissingIndex, Run
+from constgnn_storage.stores.neo4j.connection import MissingIndex, Run, escape
 from constgnn_storage.stores.neo4j.layout import INDEX_NODE, SPAN, key
 from constgnn_storage.stores.neo4j.record import Record
+from constgnn_storage.stores.neo4j.source import checked_weights
 from constgnn_storage.stores.neo4j.watch import Watch
 from constgnn_storage.writes.footprint import Part
 
@@ -156,21 +157,34 @@ class Neo4jGraph(StoredGraph):
         return super().vertex(words)
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
-        if self._layout.attached:
-            self._with_degree(
-                targets // self.info.spread, "degree"
-            )  # a relationship that has no slot yet would go unseen
+        if self._layout.attached:  # a relationship that has no slot yet would go unseen
+            self._with_degree(targets // self.info.spread, "degree")
         return super().adjacency(sources, targets)
 
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
         fields = f"[coalesce(r.{self._layout['slot']}, -1), coalesce(r.{self._layout['back']}, -1)]"
-        owners, found = np.divmod(self._by_edge(vertices, neighbors, fields, -1), SPAN)
+        keys = np.array(self._by_edge(vertices, neighbors, fields, [-1, -1]), np.int64).reshape(-1, 2)
+        owners, found = np.divmod(keys, SPAN)
         return np.asarray(np.where(owners == vertices[:, None], found, -1).max(axis=1))
 
     def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
-        return self._by_edge(
-            vertices, neighbors, f"coalesce(r.{self._layout['value']}, [null, null])", np.nan
-        )
+        """The weight of an edge that is one relationship of the user's is read as it is now."""
+        layout, name = self._layout, self._layout.source.weight
+        kept = f"coalesce(r.{layout['value']}, [null, null])"
+        if name is None:
+            return np.array(self._by_edge(vertices, neighbors, kept, [None] * 2), float).reshape(-1, 2)
+        rows = self._by_edge(vertices, neighbors, f"{kept} + [r.{escape(name)}]", [None] * 3)
+        values = np.array([row[:2] for row in rows], float).reshape(-1, 2)
+        single = np.flatnonzero(values[:, 0] == 1)
+
+        def edge(at: int) -> str:
+            return f"at node {self._name(vertices[single[at : at + 1]] // layout.spread, 0)!r}"
+
+        try:
+            values[single, 1] = checked_weights([rows[at][2] for at in single.tolist()], name, edge)
+        except InvalidRequest as error:
+            raise self._fault(str(error)) from None
+        return values
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
         """Where a relation has a reverse, that one's lists say it."""
@@ -189,16 +203,15 @@ class Neo4jGraph(StoredGraph):
         lists: list[Any] = [next(walked) if mirror < 0 else next(listed) for mirror in mirrored.tolist()]
         return np.cumsum([0, *map(len, lists)]), np.array([u for each in lists for u in each], np.int64)
 
-    def _by_edge(self, vertices: Ints, neighbors: Ints, two_values: str, absent: float) -> NDArray[Any]:
+    def _by_edge(self, vertices: Ints, neighbors: Ints, values: str, absent: list[Any]) -> list[list[Any]]:
+        """The `values` of each edge's relationship `r`."""
         layout = self._layout
         pairs, places = np.unique(layout.pairs(neighbors, vertices), return_inverse=True)
-        rows = self._ask(layout.seek("pair", "item"), f"[at] + {two_values}", pairs.tolist())
+        rows = self._ask(layout.seek("pair", "item"), f"[at] + {values}", pairs.tolist())
         self._watch.read(Part.LIST, vertices // layout.spread)
         self._watch.read(Part.NODE, neighbors // layout.spread)
-        values = np.full((len(pairs), 2), absent)
-        found = np.array(rows, values.dtype).reshape(-1, 3)
-        values[found[:, 0].astype(np.int64)] = found[:, 1:]
-        return values[places]
+        found = {row[0]: row[1:] for row in rows}
+        return [found.get(place, absent) for place in places.tolist()]
 
     def _choose(self, reads: Reads) -> tuple[Ints, Ints, Ints]:
         """Offsets, and each draw's vertex and slot. Only a sampled list needs its hash, which is kept."""
@@ -240,7 +253,7 @@ class Neo4jGraph(StoredGraph):
         return [heads[vertex] for vertex in numbers] if all(map(heads.__contains__, numbers)) else []
 
     def _degree(self, node: str) -> str:
-        """Cypher for a node's degree, or with several relations a list. It is null where the real degree is not the one noted."""
+        """Cypher for a node's degree in each relation. It is null where the real degree is not as noted."""
         layout = self._layout
         noted, real = f"{node}.{layout['links']}", layout.source.links(node)
         return f"CASE WHEN {noted} = {real} THEN {node}.{layout['degree']} END"

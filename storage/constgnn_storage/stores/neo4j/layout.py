@@ -151,7 +151,8 @@ class Layout:
         """
 
         def match(name: str, token: str, pattern: str) -> str:
-            return f"MATCH {pattern} USING INDEX SEEK {name}:{token}({self[field]}) WHERE {name}.{self[field]} = {value}"
+            hint = f"USING INDEX SEEK {name}:{token}({self[field]})"
+            return f"MATCH {pattern} {hint} WHERE {name}.{self[field]} = {value}"
 
         if field in NODE_FIELDS:
             return match(node, self.label, f"({node}:{self.label})")

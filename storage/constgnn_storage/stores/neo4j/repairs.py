@@ -82,7 +82,8 @@ class Repairs:
             f"UNWIND $rows AS pair WITH pair[0] AS element, pair[1] AS row, pair[2] AS value "
             f"MATCH {ends} WHERE elementId(r) = element "
             f"WITH r, row, value WHERE (r:{layout.type}) AND (row[2] < 0 OR "
-            f"[a.{layout['vertex']}, b.{layout['vertex']}] = row[..2]) {layout.set_edge(2)}, r.{layout['value']} = value"
+            f"[a.{layout['vertex']}, b.{layout['vertex']}] = row[..2]) "
+            f"{layout.set_edge(2)}, r.{layout['value']} = value"
         )
         for part in batches(len(self.edges), "Numbering relationships", progress):
             at = self.edges[part]
@@ -95,10 +96,8 @@ class Repairs:
         data, stored = self.scan.data, np.column_stack([column.to_numpy() for column in numbers])
         degrees, spread = np.diff(self.lists.incoming.offsets), self.layout.spread
         vertices = dense_numbers(np.zeros(len(stored), np.int64), stored[:, 0])
-        self._numbers, self._degrees = (
-            np.column_stack([vertices, links.to_numpy()]),
-            degrees.reshape(-1, spread),
-        )
+        self._numbers = np.column_stack([vertices, links.to_numpy()])
+        self._degrees = degrees.reshape(-1, spread)
         fitting = pc.list_value_length(old_degrees).fill_null(0).to_numpy() == spread
         listed = pc.list_flatten(old_degrees.filter(fitting)).to_numpy().reshape(-1, spread)
         fitting[fitting] = (listed == self._degrees[fitting]).all(axis=1)
@@ -115,7 +114,10 @@ class Repairs:
         self.nodes = np.flatnonzero(wrong)
 
     def _find_edges(self) -> None:
-        """Of parallel relationships one gets the keys: the one that has them, or else the first."""
+        """Of parallel relationships one gets the keys: the one that has them, or else the first.
+
+        Where their weights merge it is the last, whose weight counts.
+        """
         layout, data, vertices = self.layout, self.scan.data, self._numbers[:, 0]
         old_values, stored = (
             np.column_stack([column.to_numpy() for column in columns])
@@ -124,7 +126,8 @@ class Repairs:
         relations = 0 if data.edge_relations is None else data.edge_relations
         near, far = (vertices[ends] * layout.spread + relations for ends in (data.sources, data.targets))
         at = np.flatnonzero(self.scan.inside)
-        order = np.argsort(stored[at, 0] < 0, kind="stable")
+        merging = data.weights is not None and not data.counted
+        order = np.arange(len(at))[::-1] if merging else np.argsort(stored[at, 0] < 0, kind="stable")
         chosen = order[np.unique(layout.pairs(near, far)[order], return_index=True)[1]]
         at, near, far = at[chosen], near[chosen], far[chosen]
         back = np.flatnonzero((layout.mirrored(near) >= 0) & (layout.mirrored(near) != far))
@@ -146,7 +149,9 @@ class Repairs:
                 side.astype(np.int64) * layout.spread + relations for side in (data.targets, data.sources)
             )
             self._values[at] = self.lists.values[listed.searchsorted(key(*ends)[chosen])]
-        reweighed = ~np.isclose(self._values, old_values, rtol=1e-9, atol=0).all(axis=1)
+        # The weight of an edge that is one relationship is read from that, so the kept one may be stale.
+        same = np.isclose(self._values, old_values, rtol=1e-9, atol=0)
+        reweighed = ~(same[:, 0] & (same[:, 1] | (self._values[:, 0] == 1)))
         self.edges = np.flatnonzero((self._rows[:, 2:] != stored).any(axis=1) | reweighed)
 
 

@@ -12,9 +12,9 @@ from constgnn_storage.arrays import Bools, Floats, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress, no_progress
 from constgnn_storage.graph.features import checked_blocks
-from constgnn_storage.graph.types import LARGEST_WEIGHT, NodeType
+from constgnn_storage.graph.types import NodeType
 from constgnn_storage.stores.neo4j.connection import Connection, escape
-from constgnn_storage.stores.neo4j.source import Source, width_of
+from constgnn_storage.stores.neo4j.source import Source, checked_weights, numbers_in, width_of
 from constgnn_storage.writes.changes import check_id
 
 _CHUNK = 10_000
@@ -79,11 +79,11 @@ def scan(
         for end in "ab"
     )
     weight = f"r.{escape(source.weight)}" if source.weight else "null"
+    columns = f"{near} AS near, {far} AS far, {weight} AS weight{edges.cypher}"
     for place, kind in enumerate(source.every_type):
-        query = f"MATCH {source.edge(only=kind)} RETURN {near} AS near, {far} AS far, {weight} AS weight{edges.cypher}"
-        for first, second, own, *extras in _chunks(
-            connection, query, "Reading relationships", total, progress
-        ):
+        query = f"MATCH {source.edge(only=kind)} RETURN {columns}"
+        chunks = _chunks(connection, query, "Reading relationships", total, progress)
+        for first, second, own, *extras in chunks:
             sides = [[nodes.vertices.get(node, -1) for node in side] for side in (first, second)]
             ends.append(np.array([*sides, [place] * len(first)], np.int32))
             weights += own if source.weight else ()
@@ -106,7 +106,7 @@ def scan(
         counted=source.counted,
     )
     if source.weight:
-        data = replace(data, weights=_weights(source, list(compress(weights, inside)), data, notes))
+        data = replace(data, weights=_weights(source.weight, list(compress(weights, inside)), data, notes))
     if source.kinds:
         source, data = _typed(source, data, rows[2, inside], np.array(nodes.kinds), nodes.lengths)
     for _ in checked_blocks(data, no_progress):  # refuses what is not finite
@@ -135,9 +135,8 @@ class _Nodes:
                 named = [check_id(prefix + part.node_id(value), "node id") for value in ids]
                 for node in named:
                     if node in self.vertices:
-                        raise InvalidRequest(
-                            f"two {part.label!r} nodes have {part.id!r} = {node.removeprefix(prefix)!r}: ids must differ"
-                        )
+                        shared = f"{part.id!r} = {node.removeprefix(prefix)!r}"
+                        raise InvalidRequest(f"two {part.label!r} nodes have {shared}: ids must differ")
                     self.vertices[node] = len(self.vertices)
                 self.integer_ids &= ~((str in map(type, ids)) << place)
                 self.filled += sum(None in properties for properties in rows)
@@ -147,18 +146,17 @@ class _Nodes:
                 self.columns.add(others)
 
 
-def _weights(source: Source, values: list[Any], data: GraphData, notes: list[str]) -> Floats:
+def _weights(name: str, values: list[Any], data: GraphData, notes: list[str]) -> Floats:
     if (lacking := values.count(None)) == len(values) > 0:
-        raise InvalidRequest(f"no relationship of the graph has the property {source.weight!r}")
+        raise InvalidRequest(f"no relationship of the graph has the property {name!r}")
     if lacking:
-        notes.append(f"{lacking:,} relationships have no {source.weight!r}, and weigh 1.")
-    for at, value in enumerate(values):
-        if value is not None and not (type(value) in (int, float) and abs(value) <= LARGEST_WEIGHT):
-            near, far = (data.ids[int(side[at])].as_py() for side in (data.sources, data.targets))
-            raise InvalidRequest(
-                f"{source.weight!r} between {near!r} and {far!r} is {value!r:.80}: a weight is a finite number"
-            )
-    return np.array([1 if value is None else value for value in values], np.float32)
+        notes.append(f"{lacking:,} relationships have no {name!r}, and weigh 1.")
+
+    def edge(at: int) -> str:
+        near, far = (data.ids[int(side[at])].as_py() for side in (data.sources, data.targets))
+        return f"between {near!r} and {far!r}"
+
+    return checked_weights(values, name, edge)
 
 
 def _typed(
@@ -211,7 +209,7 @@ def _lengths(connection: Connection, source: Source) -> tuple[int | None, ...]:
         )
         if not rows:
             raise InvalidRequest(f"no {source.label!r} node has the property {name!r}")
-        lengths.append(len(rows[0][0]) if isinstance(rows[0][0], list) else None)
+        lengths.append(None if (numbers := numbers_in(rows[0][0])) is None else len(numbers))
     return tuple(lengths)
 
 

@@ -7,11 +7,12 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from neo4j.vector import Vector
 
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_ID_BYTES
-from constgnn_storage.graph.types import Relation, check_type_name, spelt
+from constgnn_storage.graph.types import LARGEST_WEIGHT, Relation, check_type_name, spelt
 from constgnn_storage.stores.neo4j.connection import escape
 
 _ARROWS = {"incoming": "-[{}]->", "outgoing": "<-[{}]-", "both": "-[{}]->"}
@@ -37,7 +38,7 @@ class Source:
     """Which relationships of a node lead to the neighbours it aggregates: incoming, outgoing or both."""
     id: str
     features: tuple[str, ...] = ()
-    """Each holds a number or a list of numbers. A node's features are all of them, end to end."""
+    """Each holds a number, a list of numbers or a vector. A node's features are all of them, end to end."""
     missing: float | None = None
     """Stands in for a feature property that a node lacks. Without it such a node is an error."""
     weight: str | None = None
@@ -60,16 +61,16 @@ class Source:
     def __post_init__(self) -> None:
         if self.direction not in _ARROWS:
             raise InvalidRequest(f"the direction is {self.direction!r}: use one of {', '.join(_ARROWS)}")
-        for name in (self.label, self.type, self.id, *self.features, *self.types, self.weight or self.id):
+        names = self.label, self.id, *self.features, *self.every_type, *(t for k in self.kinds for t in k[:2])
+        for name in names + (() if self.weight is None else (self.weight,)):
             check_token(name)
         known = {*(kind.label for kind in self.kinds), *self.types, *(f"rev_{name}" for name in self.types)}
         if unknown := dict(self.renames).keys() - known:
             raise InvalidRequest(f"cannot rename {min(unknown)!r}: it is not among the labels and types")
-        for names, what in (self.names, "node type"), (list(map(self._renamed, self.types)), "relation"):
-            for name in names:
-                check_type_name(name, f"{what} (--rename gives it another name)")
+        for name in self.names:
+            check_type_name(name, "node type (--rename gives it another name)")
         if len(set(self.names)) < len(self.kinds) or len(set(self.types)) < len(self.types):
-            raise InvalidRequest("a label or a relationship type is given twice")
+            raise InvalidRequest("a label, a node type's name or a relationship type is given twice")
         if self.missing is not None and not abs(self.missing) <= _LARGEST:
             raise InvalidRequest(f"--missing is {self.missing}: features must be finite float32 numbers")
 
@@ -107,17 +108,17 @@ class Source:
                 )
             else:
                 found.append((Relation(source, forth, target, at + (near != far)), kind))
-                found += [(Relation(target, check_type_name(back, "relation"), source, at), kind)] * (
-                    near != far
-                )
+                if near != far:
+                    found.append((Relation(target, back, source, at), kind))
         keys = [relation.key for relation, _ in found]
         for key in keys:
+            check_type_name(key[1], "relation (--rename gives it another name)")
             if keys.count(key) > 1:
                 raise InvalidRequest(f"two relations would both be {spelt(key)}: --rename one")
         return dict(found)
 
     def edge(self, neighbor: str = "a", owner: str = "b", name: str = "r", only: str | None = None) -> str:
-        """The pattern of a relationship that makes `neighbor` a neighbour of `owner`, of any or `only` one type."""
+        """The pattern of a relationship that makes `neighbor` a neighbour of `owner`."""
         types = "|".join(map(escape, [only] if only else self.every_type))
         return f"({neighbor}){_ARROWS[self.direction].format(f'{name}:{types}')}({owner})"
 
@@ -185,10 +186,8 @@ class Source:
     def _padded(
         self, rows: Sequence[Sequence[Any]], lengths: list[list[int | None]], node: Callable[[int], str]
     ) -> Floats:
-        out, kinds = (
-            np.zeros((len(rows), max(map(width_of, lengths))), np.float32),
-            np.array([row[0] for row in rows]),
-        )
+        out = np.zeros((len(rows), max(map(width_of, lengths))), np.float32)
+        kinds = np.array([row[0] for row in rows])
         if (kinds < 0).any():
             raise InvalidRequest(f"node {node(int(kinds.argmin()))!r} has lost its label")
         for place, (_, part) in enumerate(self.parts):
@@ -202,7 +201,7 @@ class Source:
     ) -> list[float]:
         row: list[float] = []
         for name, value, length in zip(self.features, values, lengths, strict=True):
-            numbers = value if isinstance(value, list) else [value]
+            numbers = [value] if (listed := numbers_in(value)) is None else listed
             wanted = 1 if length is None else length
             if value is None and self.missing is not None:
                 numbers = [self.missing] * wanted
@@ -222,6 +221,19 @@ class Source:
         return row
 
 
+def numbers_in(value: Any) -> list[Any] | None:
+    """The items of a LIST or a VECTOR."""
+    return value.to_native() if isinstance(value, Vector) else value if isinstance(value, list) else None
+
+
+def checked_weights(values: Sequence[Any], name: str, edge: Callable[[int], str]) -> Floats:
+    """From the relationships' property `name`. `edge` describes the one at a place, for an error."""
+    for at, value in enumerate(values):
+        if value is not None and not (type(value) in (int, float) and abs(value) <= LARGEST_WEIGHT):
+            raise InvalidRequest(f"{name!r} {edge(at)} is {value!r:.80}: a weight is a finite number")
+    return np.array([1 if value is None else value for value in values], np.float32)
+
+
 def width_of(lengths: Sequence[int | None]) -> int:
     return sum(1 if length is None else length for length in lengths)
 
@@ -230,8 +242,10 @@ def _even(column: Sequence[Any], length: int | None) -> Doubles | None:
     """A property of many nodes at once, if all of them hold as many numbers as they should."""
     numbers = column
     if length is not None:
-        if set(map(type, column)) != {list} or set(map(len, column)) != {length}:
+        if (kinds := set(map(type, column))) not in ({list}, {Vector}) or set(map(len, column)) != {length}:
             return None
+        if kinds == {Vector}:
+            return np.array([vector.to_numpy() for vector in column], np.float64)
         numbers = list(chain.from_iterable(column))
     if not _NUMBERS.issuperset(map(type, numbers)):
         return None
