@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, overload
+from typing import Annotated, Any, Self, TypeVar, overload
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
@@ -10,11 +10,13 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 from constgnn.operations.schemas import balls as ball_schemas
 from constgnn.operations.schemas import embeddings as schemas
 from constgnn.operations.schemas import problems
+from constgnn.operations.schemas import scores as score_schemas
 from constgnn.operations.schemas import stores as store_schemas
 from constgnn_storage import errors
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import BudgetExceeded, ConstgnnError
 
+_Answer = TypeVar("_Answer")
 _FROZEN = ConfigDict(frozen=True)
 _ERRORS: dict[str, type[ConstgnnError]] = {
     kind.code: kind
@@ -59,18 +61,47 @@ def embedding_or_error(reply: dict[str, Any]) -> Embedding | ConstgnnError:
 
 
 @dataclass(frozen=True, repr=False)
-class Embeddings(Sequence[Embedding]):
-    """Answers in the order asked. Reading that of a failed node raises its error, as do the two arrays."""
+class _Batch(Sequence[_Answer]):
+    """Answers in the order asked. Reading that of a failed node raises its error."""
 
     nodes: tuple[str, ...]
-    _outcomes: Sequence[Embedding | ConstgnnError]
+    _outcomes: Sequence[_Answer | ConstgnnError]
+
+    @property
+    def errors(self) -> dict[str, ConstgnnError]:
+        pairs = zip(self.nodes, self._outcomes, strict=True)
+        return {node: outcome for node, outcome in pairs if isinstance(outcome, ConstgnnError)}
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @overload
+    def __getitem__(self, index: int) -> _Answer: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+
+    def __getitem__(self, index: int | slice) -> _Answer | Self:
+        if isinstance(index, slice):
+            return type(self)(self.nodes[index], self._outcomes[index])
+        if isinstance(outcome := self._outcomes[index], ConstgnnError):
+            raise outcome
+        return outcome
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,} nodes, {len(self.errors):,} failed>"
+
+
+@dataclass(frozen=True, repr=False)
+class Embeddings(_Batch[Embedding]):
+    """Answers in the order asked. Reading that of a failed node raises its error, as do the two arrays."""
+
     _arrays: tuple[Floats, Doubles] | None = field(default=None, compare=False)
     """The matrix and the bounds, where they are at hand and no node failed."""
 
     @property
     def errors(self) -> dict[str, ConstgnnError]:
-        pairs = () if self._arrays else zip(self.nodes, self._outcomes, strict=True)
-        return {node: outcome for node, outcome in pairs if isinstance(outcome, ConstgnnError)}
+        return {} if self._arrays else super().errors
 
     @property
     def matrix(self) -> Floats:
@@ -85,24 +116,22 @@ class Embeddings(Sequence[Embedding]):
             return self._arrays[1].copy()
         return np.array([answer.error_bound for answer in self], np.float64)
 
-    def __len__(self) -> int:
-        return len(self.nodes)
 
-    @overload
-    def __getitem__(self, index: int) -> Embedding: ...
+class Scored(score_schemas.Scored):
+    model_config = _FROZEN
 
-    @overload
-    def __getitem__(self, index: slice) -> "Embeddings": ...
 
-    def __getitem__(self, index: int | slice) -> "Embedding | Embeddings":
-        if isinstance(index, slice):
-            return Embeddings(self.nodes[index], self._outcomes[index])
-        if isinstance(outcome := self._outcomes[index], ConstgnnError):
-            raise outcome
-        return outcome
+class Scores(score_schemas.ScoreReply):
+    """With probability 1 - `delta`, every score is within its bound, and `top_certified` is right."""
 
-    def __repr__(self) -> str:
-        return f"<Embeddings of {len(self):,} nodes, {len(self.errors):,} failed>"
+    model_config = _FROZEN
+
+    results: list[Scored]  # type: ignore[assignment]
+    queries: Queries
+
+
+class Neighbors(store_schemas.NeighborsReply):
+    model_config = _FROZEN
 
 
 class Plan(schemas.PlanReply):
@@ -119,6 +148,10 @@ class NodeClassification(ball_schemas.NodeReply):
     model_config = _FROZEN
 
     queries: Queries
+
+
+class NodeClassifications(_Batch[NodeClassification]):
+    """Answers in the order asked. Reading that of a failed node raises its error."""
 
 
 class Estimate(ball_schemas.EstimateReply):

@@ -1,9 +1,10 @@
 """From certified embeddings to certified classes. Proof: "Classes" in docs/proof.md."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.wired import Embedder
@@ -55,6 +56,20 @@ class Head:
             beaten.sum(axis=1) == len(self._bias) - 1,
         )
 
+    def against(self, label: int, threshold: float, values: Floats, radii: Doubles) -> tuple[Bools, Bools]:
+        """Whether the label's probability is above the threshold, and whether the radius settles that."""
+        odds, low, high = self._log_odds(label, self.logits(values), np.minimum(radii, 1e100))
+        line = math.log(threshold) - math.log1p(-threshold)
+        slack = (SAFE_SIDE - 1) * (1 + abs(line))
+        return odds > line, (low > line + slack) | (high < line - slack)
+
+    def _log_odds(self, label: int, logits: Doubles, radii: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+        """As they stand, at their least and at their most."""
+        rivals = np.delete(logits - logits[:, [label]], label, axis=1)
+        moves = np.outer(radii, np.delete(self._gaps[label], label))
+        odds, low, high = (-logsumexp(rivals + sign * moves, axis=1) for sign in (0, 1, -1))
+        return odds, low, high
+
 
 class LabelsHead(Head):
     """Each class on its own, by a sigmoid. A node has those whose logit is positive."""
@@ -71,3 +86,7 @@ class LabelsHead(Head):
             logits.argmax(axis=1),
             np.asarray(clear.all(axis=1)),
         )
+
+    def _log_odds(self, label: int, logits: Doubles, radii: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+        odds, moves = logits[:, label], self._gaps[label] * radii
+        return odds, odds - moves, odds + moves

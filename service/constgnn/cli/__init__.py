@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from constgnn.cli import distance, embed, graphs, importing, index, models, neo4j, serve, train, upkeep
+from constgnn.cli import (
+    answers,
+    distance,
+    embed,
+    evaluate,
+    graphs,
+    importing,
+    index,
+    models,
+    neo4j,
+    serve,
+    train,
+    upkeep,
+)
 from constgnn_storage.errors import ConstgnnError
 
 app = typer.Typer(
@@ -13,7 +26,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serve, graphs, importing, index, models, embed, train, distance, upkeep, neo4j):
+for commands in (
+    serve,
+    graphs,
+    importing,
+    index,
+    models,
+    embed,
+    answers,
+    evaluate,
+    train,
+    distance,
+    upkeep,
+    neo4j,
+):
     app.add_typer(commands.app)
 
 

@@ -6,16 +6,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
+from constgnn.cli.evaluate import EPSILONS
 from constgnn.cli.options import Delta, Device, GraphName, Home, MaxQueries, ModelName, StoreUrl, open_engine
-from constgnn_storage.errors import Unavailable, UnknownGraph, UnknownModel
+from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph, UnknownModel
 
 if TYPE_CHECKING:
+    from constgnn.operations.engine import Engine
+    from constgnn.operations.schemas.balls import NodesBody
     from constgnn_models.balls.model import Rbs
     from constgnn_models.inference.choice import AnyEstimator
 
 _FINER_SHARES = (0.005, 0.001)
 """Shown where the model has an index."""
 _SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
+_NEARLY_CONSTANT, _FLAT = 1e-4, 0.01
+"""A spread of embeddings, as a share of their norm, and a range of probabilities, that tell nothing apart."""
+_CHECK = "Check its weights, its activations and the features."
 Sample = Annotated[int, Option("--nodes", min=1, help="How many nodes to look at, picked at random.")]
 
 app = Typer()
@@ -65,6 +71,8 @@ def inspect(
     from constgnn.operations.indexing import index_line
     from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
     from constgnn.operations.saving import UNVERIFIED
+    from constgnn.operations.schemas.balls import NodesBody
+    from constgnn.python.interface import to_content
     from constgnn_storage.graph.description import type_lines
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
@@ -92,7 +100,10 @@ def inspect(
         info = estimator.graph.info
         if index := info.index_of(*model_id):
             print(index_line(graph, describe_index(info, index)))
-        _print_costs(estimator, nodes, delta, engine.settings.max_queries)
+        _print_costs(estimator, sample := _sample(estimator, nodes), delta, engine.settings.max_queries)
+        if estimator.network.head:
+            body = {"nodes": sample, "delta": delta, "graph": graph, "model": "@".join(model_id)}
+            _print_classes(engine, NodesBody.parse(to_content(body)), estimator.network.head.gain)
         if advice := index_advice(engine, graph, model_id, estimator.network.model):
             print(advice)
     elif len(missing) == 1 and (graph if isinstance(missing[0], UnknownGraph) else model) == "default":
@@ -101,20 +112,35 @@ def inspect(
         raise missing[0]
 
 
-def _print_costs(estimator: "AnyEstimator", count: int, delta: float, max_queries: int) -> None:
+def _sample(estimator: "AnyEstimator", count: int) -> list[str]:
+    """Nodes that the model embeds, even if their types are a small part of the graph."""
+    from constgnn_models.inference.wired import WiredEstimator
+    from constgnn_storage.graph.oracles import sample_vertices
+
+    graph = estimator.graph
+    if not (isinstance(estimator, WiredEstimator) and estimator.network.embedded):
+        return graph.ids(sample_vertices(graph, count))
+    embedded = sum(each.nodes for each in graph.info.types if each.name in estimator.network.embedded)
+    nodes = graph.ids(sample_vertices(graph, min(2 * count * graph.info.nodes // max(embedded, 1), 10**6)))
+    if not (nodes := list(filter(estimator.network.embeds, nodes))[:count]):
+        raise InvalidRequest(
+            f"no node of type {' or '.join(estimator.network.embedded)} was found to try the model on"
+        )
+    return nodes
+
+
+def _print_costs(estimator: "AnyEstimator", nodes: list[str], delta: float, max_queries: int) -> None:
     import numpy as np
 
     from constgnn_models.answers import Ask
     from constgnn_models.index.wired.estimator import WiredIndexEstimator
     from constgnn_models.inference import survey
     from constgnn_models.inference.wired import WiredEstimator
-    from constgnn_storage.graph.oracles import sample_vertices
 
-    nodes = estimator.graph.ids(sample_vertices(estimator.graph, count))
-    if isinstance(estimator, WiredEstimator):
-        nodes = list(filter(estimator.network.embeds, nodes)) or nodes
     scale = survey.scale(estimator, nodes, max_queries)
     print(f"Typical norm {scale.typical_norm:.4g} and spread {scale.spread:.4g}, over {scale.nodes:,} nodes.")
+    if scale.nodes > 1 and scale.spread <= _NEARLY_CONSTANT * scale.typical_norm:
+        print(f"Warning: the model gives these nodes nearly the same embedding. {_CHECK}")
     if isinstance(estimator, WiredIndexEstimator):
         _print_row_shares(estimator, nodes, scale.typical_norm)
         return
@@ -153,6 +179,29 @@ def _print_row_shares(estimator: "AnyEstimator", nodes: list[str], norm: float) 
         for share in (*_SHARES, *_FINER_SHARES)
     )
     print_table(["epsilon", "of the norm", "one row"], rows)
+
+
+def _print_classes(engine: "Engine", body: "NodesBody", gain: float) -> None:
+    import numpy as np
+
+    from constgnn.operations.evaluation import trial
+
+    queries = 2 * engine.settings.max_queries
+    trials = {each: trial(engine, body.model_copy(update={"epsilon": each}), queries) for each in EPSILONS}
+    print(
+        f"Those epsilons are about embeddings. A probability moves at most {gain:.3g} times as far. At "
+        "/classify-node epsilon is about each probability. The share of labels certified, and the queries:"
+    )
+    rows = ([f"{each:g}", found.certified(), *found.costs()] for each, found in trials.items())
+    print_table(["epsilon", "certified", "median", "largest"], rows)
+    if len((finest := trials[EPSILONS[-1]]).replies) > 1:
+        ranges = [np.ptp(finest.probabilities(label)) for label in finest.replies[0]["probabilities"]]
+        if max(ranges) < _FLAT:
+            print(
+                f"Warning: the model is nearly constant. No probability varies by more than "
+                f"{max(ranges):.2g} among these nodes. {_CHECK}"
+            )
+    print("`constgnn evaluate --labels FILE` adds the accuracy at each epsilon.")
 
 
 def _print_budgets(model: "Rbs", delta: float) -> None:

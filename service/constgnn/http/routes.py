@@ -16,14 +16,14 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from constgnn.http.caller import Caller
-from constgnn.http.wire import PROBLEM, check_json, check_path, read_body, refuse, reply
+from constgnn.http.wire import PROBLEM, check_json, check_path, read_body, read_query, refuse, reply
 from constgnn.operations.schemas.embeddings import Problem
 from constgnn.operations.schemas.problems import document, problem
 from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
 from constgnn_storage.errors import ConstgnnError, Overloaded
 
 _STATUS = {"PUT": 201, "DELETE": 204}
-_EXAMPLES = {"node": "0", "parameter": "triangle-density", "graph": "payments"}
+_EXAMPLES = {"node": "0", "parameter": "triangle-density"}
 _MOST_WRITES = 64
 # Writes wait for locks and disks on threads of their own, so they hold up neither answers nor probes.
 _writers, _places = ThreadPoolExecutor(_MOST_WRITES, "constgnn-write"), BoundedSemaphore(_MOST_WRITES)
@@ -89,6 +89,9 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
 
     async def perform(request: Request) -> Any:
         check_path(request)
+        if operation.body and operation.access is LOOK:
+            query = read_query(request, operation.body)
+            return await run_in_threadpool(operation.run, request.app.state.engine, query)
         if operation.body and operation.access is WRITE:
             check_json(request)
         body = [await read_body(request, operation.body)] if operation.body else []
@@ -111,9 +114,16 @@ async def _write(run: Callable[[], Any]) -> Any:
 def _request(path: str, operation: Operation) -> dict[str, Any]:
     """What FastAPI cannot tell from an endpoint that reads the request itself."""
     text = {"in": "path", "required": True, "schema": {"type": "string"}}
-    names = [{"name": name, **text, "example": _EXAMPLES.get(name)} for name in re.findall(r"{(\w+)}", path)]
+    gaps = re.findall(r"{(\w+)}", path)
+    examples = _EXAMPLES | {"graph": "payments" if operation.access is WRITE else "default"}
+    names = [{"name": name, **text, "example": examples[name]} for name in gaps]
     entry: dict[str, Any] = {"parameters": names} if names else {}
-    if operation.body:
+    if operation.body and operation.access is LOOK:
+        fields = operation.body.model_json_schema()["properties"]
+        names += [
+            {"name": name, "in": "query", "schema": fields[name]} for name in fields if name not in gaps
+        ]
+    elif operation.body:
         schema = operation.body.model_json_schema()
         entry["requestBody"] = {
             "required": "required" in schema,

@@ -61,6 +61,11 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     return schema.parse(content)
 
 
+def read_query(request: Request, schema: type[Body]) -> Body:
+    """The fields of a GET, from its query string and its path."""
+    return schema.parse(to_json({**request.query_params, **request.path_params}))
+
+
 def reply(content: Any, status: int = 200) -> Response:
     return Response(to_text(content), status, media_type="application/json")
 

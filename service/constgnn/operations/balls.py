@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from constgnn.operations.certificates import class_number, withholding
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.balls import EstimateBody, GraphBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.balls import classifier, parameters
 from constgnn_models.registry import ModelId
-from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
+from constgnn_storage.arrays import ROUNDING
+from constgnn_storage.errors import BudgetExceeded, ConstgnnError, InvalidRequest, UnknownNode
 from constgnn_storage.graph.oracles import ORACLES, Graph
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.sampling.subgraphs import check_size, inline_graph, part_budget, read_part
@@ -50,26 +52,13 @@ class _Bill:
 
 @dataclass(frozen=True, eq=False)
 class _Sampled(Task):
-    """Each is equal only to itself, since an answer's own draws already fill a batch. Items carry nothing."""
+    """Each is equal only to itself, since an answer's own draws already fill a batch."""
 
     ask: Ask
     seed: int | None
 
-    def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
-        bill = _Bill(self.ask.max_queries, limits)
-        try:
-            reply = self._answer(engine, bill)
-        except BudgetExceeded as error:
-            return Results({}, counts=np.array([bill.counts()]), errors={0: error})
-        if "label_certified" in reply and not reply["consistent"]:
-            reply["label_certified"] = False
-        return Results(reply, counts=np.array([bill.counts()]))
-
     def cost(self, engine: Engine) -> float:
         return min(self._budget(engine), self.ask.max_queries)
-
-    @abstractmethod
-    def _answer(self, engine: Engine, bill: _Bill) -> Reply: ...
 
     @abstractmethod
     def _budget(self, engine: Engine) -> int:
@@ -86,7 +75,23 @@ class _Sampled(Task):
 
 
 @dataclass(frozen=True, eq=False)
-class ClassifyGraph(_Sampled):
+class _OfGraph(_Sampled):
+    """Its one item carries nothing."""
+
+    def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
+        bill = _Bill(self.ask.max_queries, limits)
+        try:
+            reply = self._answer(engine, bill)
+        except BudgetExceeded as error:
+            return Results({}, counts=np.array([bill.counts()]), errors={0: error})
+        return withholding(Results(reply, counts=np.array([bill.counts()])))
+
+    @abstractmethod
+    def _answer(self, engine: Engine, bill: _Bill) -> Reply: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifyGraph(_OfGraph):
     body: GraphBody
 
     def _answer(self, engine: Engine, bill: _Bill) -> Reply:
@@ -111,25 +116,46 @@ class ClassifyGraph(_Sampled):
 
 @dataclass(frozen=True, eq=False)
 class ClassifyRooted(_Sampled):
+    """Items are nodes. `threshold` is a label, and the probability that it is held to."""
+
     model: str
     graph: str
-    node: str
+    threshold: tuple[str, float] | None
 
-    def _answer(self, engine: Engine, bill: _Bill) -> Reply:
+    def run(self, engine: Engine, items: Sequence[str], limits: Limits) -> Results:
         network, model = engine.classifier(self.model, rooted=True)
-        graph = engine.store.open(self.graph)
-        if (root := graph.find([self.node]).item()) < 0:
-            raise UnknownNode.of(self.graph, self.node)
-        answer = network.classify(bill.meter(graph), self.ask, self._seed(graph), root)
-        own = {"node": self.node, "degree": None, "exact": False, "indexed": False}
-        return own | answer._asdict() | self._context(graph, model)
+        if self.threshold:
+            class_number(self.model, network.model.classes, self.threshold[0])
+        graph, bills = engine.store.open(self.graph), [_Bill(self.ask.max_queries, limits) for _ in items]
+        answers, errors = dict[int, Reply](), dict[int, ConstgnnError]()
+        for place, root in enumerate(graph.find(items).tolist()):
+            try:
+                if root < 0:
+                    raise UnknownNode.of(self.graph, items[place])
+                answer = network.classify(bills[place].meter(graph), self.ask, self._seed(graph), root)
+                answers[place] = answer._asdict() | self._against_threshold(
+                    answer.probabilities, answer.error_bound
+                )
+            except (BudgetExceeded, UnknownNode) as error:
+                errors[place] = error
+        shared = {"degree": None, "exact": False, "indexed": False} | self._context(graph, model)
+        names = next(iter(answers.values()), {})
+        columns = {name: [answers.get(place, {}).get(name) for place in range(len(items))] for name in names}
+        counts = np.array([bill.counts() for bill in bills], np.int64).reshape(-1, len(ORACLES))
+        return withholding(Results(shared, {"node": items} | columns, counts, errors))
+
+    def _against_threshold(self, probabilities: dict[str, float], bound: float) -> Reply:
+        if not self.threshold:
+            return {}
+        lead = probabilities[self.threshold[0]] - self.threshold[1]
+        return {"above": lead > 0, "above_certified": abs(lead) > bound + ROUNDING}
 
     def _budget(self, engine: Engine) -> int:
         return _draws_budget(engine, self.model, True, self.ask)
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate(_Sampled):
+class Estimate(_OfGraph):
     graph: str
     parameter: str
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from constgnn.operations.balls import ClassifyRooted
+from constgnn.operations.certificates import class_number, withholding
 from constgnn.operations.embeddings import Embed
 from constgnn.operations.engine import Engine
-from constgnn.operations.schemas.balls import NodeBody
+from constgnn.operations.reading import Assumed
+from constgnn.operations.schemas.balls import NodeBody, NodesBody
 from constgnn.operations.work import Results, Work
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.bounds.classes import Head
@@ -19,32 +21,60 @@ from constgnn_storage.errors import InvalidRequest
 
 def classify_node(engine: Engine, body: NodeBody, node: str) -> Work:
     """Class probabilities for one node, from a GNN or a rooted RBS-GNN, each within `epsilon`."""
+    return _work(engine, body, [node])
+
+
+def classify_nodes(engine: Engine, body: NodesBody) -> Work:
+    """The same for many nodes, in order. `delta` holds for each alone. A failed node has its own `error`."""
+    return _work(engine, body, body.nodes)._replace(many=True)
+
+
+def _work(engine: Engine, body: NodeBody, nodes: list[str]) -> Work:
+    if (body.threshold is None) != (body.label is None):
+        raise InvalidRequest(
+            "threshold and label go together: they ask whether that class is likelier than that"
+        )
+    threshold = None if body.label is None or body.threshold is None else (body.label, body.threshold)
     if engine.kind(body.model) == "sage":
-        return Work(ClassifyEmbedded(body.graph, body.model, engine.ask(body)), [(node, body.seed)])
-    return Work(ClassifyRooted(engine.ask(body), body.seed, body.model, body.graph, node))
+        task = ClassifyEmbedded(body.graph, body.model, engine.ask(body), Assumed.of(body.assume), threshold)
+        return Work(task, [(node, body.seed) for node in nodes])
+    if body.assume:
+        raise InvalidRequest(f"model {body.model!r} is an RBS-GNN, and assume is not built for random balls")
+    return Work(ClassifyRooted(engine.ask(body), body.seed, body.model, body.graph, threshold), nodes)
 
 
 @dataclass(frozen=True)
 class ClassifyEmbedded(Embed):
     """It is batched, limited and audited as the embeddings behind it are."""
 
+    threshold: tuple[str, float] | None = None
+    """A label, and the probability that it is held to."""
+
     def one_row(self, engine: Engine, item: tuple[str, int | None]) -> None:
         """A class needs the head, so it goes the way of `at_once`."""
 
     def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:
-        """No bound is proved of a read that mixed versions, so it certifies no label."""
-        results = super().run(engine, items, limits)
-        certified = np.logical_and(results.columns["label_certified"], results.column("consistent"))
-        return results._replace(columns={**results.columns, "label_certified": certified})
+        return withholding(super().run(engine, items, limits))
 
     def _ask(self, estimator: AnyEstimator) -> Ask:
         return replace(self.ask, gain=self._head(estimator).gain)
 
     def _columns(self, estimator: AnyEstimator, answers: Answers) -> dict[str, Any]:
-        names = estimator.network.model.classes
-        classes = self._head(estimator).classify(answers.values, answers.bounds, estimator.rounding(answers))
-        several = [[names[at] for at in np.flatnonzero(row > 0.5)] for row in classes.probabilities]
-        return ({"labels": several} if estimator.network.model.multilabel else {}) | {
+        model, head, rounding = estimator.network.model, self._head(estimator), estimator.rounding(answers)
+        classes, names, columns = (
+            head.classify(answers.values, answers.bounds, rounding),
+            model.classes,
+            dict[str, Any](),
+        )
+        if model.multilabel:
+            columns["labels"] = [
+                [names[at] for at in np.flatnonzero(row > 0.5)] for row in classes.probabilities
+            ]
+        if self.threshold:
+            label, line = class_number(self.model, names, self.threshold[0]), self.threshold[1]
+            sides = head.against(label, line, answers.values, answers.bounds + rounding)
+            columns["above"], columns["above_certified"] = sides
+        return columns | {
             "label": [names[top] for top in classes.top],
             "probabilities": [dict(zip(names, row, strict=True)) for row in classes.probabilities.tolist()],
             "label_certified": classes.certified,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from constgnn.operations import balls, changes, classes, embeddings, listings, plans
+from constgnn.operations import balls, changes, classes, embeddings, listings, neighbors, plans, scores
+from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
 from constgnn.operations.schemas.balls import (
     EstimateBody,
     EstimateReply,
@@ -14,15 +15,17 @@ from constgnn.operations.schemas.balls import (
     GraphReply,
     NodeBody,
     NodeReply,
+    NodesBody,
+    NodesReply,
 )
 from constgnn.operations.schemas.embeddings import (
-    BatchBody,
     BatchReply,
     Body,
     EmbedBody,
     EmbedReply,
     PlanReply,
 )
+from constgnn.operations.schemas.scores import ScoreBody, ScoreReply
 from constgnn.operations.schemas.stores import (
     ChangesBody,
     ChangesReply,
@@ -32,6 +35,8 @@ from constgnn.operations.schemas.stores import (
     Graphs,
     LimitBody,
     Models,
+    NeighborsQuery,
+    NeighborsReply,
 )
 
 
@@ -45,6 +50,7 @@ class Operation(NamedTuple):
     run: Callable[..., Any]
     """Takes the engine, any body, and any name from the path. OpenAPI shows its name and docstring."""
     body: type[Body] | None
+    """That of a GET travels in the URL, and holds the names from the path too."""
     reply: type[BaseModel] | None
     access: Access
     tag: str
@@ -53,11 +59,13 @@ class Operation(NamedTuple):
 ASK, LOOK, WRITE = Access
 _EMBED, _CLASSES = "embeddings", "classes and parameters"
 OPERATIONS = {
-    "POST /embed/{node}": Operation(embeddings.embed_node, EmbedBody, EmbedReply, ASK, _EMBED),
-    "POST /embed": Operation(embeddings.embed_nodes, BatchBody, BatchReply, ASK, _EMBED),
+    "POST /embed/{node}": Operation(embeddings.embed_node, EmbedNodeBody, EmbedReply, ASK, _EMBED),
+    "POST /embed": Operation(embeddings.embed_nodes, EmbedNodesBody, BatchReply, ASK, _EMBED),
+    "POST /score": Operation(scores.score, ScoreBody, ScoreReply, ASK, _EMBED),
     "POST /plan": Operation(plans.plan, EmbedBody, PlanReply, ASK, _EMBED),
     "POST /classify-graph": Operation(balls.classify_graph, GraphBody, GraphReply, ASK, _CLASSES),
     "POST /classify-node/{node}": Operation(classes.classify_node, NodeBody, NodeReply, ASK, _CLASSES),
+    "POST /classify-node": Operation(classes.classify_nodes, NodesBody, NodesReply, ASK, _CLASSES),
     "POST /estimate/{parameter}": Operation(balls.estimate, EstimateBody, EstimateReply, ASK, _CLASSES),
     "POST /graphs/{graph}/changes": Operation(
         changes.change_graph, ChangesBody, ChangesReply, WRITE, "changes"
@@ -68,4 +76,7 @@ OPERATIONS = {
     "GET /graphs": Operation(listings.graphs, None, Graphs, LOOK, "listings"),
     "GET /models": Operation(listings.models, None, Models, LOOK, "listings"),
     "GET /graphs/{graph}/examples": Operation(listings.examples, None, Examples, LOOK, "listings"),
+    "GET /graphs/{graph}/neighbors/{node}": Operation(
+        neighbors.neighbors, NeighborsQuery, NeighborsReply, LOOK, "listings"
+    ),
 }

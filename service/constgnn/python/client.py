@@ -1,5 +1,6 @@
 """The Python API over HTTP. It imports neither torch nor numba."""
 
+import json
 import math
 import re
 from typing import Any
@@ -36,16 +37,19 @@ class Client(Interface):
 
     def _send(self, route: str, name: str, content: bytes) -> dict[str, Any]:
         method, path = route.split()
+        query, content = (json.loads(content), b"") if method == "GET" and content else ({}, content)
         # Dots are escaped too, or the ids `.` and `..` would be read as steps of the path.
-        path = re.sub(r"{\w+}", quote(name, safe="").replace(".", "%2E"), path)
+        path = re.sub(
+            r"{(\w+)}", lambda gap: quote(query.pop(gap[1], name), safe="").replace(".", "%2E"), path
+        )
         try:
-            response = self._http.request(method, path, content=content)
+            response = self._http.request(method, path, content=content, params=query or None)
         except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
             raise DeadlineExceeded(f"{self._place} gave no answer within {self._timeout:g} s") from error
         except httpx.RequestError as error:
             raise Unavailable(f"cannot reach {self._place}: {error}") from error
         except httpx.InvalidURL as error:
-            raise InvalidRequest(f"{name[:80]!r} does not fit in a URL: {error}") from None
+            raise InvalidRequest(f"{name[:80] or path[:80]!r} does not fit in a URL: {error}") from None
         if response.status_code == httpx.codes.NO_CONTENT:
             return {}
         media = response.headers.get("content-type", "").partition(";")[0]

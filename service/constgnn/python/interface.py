@@ -6,7 +6,7 @@ Both hand it the same JSON body, which holds the defaults and checks, so they ca
 import json
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from constgnn import results
+from constgnn.operations.schemas.scores import SimilarityName
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
@@ -34,8 +35,13 @@ class Accuracy(TypedDict, total=False):
     best_effort: bool
 
 
-class Options(Accuracy, total=False):
+class ModelOptions(Accuracy, total=False):
     model: str
+
+
+class Options(ModelOptions, total=False):
+    assume: Mapping[str, Any] | None
+    """The keywords of `change`, as a dict. The answer is as if that batch had been applied."""
 
 
 class Interface(ABC):
@@ -61,27 +67,66 @@ class Interface(ABC):
         self, nodes: Iterable[Node], *, batch_size: int = 1024, **options: Unpack[Options]
     ) -> results.Embeddings:
         """Any number of nodes, `batch_size` to a request. `delta` holds for each alone."""
-        if batch_size < 1:
-            raise InvalidRequest(f"batch_size must be at least 1, not {batch_size}")
-        return self._embed(node_ids(nodes), batch_size, options)
+        return self._embed(node_ids(nodes), _checked_size(batch_size), options)
 
     def _embed(self, ids: list[str], batch_size: int, options: Options) -> results.Embeddings:
-        outcomes = (
-            results.embedding_or_error(reply)
-            for start in range(0, len(ids), batch_size)
-            for reply in self._ask("POST /embed", {"nodes": ids[start : start + batch_size], **options})[
-                "results"
-            ]
-        )
+        outcomes = map(results.embedding_or_error, self._in_batches("POST /embed", ids, batch_size, options))
         return results.Embeddings(tuple(ids), tuple(outcomes))
 
-    def plan(self, **options: Unpack[Options]) -> results.Plan:
+    def score(
+        self,
+        source: Node,
+        targets: Iterable[Node] | None = None,
+        *,
+        target_type: str | None = None,
+        top: int | None = None,
+        exclude_neighbors: bool = False,
+        similarity: SimilarityName = "dot",
+        **options: Unpack[Options],
+    ) -> results.Scores:
+        """A source against `targets`, or all nodes of a type, best first. One `delta` covers the result."""
+        body = {
+            "source": node_id(source),
+            "targets": None if targets is None else node_ids(targets),
+            "target_type": target_type,
+            "top": top,
+            "exclude_neighbors": exclude_neighbors,
+            "similarity": similarity,
+        }
+        return results.Scores(**self._ask("POST /score", {**body, **options}))
+
+    def plan(self, **options: Unpack[ModelOptions]) -> results.Plan:
         """What `embed` could cost with these options. It makes no query."""
         return results.Plan(**self._ask("POST /plan", options))
 
-    def classify_node(self, node: Node, **options: Unpack[Options]) -> results.NodeClassification:
-        """A node's class probabilities, each within `epsilon`."""
-        return results.NodeClassification(**self._ask("POST /classify-node/{node}", options, node_id(node)))
+    def classify_node(
+        self,
+        node: Node,
+        *,
+        threshold: float | None = None,
+        label: str | int | None = None,
+        **options: Unpack[Options],
+    ) -> results.NodeClassification:
+        """A node's class probabilities, each within `epsilon`, and whether `label` is above `threshold`."""
+        body = _given(threshold=threshold, label=label, **options)
+        return results.NodeClassification(**self._ask("POST /classify-node/{node}", body, node_id(node)))
+
+    def classify_many(
+        self,
+        nodes: Iterable[Node],
+        *,
+        threshold: float | None = None,
+        label: str | int | None = None,
+        batch_size: int = 1024,
+        **options: Unpack[Options],
+    ) -> results.NodeClassifications:
+        """Any number of nodes, `batch_size` to a request. `delta` holds for each alone."""
+        ids, body = node_ids(nodes), _given(threshold=threshold, label=label, **options)
+        outcomes = (
+            results.error_of(reply["error"]) if "error" in reply else results.NodeClassification(**reply)
+            for reply in self._in_batches("POST /classify-node", ids, _checked_size(batch_size), body)
+        )
+        return results.NodeClassifications(tuple(ids), tuple(outcomes))
 
     def classify_graph(
         self,
@@ -90,7 +135,7 @@ class Interface(ABC):
         edges: Pairs | None = None,
         features: ArrayLike | None = None,
         directed: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[ModelOptions],
     ) -> results.GraphClassification:
         """A stored graph, the part of it that `nodes` induce, or the graph that `edges` spell out."""
         body = {"nodes": None if nodes is None else node_ids(nodes), "edges": edges, "features": features}
@@ -114,10 +159,8 @@ class Interface(ABC):
         batch_id: str | int | None = None,
     ) -> results.Changed:
         """Apply a batch whole or not at all, in the order of the arguments. Upserts map ids to features."""
-        if not isinstance(upsert_nodes, Mapping | None):
-            raise InvalidRequest("upsert_nodes takes a dict from each node's id to its features")
         body = {
-            "upsert_nodes": [{"id": node, "features": row} for node, row in (upsert_nodes or {}).items()],
+            "upsert_nodes": _upserts(upsert_nodes),
             "add_edges": add_edges,
             "remove_edges": remove_edges,
             "remove_nodes": node_ids(remove_nodes),
@@ -146,6 +189,25 @@ class Interface(ABC):
     def drop(self, graph: str) -> None:
         self._send("DELETE /graphs/{graph}", check_name(graph, "graph"), b"")
 
+    def neighbors(
+        self,
+        node: Node,
+        *,
+        graph: str = "default",
+        relation: str | None = None,
+        offset: int = 0,
+        limit: int = 100,
+    ) -> results.Neighbors:
+        """One page of the nodes whose edges point to this one. The next starts at its `next_offset`."""
+        query = _given(
+            graph=check_name(graph, "graph"),
+            node=node_id(node),
+            relation=relation,
+            offset=offset,
+            limit=limit,
+        )
+        return results.Neighbors(**self._ask("GET /graphs/{graph}/neighbors/{node}", query))
+
     def graphs(self) -> dict[str, results.GraphEntry]:
         """By name. One that cannot be read is left out, with a warning."""
         return _readable(self._send("GET /graphs", "", b"")["graphs"], results.GraphEntry)
@@ -157,8 +219,32 @@ class Interface(ABC):
     def _ask(self, route: str, body: Mapping[str, object], name: str = "") -> dict[str, Any]:
         return self._send(route, name, to_content(body))
 
+    def _in_batches(
+        self, route: str, ids: list[str], size: int, body: Mapping[str, object]
+    ) -> Iterator[dict[str, Any]]:
+        for start in range(0, len(ids), size):
+            yield from self._ask(route, {"nodes": ids[start : start + size], **body})["results"]
+
+
+def _given(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _checked_size(batch_size: int) -> int:
+    if batch_size < 1:
+        raise InvalidRequest(f"batch_size must be at least 1, not {batch_size}")
+    return batch_size
+
+
+def _upserts(nodes: Mapping[Any, ArrayLike] | None) -> list[dict[str, object]]:
+    if not isinstance(nodes, Mapping | None):
+        raise InvalidRequest("upsert_nodes takes a dict from each node's id to its features")
+    return [{"id": node, "features": row} for node, row in (nodes or {}).items()]
+
 
 def to_content(body: Mapping[str, object]) -> bytes:
+    if isinstance(batch := body.get("assume"), Mapping) and isinstance(batch.get("upsert_nodes"), Mapping):
+        body = {**body, "assume": {**batch, "upsert_nodes": _upserts(batch["upsert_nodes"])}}
     return json.dumps(body, default=_plain, separators=(",", ":")).encode()
 
 

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from constgnn.operations.schemas.embeddings import Accuracy, Many, NodeId, Queries, example
+from constgnn.operations.schemas.assuming import Assuming
+from constgnn.operations.schemas.embeddings import Accuracy, FailedNode, Many, NodeId, Queries, example
 
 _EPSILON = "The largest error allowed, in each number of the answer."
 _SAMPLED: dict[str, Any] = {
@@ -36,12 +37,22 @@ class EstimateBody(Accuracy):
     epsilon: float = Field(0.1, ge=0, description=_EPSILON)
 
 
-class NodeBody(EstimateBody):
+class NodeBody(Assuming, EstimateBody):
     model_config = example(epsilon=0.1, delta=0.05)
 
     model: str = Field(
-        "default", description="A GraphSAGE with classes or a rooted RBS-GNN: `name`, or `name@hash`."
+        "default", description="A GNN with classes or a rooted RBS-GNN: `name`, or `name@hash`."
     )
+    threshold: float | None = Field(
+        None, gt=0, lt=1, description="Asks whether `label` is likelier than this."
+    )
+    label: NodeId | None = Field(None, description="The class that `threshold` is about.")
+
+
+class NodesBody(NodeBody):
+    model_config = example(nodes=["0", "1", 42], threshold=0.5, label="red", epsilon=0.1, delta=0.05)
+
+    nodes: Many[NodeId]
 
 
 class GraphBody(EstimateBody):
@@ -94,6 +105,14 @@ class NodeReply(GraphReply):
     labels: list[str] | None = Field(
         None, description="Only from a model with several labels: all that are likelier than not."
     )
+    above: bool | None = Field(
+        None, description="Only with a `threshold`: whether the probability passes it."
+    )
+    above_certified: bool | None = Field(None, description="Whether the exact model is on the same side.")
+
+
+class NodesReply(BaseModel):
+    results: list[NodeReply | FailedNode]
 
 
 class EstimateReply(Sampled):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter, WithJsonSchema
 
 from constgnn.operations.schemas.embeddings import Body, Many, NodeId, Problem, example
 from constgnn_storage.names import MAX_WIDTH
@@ -203,6 +203,41 @@ class Examples(BaseModel):
     model_config = example(nodes=[{"node": "0", "degree": 9120}, {"node": "731", "degree": 12}])
 
     nodes: list[ExampleNode]
+
+
+class NeighborsQuery(Body):
+    model_config = ConfigDict(strict=False)  # a URL holds numbers as text
+
+    graph: str
+    node: NodeId
+    relation: str | None = Field(None, description="Default: all, one after another.")
+    offset: int = Field(0, ge=0)
+    limit: int = Field(100, ge=1, le=10_000)
+
+
+class Neighbor(BaseModel):
+    node: str
+    relation: str | None = Field(None, description="Only where the graph has types.")
+    weight: float | None = Field(None, description="Only where it has weights. That of all copies together.")
+    copies: int | None = Field(None, description="Only where a repeated edge counts each time.")
+
+
+class NeighborsReply(BaseModel):
+    model_config = example(
+        node="0",
+        degree=9120,
+        neighbors=[{"node": "1"}, {"node": "731"}],
+        next_offset=2,
+        graph="default",
+        graph_version=1,
+    )
+
+    node: str
+    degree: int = Field(description="The length of the whole list.")
+    neighbors: list[Neighbor]
+    next_offset: int | None = Field(description="Null on the last page.")
+    graph: str
+    graph_version: int = Field(description="Pages of one version fit together. A removal reorders the list.")
 
 
 class Graphs(BaseModel):

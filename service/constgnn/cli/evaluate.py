@@ -1,0 +1,98 @@
+"""Choosing an epsilon for a classifier, against known labels."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from constgnn.cli.answers import Label, Threshold
+from constgnn.cli.display import print_table, progress_bars
+from constgnn.cli.options import (
+    Delta,
+    Device,
+    GraphName,
+    Home,
+    MaxQueries,
+    ModelName,
+    Seed,
+    StoreUrl,
+    open_engine,
+)
+from constgnn_storage.errors import InvalidRequest
+
+EPSILONS = (0.2, 0.1, 0.05, 0.02, 0.01)
+
+app = Typer()
+
+
+@app.command()
+def evaluate(
+    labels: Annotated[Path, Option(help="A table of node ids and their true labels, as for `train sage`.")],
+    epsilon: Annotated[
+        list[float] | None,
+        Option(help="On each probability. Repeat it for several.", show_default="0.2 to 0"),
+    ] = None,
+    threshold: Threshold = None,
+    label: Label = None,
+    delta: Delta = 0.05,
+    nodes: Annotated[
+        int, Option(min=1, help="The most labelled nodes to ask about, picked at random.")
+    ] = 2000,
+    graph: GraphName = "default",
+    model: ModelName = "default",
+    seed: Seed = None,
+    max_queries: MaxQueries = None,
+    device: Device = None,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """A classifier's accuracy, AUC, share certified and cost, at each of several epsilons."""
+    import numpy as np
+
+    from constgnn.operations.certificates import class_number
+    from constgnn.operations.evaluation import quality, trial
+    from constgnn.operations.listings import describe_model
+    from constgnn.operations.schemas.balls import NodesBody
+    from constgnn.python.interface import to_content
+    from constgnn_storage.readers.labels import read_labels
+
+    engine = open_engine(home, store_url, device=device, max_queries=max_queries)
+    with engine.store:
+        entry, stored = describe_model(engine.registry, model), engine.store.open(graph)
+        if not (classes := entry["classes"]):
+            raise InvalidRequest(f"model {model!r} has no classes, and so nothing to hold against labels")
+        vertices, names = read_labels(labels, stored, lambda text: print(f"note: {text}"))
+        for name in sorted({*names, label or classes[0]}):
+            class_number(model, classes, name)
+        chosen = np.random.default_rng(0).permutation(len(names))[:nodes]
+        truth = dict(zip(stored.ids(vertices[chosen]), (names[at] for at in chosen), strict=True))
+        positive = label or (classes[1] if len(classes) == 2 else None)
+        body = {
+            "nodes": list(truth),
+            "delta": delta,
+            "graph": graph,
+            "model": "{name}@{version}".format(**entry),
+        }
+        body |= {"seed": seed, "threshold": threshold, "label": None if threshold is None else label}
+        rows = []
+        with progress_bars() as progress:
+            for each in epsilon or ((*EPSILONS, 0) if entry["kind"] == "sage" else EPSILONS):
+                found = trial(
+                    engine, NodesBody.parse(to_content(body | {"epsilon": each})), progress=progress
+                )
+                row = {"epsilon": f"{each:g}"} | quality(found, truth, positive, threshold is not None)
+                row["certified"] = found.certified(
+                    "label_certified" if threshold is None else "above_certified"
+                )
+                rows.append(row | dict(zip(("median", "largest"), found.costs(), strict=True)))
+                if found.refused:
+                    print(f"note: at epsilon {each:g}, {found.refused:,} nodes need more than --max-queries.")
+    claim = "label" if threshold is None else f"side of {threshold:g}"
+    about = f" The AUC is that of class {positive!r}." if positive else ""
+    print(
+        f"Model {body['model']} on {len(truth):,} of {len(names):,} labelled nodes, at delta {delta:g}."
+        f"{about}\n"
+        f"Certified is the share whose {claim} is proved to be the exact model's. "
+        "The last two columns are queries an answer."
+    )
+    print_table(list(rows[0]), (list(row.values()) for row in rows))

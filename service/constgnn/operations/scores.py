@@ -1,0 +1,165 @@
+"""Scoring a source against candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from constgnn.operations.candidates import joined_to, nodes_of_type, type_number
+from constgnn.operations.engine import Engine
+from constgnn.operations.reading import Assumed, Reading
+from constgnn.operations.schemas.scores import ScoreBody
+from constgnn.operations.work import READINGS, Results, Task, Work, context
+from constgnn_models.answers import Ask, Limits, Postponed
+from constgnn_models.bounds.scores import Similarity, cosine, decoded, dot
+from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.inference.estimator import Estimator
+from constgnn_models.inference.ranking import Looks, Ranking
+from constgnn_models.inference.wired import WiredEstimator
+from constgnn_models.refusals import unknown_node
+from constgnn_models.registry import ModelId
+from constgnn_models.steps.wired import decoder_of
+from constgnn_storage.arrays import Ints
+from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, UnknownNode
+from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.sampling.meter import INDEX, Meter
+
+_UNINDEXED_COST = 1000
+"""A guess at the queries for one candidate, to choose a lane by."""
+
+
+@dataclass
+class _Candidates:
+    vertices: Ints
+    nodes: list[str]
+    rows: dict[ModelId, Looks] = field(default_factory=dict)
+    """What one row of each model's index says of each."""
+
+
+_scanned: WeakKeyDictionary[Graph, dict[str, _Candidates]] = WeakKeyDictionary()
+"""By type, for as long as a handle lives. The embedded store gives out one handle until the next write."""
+
+
+def score(engine: Engine, body: ScoreBody) -> Work:
+    """A source's scores against candidates, best first, each with a bound. One `delta` covers the reply."""
+    if (body.targets is None) == (body.target_type is None):
+        raise InvalidRequest("give the candidates as targets or as a target_type, but not both")
+    return Work(Score(body, engine.ask(body), Assumed.of(body.assume)))
+
+
+@dataclass(frozen=True, eq=False)
+class Score(Task):
+    """It is equal only to itself, since its candidates already fill a batch. Its one item carries nothing."""
+
+    body: ScoreBody
+    ask: Ask
+    assumed: Assumed | None
+
+    def cost(self, engine: Engine) -> float:
+        body, info = self.body, engine.store.open(self.body.graph).info
+        count = len(body.targets or ()) + sum(
+            each.nodes for each in info.types if each.name == body.target_type
+        )
+        indexed = self.ask.epsilon and info.index_of(*engine.registry.resolve(body.model))
+        return (count + 1) * (1 if indexed else _UNINDEXED_COST) + (self.assumed.cost if self.assumed else 0)
+
+    def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
+        body = self.body
+        reading = Reading.open(engine, body.graph, body.model, self.assumed, self.ask, limits)
+        estimator, graph = _with_rounding(reading.estimator), reading.estimator.graph
+        source, candidates = _listed(graph, [body.source]), self._candidates(engine, graph, limits)
+        similarity, meter = self._similarity(estimator), Meter(graph, 1, checkpoint=limits.checkpoint)
+        allowed = (candidates.vertices != source.vertices) | (body.targets is not None)
+        if body.exclude_neighbors:
+            allowed &= ~joined_to(meter, graph, body.source, source.vertices.item(), candidates.vertices)
+        seed, left = (
+            graph.info.seed if body.seed is None else body.seed,
+            self.ask.max_queries - sum(reading.spent),
+        )
+        ask = replace(self.ask, delta=self.ask.delta / READINGS, max_queries=max(int(left), 1))
+        ranking = Ranking(estimator, ask, len(allowed) + 1, seed, limits)
+        try:
+            if self.ask.epsilon and body.targets is None and graph.info.index_of(*reading.model):
+                targets, among = _rows(ranking, candidates, reading.model), allowed
+            else:
+                kept = np.flatnonzero(allowed)
+                targets, among = ranking.rough([candidates.nodes[at] for at in kept.tolist()]), allowed[kept]
+            ranked = ranking.rank(ranking.rough([body.source]), targets, among, similarity, body.top)
+        except (BudgetExceeded, Postponed) as error:
+            return Results({}, counts=ranking.counts + meter.counts + reading.spent, errors={0: error})
+        except UnknownNode as error:  # all were found a moment ago
+            raise Interrupted(f"{error}, since a write removed it during the request: try again") from None
+        # A certificate is about one version. With an assumed batch, `consistent` itself covers the rows.
+        consistent = graph.consistent() and bool(self.assumed or ranking.newest_row <= graph.info.version)
+        rows = zip(ranked.nodes, *(each.tolist() for each in ranked[1:4]), strict=True)
+        reply = {
+            "source": body.source,
+            "results": [
+                dict(zip(("node", "score", "error_bound", "exact"), row, strict=True)) for row in rows
+            ],
+            "top_certified": ranked.certified and consistent,
+            "candidates": int(allowed.sum()),
+            "similarity": body.similarity,
+            "indexed": bool(ranking.counts[INDEX]),
+            "consistent": consistent,
+            "seed": seed,
+            **context(self.ask, graph.info, reading.model),
+        }
+        own_delta = {"delta": [reply.pop("delta")]}  # it covers every reading, and so must not be multiplied
+        return Results(reply, own_delta, ranking.counts + meter.counts + reading.spent)
+
+    def _candidates(self, engine: Engine, graph: Graph, limits: Limits) -> _Candidates:
+        if (name := self.body.target_type) is None:
+            return _listed(graph, list(dict.fromkeys(self.body.targets or ())))
+        number, known = (
+            type_number(graph.info, name, engine.settings.max_scan),
+            _scanned.setdefault(graph, {}),
+        )
+        if name not in known:
+            known[name] = _Candidates(*nodes_of_type(graph, number, self.ask, limits))
+        return known[name]
+
+    def _similarity(self, estimator: AnyEstimator) -> Similarity:
+        body = self.body
+        if body.similarity != "model":
+            return dot if body.similarity == "dot" else cosine
+        if (decoder := decoder_of(estimator.network.model)) is None:
+            raise InvalidRequest(
+                f"model {body.model!r} has no link decoder: use the similarity dot or cosine, or import a "
+                "module that scores pairs of nodes"
+            )
+        ends, own = (decoder.source_type, decoder.target_type), body.source.partition(":")[0]
+        others = {node.partition(":")[0] for node in body.targets or ()} | {body.target_type} - {None}
+        for backwards, (first, second) in enumerate((ends, ends[::-1])):
+            if not estimator.graph.info.types or (own == first and others <= {second}):
+                return partial(decoded, decoder, bool(backwards))
+        raise InvalidRequest(
+            f"the link decoder of model {body.model!r} scores a {ends[0]} against a {ends[1]}, and not a "
+            f"{own} against a {' or a '.join(sorted(map(str, others)))}"
+        )
+
+
+def _listed(graph: Graph, nodes: list[str]) -> _Candidates:
+    if len(unknown := np.flatnonzero((vertices := graph.find(nodes)) < 0)):
+        raise unknown_node(graph.info, nodes[unknown[0]])
+    return _Candidates(vertices, nodes)
+
+
+def _rows(ranking: Ranking, candidates: _Candidates, model: ModelId) -> Looks:
+    """The first looks of a ranking. They are billed alike whether they are read or remembered."""
+    if looks := candidates.rows.get(model):
+        ranking.counts[INDEX] += len(looks.nodes)
+        return looks
+    looks = ranking.rough(candidates.nodes)
+    if ranking.counts.sum() == ranking.counts[INDEX] == len(looks.nodes):
+        candidates.rows[model] = looks
+    return looks
+
+
+def _with_rounding(estimator: AnyEstimator) -> AnyEstimator:
+    """A model that normalises an inner layer is exact either way. Only the wired way knows its rounding."""
+    if isinstance(estimator, Estimator) and estimator.network.normalises_inside:
+        return WiredEstimator(estimator.graph, estimator.network.wired)
+    return estimator
