@@ -1,58 +1,88 @@
-"""The demo's generated graph and models, and its table of cost against degree."""
+"""The demo's generated graphs and models, and its table of cost against degree."""
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from constgnn.operations.engine import Engine
 from constgnn.operations.indexing import build_index
 from constgnn_models.answers import Ask, Embedding
-from constgnn_models.balls.families import family_collection
+from constgnn_models.balls.families import family_collection, family_graph
 from constgnn_models.balls.model import Shape
 from constgnn_models.balls.training import Examples, RbsRecipe, train
 from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.sage import Sage
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.writes import Changes
 
 COLUMNS = ("node", "degree", "answer", "epsilon", "queries", "ms", "bound", "true error")
 _NODES, _EDGES, _LATE_EDGES, _WIDTHS = 300_000, 3_000_000, 10_000, [32, 32, 32]
 _EXAMPLES, _RECIPE = 192, RbsRecipe(epochs=10, hidden=32, layers=2, batch=32, learning_rate=0.01)
 _SEED = 20_190_123
-_SHOWN = (_NODES - 1, 100, 0)
+_RING_NODES, _CLASSES = 10_000, ("red", "green", "blue")
+_SHOWN = (range(_NODES - 1, _NODES - 101, -1), range(100, 200), range(100))
 
 
 def create(engine: Engine, progress: Progress) -> None:
-    """Store the graph and an indexed GraphSAGE as `default`, and train `rbs` to tell families apart."""
-    _create_default(engine, progress)
+    """Store what is missing of the demo. A home that was served before keeps its changes.
+
+    The graph `default` has hubs, and an indexed GraphSAGE of the same name. `rbs` is trained to tell it from
+    `ring`. The empty `payments` takes the example writes of /docs.
+    """
+    generated = _create_default(engine, progress)
     if not engine.store.open("default").info.index_of(*engine.registry.resolve("default")):
         build_index(engine, "default", "default", progress=progress)
+    if generated:
         late = hub_graph(_NODES, _LATE_EDGES, 1, seed=1)  # a fresh index would have no error to show
         edges = zip(map(str, late.sources), map(str, late.targets), strict=True)
         engine.store.apply("default", Changes(add_edges=list(edges)))
+    if "ring" not in engine.store.names():
+        features = hub_graph(_RING_NODES, 0, _WIDTHS[0]).features
+        ring = replace(family_graph("ring", _RING_NODES, 5), features=features)
+        engine.store.publish("ring", ring, seed=_SEED)
+    if "payments" not in engine.store.names():
+        engine.store.create("payments", 2, directed=True)
     if "rbs" not in engine.registry.names():
         examples = Examples.of_graphs(family_collection(_EXAMPLES))
         engine.registry.save("rbs", train(examples, Shape(), "degree", _RECIPE, "cpu", progress).model)
 
 
-def _create_default(engine: Engine, progress: Progress) -> None:
-    """Store the graph and the model as `default`, unless that would replace something of the user's."""
-    if "default" in engine.store.names() and engine.store.open("default").info.seed == _SEED:
-        if "default" in engine.registry.names():
-            return
-    elif "default" in engine.store.names() + engine.registry.names():
+def _create_default(engine: Engine, progress: Progress) -> bool:
+    """Store the graph and the model as `default`, unless that would replace something of the user's.
+
+    Returns whether the graph is new.
+    """
+    generated = "default" not in engine.store.names()
+    has_model = "default" in engine.registry.names()
+    foreign = has_model if generated else engine.store.open("default").info.seed != _SEED
+    if foreign:
         raise InvalidRequest(
             f"{engine.settings.home} already has a graph or model: give the demo another --home"
         )
-    else:
+    if generated:
         engine.store.publish("default", hub_graph(_NODES, _EDGES, _WIDTHS[0]), seed=_SEED, progress=progress)
-    engine.registry.vouch(engine.registry.save("default", random_sage(_WIDTHS)))
+    if not has_model:
+        weight = np.random.default_rng(_SEED).standard_normal((len(_CLASSES), _WIDTHS[-1]), np.float32)
+        head = Linear(weight, np.zeros(len(_CLASSES), np.float32))
+        model = Sage(random_sage(_WIDTHS).layers, head=head, classes=_CLASSES)
+        engine.registry.vouch(engine.registry.save("default", model))
+    return generated
 
 
-def rows(estimator: AnyEstimator, tolerance: float) -> Iterator[tuple[str, ...]]:
-    for node in map(str, _SHOWN):
+def shown_nodes(graph: Graph) -> list[str]:
+    """A leaf, a small hub and the top hub. Where one was removed, the next in rank stands in."""
+    tried = [[str(node) for node in ranks] for ranks in _SHOWN]
+    return [nodes[at] for nodes in tried for at in np.flatnonzero(graph.find(nodes) >= 0)[:1]]
+
+
+def rows(estimator: AnyEstimator, nodes: list[str], tolerance: float) -> Iterator[tuple[str, ...]]:
+    for node in nodes:
         truth = estimator.embed([node], Ask(0))[0].value
         for epsilon in (tolerance, tolerance / 10, 0):
             answer, milliseconds = _timed(estimator, node, Ask(epsilon))

@@ -1,6 +1,7 @@
 """Commands that listen for requests."""
 
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -81,9 +82,10 @@ def demo(
                 "the typical embedding norm.\nAt that epsilon an answer is one row. Below it, a hub's "
                 "neighbours are sampled."
             )
-            print_table(demo.COLUMNS, demo.rows(estimator, index.tolerance))
+            nodes = demo.shown_nodes(estimator.graph)
+            print_table(demo.COLUMNS, demo.rows(estimator, nodes, index.tolerance))
             print(f"Serving until Ctrl-C. Open {url} in a browser, or try:\n")
-            for epsilon in (index.tolerance, index.tolerance / 10):
-                print(f"""  curl {url}/embed/0 -d '{{"epsilon": {epsilon:g}, "delta": 0.05}}'""")
+            for hub, epsilon in product(nodes[-1:], (index.tolerance, index.tolerance / 10)):
+                print(f"""  curl {url}/embed/{hub} -d '{{"epsilon": {epsilon:g}, "delta": 0.05}}'""")
             print(f"  curl {url}/classify-graph -X POST\n", flush=True)
             server.serve(settings, listener)

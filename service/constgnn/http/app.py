@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from constgnn.http import page, status
@@ -32,13 +33,15 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             yield
             await worker.stop()
 
-    app = FastAPI(
+    app = FastAPIOffline(
         title="constgnn",
         version=version("constgnn"),
         summary="Graph neural network answers with a proven error bound, at a cost that ignores graph size.",
         lifespan=lifespan,
         redirect_slashes=False,
         redoc_url=None,
+        static_url=page.DOCS_FILES,
+        swagger_ui_parameters={"tryItOutEnabled": True},
     )
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
     app.state.readiness = Readiness(engine, worker)

@@ -1,34 +1,36 @@
-"""The page at `/`."""
+"""The page at `/`, and the files that it and `/docs` load."""
 
-from base64 import b64encode
-from functools import cache
-from hashlib import sha256
-from importlib.resources import files
-from string import Template
+from pathlib import Path
 
-from fastapi import APIRouter, Response
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import FileResponse
 
-router = APIRouter()
+DOCS_FILES = "/docs/files"
+_FOLDER = Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_FILES = {file.name: file for file in _FOLDER.iterdir() if file.suffix in _TYPES}
+_HEADERS = {
+    "Cache-Control": "no-cache",  # so that a browser never mixes the files of two releases
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+}
+FIXED_TEXT = frozenset(
+    {"/", "/docs", "/openapi.json"}
+    | {f"/static/{name}" for name in _FILES}
+    | {f"{DOCS_FILES}/{name}" for name in ("swagger-ui-bundle.js", "swagger-ui.css", "favicon.png")}
+)
+"""The paths that a browser must load before it can send a key. They tell nothing of what is stored."""
 
-
-@router.get("/", include_in_schema=False)
-def page() -> Response:
-    html, policy = _assemble()
-    return HTMLResponse(html, headers={"Content-Security-Policy": policy})
-
-
-@cache
-def _assemble() -> tuple[str, str]:
-    """One document, and a policy under which only its own script and style run."""
-    folder = files("constgnn.http") / "static"
-    html, style, script = ((folder / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
-    policy = (
-        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; connect-src 'self'; "
-        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    )
-    return Template(html).substitute(style=style, script=script), policy
+router = APIRouter(include_in_schema=False)
 
 
-def _digest(source: str) -> str:
-    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
+@router.get("/")
+async def page() -> Response:
+    return await static_file("page.html")
+
+
+@router.get("/static/{name}")
+async def static_file(name: str) -> Response:
+    if name not in _FILES:
+        raise HTTPException(404)
+    return FileResponse(_FILES[name], media_type=_TYPES[_FILES[name].suffix], headers=_HEADERS)
