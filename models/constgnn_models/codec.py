@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from constgnn_models.balls.model import Inputs, Rbs, Shape
 from constgnn_models.steps.aggregation import Aggregation, Edges
+from constgnn_models.steps.decoder import Decoder
 from constgnn_models.steps.kinds import STEPS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Chain, Gnn, Stage
@@ -52,6 +53,11 @@ def encode(model: Model) -> bytes:
         header |= {"outputs": model.outputs} if model.outputs else {}
         for value, wire in enumerate(model.wires, 1):
             tensors |= _weights(str(value), wire.step)
+        if decoder := model.decoder:
+            steps = [[step.name, inputs] for step, inputs in decoder.wires]
+            header["decoder"] = {"source": decoder.source_type, "target": decoder.target_type, "wires": steps}
+            for value, (local, _) in enumerate(decoder.wires, 2):
+                tensors |= _weights(f"decoder.{value}", local)
     else:
         tensors, names = _weights("head", model.head), [[step.name for step in s.steps] for s in model.stages]
         if isinstance(model, Sage) and _FORMAT_1.issuperset(name for stage in names for name in stage):
@@ -97,7 +103,8 @@ def decode(what: str, content: bytes) -> Model:
         if "wires" in header:
             named = enumerate(header.pop("wires"), 1)
             wires = tuple(_decode_wire(what, tensors, i, *parts) for i, parts in named)
-            return Wired(header.pop("features"), wires, *ending, tuple(header.pop("outputs", ())))
+            decoder = _decoder(what, tensors, header.pop("decoder")) if "decoder" in header else None
+            return Wired(header.pop("features"), wires, *ending, tuple(header.pop("outputs", ())), decoder)
         stages = tuple(_stage(what, tensors, i, names) for i, names in enumerate(header.pop("stages")))
         return Gnn(stages, *ending)
 
@@ -115,6 +122,15 @@ def _decode_wire(what: str, tensors: _Tensors, i: int, name: str, inputs: list[i
         with taking_all(what, stored) as parts:
             step = step.over(Edges(tuple(parts.pop("relation")), parts.pop("weighted")))
     return Wire(step, tuple(inputs))
+
+
+def _decoder(what: str, tensors: _Tensors, stored: Any) -> Decoder:
+    with taking_all(what, stored) as parts:
+        named = enumerate(parts.pop("wires"), 2)
+        wires = tuple(
+            (_step(what, tensors, f"decoder.{i}", name), tuple(inputs)) for i, (name, inputs) in named
+        )
+        return Decoder(parts.pop("source"), parts.pop("target"), wires)
 
 
 def _classes(model: Gnn | Wired) -> dict[str, Any]:

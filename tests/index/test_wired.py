@@ -13,7 +13,7 @@ from constgnn_models.steps.maximum import Maximum
 from constgnn_models.steps.total import Sum
 from constgnn_models.steps.wired import Wire, Wired
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_models.wiring import levels
+from constgnn_models.wiring import rows as wired_rows
 from constgnn_storage.errors import NotApproximable
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
@@ -34,7 +34,7 @@ def errors(answers, truth):
 @pytest.mark.parametrize("layers", [2, 3])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_after_random_changes_every_answer_is_within_its_bound(store, monkeypatch, name, layers):
-    monkeypatch.setattr(levels, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
+    monkeypatch.setattr(wired_rows, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
     module, random = shaken(ARCHITECTURES[name], 5, 8, layers, 3), np.random.default_rng(layers)
     model = decode("it", encode(from_module(module, head="values").model))
     store.publish("g", data := mixed_graph(directed=layers == 3, nodes=120))
@@ -166,7 +166,7 @@ def test_check_finds_a_wrong_field(store, field):
     model, _ = imported(nn.GCN, 5, 8, 2)
     store.publish("g", mixed_graph())
     column, hub = build(store, "g", model, 0.1).columns[1], np.array([0])
-    level, rows = estimator(store, "g", model).network.levels[1], store.open("g").index(column, hub).copy()
+    level, rows = estimator(store, "g", model).levels[1].rows[""], store.open("g").index(column, hub).copy()
     name = next(name for name in level.type.names if name.startswith(field))
     level.fields(rows)[name] -= 1
     store.commit("g", lambda graph: with_rows(graph.info, column, hub, rows))

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from constgnn_models.steps.activations import Elu, Identity, LeakyRelu, Relu, Sigmoid, Tanh
 from constgnn_models.steps.aggregation import TALLY, Aggregation, Arcs, Around
+from constgnn_models.steps.decoder import Dot, Product
 from constgnn_models.steps.gated import Gelu, Silu, TanhGelu
 from constgnn_models.steps.joins import Add, Concat, Largest
 from constgnn_models.steps.kinds import STEPS
@@ -43,6 +44,8 @@ LOCAL = [
     (Add(), torch.add),
     (Largest(), torch.maximum),
     (Concat(), lambda *parts: torch.cat(parts, 1)),
+    (Product(), torch.mul),
+    (Dot(), lambda first, second: (first * second).sum(1, keepdim=True)),
 ]
 AGGREGATES = {
     "mean": lambda own, *others: sum(others) / DEGREE,
@@ -96,6 +99,9 @@ def assert_sound_and_tight(function, given, found):
 @pytest.mark.parametrize(("step", "function"), LOCAL, ids=[step.name for step, _ in LOCAL])
 def test_a_local_steps_rule_holds_and_cannot_be_halved(step, function):
     given = inputs(2 if isinstance(step, Add | Concat) else 1)
+    if isinstance(step, Product):  # its worst case needs both factors to be largest in one place
+        for each in given:
+            each.rows[::2, 0] = 3 * np.abs(each.rows[::2]).max(axis=1)
     assert_sound_and_tight(function, given, step.apply(given))
 
 
@@ -113,6 +119,6 @@ def test_so_does_an_aggregations(name):
 
 def test_every_step_is_tested_here_or_is_given_only_exact_messages():
     untested = STEPS.keys() - {step.name for step, _ in LOCAL} - AGGREGATES.keys()
-    assert untested == {"features", "learned"} | {
+    assert untested == {"features", "learned", "one"} | {
         name for name, kind in STEPS.items() if issubclass(kind, Aggregation) and not kind.tolerant
     }

@@ -11,7 +11,7 @@ from constgnn.cli import app
 from constgnn_models import codec
 from constgnn_models.answers import Ask
 from constgnn_models.importers import from_module, from_state_dict, read_state_dict
-from constgnn_models.importers.parity import probe_graph
+from constgnn_models.importers.probes import Probe
 from constgnn_models.inference.choice import estimator_of, network_of
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
@@ -332,7 +332,7 @@ def test_the_module_is_left_as_it_was():
 
 
 def test_the_probe_has_every_kind_of_node():
-    linked = adjacency_matrix(probe_graph(3)).toarray() > 0
+    linked = adjacency_matrix(Probe({"": 3}, (), False).graph()).toarray() > 0
     incoming, outgoing = linked.sum(1), linked.sum(0)
     assert (incoming + outgoing == 0).any() and ((incoming == 0) & (outgoing > 0)).any()
     assert {1, 2} <= set(incoming[linked.diagonal()]) and not linked.diagonal().all()
@@ -387,7 +387,7 @@ class Subclass(nn.SAGEConv):
         (lambda: Written(lambda m, x, e: body(m, x, e) / len(x)), "size of the graph"),
         (lambda: Written(lambda m, x, e: body(m, x, e) + utils.degree(e[1])[:, None]), "from node to node"),
         (lambda: Written(lambda m, x, e: m.conv2(m.conv1(x, e).softmax(1), e)), "can only end"),
-        (lambda: Written(lambda m, x, e: m.conv1((x, x.relu()), e)), "vectors other than"),
+        (lambda: Written(lambda m, x, e: m.conv1((x, torch.ones(x.shape)), e)), "vectors other than"),
         (lambda: Written(lambda m, x, e: m.fc(x).relu(), fc=Linear(5, 2)), "no convolution"),
         (lambda: Written(lambda m, x, e: m.conv1(x, e, torch.ones(e.shape[1])), nn.GCNConv), "edge weights"),
         (lambda: Written(lambda m, x, e: body(m, x, e.flip(0))), "change to edge_index"),

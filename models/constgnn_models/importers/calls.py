@@ -23,24 +23,27 @@ class Meaning(NamedTuple):
     convolves: bool = False
     stacked_on: int | None = None
     """For `torch.stack`, its dimension. Only a reduction along that can follow."""
+    end: int | None = None
+    """For picking the rows of some pairs of nodes: 0 for their sources, and 1 for their targets."""
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
     meaning: Meaning
     inputs: tuple["Call", ...]
-    """Empty for the features."""
+    """Empty for the features, and for learned rows."""
     output: torch.Tensor
     number: int = field(default_factory=count().__next__)
 
-    def history(self) -> list["Call"]:
-        """All calls that it depends on, and itself, in the order that they were made."""
-        found, waiting = set[Call](), [self]
-        while waiting:
-            if (call := waiting.pop()) not in found:
-                found.add(call)
-                waiting += call.inputs
-        return sorted(found, key=lambda call: call.number)
+
+def history(*calls: Call) -> list[Call]:
+    """They and all that they depend on, in the order that they were made."""
+    found, waiting = set[Call](), list(calls)
+    while waiting:
+        if (call := waiting.pop()) not in found:
+            found.add(call)
+            waiting += call.inputs
+    return sorted(found, key=lambda call: call.number)
 
 
 def refusing(message: str) -> Build:

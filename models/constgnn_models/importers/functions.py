@@ -73,7 +73,7 @@ def meaning_of(use: Use) -> Meaning | None:
 
 
 def parameters(name: str) -> list[str]:
-    return ["input", *(_FUNCTIONS[name][1].split() if name in _FUNCTIONS else ["dim"])]
+    return ["input", *(_FUNCTIONS[name][1].split() if name in _FUNCTIONS else ["dim", "index"])]
 
 
 def reduction(use: Use, stacked_on: int) -> Meaning:

@@ -1,28 +1,31 @@
 """Import a live PyG module: run a copy of it, make a model of what it did, and check that the two agree."""
 
 import copy
-import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from types import SimpleNamespace
+from functools import partial, wraps
 from typing import Any
 
-import numpy as np
 import torch
 
-from constgnn_models.importers.calls import Call
+from constgnn_models.importers.calls import Call, history
 from constgnn_models.importers.folding import Imported, fold, logit_steps
-from constgnn_models.importers.lowering import HEADS, ending_of, lower
-from constgnn_models.importers.parity import check_parity, probe_graph
+from constgnn_models.importers.lowering import HEADS, Ending, ending_of, lower
+from constgnn_models.importers.parity import check_parity
+from constgnn_models.importers.probes import Probe
 from constgnn_models.importers.pyg_layers import is_convolution
+from constgnn_models.importers.tables import RowIds
 from constgnn_models.importers.tracing import Tracer
+from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.wired import Embedder, Wired
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph.data import GraphData
-from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.types import spelt
 from constgnn_storage.names import check_choice
 
-Forward = Callable[[Any, torch.Tensor, torch.Tensor], Any]
-"""Called with a copy of the module, `x` and `edge_index`."""
+Forward = Callable[..., Any] | str
+"""It takes a copy of the module, and then what `Probe.run` offers. Or it is the name of a method."""
 
 
 def from_module(
@@ -34,11 +37,7 @@ def from_module(
     graph: Graph | None = None,
     ids: Mapping[str, Sequence[str]] | None = None,
 ) -> Imported:
-    """Without `forward`, the module is called with `(x, edge_index)`, or with one `data` that holds both.
-
-    `head` is one of `HEADS`, and `width` that of the features, for a module whose weights do not tell.
-    """
-    width = graph.info.width if graph else None
+    """`head` is one of `HEADS`. The `graph` tells the types, and `ids` the nodes of learned rows, by type."""
     module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
     if not any(map(is_convolution, module.modules())):
         raise InvalidRequest(f"{type(module).__name__} holds no PyG convolution: import DGL's by state_dict")
@@ -46,70 +45,119 @@ def from_module(
         raise InvalidRequest("the module has weights without a shape yet: run the model once first")
     if head is not None and check_choice("head", head, HEADS) == "values" and classes:
         raise InvalidRequest("a model whose head is 'values' has no classes")
-    # A module does not say how many features it takes, so the inputs of its matrices are tried in turn.
-    widths = [weight.shape[1] for weight in module.parameters() if weight.dim() == 2] + [width] * bool(width)
-    probe, output = _trace(module, forward or _call, map(probe_graph, dict.fromkeys(widths)))
-    if folded := (None if head in HEADS[1:] else _fold_chain(output, classes)):
-        (model, lines), checks = folded[0], [(probe, folded[1])]
+    info = graph.info if graph else None
+    _check_relations(module, info)
+    row_ids = RowIds(graph, ids or {})
+    trace = partial(_trace, module, forward or "forward", row_ids)
+    probe, outputs = trace(_probes(module, info))
+    if folded := (None if head in HEADS[1:] or probe.typed else _fold_chain(outputs[0], classes)):
+        (model, lines), checks = folded[0], [(probe, Ending((folded[1],), ""))]
     else:
-        model, lines = lower(ending := ending_of(output, classes, head), classes)
+        ending = ending_of(outputs, classes, head)
+        model, lines = lower(ending, classes, probe.widths.get("", 0), probe.typed)
         # A constant that the module works out from the graph shows only on another graph.
-        other, again = _trace(module, forward or _call, [probe_graph(model.widths[0], 97)])
-        checks = [(probe, ending.logits), (other, ending_of(again, classes, head).logits)]
-    worst = max(check_parity(model, graph, call.output.double().numpy()) for graph, call in checks)
+        other, again = trace([probe.larger()])
+        checks = [(probe, ending), (other, ending_of(again, classes, head))]
+    worst = max(check_parity(model, *check) for check in checks)
+    lines = [*lines, *row_ids.lines(model), *_unread(model, info)]
     return Imported(model, [*lines, f"On a test graph it is within {worst:.1g} of the module."])
+
+
+def _probes(module: torch.nn.Module, info: GraphInfo | None) -> Iterator[Probe]:
+    if info and info.types:
+        widths = {each.name: each.features for each in info.types}
+        yield Probe(widths, tuple(each.key for each in info.relations), info.weighted)
+        return
+    # A module does not say how many features it takes, so the inputs of its matrices are tried in turn.
+    tried = [weight.shape[1] for weight in module.parameters() if weight.dim() == 2]
+    for width in dict.fromkeys([*tried, info.width if info else 0]):
+        if width or tried:
+            yield Probe({"": width}, (), bool(info and info.weighted))
+
+
+def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
+    """HeteroConv skips, in silence, a relation that it is not given. to_hetero joins the names by "__"."""
+    held = [each.key for each in info.relations] if info else []
+    known = {re.sub(r"\W", "_", "__".join(key)) for key in held}
+    for part in module.modules():
+        for key, inner in part.items() if isinstance(part, torch.nn.ModuleDict) else ():
+            names = key.split("__") if isinstance(key, str) else key
+            convolves = len(names) == 3 and any(map(is_convolution, inner.modules()))
+            if convolves and re.sub(r"\W", "_", "__".join(names)) not in known:
+                has = f"only {', '.join(map(spelt, held))}" if held else "no types"
+                but = f"graph {info.name!r} has {has}" if info else "its graph is not loaded: load that first"
+                raise InvalidRequest(f"the model has the relation {spelt(names)}, but {but}")
+
+
+def _unread(model: Embedder, info: GraphInfo | None) -> Iterator[str]:
+    wires = model.wires if isinstance(model, Wired) else ()
+    read = [step.edges for step, _ in wires if isinstance(step, Aggregation)]
+    others = [each.key for each in (info.relations if info else ()) if each.key not in dict(read)]
+    if others:
+        yield f"It does not read {', '.join(map(spelt, others))}."
+    if info and info.weighted:
+        yield f"It {'reads' if any(each.weighted for each in read) else 'does not read'} the edge weights."
 
 
 def _fold_chain(output: Call, classes: Sequence[str]) -> tuple[Imported, Call] | None:
     """If the module is a plain GraphSAGE or GCN: the model that its state_dict gives, and its logits."""
-    history = output.history()
-    if any(call.meaning.plain is None for call in history):
+    calls = history(output)
+    if any(call.meaning.plain is None for call in calls):
         return None
-    made = [(step, call) for call in history for step in call.meaning.plain or ()]
+    made = [(step, call) for call in calls for step in call.meaning.plain or ()]
     with suppress(InvalidRequest):
         imported = fold(steps := [step for step, _ in made], classes)
         return imported, made[logit_steps(steps, imported.model.classes) - 1][1]
     return None
 
 
-def _trace(module: torch.nn.Module, forward: Forward, probes: Iterable[GraphData]) -> tuple[GraphData, Call]:
-    """On the first of the probes that the module can take."""
+def _trace(
+    module: torch.nn.Module, forward: Forward, row_ids: RowIds, probes: Iterable[Probe]
+) -> tuple[Probe, list[Call]]:
+    """On the first of the probes that the module can take. Only with types can it have several outputs."""
     failures = []
     for probe in probes:
         twin = _evaluating_copy(module)
-        features, edges = (
-            torch.tensor(probe.features),
-            torch.tensor(np.stack([probe.sources, probe.targets])).long(),
-        )
-        tracer = Tracer(twin, features, edges.clone())
+        tracer = Tracer(twin, probe, row_ids)
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]), tracer:
-                output = forward(twin, features, edges)
+                output = probe.run(_bound(twin, forward), tracer.features)
         except Exception as error:  # the user's code can raise anything
-            failures.append(error)
+            failures.append((error, probe))
             continue
-        if not isinstance(output, torch.Tensor):
-            raise InvalidRequest(
-                f"the module returns a {type(output).__name__}: choose one tensor, as in "
-                "forward=lambda module, x, edge_index: module(x, edge_index)[0]"
-            )
-        call = tracer.call_of(output)
-        if output.shape[:1] != features.shape[:1]:
-            raise InvalidRequest(f"the module returns shape {tuple(output.shape)}, not a row for each node")
-        if not torch.allclose(output.flatten().float(), call.output.flatten().float(), 0, 0, True):
-            raise InvalidRequest(
-                "the module changes its output after the last layer, in place or by rounding"
-            )
-        return probe, call
+        by_type = probe.typed and isinstance(output, dict)
+        outputs = [each for each in output.values() if each is not None] if by_type else [output]
+        return probe, [_checked(each, tracer, probe) for each in outputs or [None]]
     if not failures:
         raise InvalidRequest(
             "the module's weights do not say how many features it takes: load the graph first"
         )
-    cause = failures[0]
+    cause, probe = failures[0]
+    types = ", ".join(f"{name} ({width or 'no'} features)" for name, width in probe.widths.items())
     raise InvalidRequest(
-        f"cannot run the module on a test graph ({cause!r}): say how to call it, as in "
-        "forward=lambda module, x, edge_index: module.encode(x, edge_index)"
+        f"cannot run the module on a test graph{f' with the types {types}' * probe.typed} ({cause!r}): "
+        "say how to call it, as in forward=lambda module, x, edge_index: module.encode(x, edge_index)"
     ) from cause
+
+
+def _bound(module: torch.nn.Module, forward: Forward) -> Callable[..., Any]:
+    if forward == "forward":  # through `__call__`, which runs the hooks
+        return wraps(module.forward)(lambda *placed, **named: module(*placed, **named))
+    return getattr(module, forward) if isinstance(forward, str) else partial(forward, module)
+
+
+def _checked(output: Any, tracer: Tracer, probe: Probe) -> Call:
+    if not isinstance(output, torch.Tensor):
+        raise InvalidRequest(
+            f"the module returns a {type(output).__name__}: choose one tensor, as in "
+            "forward=lambda module, x, edge_index: module(x, edge_index)[0]"
+        )
+    call = tracer.call_of(output)
+    if not output.dim() or len(output) not in (*probe.counts.values(), probe.pairs.shape[1]):
+        raise InvalidRequest(f"the module returns shape {tuple(output.shape)}, not a row for each node")
+    if not torch.allclose(output.flatten().float(), call.output.flatten().float(), 0, 0, True):
+        raise InvalidRequest("the module changes its output after the last layer, in place or by rounding")
+    return call
 
 
 def _evaluating_copy(module: torch.nn.Module) -> torch.nn.Module:
@@ -127,11 +175,3 @@ def _evaluating_copy(module: torch.nn.Module) -> torch.nn.Module:
         raise InvalidRequest(f"cannot copy the module ({error!r}): import its state_dict instead") from error
     twin.eval()
     return twin
-
-
-def _call(module: torch.nn.Module, features: torch.Tensor, edges: torch.Tensor) -> Any:
-    parameters = list(inspect.signature(module.forward).parameters.values())
-    if len(parameters) != 1 or parameters[0].kind is parameters[0].VAR_POSITIONAL:
-        return module(features, edges)
-    absent = dict.fromkeys(["edge_weight", "edge_attr", "batch"])
-    return module(SimpleNamespace(x=features, edge_index=edges, num_nodes=len(features), **absent))

@@ -2,56 +2,112 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from constgnn_models.importers.calls import Call
+from constgnn_models.importers.calls import Call, history
 from constgnn_models.importers.folding import Imported, checked_classes, two_or_more_logits
 from constgnn_models.importers.steps import SOFTMAXES, Dense
+from constgnn_models.steps.decoder import Decoder
+from constgnn_models.steps.step import LocalStep
 from constgnn_models.steps.wired import Wired
 from constgnn_models.wiring.forms import Builder, Form
 from constgnn_models.wiring.stages import as_sampled
+from constgnn_storage.errors import InvalidRequest
 
 HEADS = ("classes", "labels", "values")
 """What a module's outputs stand for: one class of several, any number of labels, or just numbers."""
 
 
 class Ending(NamedTuple):
-    logits: Call
-    """The output, before any function that turns it into probabilities."""
+    logits: tuple[Call, ...]
+    """The output of each type, before any function that turns it into probabilities or into scores."""
     head: str
+    scores: Call | None = None
+    """A link decoder's. `logits` then has the sources' embeddings first, and the targets' last."""
 
 
-def ending_of(output: Call, classes: Sequence[str], head: str | None) -> Ending:
+def ending_of(outputs: Sequence[Call], classes: Sequence[str], head: str | None) -> Ending:
+    if picks := sorted((call for call in history(*outputs) if call.meaning.end is not None), key=_end):
+        picked = {(call.meaning.end, call.inputs[0]) for call in picks}
+        if len(outputs) > 1 or len(picked) != 2 or _end(picks[0]) == _end(picks[-1]):
+            raise InvalidRequest(
+                "a link decoder must give one score from one embedding of each end: pick each end's rows "
+                "from one tensor, as in z[edge_label_index[0]], and do the rest after that"
+            )
+        if classes or head not in (None, "values"):
+            raise InvalidRequest("a model that scores links has no classes")
+        return Ending(tuple(dict.fromkeys(call.inputs[0] for call in picks)), "values", outputs[0])
+    logits, heads = zip(*(_logits(each, classes, head, len(outputs) == 1) for each in outputs), strict=True)
+    if len(set(heads)) > 1:
+        raise InvalidRequest(
+            "only some of the module's outputs end in a softmax or a sigmoid: choose among them"
+        )
+    return Ending(logits, heads[0])
+
+
+def _logits(output: Call, classes: Sequence[str], head: str | None, alone: bool) -> tuple[Call, str]:
     function = output.meaning.plain[0] if output.meaning.plain else None
     if function in SOFTMAXES and head in (None, "classes"):
-        return Ending(output.inputs[0], "classes")
+        return output.inputs[0], "classes"
     if function == "sigmoid" and head != "values" and (head or classes or _dense(output.inputs[0])):
-        return Ending(output.inputs[0], head or "labels")
-    return Ending(output, head or ("classes" if classes or _dense(output) else "values"))
+        return output.inputs[0], head or "labels"
+    return output, head or ("classes" if classes or (alone and _dense(output)) else "values")
 
 
-def lower(ending: Ending, classes: Sequence[str]) -> Imported:
-    """A classifier's last linear layer is its head, and the embedding is the vector before that."""
-    (last, kind), names = ending, checked_classes(classes)
-    dense = None if kind == "values" else _dense(last)
-    history = (last.inputs[0] if dense else last).history()
-    builder, features = Builder(width := history[0].output.shape[1]), history[0]
-    uses, forms = Counter(given for call in history for given in call.inputs), {features: Form.of(0, width)}
-    for call in history[1:]:
-        form = call.meaning.build(builder, *(forms[given] for given in call.inputs))
-        forms[call] = builder.settled(form) if uses[call] > 1 else form
-    builder.value(embedding := forms[history[-1]])
+def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) -> Imported:
+    """A classifier's last linear layer is its head, and the embedding is the vector before that.
 
-    outputs = len(dense.bias) if dense else embedding.width
+    With outputs of several types there is no such one layer, and the embeddings are the logits.
+    """
+    (lasts, kind, scores), names = ending, checked_classes(classes)
+    dense = _dense(lasts[0]) if kind != "values" and len(lasts) == 1 else None
+    calls = history(*(embeddings := lasts[0].inputs if dense else lasts))
+    features *= any(call.meaning.plain == () for call in calls)
+    builder = Builder(features)
+    forms = _forms(builder, calls, {})
+    values = tuple(builder.value(forms[call]) for call in embeddings)
+
+    outputs, lines = len(dense.bias) if dense else forms[embeddings[0]].width, _describe(calls)
+    lines += [f"Head: {lasts[0].meaning.label}"] * bool(dense)
     if kind != "values":
         dense = dense or (Dense("", np.ones((1, 1)), np.zeros(1)) if outputs == 1 else None)
         names = names or tuple(map(str, range(max(outputs, 2))))
-    head = two_or_more_logits(dense) if dense else None
-    model = Wired(width, tuple(builder.wires), head, names, kind == "labels" and outputs > 1)
-    lines = _describe(history) + [f"Head: {last.meaning.label}"] * (last is not history[-1])
+    head, multilabel = two_or_more_logits(dense) if dense else None, kind == "labels" and outputs > 1
+    if len(values) > 1 and not typed:
+        raise InvalidRequest("the two ends of a link must be picked from one tensor of embeddings")
+    model = Wired(features, tuple(builder.wires), head, names, multilabel, values if typed else ())
+    if scores:
+        decoding = [call for call in history(scores) if call not in forms]
+        ends = (model.node_types[values[end]] for end in (0, -1))
+        model = replace(model, decoder=_decoder(decoding, outputs, *ends))
+        lines.append(f"Link decoder: {', '.join(call.meaning.label for call in decoding)}")
     return Imported(as_sampled(model) or model, lines)
+
+
+def _decoder(calls: Sequence[Call], width: int, source_type: str, target_type: str) -> Decoder:
+    builder, picks = Builder(width, width), [call for call in calls if call.meaning.end is not None]
+    forms = {call: Form.of(_end(call), width) for call in picks}
+    if not all(call in forms or (call.inputs and set(call.inputs) <= set(calls)) for call in calls):
+        raise InvalidRequest("the link decoder reads more than the embeddings of a pair's two ends")
+    builder.value(_forms(builder, calls, forms)[calls[-1]])
+    wires = tuple((cast(LocalStep, step), inputs) for step, inputs in builder.wires)
+    return Decoder(source_type, target_type, wires)
+
+
+def _forms(builder: Builder, calls: Sequence[Call], known: dict[Call, Form]) -> dict[Call, Form]:
+    uses, forms = Counter(given for call in calls for given in call.inputs), dict(known)
+    for call in calls:
+        if call not in forms:
+            form = call.meaning.build(builder, *(forms[given] for given in call.inputs))
+            forms[call] = builder.settled(form) if uses[call] > 1 else form
+    return forms
+
+
+def _end(call: Call) -> int:
+    return call.meaning.end or 0
 
 
 def _dense(call: Call) -> Dense | None:
@@ -60,11 +116,12 @@ def _dense(call: Call) -> Dense | None:
     return steps[0] if steps and isinstance(steps[0], Dense) else None
 
 
-def _describe(history: Sequence[Call]) -> list[str]:
-    depths, labels = {history[0]: 0}, dict[int, list[str]]()
-    for call in history[1:]:
-        depths[call] = max(depths[given] for given in call.inputs) + call.meaning.convolves
-        labels.setdefault(depths[call], []).append(call.meaning.label)
+def _describe(calls: Sequence[Call]) -> list[str]:
+    depths, labels = dict[Call, int](), dict[int, list[str]]()
+    for call in calls:
+        depths[call] = max((depths[given] for given in call.inputs), default=0) + call.meaning.convolves
+        if call.meaning.label:
+            labels.setdefault(depths[call], []).append(call.meaning.label)
     return [
         f"{f'Layer {depth}' if depth else 'Features'}: {', '.join(labels[depth])}" for depth in sorted(labels)
     ]

@@ -1,5 +1,6 @@
 """One call of a live PyG convolution. The module knows the options that its `state_dict` omits."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
@@ -12,8 +13,10 @@ from scipy import sparse
 
 from constgnn_models.importers.calls import Meaning
 from constgnn_models.importers.convolutions import PYG_GCN, PYG_SAGE, convolution
+from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.steps import L2, Dense, Step, numbers
 from constgnn_models.steps.activations import Relu
+from constgnn_models.steps.aggregation import Edges
 from constgnn_models.steps.attention import Attention, AttentionV2
 from constgnn_models.steps.maximum import Maximum
 from constgnn_models.steps.means import Mean, MeanWithSelf
@@ -33,6 +36,7 @@ class _Conv(NamedTuple):
     """Several are joined end to end."""
     looped: bool
     """Whether its caller has added a self-loop to every node."""
+    edges: Edges
 
     def dense(self, linear: Any) -> Dense:
         return Dense.of(self.name, linear.weight, linear.bias)
@@ -48,11 +52,12 @@ class _Conv(NamedTuple):
         parts = []
         for reduction in self.reductions:
             if reduction == "pool":
-                parts.append(builder.through(Maximum(), form))
+                parts.append(builder.through(Maximum().over(self.edges), form))
             elif reduction == "mean":
-                parts.append(form.aggregated(MeanWithSelf if self.looped else Mean))
+                parts.append(form.aggregated(MeanWithSelf if self.looped else Mean, self.edges))
             else:
-                parts.append(form.aggregated(Sum) + form if self.looped else form.aggregated(Sum))
+                total = form.aggregated(Sum, self.edges)
+                parts.append(total + form if self.looped else total)
         places = sparse.eye_array(len(parts) * form.width, format="csc")
         return reduce(
             add, (part.times(places[:, at * form.width :][:, : form.width]) for at, part in enumerate(parts))
@@ -71,8 +76,14 @@ def inner_network(module: Any) -> torch.nn.Module | None:
     return module.nn if _kind(module) == "GINConv" else None
 
 
-def convolution_meaning(name: str, module: Any, others: list[Any], edges: torch.Tensor) -> Meaning:
-    """`others` are the tensors that it was given besides its nodes' vectors. `edges` are the graph's."""
+def takes_weights(module: Any) -> bool:
+    return "edge_weight" in inspect.signature(module.forward).parameters
+
+
+def convolution_meaning(
+    name: str, module: Any, ends: int, others: list[torch.Tensor], probe: Probe
+) -> Meaning:
+    """It was given the vectors of one or two `ends` of the edges, and the tensors `others`."""
     if (kind := _kind(module)) not in _KINDS:
         raise InvalidRequest(
             f"cannot reproduce {name} ({type(module).__name__}): use one of PyG's own "
@@ -86,11 +97,16 @@ def convolution_meaning(name: str, module: Any, others: list[Any], edges: torch.
             )
     if any(hooks for key, hooks in vars(module).items() if key.startswith(_HOOKS) and key.endswith("_hooks")):
         raise InvalidRequest(f"cannot reproduce a hook inside {name}: remove it")
-    if len(others) != 1:
+    if ends > 2 or not 1 <= len(others) <= 1 + takes_weights(module) or getattr(module, "edge_dim", None):
         raise InvalidRequest(
-            f"cannot reproduce edge weights, edge features, or vectors other than the nodes' own, in {name}"
+            f"cannot reproduce edge features, or vectors other than the nodes' own, in {name}. If they are "
+            "an nn.Embedding's weight, give its rows' ids"
         )
-    conv = _Conv(name, module, _reductions(name, module, reductions), _looped(name, others[0], edges))
+    conv = _Conv(name, module, _reductions(name, module, reductions), *_edges(name, others, probe))
+    if conv.edges.weighted and "pool" in conv.reductions:
+        raise InvalidRequest(
+            f"cannot reproduce edge weights beside a maximum in {name}: train with mean or sum"
+        )
     if conv.looped and (
         "pool" in conv.reductions or not (reductions or getattr(module, "add_self_loops", False))
     ):
@@ -98,11 +114,13 @@ def convolution_meaning(name: str, module: Any, others: list[Any], edges: torch.
             f"cannot reproduce add_self_loops before {name}: load the graph with those loops instead"
         )
 
-    def on_settled(builder: Builder, form: Form, *again: Form) -> Form:
-        return build(conv, builder, builder.settled(form))
+    def on_settled(builder: Builder, *forms: Form) -> Form:
+        settled = [builder.settled(form) for form in forms]
+        return build(conv, builder, settled[0], settled[-1])
 
-    label = f"{name} ({kind}{', ' + ' and '.join(conv.reductions) if reductions else ''})"
-    return Meaning(label, on_settled, _plain(conv, kind), convolves=True)
+    details = [kind, *[" and ".join(conv.reductions)] * reductions, *["edge weights"] * conv.edges.weighted]
+    plain = _plain(conv, kind) if ends == 1 and conv.edges == Edges() else None
+    return Meaning(f"{name} ({', '.join(details)})", on_settled, plain, convolves=True)
 
 
 def _kind(module: Any) -> str:
@@ -122,11 +140,22 @@ def _reductions(name: str, module: Any, any_of_three: bool) -> list[str]:
     return found
 
 
-def _looped(name: str, given: torch.Tensor, edges: torch.Tensor) -> bool:
-    loops = torch.arange(int(edges.max()) + 1).expand(2, -1)
-    for looped, expected in (False, edges), (True, torch.cat([edges, loops], dim=1)):
-        if given.shape == expected.shape and sorted(given.T.tolist()) == sorted(expected.T.tolist()):
-            return looped
+def _edges(name: str, tensors: list[torch.Tensor], probe: Probe) -> tuple[bool, Edges]:
+    """Whether self-loops were added to the edges among the tensors, and which edges they are."""
+    given, *weights = sorted(tensors, key=torch.is_floating_point)
+    for key, edges in probe.edges.items():
+        if weights and same(given, edges):
+            if same(weights[0].flatten(), probe.weights[key]):
+                return False, Edges(key, True)
+            raise InvalidRequest(
+                f"cannot reproduce edge weights in {name} other than the graph's own, as they are: work them "
+                "out before you load the graph, and take them as edge_weight"
+            )
+        loops = torch.arange(probe.counts[key[0]] * (key[0] == key[2])).expand(2, -1)
+        for looped, expected in (False, edges), (True, torch.cat([edges, loops], dim=1)):
+            shaped = given.shape == expected.shape and not weights
+            if shaped and sorted(given.T.tolist()) == sorted(expected.T.tolist()):
+                return looped, Edges(key)
     raise InvalidRequest(
         f"cannot reproduce a change to edge_index before {name}, save add_self_loops: make it before "
         "you load the graph"
@@ -147,46 +176,45 @@ def _plain(conv: _Conv, kind: str) -> tuple[Step, ...] | None:
     return None
 
 
-def _sage(conv: _Conv, builder: Builder, x: Form) -> Form:
+def _sage(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
     module = conv.module
     sent = builder.through(Relu(), conv.through(module.lin, x)) if module.project else x
     out = conv.through(module.lin_l, conv.gathered(builder, sent))
-    out = out + conv.through(module.lin_r, x) if module.root_weight else out
+    out = out + conv.through(module.lin_r, own) if module.root_weight else out
     return builder.through(Normalize(), out) if module.normalize else out
 
 
-def _graph_conv(conv: _Conv, builder: Builder, x: Form) -> Form:
-    return conv.through(conv.module.lin_rel, conv.gathered(builder, x)) + conv.through(
-        conv.module.lin_root, x
-    )
+def _graph_conv(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
+    gathered = conv.through(conv.module.lin_rel, conv.gathered(builder, x))
+    return gathered + conv.through(conv.module.lin_root, own)
 
 
-def _gin(conv: _Conv, builder: Builder, x: Form) -> Form:
+def _gin(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
     """Up to its inner network."""
-    return conv.gathered(builder, x) + x.scaled(1 + conv.module.eps.item())
+    return conv.gathered(builder, x) + own.scaled(1 + conv.module.eps.item())
 
 
-def _gcn(conv: _Conv, builder: Builder, x: Form) -> Form:
+def _gcn(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
     kind = Sum if not conv.module.normalize else Symmetric if conv.module.add_self_loops else Light
-    return conv.biased(conv.through(conv.module.lin, x).aggregated(kind))
+    return conv.biased(conv.through(conv.module.lin, x).aggregated(kind, conv.edges))
 
 
-def _light(conv: _Conv, builder: Builder, x: Form) -> Form:
-    return x.aggregated(Light if conv.module.normalize else Sum)
+def _light(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
+    return x.aggregated(Light if conv.module.normalize else Sum, conv.edges)
 
 
-def _gat(conv: _Conv, builder: Builder, x: Form) -> Form:
+def _gat(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
     module = conv.module
     source, target = (module.lin, module.lin) if module.lin is not None else (module.lin_src, module.lin_dst)
     scores = sparse.block_diag(numbers(conv.name, module.att_dst[0], 2)[:, None], format="csr")
-    inputs = conv.through(source, x), conv.through(target, x).times(scores)
-    return _attended(conv, builder, x, Attention, module.att_src, *inputs)
+    inputs = conv.through(source, x), conv.through(target, own).times(scores)
+    return _attended(conv, builder, own, Attention, module.att_src, *inputs)
 
 
-def _gat_v2(conv: _Conv, builder: Builder, x: Form) -> Form:
+def _gat_v2(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
     module, sent = conv.module, conv.through(conv.module.lin_l, x)
-    query = sent if module.share_weights else conv.through(module.lin_r, x)
-    return _attended(conv, builder, x, AttentionV2, module.att, sent, query)
+    query = sent if module.share_weights and own is x else conv.through(module.lin_r, own)
+    return _attended(conv, builder, own, AttentionV2, module.att, sent, query)
 
 
 def _attended(
@@ -196,13 +224,13 @@ def _attended(
     step = kind(
         *map(single, (numbers(conv.name, vectors[0], 2), module.negative_slope, module.add_self_loops))
     )
-    out = builder.through(step, *inputs)
+    out = builder.through(step.over(conv.edges), *inputs)
     if not module.concat:
         out = out.times(np.tile(np.eye(module.out_channels), module.heads) / module.heads)
     return conv.biased(out if getattr(module, "res", None) is None else out + conv.through(module.res, x))
 
 
-_KINDS: dict[str, tuple[Callable[[_Conv, Builder, Form], Form], bool]] = {
+_KINDS: dict[str, tuple[Callable[[_Conv, Builder, Form, Form], Form], bool]] = {
     "SAGEConv": (_sage, True),
     "GraphConv": (_graph_conv, True),
     "GINConv": (_gin, True),
@@ -211,4 +239,4 @@ _KINDS: dict[str, tuple[Callable[[_Conv, Builder, Form], Form], bool]] = {
     "GATConv": (_gat, False),
     "GATv2Conv": (_gat_v2, False),
 }
-"""Each with whether its aggregator may be chosen."""
+"""Each takes the vectors of the edges' sources and targets, and says if its aggregator is a choice."""

@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from constgnn_models.importers import functions
-from constgnn_models.importers.calls import Call, Meaning, refusing
-from constgnn_models.importers.pyg_layers import convolution_meaning, inner_network, is_convolution
+from constgnn_models.importers.calls import Call, Meaning
+from constgnn_models.importers.decoding import decoder_meaning
+from constgnn_models.importers.probes import Probe, same
+from constgnn_models.importers.pyg_layers import (
+    convolution_meaning,
+    inner_network,
+    is_convolution,
+    takes_weights,
+)
+from constgnn_models.importers.tables import RowIds, cut
+from constgnn_models.steps.sources import Features
+from constgnn_models.wiring.forms import Form
 from constgnn_storage.errors import InvalidRequest
 
 _FRESH = {"zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "full_like"}
@@ -34,13 +44,20 @@ class Tracer(TorchFunctionMode):
     What cannot be reproduced only taints its result, since the output may not depend on it.
     """
 
-    def __init__(self, module: torch.nn.Module, features: torch.Tensor, edges: torch.Tensor) -> None:
+    def __init__(self, module: torch.nn.Module, probe: Probe, row_ids: RowIds) -> None:
         super().__init__()
-        self._edges, self._running, self._noting = edges, list[_Running](), False
-        first = Call(Meaning("the features", refusing(""), ()), (), features.clone())
+        self._probe, self._row_ids, self._running, self._noting = probe, row_ids, list[_Running](), False
         # The tensor is kept so that its id is not used again.
-        self._seen: dict[int, tuple[torch.Tensor, Call | InvalidRequest]] = {id(features): (features, first)}
+        self._seen: dict[int, tuple[torch.Tensor, Call | InvalidRequest]] = {}
+        self._tables: dict[int, tuple[str, torch.Tensor]] = {}
+        self.features = {
+            name: self._start(x.clone(), _features(name, x.shape[1]))
+            for name, x in probe.features.items()
+            if x.shape[1]
+        }
         for name, part in module.named_modules():
+            if isinstance(part, torch.nn.Embedding):
+                self._take_table(name, part)
             part.register_forward_pre_hook(
                 partial(self._enter, name.removesuffix(".module")), with_kwargs=True
             )
@@ -58,6 +75,8 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         spelt = getattr(func, "__name__", str(func))
+        if spelt == "embedding" and (rows := self._learned_rows(*args[:2], kwargs or {})) is not None:
+            return rows
         overwritten = spelt in ("add_", "sub_", "mul_") and not self._traced(args[0])
         before, name = (args[0].clone(), *args[1:]) if overwritten else args, spelt.strip("_")
         versions = [(tensor, tensor._version) for tensor in _tensors((args, kwargs))]
@@ -71,6 +90,35 @@ class Tracer(TorchFunctionMode):
             if name in _COUNTING and not self._traced(result):
                 self._spoil(result, f"a degree{self._place()}, which differs from node to node")
         return result
+
+    def _start(self, tensor: torch.Tensor, meaning: Meaning) -> torch.Tensor:
+        self._seen[id(tensor)] = tensor, Call(meaning, (), tensor.detach().clone())
+        return tensor
+
+    def _take_table(self, name: str, part: torch.nn.Embedding) -> None:
+        """Where its type is plain, its `weight` is cut to the probe, for modules that use that whole."""
+        table = part.weight.detach()
+        if (node_type := self._row_ids.type_of(table)) is not None:
+            part.weight = torch.nn.Parameter(cut(table, self._probe.counts[node_type]), requires_grad=False)
+            self._start(part.weight, self._row_ids.meaning(name, node_type, table))
+        self._tables[id(part.weight)] = name, table
+
+    def _learned_rows(self, index: torch.Tensor, weight: torch.Tensor, options: Any) -> torch.Tensor | None:
+        """If `index` numbers all nodes of one type, in the probe or in the user's graph."""
+        if id(weight) not in self._tables:
+            return None
+        name, table = self._tables[id(weight)]
+        for node_type, count in [*self._probe.counts.items(), (self._row_ids.type_of(table), len(table))]:
+            if node_type is not None and same(index, torch.arange(count)):
+                rows = cut(table, self._probe.counts[node_type])
+                self._start(rows, self._row_ids.meaning(name, node_type, table))
+                if options.get("max_norm") is not None:
+                    self._seen[id(rows)] = (
+                        rows,
+                        InvalidRequest(f"cannot reproduce max_norm in {name}: unset it"),
+                    )
+                return cast(torch.Tensor, rows)
+        return None
 
     def _spoil_views(self, changed: list[torch.Tensor]) -> None:
         for tensor in changed:
@@ -90,10 +138,18 @@ class Tracer(TorchFunctionMode):
             for module, inner in zip(modules, [*modules[1:], None], strict=False)
         )
 
-    def _enter(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    def _enter(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
         if self._running and module is inner_network(self._running[-1].module):
             self._note_convolution(args[0])
+        # The probe has weights on every relation, and HeteroConv hands them to layers that take none.
+        if self._probe.typed and is_convolution(module) and not takes_weights(module):
+            args = tuple(each for each in args if not self._is_weights(each))
+            kwargs = {key: each for key, each in kwargs.items() if not self._is_weights(each)}
         self._running.append(_Running(name, module, (args, kwargs)))
+        return args, kwargs
+
+    def _is_weights(self, value: Any) -> bool:
+        return any(same(value, weights) for weights in self._probe.weights.values())
 
     def _leave(self, module: torch.nn.Module, args: Any, output: Any) -> None:
         if is_convolution(module) and inner_network(module) is None:
@@ -104,9 +160,9 @@ class Tracer(TorchFunctionMode):
         name, module, arguments = self._running[-1]
 
         def understand(inputs: list[Call]) -> tuple[Meaning, list[Call]]:
-            others: list[Any] = [tensor for tensor in _tensors(arguments) if not self._traced(tensor)]
-            others += [None] * (len(set(inputs)) > 1)
-            return convolution_meaning(name or "the layer", module, others, self._edges), inputs[:1]
+            others = [tensor for tensor in _tensors(arguments) if not self._traced(tensor)]
+            ends = list(dict.fromkeys(inputs))
+            return convolution_meaning(name or "the layer", module, len(ends), others, self._probe), ends
 
         self._note(arguments, output, understand)
 
@@ -148,6 +204,8 @@ class Tracer(TorchFunctionMode):
         for call in inputs:
             if call.meaning.stacked_on is not None:
                 return functions.reduction(use, call.meaning.stacked_on), list(call.inputs)
+        if decoding := decoder_meaning(use, inputs, self._probe.pairs):
+            return decoding
         meaning = functions.meaning_of(use)
         inside = any(is_convolution(each.module) for each in self._running)
         return meaning._replace(plain=None) if meaning and inside else meaning, inputs
@@ -160,6 +218,14 @@ class Tracer(TorchFunctionMode):
             return ""
         name, module, _ = self._running[-1]
         return f" in {name} ({type(module).__name__})" if name else f" in {type(module).__name__}"
+
+
+def _features(node_type: str, width: int) -> Meaning:
+    if node_type:
+        return Meaning(
+            f"{node_type} features", lambda builder: builder.through(Features.of(node_type, width))
+        )
+    return Meaning("", lambda builder: Form.of(0, width), ())
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:

@@ -68,19 +68,19 @@ class Learned(Source):
         return cls(stored(node_type), stored(json.dumps(list(ids))), table)
 
     @cached_property
-    def _places(self) -> dict[str, int]:
+    def places(self) -> dict[str, int]:
         return {node: place for place, node in enumerate(json.loads(self.ids.tobytes()))}
 
     def width(self, *widths: int) -> int:
-        self._require(not widths and self.rows.ndim == 2 and len(self.rows) == len(self._places) + 1, widths)
+        self._require(not widths and self.rows.ndim == 2 and len(self.rows) == len(self.places) + 1, widths)
         return int(self.rows.shape[1])
 
     def read(self, inputs: Inputs) -> Floats:
-        return self.rows[np.array([self._places.get(node, -1) for node in inputs.ids], np.int64)]
+        return self.rows[np.array([self.places.get(node, -1) for node in inputs.ids], np.int64)]
 
 
 class One(Source):
-    """Summed over a node's edges, it gives the degree."""
+    """It stands in for features that a type lacks. Summed over a node's edges, it gives the degree."""
 
     name, weights = "one", ("kind",)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.steps.aggregation import Aggregation
+from constgnn_models.steps.decoder import Decoder
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Gnn, check_classes
 from constgnn_models.steps.sources import Features, Source
@@ -37,6 +38,7 @@ class Wired:
     classes: tuple[str, ...] = ()
     multilabel: bool = False
     outputs: tuple[int, ...] = ()
+    decoder: Decoder | None = None
 
     def __post_init__(self) -> None:
         for value, (step, inputs) in enumerate(self.wires, 1):
@@ -49,10 +51,12 @@ class Wired:
         widths = {self.node_types[value]: self.sizes[value] for value in self.embeddings}
         if len(set(widths.values())) > 1 or len(widths) < len(self.outputs):
             raise InvalidRequest(
-                f"the outputs have the widths {widths}, and a model's embeddings need one width: choose among "
-                "them, as in forward=lambda module, x, edges: module(x, edges)['user']"
+                f"the outputs have the widths {widths}, and a model has one embedding for each type, all of "
+                "one width: choose one, as in forward=lambda module, x, edges: module(x, edges)['user']"
             )
         check_classes(self.head, self.classes, self.sizes[self.embeddings[0]])
+        if self.decoder:
+            self.decoder.check(self.sizes[self.embeddings[0]])
         if not 0 < max(self.depths[value] for value in self.embeddings) == max(self.depths):
             raise InvalidRequest("the output passes through no convolution")
 
@@ -105,3 +109,7 @@ class Wired:
 
 Embedder = Gnn | Wired
 """A model that embeds nodes."""
+
+
+def decoder_of(model: Embedder) -> Decoder | None:
+    return model.decoder if isinstance(model, Wired) else None

@@ -1,6 +1,6 @@
 """The sampled neighbourhood of a batch (Hamilton et al., Algorithm 2), read through the oracles."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,12 @@ class Sampler:
         reads = self._reads(self.vertices(tries), 1)
         return reads.vertices[reads.degrees > 0], self._meter.draw(lone(tries), reads)[1]
 
-    def block(self, roots: Ints, layers: int, fanout: int) -> Block:
+    def negatives(self, count: int, neighbors: Ints) -> Ints:
+        """Vertices to tell the `neighbors` that `edges` drew from."""
+        return self.vertices(count)
+
+    def block(self, roots: Ints, layers: int, fanout: int) -> Any:
+        """A `Block`."""
         meter, vertices, degrees, hops = self._meter, roots, [], []
         for _ in range(layers - 1):
             reads = self._reads(vertices, fanout)

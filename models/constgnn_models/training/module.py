@@ -15,6 +15,7 @@ from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.means import Mean
 from constgnn_models.steps.model import Chain
 from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.steps.wired import Embedder
 from constgnn_models.training.blocks import Block
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
@@ -23,11 +24,55 @@ from constgnn_storage.arrays import Floats
 _SAFE_SIDE = 1 - 1e-5
 
 
-class SageModule(nn.Module):
+class Trainable(nn.Module):
     """With classes, a linear head follows. Without, the last layer has no activation, so that the product of
     two embeddings can be negative.
     """
 
+    roots: nn.ParameterList
+    neighbors: nn.ParameterList
+    heads: nn.ParameterList
+    biases: nn.ParameterList
+
+    def __init__(self, recipe: Recipe, classes: tuple[str, ...]) -> None:
+        super().__init__()
+        self._recipe, self._classes, self._activation = recipe, classes, ACTIVATIONS[recipe.activation]
+        self._activations = [self._activation] * (recipe.layers - 1)
+        self._activations.append(self._activation if classes else Identity())
+        self.head_bias = nn.Parameter(torch.zeros(len(classes)))
+
+    def export(self) -> Embedder:
+        raise NotImplementedError
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        return torch.addmm(self.head_bias, embeddings, self.heads[0].T)
+
+    def matrices(self) -> list[Tensor]:
+        return [*self.roots, *self.neighbors, *self.heads]
+
+    @torch.no_grad()
+    def bound_norms(self) -> None:
+        """Assumption 1 of Sato et al.: move each matrix to the nearest one within `max_norm`."""
+        most, matrices = self._recipe.max_norm, self.matrices()
+        if most is None:
+            most, matrices = 2 / self._activation.slope, [*self.roots, *self.neighbors]
+        for matrix in matrices if most < math.inf else ():
+            _clip_singular_values(matrix, most * _SAFE_SIDE)
+
+    def _head(self) -> Linear | None:
+        return Linear(as_array(self.heads[0]), as_array(self.head_bias)) if self._classes else None
+
+    def _drop(self, hidden: Tensor, generator: torch.Generator | None) -> Tensor:
+        if generator is None or not self._recipe.dropout:
+            return hidden
+        kept = 1 - self._recipe.dropout
+        return hidden * (torch.rand(hidden.shape, generator=generator, device=hidden.device) < kept) / kept
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.head_bias.device)
+
+
+class SageModule(Trainable):
     centre: Tensor
     unit: Tensor
     damping: Tensor
@@ -35,23 +80,16 @@ class SageModule(nn.Module):
     def __init__(
         self, recipe: Recipe, scaling: Scaling, classes: tuple[str, ...], random: np.random.Generator
     ) -> None:
-        super().__init__()
-        self._recipe, self._classes = recipe, classes
-        self._mean, self._activation = (
-            cast(Mean, AGGREGATORS[recipe.aggregator]),
-            ACTIVATIONS[recipe.activation],
-        )
-        self._activations = [self._activation] * (recipe.layers - 1)
-        self._activations.append(self._activation if classes else Identity())
+        super().__init__(recipe, classes)
+        self._mean = cast(Mean, AGGREGATORS[recipe.aggregator])
         for name in ("centre", "unit", "damping"):
             self.register_buffer(name, torch.tensor(getattr(scaling, name), dtype=torch.float32))
         inputs = [len(scaling.unit)] + [recipe.hidden] * (recipe.layers - 1)
-        self.neighbors = nn.ParameterList(_matrix(recipe.hidden, width, random) for width in inputs)
+        self.neighbors = nn.ParameterList(new_matrix(recipe.hidden, width, random) for width in inputs)
         rooted = [] if self._mean.includes_self else inputs
-        self.roots = nn.ParameterList(_matrix(recipe.hidden, width, random) for width in rooted)
-        self.heads = nn.ParameterList([_matrix(len(classes), recipe.hidden, random)] if classes else [])
+        self.roots = nn.ParameterList(new_matrix(recipe.hidden, width, random) for width in rooted)
+        self.heads = nn.ParameterList([new_matrix(len(classes), recipe.hidden, random)] if classes else [])
         self.biases = nn.ParameterList(torch.zeros(size) for size in [recipe.hidden] * recipe.layers)
-        self.head_bias = nn.Parameter(torch.zeros(len(classes)))
         self.bound_norms()
 
     def forward(self, block: Block, dropout: torch.Generator | None = None) -> Tensor:
@@ -69,29 +107,13 @@ class SageModule(nn.Module):
                 mean = nn.functional.embedding_bag(neighbors, hidden, offsets, include_last_offset=True)
         return hidden
 
-    def logits(self, embeddings: Tensor) -> Tensor:
-        return torch.addmm(self.head_bias, embeddings, self.heads[0].T)
-
-    def matrices(self) -> list[Tensor]:
-        return [*self.roots, *self.neighbors, *self.heads]
-
-    @torch.no_grad()
-    def bound_norms(self) -> None:
-        """Assumption 1 of Sato et al.: move each matrix to the nearest one within `max_norm`."""
-        most, matrices = self._recipe.max_norm, self.matrices()
-        if most is None:
-            most, matrices = 2 / self._activation.slope, [*self.roots, *self.neighbors]
-        for matrix in matrices if most < math.inf else ():
-            _clip_singular_values(matrix, most * _SAFE_SIDE)
-
     @torch.no_grad()
     def export(self) -> Sage:
         layers = []
         for (root, neighbor, bias), activation in zip(self._layers(), self._activations, strict=True):
             own = torch.zeros_like(neighbor) if root is None else root
-            layers.append(Layer(_array(own), _array(neighbor), _array(bias), activation.name))
-        head = Linear(_array(self.heads[0]), _array(self.head_bias)) if self._classes else None
-        return Sage(tuple(layers), self._recipe.aggregator, head, self._classes)
+            layers.append(Layer(as_array(own), as_array(neighbor), as_array(bias), activation.name))
+        return Sage(tuple(layers), self._recipe.aggregator, self._head(), self._classes)
 
     def _layers(self) -> Iterator[tuple[Tensor | None, Tensor, Tensor]]:
         """The weights as they are served. Scaling is folded in here, so training sees the same function."""
@@ -106,17 +128,8 @@ class SageModule(nn.Module):
                 bias = bias - neighbor @ self.centre
             yield root, neighbor, bias
 
-    def _drop(self, hidden: Tensor, generator: torch.Generator | None) -> Tensor:
-        if generator is None or not self._recipe.dropout:
-            return hidden
-        kept = 1 - self._recipe.dropout
-        return hidden * (torch.rand(hidden.shape, generator=generator, device=hidden.device) < kept) / kept
 
-    def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self.unit.device)
-
-
-def _matrix(outputs: int, inputs: int, random: np.random.Generator) -> nn.Parameter:
+def new_matrix(outputs: int, inputs: int, random: np.random.Generator) -> nn.Parameter:
     """Uniform within 1 / sqrt(inputs), as torch starts them, but without its global generator."""
     values = random.uniform(-1, 1, (outputs, inputs)) / math.sqrt(inputs)
     return nn.Parameter(torch.tensor(values, dtype=torch.float32))
@@ -131,5 +144,5 @@ def _clip_singular_values(matrix: Tensor, most: float) -> None:
     wide.copy_((vectors * factors) @ vectors.T @ precise)
 
 
-def _array(tensor: Tensor) -> Floats:
+def as_array(tensor: Tensor) -> Floats:
     return np.array(tensor.detach().cpu().numpy())

@@ -6,22 +6,25 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from statistics import median
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from constgnn_models.inference.device import pick_device
-from constgnn_models.steps.sage import Sage
-from constgnn_models.training.blocks import Block, Sampler
-from constgnn_models.training.module import SageModule
+from constgnn_models.steps.wired import Embedder
+from constgnn_models.training.blocks import Sampler
+from constgnn_models.training.module import SageModule, Trainable
 from constgnn_models.training.objectives import Examples, Labels, Links, Objective
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
+from constgnn_models.training.typed_blocks import Task, TypedSampler
+from constgnn_models.training.typed_module import TypedModule
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.types import relation_named
 from constgnn_storage.sampling.meter import Meter
 
 STEPS_A_CHECK = 50
@@ -44,7 +47,7 @@ class Validation(NamedTuple):
 
 
 class Trained(NamedTuple):
-    model: Sage
+    model: Embedder
     step: int
     """The one whose weights were kept."""
     steps: int
@@ -81,16 +84,14 @@ class Trainer:
         where, graph = pick_device(device), open_graph()
         _check(graph.info, recipe, from_edges=labels is None)
         self._open, self._recipe, self._info = open_graph, recipe, graph.info
+        self._task = None if graph.info.simple else Task.of(graph.info, labels, recipe.relation)
         self._random = random = np.random.default_rng(recipe.seed)
         self._updates = self.queries = 0
         self.objective: Objective = (
             Links(recipe, random) if labels is None else Labels(graph, labels, recipe, random)
         )
-        rows = self._read(random, lambda _, sampler: sampler.features(sampler.vertices(_SCALING_ROWS)))
-        # Dividing by a unit below one would take the saved first layer past the bound that was asked for.
-        scaling = Scaling.fit(rows, 0.0 if recipe.max_norm in (None, math.inf) else 1.0)
-        self._notes = tuple(_notes(graph.info, scaling, recipe))
-        self._module = SageModule(recipe, scaling, self.objective.classes, random).to(where)
+        self._notes: tuple[str, ...] = ()
+        self._module = self._new_module().to(where)
         self.average = copy.deepcopy(self._module)
         """A running mean of the weights, which is what is validated and kept. It obeys the same bound."""
         self._dropout = torch.Generator(where).manual_seed(int(random.integers(2**63)))
@@ -99,6 +100,30 @@ class Trainer:
             {"params": [*self._module.biases, self._module.head_bias], "weight_decay": 0.0},
         ]
         self._optimizer = torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
+
+    def _new_module(self) -> Trainable:
+        recipe, random, classes = self._recipe, self._random, self.objective.classes
+        # Dividing by a unit below one would take the saved first layer past the bound that was asked for.
+        least_unit = 0.0 if recipe.max_norm in (None, math.inf) else 1.0
+        if not self._task:
+            rows = self._read(random, lambda _, sampler: sampler.features(sampler.vertices(_SCALING_ROWS)))
+            self._notes = tuple(_notes(self._info, scaling := Scaling.fit(rows, least_unit), recipe))
+            return SageModule(recipe, scaling, classes, random)
+        # A rare type is found among the neighbours. One that is not found even there is scaled by its ball.
+        found = self._read(
+            random, lambda _, sampler: sampler.block(sampler.vertices(_SCALING_ROWS), 1, 2)
+        ).features
+        scalings = {
+            name: Scaling.fit(
+                found[name]
+                if len(found.get(name, ()))
+                else np.outer([0, each.radius], np.ones(each.features)),
+                least_unit,
+            )
+            for name, each in self._task.types.items()
+            if each.features
+        }
+        return TypedModule(recipe, self._task, scalings, classes, random)
 
     def run(self, progress: Progress) -> Trained:
         recipe, losses, first_loss = self._recipe, list[float](), None
@@ -170,8 +195,8 @@ class Trainer:
 
     def _batch(
         self, random: np.random.Generator, choose: Callable[[Graph, Sampler], Examples]
-    ) -> tuple[Block, Ints] | None:
-        def read(graph: Graph, sampler: Sampler) -> tuple[Block, Ints] | None:
+    ) -> tuple[Any, Ints] | None:
+        def read(graph: Graph, sampler: Sampler) -> tuple[Any, Ints] | None:
             roots, targets = choose(graph, sampler)
             if not len(targets):
                 return None
@@ -182,10 +207,12 @@ class Trainer:
     def _read(self, random: np.random.Generator, read: Callable[[Graph, Sampler], _Result]) -> _Result:
         def attempt() -> _Result:
             graph = self._open()
-            if graph.info.width != self._info.width or not graph.info.nodes:
+            if _shape(graph.info) != _shape(self._info) or not graph.info.nodes:
                 raise InvalidRequest(f"graph {self._info.name!r} was replaced or emptied during training")
             meter = Meter(graph, 1)
-            result = read(graph, Sampler(meter, random))
+            result = read(
+                graph, TypedSampler(meter, random, self._task) if self._task else Sampler(meter, random)
+            )
             self.queries += int(meter.counts.sum())
             return result
 
@@ -215,7 +242,17 @@ def _notes(info: GraphInfo, scaling: Scaling, recipe: Recipe) -> Iterator[str]:
         )
 
 
+def _shape(info: GraphInfo) -> object:
+    return info.width, [each[:2] for each in info.types], [each.key for each in info.relations]
+
+
 def _check(info: GraphInfo, recipe: Recipe, from_edges: bool) -> None:
+    if recipe.relation is not None:
+        relation_named(recipe.relation, info.relations)
+        if not from_edges:
+            raise InvalidRequest("a model learns from labels or from a relation, not from both")
+    if recipe.aggregator != "mean":
+        info.require_simple("aggregators other than mean")
     if not info.width:
         raise InvalidRequest(
             f"graph {info.name!r} has no features, and GraphSAGE needs them: load it again with --features, "
@@ -227,6 +264,6 @@ def _check(info: GraphInfo, recipe: Recipe, from_edges: bool) -> None:
         raise InvalidRequest(
             f"all nodes of graph {info.name!r} have the same features: nothing can be learnt"
         )
-    rows = recipe.batch * (1 + from_edges) * (1 + recipe.fanout) ** (recipe.layers - 1)
+    rows = recipe.batch * (1 + from_edges) * (1 + recipe.fanout) ** (recipe.layers - info.simple)
     if (size := 8 * min(rows, info.nodes) * max(info.width, recipe.hidden)) > _MOST_BYTES:
         raise InvalidRequest(f"a step could need {size / 2**30:,.0f} GiB: lower batch, fanout or layers")

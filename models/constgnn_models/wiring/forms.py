@@ -65,9 +65,10 @@ class Form:
 
 
 class Builder:
-    def __init__(self, features: int) -> None:
+    def __init__(self, *inputs: int) -> None:
+        """The widths of the first values: a node's features, or the two embeddings that a decoder takes."""
         self.wires: list[Wire] = []
-        self._widths = [features]
+        self._widths = list(inputs)
         self._values: dict[Form, int] = {}
 
     def through(self, step: AnyStep, *forms: Form) -> Form:
@@ -101,7 +102,7 @@ class Builder:
     def _wire(self, step: AnyStep, *inputs: int) -> int:
         self._widths.append(step.width(*(self._widths[value] for value in inputs)))
         self.wires.append(Wire(step, inputs))
-        return len(self.wires)
+        return len(self._widths) - 1
 
 
 def single(array: Matrix) -> Floats:

@@ -58,14 +58,12 @@ class Level:
         return Inputs(features, read_ids() if self._needs_ids else ())
 
     def retype(self, rows: Bytes, own: Own) -> None:
-        """Give the rows their nodes' types. One that was of another type, since nodes are renumbered, is emptied."""
+        """Give the rows their nodes' types. Nodes are renumbered, so a row of another type is emptied."""
         if self._types:
-            ids = own.ids if isinstance(own, Inputs) else None
-            types = (
-                own.view(np.int64)[:, 3]
-                if ids is None
-                else np.array([type_of(node, self._types) for node in ids])
-            )  # type: ignore[union-attr]
+            if isinstance(own, Inputs):
+                types = np.array([type_of(node, self._types) for node in own.ids], np.int64)
+            else:
+                types = own.view(np.int64)[:, 3]
             records = self.fields(rows)
             records["rest"][records["type"] != types], records["type"] = 0, types
 
@@ -143,7 +141,7 @@ class Level:
         return out
 
     def _by_type(self, rows: Bytes, *others: Own, write: bool = True) -> Iterator[Any]:
-        """Each type's `Row`, where its nodes are, and their part of each argument. `rows` takes changes back."""
+        """Each type's `Row`, where its nodes are, and their part of each argument. Changes reach `rows`."""
         if not self._types:
             yield self._kinds[0], slice(None), rows, *others
             return

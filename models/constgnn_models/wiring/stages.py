@@ -47,8 +47,10 @@ def as_wired(model: Embedder) -> Wired:
 
 def as_sampled(model: Wired) -> Gnn | None:
     """The same model as stages, if the sampler's proof then covers it."""
-    if model.outputs or not all(
-        inputs and getattr(step, "edges", Edges()) == Edges() for step, inputs in model.wires
+    if (
+        model.outputs
+        or model.decoder
+        or not all(inputs and getattr(step, "edges", Edges()) == Edges() for step, inputs in model.wires)
     ):
         return None
     stages: list[Stage] = []

@@ -105,6 +105,10 @@ def import_module(
     graph: GraphName = "default",
     home: Home = None,
     store_url: StoreUrl = None,
+    ids: Annotated[
+        Path | None,
+        Option(help="The nodes of an nn.Embedding's rows: a JSON list, or an object with one for each type."),
+    ] = None,
 ) -> None:
     """Import a PyG model from its class and its weights. It runs your code once, and stores none of it."""
     from constgnn.operations.saving import graph_if_any
@@ -114,16 +118,32 @@ def import_module(
     module = read_module(target, _keywords(arguments), weights)
     if forward and not hasattr(module, forward):
         raise InvalidRequest(f"{type(module).__name__} has no method {forward!r}")
-    call = (lambda twin, x, edges: getattr(twin, forward)(x, edges)) if forward else None
     with (place := open_home(home, store_url)).store:
         stored, outputs = graph_if_any(place, graph), read_matrix(expected) if expected else None
-        made, steps = from_module(module, classes=_names(classes), forward=call, head=head, graph=stored)
+        made, steps = from_module(
+            module, classes=_names(classes), forward=forward, head=head, graph=stored, ids=_row_ids(ids)
+        )
         described, notes = save_sage(place, model, made, graph, index, expected=outputs)
     print(f"Imported {described}", *steps, *notes, sep="\n")
 
 
 def _names(classes: str) -> list[str]:
     return [name.strip() for row in csv.reader(classes.splitlines(), skipinitialspace=True) for name in row]
+
+
+def _row_ids(path: Path | None) -> dict[str, list[str]]:
+    from pydantic import StrictInt, TypeAdapter
+
+    ids = list[StrictInt | str]
+    try:
+        read = (
+            TypeAdapter(ids | dict[str, ids]).validate_python(json.loads(path.read_bytes())) if path else {}
+        )
+    except ValueError:
+        raise InvalidRequest(f'{path} must hold JSON such as ["a", "b"], or {{"user": [1, 2]}}') from None
+    return {
+        name: list(map(str, own)) for name, own in (read if isinstance(read, dict) else {"": read}).items()
+    }
 
 
 def _keywords(text: str) -> dict[str, Any]:

@@ -70,6 +70,9 @@ class _Rewritten:
     def gather(self, below: "_Rewritten", own: Bytes, pushed: Ints) -> None:
         """An edge that goes takes its source's old message away, and one that comes brings the new."""
         level, gained, lost = self._level, self._difference.gained, self._difference.lost
+        if self._difference.after.types:  # a row of another type than before starts empty, with none to lose
+            retyped = level.fields(self.rows)["type"] != level.fields(self.before)["type"]
+            lost = lost[~retyped[self.vertices.searchsorted(lost[:, 0])]]
         places, count = below.publishers, len(below.publishers)
         (coming, of_gained), (going, of_lost) = (
             np.unique(arcs[:, 1], return_inverse=True) for arcs in (gained, lost)
