@@ -125,7 +125,7 @@ def test_nothing_is_dropped_or_guessed_in_silence(gnn):
         (PAIRS, X[:, 0], {}, "one row a node"),
         (PAIRS, np.where(X > 2, np.nan, X), {}, "finite"),
         (PAIRS, np.ma.masked_greater(X, 2), {}, "masked"),
-        (PAIRS, pa.table({"id": range(NODES), "age": X[:, 0]}), {}, "a table"),
+        (PAIRS, pa.table({"id": range(1, NODES), "age": X[1:, 0]}), {}, "node '0' has no row"),
         (PAIRS, "x.npy", {}, "edges in a file"),
         (PAIRS, X, {"feature_columns": ["age"]}, "feature_columns goes with"),
         (PAIRS, X, {"seed": -1}, "seed"),

@@ -81,7 +81,8 @@ def test_notes_name_what_was_left_out(load):
         "e.csv: skipped line 1 as a title: 'Payments'.",
         "e.csv: took line 3 as the header: 'source, target, weight'.",
         "e.csv: skipped 1 comment line(s).",
-        "e.csv: ignored column(s) 'weight'; edge weights, types and times are not used.",
+        "e.csv: ignored column(s) 'weight'; times and edge feature vectors are left out, and weights need "
+        "--weight-column.",
         "Ids are text: '1.0' is not the same node as the integer it spells.",
     )
 
@@ -234,13 +235,17 @@ def test_options_choose_the_ids_and_the_features(load, features, columns):
     [
         (Columns("source", "payee"), "no column 'payee'. Its header has 'source', 'target'"),
         (Columns("source", "1"), "both column 1"),
-        (Columns("source"), "go together"),
         (Columns(id="id"), "needs --features"),
     ],
 )
 def test_bad_column_options(load, columns, message):
     with pytest.raises(InvalidRequest, match=message):
         load("source,target\n1,2\n", columns=columns)
+
+
+def test_one_end_is_not_chosen_without_the_other():
+    with pytest.raises(InvalidRequest, match="go together"):
+        Columns("source")
 
 
 def test_a_long_table_with_an_unnamed_index_is_no_lookalike(load):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -31,6 +31,16 @@ class Found(NamedTuple):
     """At most one."""
 
 
+def weights_in(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A checkpoint holds the `state_dict` under a name of its own, beside an epoch or an optimiser."""
+    nested = [
+        part
+        for part in saved.values()
+        if isinstance(part, Mapping) and part and all(map(torch.is_tensor, part.values()))
+    ]
+    return nested[0] if len(nested) == 1 else saved
+
+
 def sort_keys(state: Mapping[str, torch.Tensor]) -> Found:
     left = {str(key): tensor for key, tensor in state.items()}
     kind, names = _convolutions(left)
@@ -41,6 +51,12 @@ def sort_keys(state: Mapping[str, torch.Tensor]) -> Found:
         # PyG's BatchNorm wraps torch's as `module`.
         norms[name.removesuffix(".module")] = _take(
             left, name, ["running_mean", "running_var", "weight", "bias"]
+        )
+    if not names and (old := [name for name in _holders(left, "weight") if "conv" in name.lower()]):
+        raise InvalidRequest(
+            f"{', '.join(_key(name, 'weight') for name in old[:4])} may be in the layout of PyG 1.x or of DGL's "
+            "GraphConv, which keys do not tell apart. For PyG's GCNConv, save each NAME.weight transposed, "
+            "as NAME.lin.weight"
         )
     heads = {}
     linears = [name for name in _holders(left, "weight") if _may_be_head(left, name, names)]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import GraphName, Home, Seed, StoreUrl, open_home
+from constgnn.cli.options import GraphName, Home, Seed, Separator, StoreUrl, open_home
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
@@ -25,12 +25,23 @@ class FillChoice(StrEnum):
     mean = "mean"
 
 
+class DuplicatesChoice(StrEnum):
+    merge = "merge"
+    tally = "count"
+
+
+class DecimalChoice(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
 @app.command()
 def load(
     edges: Annotated[
         Path,
         Argument(
-            help="A table of source and target, a .npy, .npz, .mtx or .graphml file, or a TUDataset folder."
+            help="A table of source and target, a .npy, .npz, .mtx or .graphml file, a TUDataset folder, "
+            "or a .toml file that lists several tables."
         ),
     ],
     features: Annotated[
@@ -51,6 +62,36 @@ def load(
     feature_columns: Annotated[
         str | None, Option(help="Of the feature table, or GraphML node attributes: age,balance or 2..9.")
     ] = None,
+    no_id_column: Annotated[
+        bool, Option("--no-id-column", help="Row i of the feature table is node i.")
+    ] = False,
+    weight_column: Annotated[
+        str | None, Option(help="Of the edge table, or a GraphML edge attribute. For a matrix: value.")
+    ] = None,
+    duplicates: Annotated[
+        DuplicatesChoice | None,
+        Option(
+            case_sensitive=False,
+            help="Whether a repeated edge is one, or counts each time.",
+            show_default="merge",
+        ),
+    ] = None,
+    source_type: Annotated[str | None, Option(help="The type of the edges' sources, such as user.")] = None,
+    target_type: Annotated[str | None, Option(help="The type of their targets.")] = None,
+    relation: Annotated[str | None, Option(help="The name of their relation.", show_default="to")] = None,
+    feature_type: Annotated[str | None, Option(help="Which of the two types has the --features.")] = None,
+    types: Annotated[
+        bool, Option("--types", help="Use the labels and types in neo4j-admin or Neptune CSV.")
+    ] = False,
+    separator: Separator = None,
+    decimal: Annotated[
+        DecimalChoice | None,
+        Option(
+            case_sensitive=False,
+            help="The decimal mark. With point, commas in a cell make a list.",
+            show_default="detected",
+        ),
+    ] = None,
     fill: Annotated[
         FillChoice | None,
         Option(case_sensitive=False, help="What a missing feature becomes.", show_default="the load stops"),
@@ -65,7 +106,7 @@ def load(
     store_url: StoreUrl = None,
 ) -> None:
     """Load a graph from files, and report what was assumed or left out. It is stored whole or not at all."""
-    from constgnn_storage.readers import Columns, load_graph, read_graph
+    from constgnn_storage.readers import Columns, Types, load_graph, read_input
 
     chosen = [name.strip() for name in feature_columns.split(",")] if feature_columns else []
     with (
@@ -75,13 +116,23 @@ def load(
     ):
         if check_name(graph, "graph") in store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass --replace, or another --graph")
-        data = read_graph(
+        data = read_input(
             edges,
             features,
+            Types(source_type, target_type, relation, feature_type, types),
+            Columns(
+                source_column,
+                target_column,
+                id_column,
+                chosen,
+                weight=weight_column,
+                no_id=no_id_column,
+                separator=separator,
+                decimal=decimal,
+            ),
             scratch=scratch,
             directed=directed,
             header=header,
-            columns=Columns(source_column, target_column, id_column, chosen),
             fill=fill.value if fill else None,
             progress=progress,
         )
@@ -89,6 +140,7 @@ def load(
             store,
             graph,
             data,
+            duplicates=duplicates.value if duplicates else None,
             clip=clip,
             neighbor_means=neighbor_means,
             replace=replace,

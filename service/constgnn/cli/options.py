@@ -31,6 +31,10 @@ WithIndex = Annotated[
         show_default="wherever the old version was indexed",
     ),
 ]
+Separator = Annotated[
+    str | None,
+    Option(help="What parts the columns of a text table, such as :: or tab.", show_default="detected"),
+]
 Seed = Annotated[int | None, Option(min=0, max=2**64 - 1, help="Drives every draw.")]
 
 

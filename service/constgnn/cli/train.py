@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import Device, GraphName, Home, Seed, StoreUrl, WithIndex, open_home
+from constgnn.cli.options import Device, GraphName, Home, Seed, Separator, StoreUrl, WithIndex, open_home
 from constgnn.cli.saving import save_sage
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage.errors import InvalidRequest
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from constgnn_storage.graph.data import Progress
 
 _CLASSES_SHOWN = 20
+
+LabelColumn = Annotated[str | None, Option(help="Of the --labels table: a name, or a number from 1.")]
+IdColumn = Annotated[str | None, Option(help="Of the --labels table.")]
 
 app, kinds = Typer(), Typer(help="Train a model.", no_args_is_help=True)
 app.add_typer(kinds, name="train")
@@ -64,8 +67,15 @@ def sage(
     relation: Annotated[
         str | None, Option(help="On a graph with types and without --labels: the relation to learn from.")
     ] = None,
+    node_type: Annotated[
+        str | None, Option(help="The type of the nodes in --labels, if their ids leave it out.")
+    ] = None,
+    label_column: LabelColumn = None,
+    id_column: IdColumn = None,
+    separator: Separator = None,
 ) -> None:
     """Train a GraphSAGE on a stored graph, for /embed and, with --labels, for /classify-node."""
+    _need_labels(labels, node_type, label_column, id_column, separator)
     recipe = Recipe(
         layers=layers,
         hidden=hidden,
@@ -85,14 +95,15 @@ def sage(
     )
     with _stoppable(model) as progress:
         from constgnn_models.training.trainer import train
-        from constgnn_storage.readers import read_labels
+        from constgnn_storage.readers import Columns, read_labels
 
         place = _prepare(home, store_url, device)
         place.registry.check_kind(model, "sage")
         with place.store as store:
             labelled = None
             if labels:
-                vertices, texts = read_labels(labels, stored := store.open(graph), _note)
+                columns = Columns(id=id_column, label=label_column, separator=separator)
+                vertices, texts = read_labels(labels, stored := store.open(graph), _note, columns, node_type)
                 labelled = dict(zip(stored.ids(vertices), texts, strict=True))
             trained = train(partial(store.open, graph), labelled, recipe, place.settings.device, progress)
     with (place := _prepare(home, store_url, device)).store:
@@ -139,26 +150,31 @@ def rbs(
     home: Home = None,
     store_url: StoreUrl = None,
     draws: Annotated[int, Option(min=1, max=32, help="Draws of an example that the loss averages.")] = 1,
+    label_column: LabelColumn = None,
+    id_column: IdColumn = None,
+    separator: Separator = None,
 ) -> None:
     """Train an RBS-GNN on random balls, for /classify-graph or, with --labels, for /classify-node."""
     if (dataset is None) == (labels is None):
         raise InvalidRequest("name a TUDataset folder, or pass --labels for a stored graph, but not both")
+    _need_labels(labels, label_column, id_column, separator)
 
     name, inputs = model or ("default" if labels else "rbs"), inputs.lower()
     with _stoppable(name) as progress, ExitStack() as stack:
         from constgnn_models.balls import training
         from constgnn_models.balls.model import Shape
-        from constgnn_storage.readers import read_collection, read_labels
+        from constgnn_storage.readers import Columns, read_collection, read_labels
 
         place = _prepare(home, store_url, device)
         shape = Shape(radius, branching, balls, rooted=labels is not None)
         place.registry.check_kind(name, shape.kind)
         if dataset:
-            collection, inputs = read_collection(dataset, inputs)
+            collection, inputs = read_collection(dataset, inputs, _note)
             examples = training.Examples.of_graphs(collection)
         elif labels:
             stored = stack.enter_context(place.store).open(graph)
-            examples = training.Examples.of_nodes(stored, *read_labels(labels, stored, _note))
+            columns = Columns(id=id_column, label=label_column, separator=separator)
+            examples = training.Examples.of_nodes(stored, *read_labels(labels, stored, _note, columns))
             if inputs == "auto":
                 inputs = "features" if stored.info.width else "degree"
         recipe = training.RbsRecipe(
@@ -172,6 +188,11 @@ def rbs(
     else:
         scored = _accuracy(trained.accuracy, trained.majority, trained.held_out, len(examples.labels))
         print(f"Kept epoch {trained.epoch} of {epochs}. {scored}")
+
+
+def _need_labels(labels: Path | None, *options: str | None) -> None:
+    if labels is None and any(options):
+        raise InvalidRequest("--node-type, --label-column, --id-column and --separator go with --labels")
 
 
 def _prepare(home: Path | None, store_url: str | None, device: str | None) -> "homes.Home":

@@ -32,36 +32,41 @@ def from_object(
     directed: bool,
     fill: Fill | None,
     scratch: Path,
-    weight: str | None = None,
-    counted: bool = False,
+    *,
+    weight: str | None,
+    weights: Any,
+    counted: bool,
+    by_id: bool,
 ) -> GraphData:
-    """Row i of `features` belongs to `ids[i]`, or without them to the source's i-th node."""
+    """Row i of `features` belongs to `ids[i]`, or without them to the source's i-th node.
+
+    With `by_id`, a table will bring the features, and the integers in an array of edges are its ids.
+    """
     names = None if ids is None else distinct(node_ids(ids))
     is_pyg = any(kind.__module__.startswith("torch_geometric.data") for kind in type(source).__mro__)
     if attributes and (features is not None or not isinstance(source, networkx.Graph)):
         raise InvalidRequest("feature_columns goes with a feature file, or with a networkx graph alone")
-    if weight is not None and not is_pyg:
-        raise InvalidRequest("weight_column goes with a table, or names an attribute of a PyG Data")
-    given = getattr(source, "x", None) if is_pyg and features is None else features
+    listed = not (is_pyg or isinstance(source, networkx.Graph) or sparse.issparse(source))
+    if (weight if listed else weights) is not None:
+        raise InvalidRequest("an array of edges takes weights=, and every other source weight_column=")
+    own_features = features is None and not by_id
+    given = getattr(source, "x", None) if is_pyg and own_features else features
     matrix = None if given is None else feature_matrix(given)
     if is_pyg:
-        data = _from_pyg(source, names, directed, features is None, weight, counted)
+        data = _from_pyg(source, names, directed, own_features, weight, counted)
     elif isinstance(source, networkx.Graph):
-        data = from_networkx(source, attributes, directed=directed, fill=fill, scratch=scratch)
+        data = from_networkx(source, attributes, directed=directed, weight=weight, fill=fill, scratch=scratch)
         data = _in_order(data, names) if names else data if matrix is None else _by_position(data)
     elif sparse.issparse(source):
-        data = _renamed(from_sparse(source, directed=directed), names)
+        data = _renamed(from_sparse(source, directed=directed, weight=weight), names)
     else:
-        data = _from_edges(source, names, None if matrix is None else matrix.shape[0], directed)
+        data = _from_edges(source, names, None if matrix is None else matrix.shape[0], directed, by_id)
+        data = data if weights is None else _weighted(data, weights, "weights")
     return data if matrix is None else with_features(data, matrix, fill=fill, scratch=scratch)
 
 
 def feature_matrix(features: Any) -> Any:
     """As a numpy array or a scipy sparse one."""
-    if hasattr(features, "columns"):  # its ids, in a column or in the index, would be misread
-        raise InvalidRequest(
-            "the features are a table: pass its numbers as features=frame.to_numpy(), with ids=frame.index"
-        )
     matrix = features if sparse.issparse(features) else as_array(features, "the features")
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
         raise InvalidRequest(
@@ -87,10 +92,7 @@ def _from_pyg(
     if weight is not None:
         if weight not in source:
             raise InvalidRequest(f"the Data has no {weight!r:.80}: it has {', '.join(sorted(source.keys()))}")
-        values = as_array(source[weight], "the weights")
-        data = replace(
-            data, weights=checked_weights(values, len(data.sources), lambda edge: f"{weight}[{edge}]")
-        )
+        data = _weighted(data, source[weight], weight)
     notes, valued = [], counted or weight is not None
     if not (
         directed or (is_symmetric(data.sources, data.targets, data.weights) if valued else _symmetric(data))
@@ -99,6 +101,11 @@ def _from_pyg(
         notes.append("The Data lists some edges one way only, so it is directed, as it is to PyG.")
     notes += left_out("The Data", source, {"edge_index", "num_nodes", "x" if own_features else None, weight})
     return replace(data, directed=directed, notes=tuple(notes))
+
+
+def _weighted(data: GraphData, weights: Any, name: str) -> GraphData:
+    values = as_array(weights, "the weights")
+    return replace(data, weights=checked_weights(values, len(data.sources), lambda edge: f"{name}[{edge}]"))
 
 
 def left_out(owner: str, store: Any, used: Set[str | None]) -> list[str]:
@@ -114,7 +121,9 @@ def _symmetric(data: GraphData) -> bool:
     return not (matrix != matrix.T).nnz
 
 
-def _from_edges(source: Any, names: list[str] | None, rows: int | None, directed: bool) -> GraphData:
+def _from_edges(
+    source: Any, names: list[str] | None, rows: int | None, directed: bool, by_id: bool = False
+) -> GraphData:
     """Integers are node numbers, and text is ids. `rows` is the number of nodes, if the features give one."""
     is_array = isinstance(source, np.ndarray | torch.Tensor)
     edges, notes = _edge_array(source), []
@@ -128,7 +137,7 @@ def _from_edges(source: Any, names: list[str] | None, rows: int | None, directed
     if edges.shape == (2, 2):
         notes.append(f"The edges are 2 by 2, and each {'row' if as_pairs else 'column'} was taken as one.")
     edges = edges.T if as_pairs else edges
-    if edges.dtype.kind in "iuf":
+    if edges.dtype.kind in "iuf" and not (by_id and edges.dtype.kind != "f"):
         count = len(names) if names and rows is None else rows
         ends, nodes = numbered(edges, count)
         ids, rename = counting_ids(nodes), names

@@ -64,6 +64,10 @@ def _nodes(
     fill: Fill | None,
     scratch: Path,
 ) -> Nodes:
+    if hasattr(store.get("x"), "columns"):
+        raise InvalidRequest(
+            f"type {name!r}: its x is a table. Give it only the numbers, in the nodes' order"
+        )
     matrix = dense(feature_matrix(store["x"]), scratch, f"type {name!r}") if "x" in store else None
     names = None if ids is None else pa.array(distinct(node_ids(ids)), pa.large_string())
     counts = {len(each) for each in (matrix, names) if each is not None}

@@ -7,12 +7,11 @@ from itertools import repeat
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from constgnn import results
 from constgnn.operations.engine import Engine
@@ -21,13 +20,14 @@ from constgnn.operations.saving import graph_if_any, save_model
 from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
-from constgnn.python.graph_objects import as_array, feature_matrix, from_object
-from constgnn.python.hetero import from_hetero
+from constgnn.python.graph_objects import as_array
 from constgnn.python.interface import Interface, Node, Options, node_id, node_ids, to_content
 from constgnn.python.outcomes import embeddings_of, from_one_row, outcome_of
+from constgnn.python.sources import Reading, as_file, is_table, read_source
 from constgnn.python.torch_modes import plain_torch
 from constgnn.settings import read_settings
 from constgnn_models import gradients, importers
+from constgnn_models.importers.keys import weights_in
 from constgnn_models.importers.live import Forward
 from constgnn_models.training import trainer
 from constgnn_models.training.recipe import Recipe
@@ -35,6 +35,7 @@ from constgnn_storage import readers
 from constgnn_storage.errors import ConstgnnError, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.names import check_name
+from constgnn_storage.readers.labels import typed_ids
 
 File: TypeAlias = str | PathLike[str]
 _PLAIN = frozenset({int, float, str, bool, type(None)})
@@ -83,10 +84,18 @@ class Local(Interface):
         header: bool | None = None,
         source_column: str | None = None,
         target_column: str | None = None,
-        id_column: str | None = None,
+        id_column: str | Literal[False] | None = None,
         feature_columns: Sequence[str] = (),
         weight_column: str | None = None,
+        weights: ArrayLike | None = None,
         duplicates: readers.Duplicates | None = None,
+        source_type: str | None = None,
+        target_type: str | None = None,
+        relation: str | None = None,
+        feature_type: str | None = None,
+        types: bool = False,
+        separator: str | None = None,
+        decimal: Literal["point", "comma"] | None = None,
         fill: readers.Fill | None = None,
         clip: float | None = None,
         neighbor_means: bool = True,
@@ -94,49 +103,26 @@ class Local(Interface):
         seed: int | None = None,
         progress: Progress = no_progress,
     ) -> readers.Loaded:
-        """Store a file, edges, a matrix, a networkx graph, `Data` or `HeteroData`, whole or not at all.
+        """Store a file, a table, edges, a matrix, a networkx graph or PyG's data, whole or not at all.
 
-        Row i of `features` is node i, or `ids[i]`. The other options are those of `constgnn load`.
+        Row i of `features` is node i, or `ids[i]`, and `weights` has a number for each of an array's edges.
+        `id_column=False` is `--no-id-column`. The other options are those of `constgnn load`.
         """
         if check_name(graph, "graph") in self._store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass replace=True, or another graph=")
         seed = EmbedBody.parse(to_content({"seed": seed})).seed
-        chosen = _texts(feature_columns, "feature_columns")
-        named = source_column, target_column, id_column
+        columns = readers.Columns(
+            *map(_column, (source_column, target_column, None if id_column is False else id_column)),
+            features=_texts(feature_columns, "feature_columns"),
+            weight=_column(weight_column),
+            no_id=id_column is False,
+            separator=separator,
+            decimal=decimal,
+        )
+        typed = readers.Types(source_type, target_type, relation, feature_type, types)
         with self._engine.scratch() as scratch, plain_torch():
-            if isinstance(source, str | PathLike):
-                if ids is not None:
-                    raise InvalidRequest("ids go with a graph in memory: a feature file has an id column")
-                data = readers.read_graph(
-                    _path(source),
-                    _feature_file(features, scratch),
-                    scratch=scratch,
-                    directed=directed,
-                    header=header,
-                    columns=readers.Columns(*named, chosen),
-                    fill=fill,
-                    progress=progress,
-                )
-            elif isinstance(features, str | PathLike) or {header, *named} != {None}:
-                raise InvalidRequest(
-                    "a feature file, header and the names of columns go with edges in a file"
-                )
-            elif not hasattr(source, "edge_types"):
-                data = from_object(
-                    source,
-                    features,
-                    ids,
-                    chosen,
-                    directed,
-                    fill,
-                    scratch,
-                    weight_column,
-                    duplicates == "count",
-                )
-            elif features is not None or chosen:
-                raise InvalidRequest("a HeteroData holds its own features: set data[type].x")
-            else:
-                data = from_hetero(source, ids, weight_column, directed, fill, scratch)
+            how = Reading(columns, typed, directed, header, fill, duplicates == "count", scratch, progress)
+            data = read_source(source, features, ids, weights, how)
             report = readers.load_graph(
                 self._store,
                 graph,
@@ -203,6 +189,7 @@ class Local(Interface):
         `expected` holds your own code's outputs on `graph`. Without them the model is not verified.
         """
         state = importers.read_state_dict(_path(state)) if isinstance(state, str | PathLike) else state
+        state = weights_in(state) if isinstance(state, Mapping) else state
         if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
             raise InvalidRequest("a state_dict maps names to tensors: pass module.state_dict()")
         with plain_torch():
@@ -233,17 +220,26 @@ class Local(Interface):
         model: str = "default",
         index: bool | None = None,
         progress: Progress = no_progress,
+        node_type: str | None = None,
+        label_column: str | None = None,
+        id_column: str | None = None,
+        separator: str | None = None,
     ) -> results.Trained:
-        """A GraphSAGE, from a dict or a file of ids and labels, or without labels from the edges."""
+        """A GraphSAGE, from a dict, a table or a file of ids and labels, or without labels from the edges."""
         self._registry.check_kind(model, "sage")
         notes: list[str] = []
-        if isinstance(labels, str | PathLike):
-            vertices, texts = readers.read_labels(
-                _path(labels), stored := self._store.open(graph), notes.append
-            )
+        columns = readers.Columns(id=_column(id_column), label=_column(label_column), separator=separator)
+        if isinstance(labels, str | PathLike) or is_table(labels):
+            with self._engine.scratch() as scratch:
+                path, stored = as_file(labels, scratch / "labels.parquet"), self._store.open(graph)
+                vertices, texts = readers.read_labels(path, stored, notes.append, columns, node_type)
             labels = dict(zip(stored.ids(vertices), texts, strict=True))
+        elif columns != readers.Columns() or (labels is None and node_type):
+            raise InvalidRequest("node_type goes with labels, and the names of columns with a table of them")
         elif labels is not None:
             labels = _labels(labels)
+            nodes = typed_ids(list(labels), self._store.open(graph), node_type)
+            labels = dict(zip(nodes, labels.values(), strict=True))
         with plain_torch():
             run = trainer.train(
                 partial(self._store.open, graph), labels, recipe, self._engine.device, progress
@@ -323,15 +319,8 @@ def _path(file: File) -> Path:
     return Path(file).expanduser()
 
 
-def _feature_file(features: Any, scratch: Path) -> Path | None:
-    """Beside edges in a file, a matrix in memory means what it would as a file."""
-    if features is None or isinstance(features, str | PathLike):
-        return None if features is None else _path(features)
-    if sparse.issparse(matrix := feature_matrix(features)):
-        sparse.save_npz(path := scratch / "features.npz", matrix.tocsr(), compressed=False)
-    else:
-        np.save(path := scratch / "features.npy", matrix)
-    return path
+def _column(choice: str | int | None) -> str | None:
+    return None if choice is None else str(choice)
 
 
 def _row_ids(ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None) -> dict[str, list[str]]:

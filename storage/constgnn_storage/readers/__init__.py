@@ -3,6 +3,7 @@
 from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.fill import Fill
 from constgnn_storage.readers.graph import read_graph
+from constgnn_storage.readers.inputs import Types, read_input
 from constgnn_storage.readers.labels import read_labels
 from constgnn_storage.readers.matrices import from_sparse, with_features
 from constgnn_storage.readers.networks import from_networkx
@@ -16,11 +17,13 @@ __all__ = [
     "Duplicates",
     "Fill",
     "Loaded",
+    "Types",
     "from_networkx",
     "from_sparse",
     "load_graph",
     "read_collection",
     "read_graph",
+    "read_input",
     "read_labels",
     "read_matrix",
     "with_features",

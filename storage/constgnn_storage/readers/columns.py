@@ -9,7 +9,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers.limits import check_width
 from constgnn_storage.readers.table import Row, Table, listing
 
-NUMBER_TYPES = {"int", "long", "short", "byte", "float", "double", "bool", "boolean"}
+NUMBER_TYPES = {"int", "long", "short", "byte", "float", "double", "bool", "boolean", "vector"}
 _OTHER_TYPES = r"string|char|point|duration|(local)?(date|time|datetime)|ignore"
 _ROLES = "id|start_id|end_id|label|type"
 _TYPED = re.compile(
@@ -17,20 +17,38 @@ _TYPED = re.compile(
     r"\s*(\((?P<space>.*)\))?(?P<array>\[\])?(\{.*\})?",
     re.IGNORECASE,
 )
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _NEPTUNE = {"~id": "id", "~from": "start_id", "~to": "end_id", "~label": "label"}
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The user's choice of columns, each by name or by number from 1. What is left out is detected."""
+    """What the user says of a table. A column goes by name or by number from 1. The rest is detected."""
 
     source: str | None = None
     target: str | None = None
     id: str | None = None
     features: Sequence[str] = ()
     """`2..9` stands for those eight numbers."""
+    weight: str | None = None
+    label: str | None = None
+    no_id: bool = False
+    """Row i of the features is node i."""
+    separator: str | None = None
+    decimal: str | None = None
+    """"point", with which commas part the items of a list, or "comma"."""
 
     def __post_init__(self) -> None:
+        separator = _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        if separator is not None and not re.fullmatch(r'[^"\r\n\0]{1,8}', separator):
+            raise InvalidRequest(f"the separator {separator!r:.80} must be 1 to 8 characters, and no quote")
+        if self.decimal not in (None, "point", "comma"):
+            raise InvalidRequest(f"the decimal mark is 'point' or 'comma', not {self.decimal!r:.80}")
+        if (self.source is None) != (self.target is None):
+            raise InvalidRequest("--source-column and --target-column go together")
+        if self.no_id and self.id is not None:
+            raise InvalidRequest("pass --id-column or --no-id-column, not both")
+        object.__setattr__(self, "separator", separator)
         object.__setattr__(self, "features", [each for choice in self.features for each in _expanded(choice)])
 
 
@@ -54,7 +72,8 @@ class Field(NamedTuple):
 
 def field(name: str) -> Field:
     if typed := _TYPED.fullmatch(name):
-        return Field(typed["name"], typed["kind"].lower(), typed["space"] or "", bool(typed["array"]))
+        kind = typed["kind"].lower()
+        return Field(typed["name"], kind, typed["space"] or "", bool(typed["array"]) or kind == "vector")
     return Field(name, _NEPTUNE.get(name.lower(), ""))
 
 

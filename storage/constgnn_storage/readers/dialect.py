@@ -33,8 +33,10 @@ def parse(lines: Iterable[str], separator: str) -> Iterator[Row]:
     """Rows of trimmed cells. A quoted cell may span lines."""
     if separator == SPACES:
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-        yield [cell.strip() for cell in row]
+    mark = separator if len(separator) == 1 else "\0"  # `csv` takes one character, and no text holds this.
+    marked = (line.replace(separator, mark) for line in lines)
+    for row in csv.reader(marked, delimiter=mark, skipinitialspace=True):
+        yield [cell.replace(mark, separator).strip() for cell in row]
 
 
 def split(line: str, separator: str) -> Row:
@@ -60,7 +62,7 @@ def used_columns(rows: Sequence[Row], rule: HeaderRule) -> list[int]:
     return list(range(used[0], used[-1] + 1))
 
 
-def separators(lines: Sequence[str], rule: HeaderRule) -> list[str]:
+def separators(lines: Sequence[str], rule: HeaderRule, given: str | None) -> list[str]:
     """The separators that fit, likeliest first. Later lines decide, since the first may be titles."""
     body = lines[-max(4, min(50, len(lines) // 2)) :]
 
@@ -69,6 +71,8 @@ def separators(lines: Sequence[str], rule: HeaderRule) -> list[str]:
         # In "a,<tab>b" the tab only aligns.
         return 2 * sum(len(row) > 1 and not row[0].endswith((",", ";")) for row in rows) >= len(rows)
 
+    if given and fits(given):
+        return [given]
     found = [separator for separator in SEPARATORS if separator != SPACES and fits(separator)]
     if found == [","] and any(_SPACED_WITH_COMMAS.fullmatch(line.strip()) for line in body):
         header = split(lines[0], ",")

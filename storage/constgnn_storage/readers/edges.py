@@ -1,7 +1,7 @@
 """Edge lists, from a table or from an array, as vertex numbers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,22 +11,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bools, Ints32
+from constgnn_storage.arrays import Bools, Floats, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_NODES, Progress
-from constgnn_storage.readers.columns import Columns, field, of_kind, plain
+from constgnn_storage.readers.columns import Columns, field, find_column, of_kind, plain
+from constgnn_storage.readers.features import NO_ID_ADVICE
+from constgnn_storage.readers.files import open_text
 from constgnn_storage.readers.fill import ADVICE
 from constgnn_storage.readers.headers import edge_columns
-from constgnn_storage.readers.ids import in_space, read_ids
+from constgnn_storage.readers.ids import read_ids
 from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.lookalikes import check_edge_list
 from constgnn_storage.readers.npy import read_matrix
 from constgnn_storage.readers.numbering import Numbering
-from constgnn_storage.readers.table import Chunk, Table, column_name, first, listing
+from constgnn_storage.readers.numbers import Numbers
+from constgnn_storage.readers.table import Caution, Chunk, Table, column_name, first, listing
+from constgnn_storage.readers.weights import checked_weights, left_out_advice
 
 BATCH_EDGES = 1 << 19
 STAGE = "Reading edges"
-_TWO_KINDS = re.compile(r"(user|customer|author)(id)? (item|product|movie|book|paper)(id)?")
+_KIND = re.compile(r"(user|customer|author|card|item|product|movie|book|paper|merchant|device|song|tag)(id)?")
+
+Sides = tuple[pa.LargeStringArray, pa.LargeStringArray]
+"""The ids of some edges' sources, and of their targets."""
 
 
 @dataclass(frozen=True)
@@ -35,62 +42,104 @@ class EdgeTable:
     """Shape (2, m): sources, then targets."""
     directed: bool
     notes: list[str]
+    weights: Floats | None = None
 
 
 def read_edge_table(
     table: Table,
     columns: Columns,
-    nodes: Numbering,
-    features: Path | None,
+    number: Callable[[Chunk, Sides], Ints32],
     directed: bool,
     progress: Progress,
+    used: Sequence[int] = (),
 ) -> EdgeTable:
-    """With `features`, every end must be in `nodes` already. Without, new ends are added."""
+    """`number` gives a batch's ends in shape (2, m), and reads the columns `used` besides."""
     if table.width < 2:
         raise InvalidRequest(f"{table.path}: expected two columns, source and target.")
-    (source, target), spaces = edge_columns(table, columns), id_spaces(table, columns)
+    _check_one_graph(table.path)
+    source, target = edge_columns(table, columns)
     if columns.source is None:
         check_edge_list(table, (source, target))
-    others = [column for column in range(table.width) if column not in (source, target)]
+    weight = [] if columns.weight is None else [find_column(table, columns.weight)]
+    if {source, target} & set(weight):
+        raise InvalidRequest(
+            f"{table.path}: column {column_name(table, weight[0])} is both the weight and an end. "
+            "Pass --source-column and --target-column."
+        )
+    values = Numbers(table, weight, False, columns.decimal, "Give each edge one number as its weight")
+    others = [column for column in range(table.width) if column not in (source, target, *weight, *used)]
     kind = next((column for column in others if table.names and plain(table.names[column]) == "type"), None)
-    parts = [np.empty((2, 0), np.int32)]
+    parts, weights = [np.empty((2, 0), np.int32)], [np.empty(0, np.float32)]
     one_way: list[Bools] = []
     for batch, done, total in table.batches():
-        size = len(batch.places)
-        sides = read_ids(batch, source, "source"), read_ids(batch, target, "target")
-        ids = pa.concat_arrays(list(map(in_space, sides, spaces)))
-        # Row by row, so that the numbering does not depend on where a batch ends.
-        ids = ids.take(np.arange(2 * size).reshape(2, size).T.ravel())
-        numbers = nodes.find(ids) if features else nodes.add(ids)
-        if (end := first(numbers < 0)) is not None:
-            raise batch.error(end // 2, no_features(ids[end].as_py(), features))
-        if len(parts) == 1 and done < total:
+        parts.append(number(batch, (read_ids(batch, source, "source"), read_ids(batch, target, "target"))))
+        if len(parts) == 2 and done < total:
             # Half, since later lines may be longer.
-            check_graph_size(f"{table.path}, judged by its size", 0, size * total // done // 2)
-        parts.append(numbers.reshape(size, 2).T)
+            check_graph_size(f"{table.path}, judged by its size", 0, len(batch.places) * total // done // 2)
+        if weight:
+            weights.append(checked_weights(values.read(batch), len(batch.places), batch.place))
         if kind is not None:
             if (stated := _directions(batch, kind, required=bool(one_way))) is None:
                 kind = None
             else:
                 one_way.append(stated)
         progress(STAGE, done, total)
+    values.check_decimal_marks()
 
     ends = np.concatenate(parts, axis=1, out=np.empty((2, sum(part.shape[1] for part in parts)), np.int32))
     notes = []
     if (source, target) != (0, 1):
         notes.append(f"sources are column {column_name(table, source)}, targets {column_name(table, target)}")
-    if any(spaces):
-        notes.append(f"has two kinds of node, so the ids are '{spaces[0]}:ID' and '{spaces[1]}:ID'")
-    elif table.names and _TWO_KINDS.fullmatch(f"{plain(table.names[source])} {plain(table.names[target])}"):
-        notes.append("an id is the same node in both columns; if they are numbered separately, prefix one")
     if ignored := listing(column_name(table, column) for column in others if column != kind):
-        notes.append(f"ignored column(s) {ignored}; edge weights, types and times are not used")
+        notes.append(f"ignored column(s) {ignored}; {left_out_advice(bool(weight))}")
     # SNAP's and KONECT's own counts, which sometimes count an undirected edge twice.
     stated_rows = _comment(table, r"#\s*nodes:\s*\d+\s+edges:\s*(\d+)|%\s*(\d+)\s+\d+\s+\d+$")
     if stated_rows and (count := int(stated_rows[1] or stated_rows[2])) > ends.shape[1] != count / 2:
         notes.append(f"has {ends.shape[1]:,} edges where a comment says {count:,}, so it may be cut short")
-    ends, directed = _orient(table, ends, one_way, directed, notes)
-    return EdgeTable(ends, directed, table.notes + [f"{table.path.name}: {note}." for note in notes])
+    directed, both = _orient(table, one_way, directed, notes)
+    if len(both := both[ends[0, both] != ends[1, both]]):
+        ends = np.concatenate([ends, ends[::-1, both]], axis=1)
+        weights += [np.concatenate(weights)[both]] if weight else []
+    told = table.notes + [f"{table.path.name}: {note}." for note in notes]
+    return EdgeTable(np.ascontiguousarray(ends), directed, told, np.concatenate(weights) if weight else None)
+
+
+def in_one_numbering(batch: Chunk, sides: Sides, nodes: Numbering, features: Path | None) -> Ints32:
+    """With `features`, every end must be in `nodes` already. Without, new ends are added."""
+    size = len(batch.places)
+    # Row by row, so that the numbering does not depend on where a batch ends.
+    ids = pa.concat_arrays(list(sides)).take(np.arange(2 * size).reshape(2, size).T.ravel())
+    numbers = nodes.find(ids) if features else nodes.add(ids)
+    if (end := first(numbers < 0)) is not None:
+        raise batch.error(end // 2, no_features(ids[end].as_py(), features))
+    return numbers.reshape(size, 2).T
+
+
+def two_kinds_warning(table: Table, columns: Columns, ends: Ints32) -> list[str]:
+    """For a table read without types, whose header names two kinds of thing."""
+    names = [table.names[end] for end in edge_columns(table, columns)] if table.names else []
+    kinds = [kind[1] for name in names if (kind := _KIND.fullmatch(plain(name)))]
+    if len(set(kinds)) < 2 or not (shared := len(np.intersect1d(ends[0], ends[1]))):
+        return []
+    return [
+        Caution(
+            f"{table.path.name}: {shared:,} id(s) are the same node in both columns, {names[0]!r} and "
+            f"{names[1]!r}. To keep them apart, pass --source-type {kinds[0]} --target-type {kinds[1]}."
+        )
+    ]
+
+
+def _check_one_graph(path: Path) -> None:
+    """Beside its edge.csv, OGB lists the size of each graph."""
+    sizes = path.with_name(path.name.replace("edge.csv", "num-node-list.csv"))
+    if path.name in ("edge.csv", "edge.csv.gz") and sizes.is_file():
+        with open_text(sizes) as (text, _):
+            graphs = sum(not line.isspace() for line in text)
+        if graphs > 1:
+            raise InvalidRequest(
+                f"{path}: {sizes.name} says that it holds {graphs:,} graphs, each numbered from 0, so their "
+                "nodes would be merged. Number the nodes throughout, and save the edges under another name."
+            )
 
 
 def id_spaces(table: Table, columns: Columns) -> tuple[str, str]:
@@ -123,10 +172,9 @@ def _directions(batch: Chunk, column: int, required: bool) -> Bools | None:
     return one_way
 
 
-def _orient(
-    table: Table, ends: Ints32, one_way: list[Bools], directed: bool, notes: list[str]
-) -> tuple[Ints32, bool]:
-    """Applies what the file says of its direction, and adds to `notes`. `--directed` overrides the file."""
+def _orient(table: Table, one_way: list[Bools], directed: bool, notes: list[str]) -> tuple[bool, Ints]:
+    """Whether the graph is directed, and the rows that count both ways all the same. Adds to `notes`."""
+    both = np.empty(0, np.int64)
     two_way = ~np.concatenate(one_way) if one_way else np.zeros(0, np.bool_)
     if directed:
         if two_way.any() or _comment(table, r"%\s*sym\b"):
@@ -136,7 +184,7 @@ def _orient(
         notes.append("directed, as its Type column says")
         if two_way.any():
             notes.append(f"{two_way.sum()} row(s) marked Undirected count in both directions")
-            ends = np.concatenate([ends, ends[::-1, two_way & (ends[0] != ends[1])]], axis=1)
+            both = np.flatnonzero(two_way)
     elif _comment(table, r"%\s*asym\b"):
         directed = True
         notes.append("directed, as its '% asym' line says")
@@ -145,7 +193,7 @@ def _orient(
         notes.append("a comment calls the graph directed; pass --directed to load it so")
     elif of_kind("start_id", table.names):
         notes.append("relationships were taken as undirected; pass --directed to keep their direction")
-    return np.ascontiguousarray(ends), directed
+    return directed, both
 
 
 def read_edge_array(
@@ -198,7 +246,8 @@ def _whole_numbers(path: Path, array: NDArray[Any]) -> Iterator[tuple[int, NDArr
 
 
 def no_features(node: str, features: Path | None) -> str:
-    return f"node {node!r} has no row in {features}. Add its features, or {ADVICE}."
+    advice = f" {NO_ID_ADVICE}" if node.isdecimal() else ""
+    return f"node {node!r} has no row in {features}. Add its features, or {ADVICE}.{advice}"
 
 
 def _too_large(node: int) -> str:

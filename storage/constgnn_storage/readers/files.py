@@ -45,6 +45,10 @@ def file_format(path: Path) -> Format:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not start:
         raise InvalidRequest(f"{path}: the file is empty.")
+    if start.startswith(b"version https://git-lfs"):
+        raise InvalidRequest(
+            f"{path}: a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`."
+        )
     if suffix in _ARCHIVES:
         raise InvalidRequest(f"{path}: an archive. Unpack it, and name the file that was inside.")
     if start.startswith(b"PK\x03\x04") and suffix != ".npz":

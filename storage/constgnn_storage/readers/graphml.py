@@ -1,7 +1,7 @@
-"""GraphML, through networkx.
+"""GraphML: expat parses it, and networkx makes a graph of the tree.
 
 networkx passes over what it does not support (a second graph, a nested one) and knows no line numbers, so
-a first pass with expat refuses those things by line.
+those things are refused while the tree is built.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from constgnn_storage.errors import InvalidRequest, TooLarge
@@ -23,34 +23,48 @@ MAX_BYTES = 1 << 28
 """networkx holds the document and the graph as Python objects, at many times the file's size."""
 _NAMESPACE = "http://graphml.graphdrawing.org/xmlns"
 _NUMBERS = {"int": int, "integer": int, "long": int, "float": float, "double": float}
+_BOOLEANS = ("true", "false", "1", "0")
 
 
 def read_graphml(
-    path: Path, attributes: Sequence[str], directed: bool, fill: Fill | None, scratch: Path
+    path: Path,
+    attributes: Sequence[str],
+    weight: str | None,
+    directed: bool,
+    fill: Fill | None,
+    scratch: Path,
 ) -> GraphData:
     with open_bytes(path) as (file, _):
         if path.stat().st_size > MAX_BYTES or len(document := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise TooLarge(f"{path}: GraphML is read up to {MAX_BYTES >> 20} MiB. Export CSV or Parquet.")
-    _Outline(path).check(document)
-    graph = _parse(path, document)
-    for node, values in graph.nodes(data=True):
-        graph.nodes[node].update(graph.graph["node_default"] | values)
-    data = from_networkx(graph, attributes, directed=directed, fill=fill, scratch=scratch, name=path.name)
+    graph = _graph(path, _Parser(path).parse(document))
+    data = from_networkx(
+        graph, attributes, directed=directed, weight=weight, fill=fill, scratch=scratch, name=path.name
+    )
     said = (f"{path.name}: directed, as its edgedefault says.",) if graph.is_directed() else ()
     return dataclasses.replace(data, notes=(*said, *data.notes))
 
 
-def _parse(path: Path, document: bytes) -> Any:
+def _graph(path: Path, root: Element) -> Any:
     import networkx
 
+    if (element := root.find(f"{{{_NAMESPACE}}}graph")) is None:
+        raise InvalidRequest(f"{path}: holds no <graph>.")
+    reader = networkx.GraphMLReader(force_multigraph=True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return networkx.parse_graphml(document, force_multigraph=True)
-    except (networkx.NetworkXError, ParseError, ValueError, KeyError, TypeError, AttributeError) as error:
+            keys, defaults = reader.find_graphml_keys(root)
+            graph = reader.make_graph(element, keys, defaults)
+    except (networkx.NetworkXError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InvalidRequest(f"{path}: not GraphML that can be read ({error}).") from error
+    for key, default in defaults.items():
+        for owner, items in (("node", graph.nodes(data=True)), ("edge", graph.edges(data=True))):
+            for *_, values in items if keys[key]["for"] in (owner, "all", None) else ():
+                values.setdefault(keys[key]["name"], default)
+    return graph
 
 
-class _Outline:
+class _Parser:
     def __init__(self, path: Path) -> None:
         self._nodes: set[str] = set()
         self._undeclared: dict[str, int] = {}
@@ -59,12 +73,12 @@ class _Outline:
         self._direction: str | None = None
         self._open: list[dict[str, str]] = []
         self._types: dict[str | None, str] = {}
-        self._text: list[str] = []
+        self._tree = TreeBuilder()
         self._parser = parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
-        parser.CharacterDataHandler = self._text.append
+        parser.CharacterDataHandler = self._tree.data
 
-    def check(self, document: bytes) -> None:
+    def parse(self, document: bytes) -> Element:
         try:
             self._parser.Parse(document, True)
         except (expat.ExpatError, LookupError, ValueError) as error:
@@ -72,19 +86,22 @@ class _Outline:
         for node, line in self._undeclared.items():
             if node not in self._nodes:
                 raise self._error(f"an edge names the node {excerpt(node)}, which no <node> declares", line)
+        return self._tree.close()
 
     def _start(self, name: str, values: dict[str, str]) -> None:
         space, _, tag = name.rpartition(" ")
+        space = space or _NAMESPACE
         if not self._open and (tag, space) != ("graphml", _NAMESPACE):
             raise self._error(f'GraphML starts with <graphml xmlns="{_NAMESPACE}">')
         if space == _NAMESPACE:
             self._check(tag, values)
         self._open.append(values)
-        self._text.clear()
+        self._tree.start(f"{{{space}}}{tag}", values)
 
     def _check(self, tag: str, values: dict[str, str]) -> None:
         if tag == "key":
             self._types[values.get("id")] = values.get("attr.type", "")
+            values.setdefault("attr.name", values.get("id", ""))
         elif tag == "graph":
             # yEd's groups are the one kind of nesting that networkx flattens.
             if self._direction and self._open[-1].get("yfiles.foldertype") != "group":
@@ -112,8 +129,13 @@ class _Outline:
                 )
 
     def _end(self, name: str) -> None:
-        kind, text = self._types.get(self._open.pop().get("key"), ""), "".join(self._text)
-        if name == f"{_NAMESPACE} data" and kind in _NUMBERS and text:
+        kind, element = self._types.get(self._open.pop().get("key"), ""), self._tree.end(name)
+        if element.text is None:
+            return
+        element.text = text = element.text.strip() or None
+        if text and kind == "boolean" and text.lower() not in _BOOLEANS:
+            raise self._error(f"{excerpt(text)} is neither true nor false")
+        if text and kind in _NUMBERS:
             try:
                 _NUMBERS[kind](text)
             except ValueError:

@@ -144,9 +144,8 @@ class FeatureHeader:
         if named and counting and (len(values) > 1 or plain(name) in ("", "id")):
             return True
         odd_id = bool(below) and all(is_number(other[0]) != is_number(name) for other in below)
-        if not (name and named and all(map(str.isdigit, values))) and not (
-            counting and odd_id and values[1:]
-        ):
+        numbered_names = _counts(row) if self.columns.no_id else counting and odd_id and values[1:]
+        if not (numbered_names or (name and named and all(map(str.isdigit, values)))):
             return False
         if self.given is None:
             raise UnclearHeader
@@ -208,23 +207,24 @@ def id_column(table: Table, choice: str | None = None) -> int:
         return 0
     raise InvalidRequest(
         f"{table.path}: the header {excerpt(', '.join(names))} leaves it unclear which column holds the ids. "
-        "Put that one first and name it id; for features, --id-column also says so."
+        "Pass --id-column, or put that one first and name it id."
     )
 
 
-def feature_columns(table: Table, ids: int, choices: Sequence[str]) -> list[int]:
+def feature_columns(table: Table, ids: int | None, choices: Sequence[str]) -> list[int]:
     """Those chosen, or else all that the header does not mark as something other than numbers."""
-    if choices:
-        chosen = [find_column(table, choice) for choice in choices]
+    if chosen := [find_column(table, choice) for choice in choices]:
         if len({ids, *chosen}) <= len(chosen):
-            raise InvalidRequest(
-                f"{table.path}: --feature-columns repeats a column, or names that of the ids."
-            )
+            raise InvalidRequest(f"{table.path}: --feature-columns repeats a column, or names the ids.")
         return chosen
-    others = {ids, *_matching(_NO_FEATURE, table.names), *_matching(_ROW_NUMBER, table.names[:1])}
-    fields = [field(name) for name in table.names]
+    others = {
+        ids,
+        table.index,
+        *_matching(_NO_FEATURE, table.names),
+        *_matching(_ROW_NUMBER, table.names[:1]),
+    }
+    kinds = [field(name).kind for name in table.names]
     # Beside declared types, a column without one is text.
-    if any(each.kind in NUMBER_TYPES for each in fields):
-        others |= {column for column, each in enumerate(fields) if not each.kind}
-    others |= {column for column, each in enumerate(fields) if each.kind and each.kind not in NUMBER_TYPES}
+    numeric = NUMBER_TYPES if NUMBER_TYPES.intersection(kinds) else {""}
+    others |= {column for column, kind in enumerate(kinds) if kind not in numeric}
     return [column for column in range(table.width) if column not in others]

@@ -7,6 +7,12 @@ import pyarrow.compute as pc
 from constgnn_storage.graph.data import MAX_ID_BYTES
 from constgnn_storage.readers.table import Chunk, excerpt, first, listing
 
+_RETYPINGS = (
+    (r"[\x{200B}\x{FEFF}]", ""),
+    (r"\s+", " "),
+    (r"(^|:) | $", r"\1"),
+    (r"(^|:)(-?)0*(\d+)(\.0+)?$", r"\1\2\3"),
+)
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 
 
@@ -46,6 +52,36 @@ def counting_ids(count: int, start: int = 0) -> pa.LargeStringArray:
 def in_space(ids: pa.LargeStringArray, space: str) -> pa.LargeStringArray:
     """Keeps apart the ids of two kinds of node that are numbered separately."""
     return pc.binary_replace_slice(ids, 0, 0, f"{space}:") if space else ids
+
+
+def without_type(ids: pa.LargeStringArray, name: str) -> pa.LargeStringArray:
+    """In a table of one type, `user:7` is the same as `7`."""
+    prefixed = pc.and_(pc.starts_with(ids, f"{name}:"), pc.not_equal(ids, f"{name}:"))
+    return (
+        pc.if_else(prefixed, pc.utf8_slice_codeunits(ids, len(name) + 1), ids) if prefixed.true_count else ids
+    )
+
+
+def twins_warning(ids: pa.LargeStringArray) -> str | None:
+    """Shows one pair of ids that differ only in how they are typed."""
+    odd = ids.filter(pc.match_substring_regex(ids, r"[^!-~]|(^|:)-?(0\d|\d+\.0+$)"))
+    usual = pc.utf8_normalize(odd, "NFKD")
+    for pattern, replacement in _RETYPINGS:
+        usual = pc.replace_substring_regex(usual, pattern, replacement)
+    changed = pc.not_equal(odd, usual)
+    odd, usual = odd.filter(changed), usual.filter(changed)
+    if not len(odd):
+        return None
+    same = ids.filter(pc.is_in(ids, usual))
+    odd, usual = pa.concat_arrays([same, odd]), pa.concat_arrays([same, usual])
+    earliest = pc.index_in(usual, usual).to_numpy()
+    if not len(later := np.flatnonzero(earliest != np.arange(len(usual)))):
+        return None
+    pair = " and ".join(f"{odd[int(node)].as_py()!a:.80}" for node in (earliest[later[0]], later[0]))
+    return (
+        f"{len(later):,} id(s) differ from another only in how they are typed, such as {pair}. They are "
+        "different nodes: if they should be one, write them alike."
+    )
 
 
 def id_notes(ids: pa.LargeStringArray) -> list[str]:

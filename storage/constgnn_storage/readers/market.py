@@ -36,9 +36,11 @@ _BANNER = re.compile(
 )
 
 
-def read_market_graph(path: Path, scratch: Path, directed: bool, progress: Progress) -> GraphData:
+def read_market_graph(
+    path: Path, scratch: Path, directed: bool, weight: str | None, progress: Progress
+) -> GraphData:
     """The ids are the numbers as the file has them, from 1."""
-    data = from_sparse(read_market(path, scratch, progress), directed=directed, name=path.name)
+    data = from_sparse(read_market(path, scratch, progress), directed=directed, weight=weight, name=path.name)
     note = f"{path.name}: the nodes are 1 to {len(data.ids)}, as the file numbers them."
     return dataclasses.replace(data, ids=counting_ids(len(data.ids), 1), notes=(note, *data.notes))
 

@@ -18,6 +18,7 @@ from constgnn_storage.readers.fill import Fill, filled
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size, check_room, check_width
 from constgnn_storage.readers.table import listing
+from constgnn_storage.readers.weights import checked_weights
 
 Matrix = Any
 """A numpy array or a scipy sparse one. scipy is slow to import, so only the code that needs it does."""
@@ -46,26 +47,34 @@ def read_sparse(path: Path) -> Matrix:
     return matrix
 
 
-def from_sparse(matrix: Matrix, *, directed: bool = False, name: str = "the adjacency matrix") -> GraphData:
-    """A non-zero entry (i, j) is an edge from node i to node j. There are no features."""
+def from_sparse(
+    matrix: Matrix, *, directed: bool = False, weight: str | None = None, name: str = "the adjacency matrix"
+) -> GraphData:
+    """A non-zero entry (i, j) is an edge from node i to node j. The only `weight` is "value"."""
     from scipy import sparse
 
+    if weight not in (None, "value"):
+        raise InvalidRequest(f"{name}: a matrix has no column {weight!r:.80}. Pass --weight-column value.")
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
         raise InvalidRequest(
             f"{name}: has shape {matrix.shape}, but an adjacency matrix is square and not empty. For a "
-            "bipartite graph B, use scipy.sparse.bmat([[None, B], [B.T, None]])."
+            "bipartite graph, save a table of its entries and pass --source-type and --target-type."
         )
     nodes = matrix.shape[0]
     check_graph_size(name, nodes, matrix.size if sparse.issparse(matrix) else 0)
     entries = sparse.coo_array(matrix)
-    kept, notes = entries.data != 0, []
+    if weight:
+        entries.sum_duplicates()  # as scipy reads them
+    kept, notes, weights = entries.data != 0, [], None
     if zeros := len(kept) - int(kept.sum()):
         notes.append(f"{name}: {zeros:,} stored zero(s) are not edges.")
-    if (kept & (entries.data != 1)).any():
-        notes.append(f"{name}: ignored the values; edge weights, types and times are not used.")
+    if weight:
+        weights = checked_weights(entries.data[kept], int(kept.sum()), lambda edge: f"{name}, entry {edge}")
+    elif (kept & (entries.data != 1)).any():
+        notes.append(f"{name}: ignored the values; --weight-column value makes them the edges' weights.")
     sources, targets = (ends[kept].astype(np.int32, copy=False) for ends in (entries.row, entries.col))
     features = np.empty((nodes, 0), np.float32)
-    return GraphData(counting_ids(nodes), sources, targets, features, directed, tuple(notes), True)
+    return GraphData(counting_ids(nodes), sources, targets, features, directed, tuple(notes), True, weights)
 
 
 def with_features(

@@ -15,6 +15,7 @@ from constgnn_storage.readers.columns import named
 from constgnn_storage.readers.fill import ADVICE, Fill, filled
 from constgnn_storage.readers.limits import check_width
 from constgnn_storage.readers.table import excerpt, listing
+from constgnn_storage.readers.weights import checked_weights, left_out_advice
 
 
 def from_networkx(
@@ -22,6 +23,7 @@ def from_networkx(
     attributes: Sequence[str] = (),
     *,
     directed: bool = False,
+    weight: str | None = None,
     fill: Fill | None = None,
     scratch: Path | None = None,
     name: str = "the networkx graph",
@@ -30,16 +32,18 @@ def from_networkx(
     numbers = {node: number for number, node in enumerate(graph)}
     ids = _ids(graph, name)
     ends = np.array([(numbers[u], numbers[v]) for u, v in graph.edges()], np.int32).reshape(-1, 2).T
-    notes = []
+    notes, on_edges = [], list({key: None for _, _, values in graph.edges(data=True) for key in values})
+    weighed = None if weight is None else _key(on_edges, weight, name, "edge")
+    weights = None if weight is None else _weights(graph, weighed, name)
     if directed and not graph.is_directed():
         notes.append("is undirected, so each edge counts in both directions")
+        weights = None if weights is None else np.concatenate([weights, weights[ends[0] != ends[1]]])
         ends = np.concatenate([ends, ends[::-1, ends[0] != ends[1]]], axis=1)
-    if on_edges := list({key: None for _, _, values in graph.edges(data=True) for key in values}):
-        ignored = listing(map(repr, on_edges))
-        notes.append(f"ignored edge attribute(s) {ignored}; edge weights, types and times are not used")
+    if ignored := listing(repr(key) for key in on_edges if key != weighed):
+        notes.append(f"ignored edge attribute(s) {ignored}; {left_out_advice(weight is not None)}")
 
     keys = list({key: None for _, values in graph.nodes(data=True) for key in values})
-    chosen = [_key(keys, choice, name) for choice in attributes]
+    chosen = [_key(keys, choice, name, "node") for choice in attributes]
     if others := [repr(key) for key in keys if key not in chosen]:
         advice = "" if chosen else "; --feature-columns names those that are features"
         notes.append(f"ignored node attribute(s) {listing(others)}{advice}")
@@ -48,7 +52,7 @@ def from_networkx(
     check_width(name, features.shape[1])
     sources, targets = np.ascontiguousarray(ends)
     told = tuple(f"{name}: {note}." for note in notes)
-    data = GraphData(ids, sources, targets, features, directed or graph.is_directed(), told)
+    data = GraphData(ids, sources, targets, features, directed or graph.is_directed(), told, weights=weights)
     return filled(data, fill, scratch)
 
 
@@ -67,12 +71,27 @@ def _ids(graph: Any, name: str) -> pa.LargeStringArray:
         raise InvalidRequest(f"{name}: the id {excerpt(error.object)} is not valid Unicode.") from error
 
 
-def _key(keys: list[Any], choice: str, name: str) -> Any:
+def _key(keys: list[Any], choice: str, name: str, owner: str) -> Any:
     found = named(choice, list(map(str, keys)))
     if len(found) != 1:
         there = listing(map(repr, keys)) or "none"
-        raise InvalidRequest(f"{name}: no one node attribute is named {choice!r}. There are: {there}.")
+        raise InvalidRequest(f"{name}: no one {owner} attribute is named {choice!r}. There are: {there}.")
     return keys[found[0]]
+
+
+def _weights(graph: Any, key: Any, name: str) -> Floats:
+    edges = list(graph.edges(data=key))
+
+    def place(edge: int) -> str:
+        return f"{name}, the edge from {excerpt(str(edges[edge][0]))} to {excerpt(str(edges[edge][1]))}"
+
+    values = np.empty(len(edges))
+    for edge, (_, _, value) in enumerate(edges):
+        try:
+            values[edge] = float(value)
+        except (ValueError, TypeError, OverflowError):
+            raise InvalidRequest(f"{place(edge)}: its {key!r} is {value!r:.80}, not a number.") from None
+    return checked_weights(values, len(edges), place)
 
 
 def _values(graph: Any, key: Any, gaps: bool, name: str) -> Floats:

@@ -8,9 +8,10 @@ from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers.columns import field
 from constgnn_storage.readers.fill import ADVICE
-from constgnn_storage.readers.table import Chunk, Table, column_name, excerpt, first
+from constgnn_storage.readers.table import Caution, Chunk, Table, column_name, excerpt, first
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
+_SETTLE = "Pass --decimal comma, or --decimal point if commas part the items of a list"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _TEXT = (pa.string(), pa.large_string())
 
@@ -18,8 +19,11 @@ _TEXT = (pa.string(), pa.large_string())
 class Numbers:
     """Reads the chosen columns side by side, and keeps what must agree across batches."""
 
-    def __init__(self, table: Table, columns: list[int], gaps: bool) -> None:
+    def __init__(
+        self, table: Table, columns: list[int], gaps: bool, decimal: str | None, advice: str = ""
+    ) -> None:
         self._table, self._columns, self._gaps = table, columns, gaps
+        self._decimal, self._advice = decimal, advice
         self._arrays = {column for column, name in enumerate(table.names) if field(name).array}
         self._lengths: dict[int, int] = {}
         self._has_points = self._has_decimal_commas = False
@@ -36,22 +40,21 @@ class Numbers:
         return np.ascontiguousarray(np.concatenate(parts).T)
 
     def check_decimal_marks(self) -> None:
-        """A comma is a decimal mark if some value proves it (0,5) and no value uses a point."""
+        """Left open, a comma is a decimal mark if some value proves it (0,5) and none has a point."""
         if self._doubt and (self._has_points or not self._has_decimal_commas):
             raise self._doubt
         if self._doubt:
-            self._table.notes.append(f"{self._table.path.name}: read commas in numbers as decimal marks.")
+            note = f"{self._table.path.name}: read commas in numbers as decimal marks. {_SETTLE}."
+            self._table.notes.append(note if self._table.separator == ";" else Caution(note))
 
     def _unpacked(self, column: int, cells: pa.Array) -> pa.Array:
-        """neo4j-admin and Neptune write a vector as `1;2`, and pandas as `[1, 2]`."""
-        if cells.type not in _TEXT:
+        """neo4j-admin and Neptune write a vector as `1;2`, and pandas as `[1, 2]`, and DGL as `1, 2`."""
+        marks = {None: (b"[", b", "), "point": (b"[", b","), "comma": (b"[",)}[self._decimal]
+        text = _bytes(cells) if cells.type in _TEXT else b""
+        listed = column in self._arrays or column in self._lengths or any(mark in text for mark in marks)
+        if cells.type not in _TEXT or not listed:
             return cells
-        if column in self._arrays:
-            separator = r"\s*;\s*"
-        elif column in self._lengths or b"[" in _bytes(cells):
-            separator = r",\s+|\s+|,"
-        else:
-            return cells
+        separator = r"\s*;\s*" if column in self._arrays else r",\s+|\s+|,"
         cells = pc.utf8_trim(cells, "[] ")
         return pc.split_pattern_regex(pc.if_else(pc.equal(cells, ""), None, cells), separator)
 
@@ -63,9 +66,7 @@ class Numbers:
             advice = "Put a row that has one first" if self._gaps else f"Give it values, or {ADVICE}"
             raise batch.error(row, f"the list in column {name} is empty. {advice}.")
         if (row := first((lengths != width) & (lengths != 0))) is not None:
-            raise batch.error(
-                row, f"{lengths[row]} features in column {name}, where rows above have {width}."
-            )
+            raise batch.error(row, f"{lengths[row]} features in column {name}; rows above have {width}.")
         vectors = np.full((len(lists), width), np.nan, np.float32)
         vectors[present] = self._numbers(batch, column, lists.flatten(), (present, width)).reshape(-1, width)
         return vectors
@@ -81,17 +82,19 @@ class Numbers:
             if str(value).lower() in NO_VALUE:
                 advice = f"Give it a value, or {ADVICE}"
             row = vectors[0][cell // vectors[1]] if vectors else cell
-            return batch.error(row, f"column {column_name(self._table, column)} {what}. {advice}.")
+            return batch.error(row, f"column {name} {what}. {self._advice or advice}.")
 
-        numbers = cells
+        numbers, name = cells, column_name(self._table, column)
         if cells.type in _TEXT:
             text = _bytes(cells)
             self._has_points |= b"." in text
-            if b"," in text and (cell := first(pc.match_substring(cells, ",").fill_null(False))) is not None:
-                self._doubt = self._doubt or error(
-                    cell, "may have a decimal comma or a thousands separator", "Write all numbers as 1234.5"
-                )
-                self._has_decimal_commas = self._has_decimal_commas or _proves_decimal_commas(cells)
+            if self._decimal == "comma" and (cell := _first_with(cells, text, ".")) is not None:
+                raise error(cell, "has a point, though the decimal mark is a comma", "Write it as 1234,5")
+            if (cell := _first_with(cells, text, ",")) is not None:
+                if not self._decimal:
+                    cause = f"may have a decimal comma or a thousands separator. {_SETTLE}"
+                    self._doubt = self._doubt or error(cell, cause, "Write no thousands separators")
+                    self._has_decimal_commas = self._has_decimal_commas or _proves_decimal_commas(cells)
                 numbers = pc.replace_substring(numbers, ",", ".")
             if "\N{MINUS SIGN}".encode() in text:
                 numbers = pc.replace_substring(numbers, "\N{MINUS SIGN}", "-")
@@ -99,7 +102,11 @@ class Numbers:
             doubles = _as_doubles(numbers := _without_words(numbers))
         if doubles is None:
             advice = "Write plain numbers such as -1234.5, or name the columns to use with --feature-columns"
-            raise error(_first_non_number(numbers), "is not a number", advice)
+            raise error(
+                _first_non_number(numbers),
+                "is not a number",
+                f"{advice}. {_SETTLE}" if self._doubt else advice,
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             floats: Floats = doubles.to_numpy(zero_copy_only=False).astype(np.float32)
         if (cell := first(np.isinf(floats) if self._gaps else ~np.isfinite(floats))) is not None:
@@ -110,6 +117,10 @@ class Numbers:
 def _bytes(cells: pa.Array) -> bytes:
     """Searching these is far cheaper than asking cell by cell."""
     return bytes(cells.buffers()[2] or b"")
+
+
+def _first_with(cells: pa.Array, text: bytes, mark: str) -> int | None:
+    return first(pc.match_substring(cells, mark).fill_null(False)) if mark.encode() in text else None
 
 
 def _without_words(cells: pa.Array) -> pa.Array:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -24,19 +25,26 @@ _UNREADABLE = {
 
 
 class ParquetTable:
+    separator = ""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.top = 1
         self.sample: list[Row] = []
         self.comments: list[str] = []
         self.notes: list[str] = []
+        self.index: int | None = None
+        self._ranges: dict[Path, range] = {}
         self._parts = _parts(path) if path.is_dir() else {path: {}}
         self._rows, cells = 0, 1
         for number, (part, keys) in enumerate(self._parts.items()):
             with _open(part) as file:
                 stored: list[str] = file.schema_arrow.names
+                index = _pandas_index(part, file)
+                counted = self._read_range(part, file, index)
                 if not number:
-                    self._read_names(part, file, stored + [key for key in keys if key not in stored])
+                    self._read_names(index, stored + [key for key in keys if key not in stored], counted)
+                stored += counted
                 if {*stored, *keys} != set(self.names) or len(set(stored)) < len(stored):
                     raise InvalidRequest(
                         f"{part}: has the columns {listing([*stored, *keys])}. Expected each of "
@@ -65,6 +73,8 @@ class ParquetTable:
                         for key, value in keys.items()
                     }
                     held |= zip(rows.schema.names, map(_plain, rows.columns), strict=True)
+                    if numbers := self._ranges.get(part, range(0))[done : done + len(rows)]:
+                        held[self.names[-1]] = pa.array(np.arange(numbers.start, numbers.stop, numbers.step))
                     places = np.arange(done + 1, done + 1 + len(rows))
                     done += len(rows)
                     if len(rows):
@@ -77,17 +87,37 @@ class ParquetTable:
                     raise InvalidRequest(f"{part}: the file is corrupt (it has {done} of {expected} rows).")
             before += done
 
-    def _read_names(self, part: Path, file: pq.ParquetFile, names: list[str]) -> None:
-        try:
-            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        except ValueError as error:
-            raise InvalidRequest(f"{part}: the file's pandas metadata is corrupt ({error}).") from error
+    def _read_range(self, part: Path, file: pq.ParquetFile, index: list[Any]) -> Row:
+        """The name of an index such as 0, 1, 2, ..., of which pandas stores only the ends, if it has one."""
+        match index:
+            case [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}] if step:
+                if name in file.schema_arrow.names:
+                    return []
+                self._ranges[part] = range(start, stop, step)
+                if len(self._ranges[part]) != file.metadata.num_rows:
+                    raise InvalidRequest(
+                        f"{part}: its pandas index {name!r} does not fit its rows. Save it again."
+                    )
+                return [name]
+        return []
+
+    def _read_names(self, index: list[Any], names: Row, counted: Row) -> None:
         # pandas stores its index last but shows it first.
         self.names: Row = sorted(names, key=lambda name: name not in index)
         if self.names != names:
             self.notes.append(
                 f"{self.path.name}: the pandas index {self.names[0]!r} counts as the first column."
             )
+        if counted:
+            self.index = len(self.names)
+            self.names += counted
+
+
+def _pandas_index(part: Path, file: pq.ParquetFile) -> list[Any]:
+    try:
+        return list((file.schema_arrow.pandas_metadata or {}).get("index_columns", []))
+    except ValueError as error:
+        raise InvalidRequest(f"{part}: the file's pandas metadata is corrupt ({error}).") from error
 
 
 def _parts(folder: Path) -> dict[Path, dict[str, str | None]]:

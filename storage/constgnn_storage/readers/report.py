@@ -7,7 +7,9 @@ from constgnn_storage.graph.data import GraphData, Progress, no_progress
 from constgnn_storage.graph.description import type_lines
 from constgnn_storage.graph.features import checked_features
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.readers.ids import twins_warning
 from constgnn_storage.readers.outliers import clipped, outlier_warning
+from constgnn_storage.readers.table import Caution
 from constgnn_storage.readers.weights import Duplicates, with_duplicates
 from constgnn_storage.stores.store import MEAN_THRESHOLD, Store
 
@@ -66,7 +68,10 @@ def load_graph(
     report = store.publish(
         name, data, mean_threshold=threshold, replace=replace, seed=seed, scratch=scratch, progress=progress
     )
-    notes, warnings = list(data.notes), []
+    notes = [note for note in data.notes if not isinstance(note, Caution)]
+    warnings = [str(note) for note in data.notes if isinstance(note, Caution)]
+    if twins := twins_warning(data.ids):
+        warnings.append(twins)
     if not data.types and (twice := len(data.sources) - report.duplicates - report.info.edges):
         notes.append(f"{twice:,} edges are listed in both directions, and count once.")
     if report.duplicates and data.counted:

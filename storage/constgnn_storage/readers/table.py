@@ -15,6 +15,10 @@ from constgnn_storage.errors import InvalidRequest
 Row = list[str]
 
 
+class Caution(str):
+    """A note that the load report shows as a warning, since the graph may not be what its owner meant."""
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Some rows of a table, as columns."""
@@ -25,8 +29,11 @@ class Chunk:
     """"line" or "row": what `places` counts, from 1."""
     places: Ints
 
+    def place(self, row: int) -> str:
+        return f"{self.path}, {self.unit} {self.places[row]}"
+
     def error(self, row: int, message: str) -> InvalidRequest:
-        return InvalidRequest(f"{self.path}, {self.unit} {self.places[row]}: {message}")
+        return InvalidRequest(f"{self.place(row)}: {message}")
 
 
 class Table(Protocol):
@@ -40,6 +47,10 @@ class Table(Protocol):
     """The first rows of data, where the table is text."""
     comments: list[str]
     """The comment lines above the data, where some formats declare things."""
+    separator: str
+    """Empty unless the table is text."""
+    index: int | None
+    """The column of a pandas index that the file keeps only as a range."""
     notes: list[str]
     """For the load report. Complete once the batches are read."""
 

@@ -25,7 +25,8 @@ BLOCK_CHARS = 1 << 22
 SAMPLE_LINES = 1000
 
 _OTHER_FORMATS = re.compile(r"<\?xml|<graphml|<gexf|\*vertices|graph *\[|[\[{]\s*([\[{\"]|$)", re.I)
-
+_FORMATS = "JSON, GEXF, GML and Pajek are not read. Save CSV, Parquet, .npy, .npz, .mtx or .graphml."
+_NAME_SEPARATOR = "Name what parts the columns with --separator."
 _DECLARED = re.compile(r'"?sep=([\t;,|])"?[;,]*', re.I)
 """A first line that tells Excel the separator."""
 _RULE = re.compile(r"[-+|=:,;\s]*(--|==)[-+|=:,;\s]*")
@@ -36,25 +37,25 @@ _TAG = re.compile(r"(?!%(a?sym|bip)\s)[#%][^\s#%]")
 
 
 class TextTable:
-    def __init__(self, path: Path, rule: HeaderRule) -> None:
-        self.path = path
+    index: int | None = None
+
+    def __init__(self, path: Path, rule: HeaderRule, separator: str | None = None) -> None:
+        self.path, self._skipped_comments = path, 0
         self.notes: list[str] = []
         self.names: Row = []
-        self._skipped_comments = 0
         lines, comments = self._sample()
-        declared = _DECLARED.fullmatch(lines.get(1, "")) if len(lines) > 1 else None
-        if declared:
+        if declared := len(lines) > 1 and _DECLARED.fullmatch(lines.get(1, "")):
             del lines[1]
-        fitting = [declared[1]] if declared else dialect.separators(list(lines.values()), rule)
-        self._separator: str = fitting[0]
+        fitting = [declared[1]] if declared else dialect.separators(list(lines.values()), rule, separator)
+        self.separator: str = fitting[0]
         if len(fitting) > 1:
             self._note(f"split at {SEPARATORS[fitting[0]]}, not at {SEPARATORS[fitting[1]]}")
-        rows = {place: dialect.split(line, self._separator) for place, line in lines.items()}
+        rows = {place: dialect.split(line, self.separator) for place, line in lines.items()}
         places = [place for place, row in rows.items() if any(row)]
         if not places:
             raise InvalidRequest(f"{path}: the file has no rows.")
 
-        titles = dialect.count_titles([rows[place] for place in places], self._separator, rule)
+        titles = dialect.count_titles([rows[place] for place in places], self.separator, rule)
         for place in places[:titles]:
             self._note(f"skipped line {place} as a title: {excerpt(lines[place])}")
         self.top = self._start = places[titles]
@@ -70,11 +71,7 @@ class TextTable:
             self._note(f"ignored empty column(s) {', '.join(str(gap + 1) for gap in self._gaps)}")
         top, *below = ([row[column] for column in self._columns] for row in [top, *below])
         if self.width < 2:
-            raise self._error(
-                self.top,
-                f"{excerpt(lines[self.top])} is one column. Separate the columns with commas, "
-                "semicolons, tabs or spaces.",
-            )
+            raise self._error(self.top, f"{excerpt(lines[self.top])} is one column. {_NAME_SEPARATOR}")
         try:
             has_header = underlined or rule.is_header(top, below)
         except UnclearHeader as advice:
@@ -118,7 +115,7 @@ class TextTable:
                 check_text(self.path, line, place)
                 line = dialect.tidied(line)
                 if place == 1 and _OTHER_FORMATS.match(line):
-                    raise self._error(place, f"{excerpt(line.strip())} does not start a table. Export CSV.")
+                    raise self._error(place, f"{excerpt(line.strip())} does not start a table. {_FORMATS}")
                 if line.lstrip().startswith(COMMENT_MARKS):
                     comments[place] = line.strip()
                 elif line.strip():
@@ -135,7 +132,7 @@ class TextTable:
         last = max(comments, default=0)
         for place, line in comments.items():
             # numpy.savetxt and SNAP write the header as the last comment.
-            row = dialect.split(line.lstrip("#% \t"), self._separator)
+            row = dialect.split(line.lstrip("#% \t"), self.separator)
             if place == last and not self.names and filled(row) == self.width and rule.recognises(row):
                 self._take_header(place, row)
             else:
@@ -146,7 +143,7 @@ class TextTable:
         self._note(f"took line {place} as the header: {excerpt(', '.join(self.names))}")
 
     def _skip_comment(self, place: int, line: str) -> None:
-        if _TAG.match(line) and len(dialect.split(line, self._separator)) == self.width:
+        if _TAG.match(line) and len(dialect.split(line, self.separator)) == self.width:
             raise self._error(
                 place,
                 f"{excerpt(line)} may be a comment or a row. "
@@ -157,14 +154,12 @@ class TextTable:
     def _split_plain(self, block: str, place: int) -> tuple[pa.ListArray, Ints] | None:
         """The fast way. None if the block has comments, or quotes that do more than wrap a cell."""
         lines = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").flatten()
-        if ("#" in block or "%" in block) and first(
-            pc.match_substring_regex(lines, r"(^|\s)[#%]")
-        ) is not None:
+        if ("#" in block or "%" in block) and pc.any(pc.match_substring_regex(lines, r"(^|\s)[#%]")).as_py():
             return None
-        if self._separator == SPACES:
+        if self.separator == SPACES:
             rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
         else:
-            rows = pc.split_pattern(lines, self._separator)
+            rows = pc.split_pattern(lines, self.separator)
         cells = pc.utf8_trim_whitespace(rows.flatten())
         if '"' in block:
             quoted = pc.starts_with(cells, '"')
@@ -194,12 +189,10 @@ class TextTable:
                 raise self._error(places[-1], "a double quote is never closed. Is the file cut short?")
 
         try:
-            for row in dialect.parse(lines(), self._separator):
+            for row in dialect.parse(lines(), self.separator):
                 rows.append(row)  # One at a time: `lines` watches the count.
         except csv.Error as error:
-            raise self._error(
-                places[-1], f"a cell is too long or a quote is not closed ({error})."
-            ) from error
+            raise self._error(places[-1], f"a cell is too long or a quote is not closed ({error}).") from None
         return pa.array(rows, pa.list_(pa.string())), np.array(places, np.int64)
 
     def _batch(self, rows: pa.ListArray, places: Ints) -> Chunk:
@@ -216,7 +209,7 @@ class TextTable:
                 places[row],
                 f"{ends[row] - starts[row]} cell(s) where line {self.top} has {span}. Complete a "
                 f"row that is cut short, and put double quotes round a cell that holds "
-                f"{SEPARATORS[self._separator]}.",
+                f"{SEPARATORS.get(self.separator, self.separator)}. Or pass --separator.",
             )
         for gap in self._gaps:
             if (row := first(used[starts + gap + 1] > used[starts + gap])) is not None:

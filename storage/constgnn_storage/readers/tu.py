@@ -1,7 +1,7 @@
 """A TUDataset folder (Morris et al. 2020): many labelled graphs in a few files of comma-separated numbers."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,17 +15,20 @@ from constgnn_storage.graph.data import GraphData
 from constgnn_storage.readers.files import TU_EDGE_FILES, check_text, file_format, open_text
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_width
-from constgnn_storage.readers.matrices import dense
+from constgnn_storage.readers.matrices import Matrix, dense
 from constgnn_storage.readers.table import excerpt, first, listing
 
 _FEATURE_FILES = {"labels": "node_labels", "features": "node_attributes"}
 _OPTIONAL = [f"{owner}_{kind}" for owner in ("node", "edge", "graph") for kind in ("labels", "attributes")]
 
 
-def read_collection(folder: Path, inputs: str = "auto") -> tuple[Collection, str]:
+def read_collection(
+    folder: Path, inputs: str = "auto", note: Callable[[str], None] | None = None
+) -> tuple[Collection, str]:
     """The graphs, undirected, and `inputs` with `auto` settled by the files that are there.
 
     The features are the node labels for `labels`, the node attributes for `features`, and otherwise none.
+    Several columns of labels become `features`, each one-hot. `note` hears what was left out.
     """
     edge_file = _edge_file(folder)
     path = partial(_part, edge_file)
@@ -39,10 +42,14 @@ def read_collection(folder: Path, inputs: str = "auto") -> tuple[Collection, str
         raise InvalidRequest(f"{path('graph_indicator')}: graph {graph + 1} has a label but no node.")
     ends = _edges(edge_file, owners)
     features = np.empty((len(owners), 0))
+    used = [path("graph_labels")]
     if inputs in _FEATURE_FILES:
-        features = _node_rows(path(_FEATURE_FILES[inputs]), len(owners))[
-            :, : 1 if inputs == "labels" else None
-        ]
+        used.append(file := path(_FEATURE_FILES[inputs]))
+        features = _node_rows(file, len(owners))
+        if inputs == "labels" and features.shape[1] > 1:
+            features, inputs = np.hstack([part.toarray() for part in _one_hot(file, features)]), "features"
+    if note and (ignored := _ignored(edge_file, used)):
+        note(f"{folder.resolve().name}: ignored {ignored}.")
     order = np.argsort(owners, kind="stable")
     sources, targets = np.ascontiguousarray(np.argsort(order).astype(np.int32)[ends.T])
     data = GraphData(counting_ids(len(owners)), sources, targets, features[order], False)
@@ -65,20 +72,29 @@ def read_union(folder: Path, directed: bool, scratch: Path, own_features: bool, 
         parts.append(sparse.csr_array(_node_rows(file, nodes, gaps)))
         used[file] = file.name
     if own_features and (file := path("node_labels")).exists():
-        for labels in _whole(file, _node_rows(file, nodes)).T:
-            check_width(file, np.ptp(labels) + 1)
-            parts.append(sparse.csr_array((np.ones(nodes), (np.arange(nodes), labels - labels.min()))))
+        parts += _one_hot(file, _node_rows(file, nodes))
         used[file] = f"{file.name} one-hot"
     notes = [f"loaded {len(np.unique(owners)):,} graphs as one, with the nodes 1 to {nodes}"]
     if used:
         notes.append(f"the features are {', then '.join(used.values())}")
-    if ignored := listing(
-        file.name for part in _OPTIONAL if (file := path(part)).exists() and file not in used
-    ):
-        notes.append(f"ignored {ignored}; edge weights, types and times are not used")
+    if ignored := _ignored(edge_file, used):
+        notes.append(f"ignored {ignored}")
     features = dense(sparse.hstack(parts), scratch, str(folder))
     told = tuple(f"{folder.resolve().name}: {note}." for note in notes)
     return GraphData(counting_ids(nodes, 1), sources, targets, features, directed, told)
+
+
+def _one_hot(path: Path, rows: Doubles) -> Iterator[Matrix]:
+    from scipy import sparse
+
+    for labels in _whole(path, rows).T:
+        check_width(path, np.ptp(labels) + 1)
+        yield sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), labels - labels.min())))
+
+
+def _ignored(edge_file: Path, used: Container[Path]) -> str:
+    files = (_part(edge_file, part) for part in _OPTIONAL)
+    return listing(file.name for file in files if file.exists() and file not in used)
 
 
 def _part(edge_file: Path, part: str) -> Path:

@@ -14,6 +14,11 @@ from constgnn_storage.graph.types import DUPLICATES, LARGEST_WEIGHT
 from constgnn_storage.readers.table import first
 
 Duplicates = Literal["merge", "count"]
+LEFT_OUT = "times and edge feature vectors are left out"
+
+
+def left_out_advice(weighted: bool) -> str:
+    return LEFT_OUT if weighted else f"{LEFT_OUT}, and weights need --weight-column"
 
 
 def checked_weights(values: NDArray[Any], edges: int, place: Callable[[int], str]) -> Floats:

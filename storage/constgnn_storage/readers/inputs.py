@@ -1,0 +1,157 @@
+"""What `load` is given: one edge file, perhaps with types, or a TOML file that lists several tables."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.data import GraphData, Progress
+from constgnn_storage.readers.columns import Columns
+from constgnn_storage.readers.files import reading
+from constgnn_storage.readers.fill import Fill
+from constgnn_storage.readers.graph import read_graph
+from constgnn_storage.readers.typed_tables import NodeTable, RelationTable, read_typed
+
+_SHARED = {"file": str, "header": bool, "separator": str, "decimal": str}
+_COLUMN = str | int
+_KEYS: dict[str, dict[str, Any]] = {
+    "nodes": {"type": str, **_SHARED, "id_column": _COLUMN, "feature_columns": list, "fill": str},
+    "relations": {
+        **dict.fromkeys(("source_type", "target_type", "relation", "reverse"), str),
+        **_SHARED,
+        **dict.fromkeys(("source_column", "target_column", "weight_column"), _COLUMN),
+        "directed": bool,
+    },
+}
+
+
+class Types(NamedTuple):
+    """The options that give one edge table types."""
+
+    source: str | None = None
+    target: str | None = None
+    relation: str | None = None
+    features: str | None = None
+    declared: bool = False
+    """As the files declare them."""
+
+
+def read_input(
+    edges: Path,
+    features: Path | None,
+    types: Types,
+    columns: Columns,
+    *,
+    directed: bool,
+    header: bool | None,
+    fill: Fill | None,
+    scratch: Path,
+    progress: Progress,
+    ids: pa.LargeStringArray | None = None,
+) -> GraphData:
+    listed = edges.suffix.lower() == ".toml"
+    if not listed and types == Types():
+        return read_graph(
+            edges,
+            features,
+            scratch=scratch,
+            directed=directed,
+            header=header,
+            columns=columns,
+            fill=fill,
+            ids=ids,
+            progress=progress,
+        )
+    if ids is not None:
+        raise InvalidRequest("with types, a feature table's own column holds the ids")
+    if listed:
+        if features or directed or fill or (header, types, columns) != (None, Types(), Columns()):
+            raise InvalidRequest(f"{edges}: the options of each table belong in this file, beside its name.")
+        return read_typed(*_read_toml(edges), scratch, progress)
+    ends = types.source, types.target
+    if ends.count(None) != 2 * types.declared or (types.declared and types.features):
+        raise InvalidRequest("pass --source-type and --target-type together, or --types for the files' own")
+    if not features and (types.features or columns.id or columns.no_id or columns.features):
+        raise InvalidRequest("--feature-type, --id-column and --feature-columns need --features")
+    owner = types.features or (types.source if types.source == types.target else None)
+    if features and not types.declared and owner not in ends:
+        raise InvalidRequest(
+            f"pass --feature-type {types.source} or {types.target}, to say whose the features are. A TOML "
+            "file can give both types features"
+        )
+    nodes = {name: NodeTable(name) for name in ends if name is not None}
+    own = {owner: NodeTable(owner, features, columns, header, fill)} if features else {}
+    relation = RelationTable(edges, ends, columns, header, directed, types.relation)
+    return read_typed(list({**nodes, **own}.values()), [relation], scratch, progress)
+
+
+def _read_toml(path: Path) -> tuple[list[NodeTable], list[RelationTable]]:
+    with reading(path):
+        try:
+            document = tomllib.loads(path.read_text("utf-8-sig"))
+        except tomllib.TOMLDecodeError as error:
+            raise InvalidRequest(
+                f"{path}: not TOML ({error}). Put a Windows path in single quotes."
+            ) from None
+    for name, entries in document.items():
+        if name not in _KEYS or not (
+            isinstance(entries, list) and all(isinstance(each, dict) for each in entries)
+        ):
+            raise InvalidRequest(f"{path}: has {name!r:.80}, where only [[nodes]] and [[relations]] may be.")
+    tables: dict[str, list[Any]] = {name: [] for name in _KEYS}
+    for name, build in (("nodes", _node_table), ("relations", _relation_table)):
+        for number, entry in enumerate(document.get(name, []), 1):
+            try:
+                tables[name].append(build(_checked(entry, _KEYS[name], path.parent)))
+            except InvalidRequest as error:
+                raise InvalidRequest(f"{path}, [[{name}]] {number}: {error}.") from None
+    if not tables["relations"]:
+        raise InvalidRequest(f"{path}: lists no [[relations]].")
+    return tables["nodes"], tables["relations"]
+
+
+def _checked(entry: dict[str, Any], kinds: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With keys spelt as in Python, columns as text and the file as a path."""
+    values = {key.replace("-", "_"): value for key, value in entry.items()}
+    for key, value in values.items():
+        if key not in kinds:
+            raise InvalidRequest(f"{key!r:.80} is unknown. The keys are {', '.join(kinds)}")
+        if not isinstance(value, kinds[key]):
+            raise InvalidRequest(
+                f"{key} is a {getattr(kinds[key], '__name__', 'name or number')}, not {value!r:.80}"
+            )
+    texts = {key: str(value) for key, value in values.items() if kinds[key] is _COLUMN and value is not False}
+    file = {"file": folder / Path(values["file"]).expanduser()} if "file" in values else {}
+    return values | texts | file
+
+
+def _node_table(entry: dict[str, Any]) -> NodeTable:
+    if "file" not in entry and entry.keys() != {"type"}:
+        raise InvalidRequest("give a file, or nothing but a type")
+    key, chosen = entry.get("id_column"), entry.get("feature_columns")
+    if key is False and (chosen == [] or "type" not in entry):
+        raise InvalidRequest("a table with no id column needs a type and features")
+    columns = Columns(
+        id=key or None,
+        no_id=key is False,
+        features=list(map(str, chosen or ())),
+        separator=entry.get("separator"),
+        decimal=entry.get("decimal"),
+    )
+    return NodeTable(
+        entry.get("type"), entry.get("file"), columns, entry.get("header"), entry.get("fill"), chosen == []
+    )
+
+
+def _relation_table(entry: dict[str, Any]) -> RelationTable:
+    if "file" not in entry:
+        raise InvalidRequest("give a file")
+    source, target, weight = (entry.get(f"{role}_column") or None for role in ("source", "target", "weight"))
+    columns = Columns(
+        source, target, weight=weight, separator=entry.get("separator"), decimal=entry.get("decimal")
+    )
+    types = entry.get("source_type"), entry.get("target_type")
+    options = {key: entry[key] for key in ("header", "directed", "relation", "reverse") if key in entry}
+    return RelationTable(entry["file"], types, columns, **options)
