@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from constgnn_storage.stores.neo4j import Neo4jStore
+from constgnn_storage.stores.neo4j.connection import Connection
 from support.neo4j_user import User
 
 
@@ -28,3 +29,16 @@ def store(url):
 def name():
     """For a graph and for a label: the tests share one database."""
     return f"G{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The queries that are sent from now on, with their parameters."""
+    queries, run = [], Connection.run
+
+    def noting(self, query, /, **parameters):
+        queries.append((query, parameters))
+        return run(self, query, **parameters)
+
+    monkeypatch.setattr(Connection, "run", noting)
+    return queries

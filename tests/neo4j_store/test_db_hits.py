@@ -7,7 +7,6 @@ from constgnn_models.answers import Ask
 from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.network import Network
 from constgnn_models.synthetic import random_sage
-from constgnn_storage.stores.neo4j.connection import Connection
 from support.graphs import graph_data
 
 pytestmark = pytest.mark.neo4j
@@ -26,18 +25,6 @@ def four_hubs(large, directed):
 def hubs(store):
     store.publish("hubs", four_hubs(LARGE, directed=False), replace=True, seed=1)
     return "hubs"
-
-
-@pytest.fixture
-def sent(monkeypatch):
-    queries, run = [], Connection.run
-
-    def noting(self, query, /, **parameters):
-        queries.append((query, parameters))
-        return run(self, query, **parameters)
-
-    monkeypatch.setattr(Connection, "run", noting)
-    return queries
 
 
 def test_db_hits_are_the_same_at_degree_100_and_100_000(store, user, hubs, sent):

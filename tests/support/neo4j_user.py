@@ -54,6 +54,31 @@ class User:
             label, f"{label}_TO", direction or ("incoming" if data.directed else "both"), "uid", ("x",)
         )
 
+    def put_typed(self, prefix, data):
+        """A label for each type, and a relationship type for each relation's name, both after `prefix`.
+
+        Nodes have an integer `uid` and perhaps a list `x`, and relationships perhaps a weight `w`.
+        """
+        ids = [node.split(":") for node in data.ids.to_pylist()]
+        for kind in data.types:
+            label = prefix + kind.name
+            self(f"CREATE CONSTRAINT {label}_uid IF NOT EXISTS FOR (n:{label}) REQUIRE n.uid IS UNIQUE")
+            own = [at for at, node in enumerate(ids) if node[0] == kind.name]
+            for part in np.array_split(own, 1 + len(own) * kind.features // 500_000):
+                rows = [(int(ids[at][1]), data.features[at, : kind.features].tolist() or None) for at in part]
+                self(f"UNWIND $rows AS row CREATE (:{label} {{uid: row[0], x: row[1]}})", rows=rows)
+        uids = np.array([int(node[1]) for node in ids])
+        weights = np.full(len(data.sources), None) if data.weights is None else data.weights
+        for number in np.unique(data.edge_relations):
+            source, kind, target = (prefix + name for name in data.relations[number].key)
+            own = data.edge_relations == number
+            columns = uids[data.sources[own]], uids[data.targets[own]], weights[own]
+            self(
+                f"UNWIND $rows AS row MATCH (a:{source} {{uid: row[0]}}), (b:{target} {{uid: row[1]}}) "
+                f"CREATE (a)-[:{kind} {{w: row[2]}}]->(b)",
+                rows=list(zip(*(column.tolist() for column in columns), strict=True)),
+            )
+
     def contents(self, label):
         """Every node with the label, and every relationship that leaves one, with identity and properties."""
         return (
