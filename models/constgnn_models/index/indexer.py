@@ -117,8 +117,8 @@ def _tolerance(order: Order, norm: float) -> float:
 def _check_order(model: Embedder, order: Order, info: GraphInfo) -> None:
     if cause := misfit(model, info):
         raise InvalidRequest(
-            f"an index of model {order.model!r} does not fit: {cause}. If the graph is to change, run `constgnn "
-            "index --drop` first"
+            f"an index of model {order.model!r} does not fit: {cause}. If the graph is to change, run "
+            "`constgnn index --drop` first"
         )
     if order.tolerance is None and not info.nodes:
         raise InvalidRequest(f"graph {info.name!r} has no nodes to choose a tolerance by: give one")

@@ -43,8 +43,8 @@ class Changed(NamedTuple):
             )
         if self.loose:
             told += (
-                f"\n{self.loose:,} of those are given every time, as the index does not meet epsilon for them: "
-                "raise --epsilon, or index with a lower --tolerance."
+                f"\n{self.loose:,} of those are given every time, as the index does not meet epsilon for "
+                "them: raise --epsilon, or index with a lower --tolerance."
             )
         return f"{told}\nNext time, pass --changed-since {self.version}."
 

@@ -97,7 +97,7 @@ class Reading(NamedTuple):
 def _effects(
     engine: Engine, stored: StoredGraph, index: Index | None, changes: Changes, ask: Ask, limits: Limits
 ) -> tuple[Effects, Ints]:
-    """What a write would do, with the upkeep of this index alone, and its cost. It leaves the answer a query."""
+    """What a write would do, with this index alone, and its cost. It leaves the answer one query."""
     graph = CountedGraph(stored, min(ask.max_queries, limits.most_queries) - 1, limits.checkpoint)
     try:
         planned = plan_changes(graph, changes)

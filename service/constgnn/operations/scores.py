@@ -22,10 +22,11 @@ from constgnn_models.refusals import unknown_node
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import decoder_of
 from constgnn_storage.arrays import Ints
-from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, UnknownNode
+from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, TooLarge, UnknownNode
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import INDEX, Meter
 
+_LEAST_DELTA = 1e-200
 _UNINDEXED_COST = 1000
 """A guess at the queries for one candidate, to choose a lane by."""
 
@@ -46,6 +47,10 @@ def score(engine: Engine, body: ScoreBody) -> Work:
     """A source's scores against candidates, best first, each with a bound. One `delta` covers the reply."""
     if (body.targets is None) == (body.target_type is None):
         raise InvalidRequest("give the candidates as targets or as a target_type, but not both")
+    if (count := len(body.targets or ())) > (limit := engine.settings.max_scan):
+        raise TooLarge(f"{count:,} targets are more than the limit of {limit:,} (CONSTGNN_MAX_SCAN)")
+    if body.delta < _LEAST_DELTA:
+        raise InvalidRequest(f"delta is shared among the candidates, and must be at least {_LEAST_DELTA:g}")
     return Work(Score(body, engine.ask(body), Assumed.of(body.assume)))
 
 

@@ -19,7 +19,7 @@ from constgnn_storage.errors import ConstgnnError, Interrupted
 from constgnn_storage.graph.oracles import ORACLES, GraphInfo
 
 Reply = dict[str, Any]
-_READINGS = 4
+READINGS = 4
 
 
 class Results(NamedTuple):
@@ -108,13 +108,13 @@ class Work(NamedTuple):
     def run(self, engine: Engine, limits: Limits = Limits()) -> Results:  # noqa: B008 (frozen)
         """A reading that a racing write spoilt or cut short is made again, on the newest version."""
         results, spent = None, 0
-        for reading in range(1, _READINGS + 1):
+        for reading in range(1, READINGS + 1):
             try:
                 results = _of_reading(self.task.run(engine, self.items, limits), reading, spent)
             except Postponed as error:  # of the work that all items share
                 return Results({}, errors=dict.fromkeys(range(len(self.items)), error))
             except Interrupted:
-                if reading == _READINGS and results is None:
+                if reading == READINGS and results is None:
                     raise
                 continue
             if False not in results.column("consistent"):

@@ -19,7 +19,7 @@ _Stored = Callable[[Bools], NDArray[Any]]
 
 
 class AssumedGraph(Graph):
-    """Each value is the one that the effects set, or else the stored one. It keeps the stored version number."""
+    """Each value is the one that the effects set, or else the stored one. The version is the stored one."""
 
     def __init__(self, stored: StoredGraph, effects: Effects) -> None:
         self.info, self.block_bytes = replace(effects.info, version=stored.info.version), stored.block_bytes

@@ -1,0 +1,22 @@
+"""A graph whose hubs must be sampled, and which come in pairs that nearly tie."""
+
+import numpy as np
+
+from constgnn_models.synthetic import random_sage
+from support.graphs import graph_data
+
+HUBS, DEGREE, _LEAVES = 12, 20_000, 40_000
+MODEL = random_sage([4, 4], seed=3)
+
+
+def twin_hubs():
+    """Hubs 2i and 2i + 1 have the same features, and differ in ten neighbours. Edges point to the hubs."""
+    random = np.random.default_rng(0)
+    features = random.choice([-1.0, 1.0], (HUBS + _LEAVES, 4))
+    features[1:HUBS:2] = features[:HUBS:2]
+    lists = []
+    for _ in range(HUBS // 2):
+        liking = features[HUBS:] @ random.normal(size=4) + random.normal(size=_LEAVES)
+        ranked = HUBS + np.argsort(liking)
+        lists += [ranked[:DEGREE], ranked[10 : DEGREE + 10]]
+    return graph_data(np.concatenate(lists), np.arange(HUBS).repeat(DEGREE), features, directed=True)
