@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from constgnn.http.keys import Keys
 from constgnn.http.logs import log_request
+from constgnn.http.page import FIXED_TEXT
 from constgnn.http.wire import refuse
 from constgnn.operations.schemas.problems import problem
 from constgnn.operations.table import ASK, OPERATIONS
@@ -19,8 +20,6 @@ from constgnn.settings import Settings
 from constgnn_storage.errors import ConstgnnError
 
 _PROBES = frozenset({"/healthz", "/readyz"})
-_KEYLESS = _PROBES | {"/", "/docs", "/openapi.json"}
-"""Besides the probes, only fixed text that a browser must load before it can send a key."""
 _READS = tuple(route.partition("{")[0] for route, operation in OPERATIONS.items() if operation.access is ASK)
 """How the requests that send a body but change nothing begin. Any other but a GET needs a write key."""
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
@@ -56,7 +55,7 @@ class Gate:
                 self._record(scope, request_id.decode(), outcome, time.perf_counter() - started)
 
     def _admit(self, scope: Scope, authorization: bytes) -> ASGIApp:
-        if self._keys.required and scope["path"] not in _KEYLESS:
+        if self._keys.required and scope["path"] not in FIXED_TEXT:
             try:
                 reads = scope["method"] == "GET" or f"{scope['method']} {scope['path']}".startswith(_READS)
                 self._keys.check(authorization, writes=not reads)
