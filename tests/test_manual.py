@@ -1,7 +1,8 @@
-"""The README's and the tutorial's commands work as they are written."""
+"""The README's and the tutorials' commands work as they are written."""
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,7 +12,7 @@ import torch
 from constgnn_models.synthetic import hub_graph
 from support import pyg
 from support.manual import ROOT, blocks, follow
-from support.real_data import real_graph
+from support.real_data import real_graph, real_path
 
 
 def replies(printed):
@@ -55,6 +56,38 @@ def test_the_tutorial(tmp_path):
     assert changed["nodes"] == 11_759 and (new["degree"], new["graph_version"]) == (2, 3)
     assert "0 misses in 100" in printed
     assert pq.read_metadata(tmp_path / "embeddings.parquet").num_rows == 11_759
+
+
+def follow_on(files, page, folder):
+    """With these files in place of the download that the page starts with."""
+    (_, download), *steps = blocks(page)
+    assert download.startswith("curl -L") and download.count("\n") == 1
+    for name in files:
+        shutil.copy(real_path(f"typed/{name}"), folder)
+    return follow(steps, folder)
+
+
+@pytest.mark.slow
+def test_the_recommender_tutorial(tmp_path):
+    files = "movielens/movies.csv", "movielens/ratings.csv"
+    printed = follow_on(files, "docs/tutorial-recommender.md", tmp_path)
+
+    known, changed, new, rated = replies(printed)
+    assert "type movie: 9,125 nodes, 20 features" in printed and changed["nodes"] == 671 + 9125 + 1
+    for reply, seen in (known, 20), (new, 2):
+        assert reply["top_certified"] and len(reply["results"]) == 10 and reply["candidates"] == 9125 - seen
+    assert [each["node"] for each in rated["neighbors"]] == ["movie:1", "movie:364"]
+
+
+@pytest.mark.slow
+def test_the_fraud_tutorial(tmp_path):
+    printed = follow_on(["bitcoin_otc/ratings.csv"], "docs/tutorial-fraud.md", tmp_path)
+
+    print(printed)
+    batch, assumed = replies(printed)
+    assert "AUC" in printed and [each["above"] for each in batch["results"]] == [False, False, True]
+    assert all(each["above_certified"] and each["indexed"] for each in [*batch["results"], assumed])
+    assert assumed["above"] and assumed["graph_version"] == batch["results"][0]["graph_version"]
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -14,7 +14,7 @@ from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.neo4j import Neo4jStore
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
-from support import neo4j_sample
+from support import neo4j_sample, typed_sample
 from support.indexes import indexing
 from support.neo4j_user import User
 from support.redis_servers import single
@@ -23,8 +23,15 @@ from support.stored_sample import CHANGES, answers
 HERE = Path(__file__).parent
 
 
+def assert_typed(store, name, expected):
+    np.testing.assert_allclose(typed_sample.answers(store, name), expected, atol=1e-4, rtol=1e-5)
+    version = store.apply(name, typed_sample.CHANGES).version
+    assert store.apply(name, Changes(add_edges=[("user:1", "movie:9")])).version == version + 1
+    assert not check_graph(store, name).findings
+
+
 @pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
-@pytest.mark.parametrize("sample", ["format-1", "format-2", "index-1", "index-2"])
+@pytest.mark.parametrize("sample", ["format-1", "format-2", "index-1", "index-2", "types"])
 def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, sample, kind):
     shutil.unpack_archive(HERE / f"{sample}.zip", tmp_path)
     expected, names = json.loads((tmp_path / "answers.json").read_text()), ["directed", "undirected"]
@@ -52,6 +59,12 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             assert not check_graph(store, name).findings
             if name != neo4j_sample.ATTACHED:
                 store.drop(name)
+        if (path := tmp_path / "typed.json").exists():
+            assert_typed(store, typed_sample.NAME, json.loads(path.read_text()))
+            store.drop(typed_sample.NAME)
+            if kind == "neo4j":
+                assert_typed(store, typed_sample.ATTACHED, json.loads(path.read_text()))
+                store.detach(typed_sample.ATTACHED)
         if kind == "neo4j":  # the next sample uses the same server and names
             store.detach(neo4j_sample.ATTACHED)
             user(f"MATCH (n:{neo4j_sample.ATTACHED}) DETACH DELETE n")

@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from constgnn import Local
+from constgnn.python.hetero import from_hetero
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.types import Relation
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
-from constgnn_storage.stores.neo4j import read_source
+from constgnn_storage.stores.neo4j import Neo4jStore, read_source
 from constgnn_storage.writes import Changes, Edge
+from support import typed
 from support.plain_typed import ONE_WAY, PlainTypedGraph, shop
 
 pytestmark = pytest.mark.neo4j
@@ -180,3 +183,33 @@ def test_db_hits_do_not_depend_on_the_degree_in_any_relation(store, user, name, 
     print(large)
     assert small == large and max(large) < 60
     store.detach(name)
+
+
+@pytest.mark.slow
+def test_dblp_gives_pygs_answers_attached_and_mirrored(cli, home, url, user, name, attach, sent):
+    graph = typed.dblp()
+    module, data = typed.hetero_sage(graph), from_hetero(graph, None, None, False, None, None)
+    truth = module(graph.x_dict, graph.edge_index_dict)
+    attach(data)
+    assert cli("neo4j", "mirror", "--from", url, *options(name, data)).code == 0
+    for place in ({"store": url}, {}):
+        with Local(home, **place) as local:
+            local.import_module(module, graph=name)
+            for kind, rows in truth.items():
+                chosen = range(0, len(rows), len(rows) // 4)
+                found = local.embed_many([f"{kind}:{at}" for at in chosen], graph=name, epsilon=0).matrix
+                np.testing.assert_allclose(found, rows[chosen].detach(), atol=1e-4)
+    with Neo4jStore(url) as store:
+        stored = store.open(name)
+        papers = OneRelation(
+            stored, [each.key for each in stored.info.relations].index(("paper", "to", "term"))
+        )
+        degrees, hits = np.bincount(graph["paper", "to", "term"].edge_index[1]), []
+        for term in np.flatnonzero(degrees == 5)[0], degrees.argmax():
+            vertex = stored.find([f"term:{term}"])
+            sent.clear()
+            assert len(set(papers.neighbor(vertex.repeat(5), degrees[term] - 1 - np.arange(5)))) == 5
+            hits.append([user.db_hits(query, **parameters) for query, parameters in sent])
+        print(f"db hits at degrees 5 and {degrees.max()}: {hits}")
+        assert hits[0] == hits[1] != []
+        store.detach(name)

@@ -153,3 +153,25 @@ def test_several_labels_each_get_their_own_probability(gnn):
 def test_a_module_with_no_weights_takes_its_width_from_the_graph(gnn):
     gnn.import_module(module := nn.LGConv())
     np.testing.assert_allclose(gnn.embed_many(range(400)).matrix, embeddings(module, DATA), atol=1e-5)
+
+
+def test_a_file_of_ids_says_whose_the_learned_rows_are(cli, home, tmp_path):
+    (code := tmp_path / "light.py").write_text(
+        "import torch\nfrom support.pyg import nn\n\n"
+        "class Net(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.rows = torch.nn.Embedding.from_pretrained(torch.eye(3))\n"
+        "        self.conv = nn.LGConv()\n"
+        "    def forward(self, edge_index):\n"
+        "        return self.conv(self.rows.weight, edge_index)\n"
+    )
+    (edges := tmp_path / "e.csv").write_text("source,target\nann,7\nZoë,Zoë\n", encoding="utf-8")
+    cli("load", edges, "--replace")
+    assert "--ids" in cli("import-module", f"{code}:Net").err
+    (ids := tmp_path / "ids.json").write_text('["Zoë", 7, "ann"]', encoding="utf-8-sig")
+    assert cli("import-module", f"{code}:Net", "--ids", ids).code == 0
+    with Local(home) as local:
+        assert local.embed_many(["Zoë", "ann", 7], epsilon=0).matrix.tolist() == np.eye(3).tolist()
+    ids.write_text("ann\n7\n")
+    assert "must hold JSON" in cli("import-module", f"{code}:Net", "--ids", ids).err

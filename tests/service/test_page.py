@@ -194,7 +194,8 @@ def test_without_an_index_it_picks_a_model_that_fits_and_advises_one(page, clien
     assert page.input_value("#model") == "plain"
     size = client.post("/plan", json={"graph": "narrow", "model": "plain"}).json()["index_bytes"] / 1e6
     expect(page.locator("#advice")).to_contain_text(
-        f"`constgnn index --graph narrow --model plain` would answer any node from one row, and take {size:.2g} MB"
+        "`constgnn index --graph narrow --model plain` would answer any node from one row, "
+        f"and take {size:.2g} MB"
     )
     assert list(table(page)) == ["indexed", "sampled (yours)", "exact"]
     assert "no index" in table(page)["indexed"][1] and legend(page) == ["sampled", "exact"]

@@ -99,6 +99,9 @@ def test_the_command_classifies_under_an_assumed_batch(cli, gnn, tmp_path):
         new["probabilities"]["b"] == pytest.approx(expit(z @ WEIGHT[1]), abs=1e-6) and new["above_certified"]
     )
     assert (done.code, nobody["error"]["code"], new["graph_version"]) == (1, "unknown_node", 1)
+    embedded = json.loads(cli("embed", "new", "--assume", path).out)
+    assert embedded["embedding"] == pytest.approx(z, abs=1e-6) and embedded["graph_version"] == 1
+    assert "named nodes" in cli("embed", "--all", "--assume", path).err
     path.write_text("add_edges: []")
     assert "batch.json is not JSON" in cli("classify-node", 0, "--assume", path).err
     with pytest.raises(InvalidRequest, match="random balls"):

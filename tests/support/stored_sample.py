@@ -27,6 +27,7 @@ from constgnn_storage.sampling.subgraphs import inline_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
+from support import typed_sample
 from support.architectures import ARCHITECTURES, encoded, shaken
 from support.balls import untrained
 from support.graphs import graph_data, mixed_model, with_rows
@@ -81,6 +82,7 @@ def fill(store):
     for name in ("directed", "undirected"):
         store.publish(name, sample_data(name == "directed"), seed=3)
         change(store, name)
+    typed_sample.fill(store)
 
 
 def change(store, name):
@@ -117,6 +119,7 @@ def write(path):
             embedded.compact("directed")  # so that one has its column in a file, and one in the log
             fill(remote)
             (folder / "answers.json").write_text(json.dumps(answers(embedded, registry)))
+            (folder / "typed.json").write_text(json.dumps(typed_sample.answers(embedded)))
         redis.servers[0].client.save()
         shutil.copy(redis.servers[0].folder / "dump.rdb", folder)
         shutil.make_archive(str(path.with_suffix("")), "zip", folder)

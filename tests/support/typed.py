@@ -95,6 +95,17 @@ def hetero_sage(graph, hidden=16, outputs=4):
     return module.eval()
 
 
+def dblp_classifier(graph, steps=30):
+    """Trained on the authors' labels."""
+    module, graph = hetero_sage(graph, 64, 4), graph.clone()
+    optimizer = torch.optim.Adam(module.parameters(), 0.005)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        F.cross_entropy(module(graph.x_dict, graph.edge_index_dict)["author"], graph["author"].y).backward()
+        optimizer.step()
+    return module
+
+
 class Recommender(torch.nn.Module):
     """Learned rows for users and movies, a heterogeneous GraphSAGE, and a dot product."""
 

@@ -54,9 +54,9 @@ def sort_keys(state: Mapping[str, torch.Tensor]) -> Found:
         )
     if not names and (old := [name for name in _holders(left, "weight") if "conv" in name.lower()]):
         raise InvalidRequest(
-            f"{', '.join(_key(name, 'weight') for name in old[:4])} may be in the layout of PyG 1.x or of DGL's "
-            "GraphConv, which keys do not tell apart. For PyG's GCNConv, save each NAME.weight transposed, "
-            "as NAME.lin.weight"
+            f"{', '.join(_key(name, 'weight') for name in old[:4])} may be in the layout of PyG 1.x or of "
+            "DGL's GraphConv, which keys do not tell apart. For PyG's GCNConv, save each NAME.weight "
+            "transposed, as NAME.lin.weight"
         )
     heads = {}
     linears = [name for name in _holders(left, "weight") if _may_be_head(left, name, names)]

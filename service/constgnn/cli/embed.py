@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from constgnn.cli.answers import Assume, read_assumed
 from constgnn.cli.display import progress_bars
 from constgnn.cli.options import (
     Delta,
@@ -68,6 +69,7 @@ def embed(
         str | None,
         Option(help="With a Neo4j store: put each embedding in this node property, and print no lines."),
     ] = None,
+    assume: Assume = None,
     graph: GraphName = "default",
     model: ModelName = "default",
     seed: Seed = None,
@@ -96,7 +98,10 @@ def embed(
     from constgnn.export.threads import cores
     from constgnn.operations.embeddings import Embed
     from constgnn.operations.engine import Engine
+    from constgnn.operations.reading import Assumed
+    from constgnn.operations.schemas.assuming import Assuming
     from constgnn.operations.work import to_text
+    from constgnn.python.interface import to_content
     from constgnn.settings import read_settings
     from constgnn_models.answers import Ask
     from constgnn_storage.graph.data import no_progress
@@ -104,6 +109,9 @@ def embed(
     table = output if output and output.suffix.lower() in WRITERS else None
     if table and write_property is not None:
         raise InvalidRequest(f"write to {table.suffix} or to --write-property, but not both at once")
+    if assume and (every or table or write_property is not None):
+        raise InvalidRequest("--assume goes with named nodes, and its answers are given as lines of JSON")
+    assumed = Assumed.of(Assuming.parse(to_content({"assume": read_assumed(assume)})).assume)
     settings = read_settings(
         home=home, store=store_url, device=device, max_queries=max_queries, threads=threads
     )
@@ -136,7 +144,7 @@ def embed(
             file = stack.enter_context(line_file(output)) if output else None if target else sys.stdout.buffer
             if file and record:
                 file.write(to_text(record) + b"\n")
-            task = Embed(graph, "@".join(model_id), ask)
+            task = Embed(graph, "@".join(model_id), ask, assumed)
             batches = reply_batches(engine, task, selection, seed, threads, progress)
             for replies in stack.enter_context(closing(batches)):
                 for reply in replies:

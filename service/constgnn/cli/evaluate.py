@@ -12,9 +12,13 @@ from constgnn.cli.options import (
     Device,
     GraphName,
     Home,
+    IdColumn,
+    LabelColumn,
     MaxQueries,
     ModelName,
+    NodeType,
     Seed,
+    Separator,
     StoreUrl,
     open_engine,
 )
@@ -38,6 +42,10 @@ def evaluate(
     nodes: Annotated[
         int, Option(min=1, help="The most labelled nodes to ask about, picked at random.")
     ] = 2000,
+    node_type: NodeType = None,
+    label_column: LabelColumn = None,
+    id_column: IdColumn = None,
+    separator: Separator = None,
     graph: GraphName = "default",
     model: ModelName = "default",
     seed: Seed = None,
@@ -54,14 +62,15 @@ def evaluate(
     from constgnn.operations.listings import describe_model
     from constgnn.operations.schemas.balls import NodesBody
     from constgnn.python.interface import to_content
-    from constgnn_storage.readers.labels import read_labels
+    from constgnn_storage.readers import Columns, read_labels
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
     with engine.store:
         entry, stored = describe_model(engine.registry, model), engine.store.open(graph)
         if not (classes := entry["classes"]):
             raise InvalidRequest(f"model {model!r} has no classes, and so nothing to hold against labels")
-        vertices, names = read_labels(labels, stored, lambda text: print(f"note: {text}"))
+        columns = Columns(id=id_column, label=label_column, separator=separator)
+        vertices, names = read_labels(labels, stored, lambda text: print(f"note: {text}"), columns, node_type)
         for name in sorted({*names, label or classes[0]}):
             class_number(model, classes, name)
         chosen = np.random.default_rng(0).permutation(len(names))[:nodes]

@@ -35,6 +35,9 @@ Separator = Annotated[
     str | None,
     Option(help="What parts the columns of a text table, such as :: or tab.", show_default="detected"),
 ]
+LabelColumn = Annotated[str | None, Option(help="Of the --labels table: a name, or a number from 1.")]
+IdColumn = Annotated[str | None, Option(help="Of the --labels table.")]
+NodeType = Annotated[str | None, Option(help="The type of the nodes in --labels, if their ids leave it out.")]
 Seed = Annotated[int | None, Option(min=0, max=2**64 - 1, help="Drives every draw.")]
 
 

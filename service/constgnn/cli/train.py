@@ -13,7 +13,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import Device, GraphName, Home, Seed, Separator, StoreUrl, WithIndex, open_home
+from constgnn.cli.options import (
+    Device,
+    GraphName,
+    Home,
+    IdColumn,
+    LabelColumn,
+    NodeType,
+    Seed,
+    Separator,
+    StoreUrl,
+    WithIndex,
+    open_home,
+)
 from constgnn.cli.saving import save_sage
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage.errors import InvalidRequest
@@ -25,9 +37,6 @@ if TYPE_CHECKING:
     from constgnn_storage.graph.data import Progress
 
 _CLASSES_SHOWN = 20
-
-LabelColumn = Annotated[str | None, Option(help="Of the --labels table: a name, or a number from 1.")]
-IdColumn = Annotated[str | None, Option(help="Of the --labels table.")]
 
 app, kinds = Typer(), Typer(help="Train a model.", no_args_is_help=True)
 app.add_typer(kinds, name="train")
@@ -67,9 +76,7 @@ def sage(
     relation: Annotated[
         str | None, Option(help="On a graph with types and without --labels: the relation to learn from.")
     ] = None,
-    node_type: Annotated[
-        str | None, Option(help="The type of the nodes in --labels, if their ids leave it out.")
-    ] = None,
+    node_type: NodeType = None,
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
     separator: Separator = None,

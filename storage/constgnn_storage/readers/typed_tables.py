@@ -171,19 +171,7 @@ class _Relations:
         kinds, names = np.concatenate(self._kinds), self._names.ids().to_pylist() or [given.relation or "to"]
         if len(kinds) != listed.ends.shape[1]:
             raise InvalidRequest(f"{path}: mixes Directed and Undirected rows. Give each kind its own table.")
-        if (
-            all(
-                plain(head).removesuffix("id") == plain(name or "?")
-                for head, name in zip(self._heads, given.types[::-1], strict=True)
-            )
-            and len(set(given.types)) > 1
-        ):
-            source, target = given.types
-            notes.append(
-                Caution(
-                    f"{path.name}: {self._heads[0]!r} was read as {source}, and {self._heads[1]!r} as {target}. Are the two types swapped?"
-                )
-            )
+        notes += self._swapped()
         if listed.directed and given.reverse:
             raise InvalidRequest(f"{path}: is directed, so it has no reverse. Leave out one of the two.")
         sizes = len(self._fitting[0]), len(names), len(self._fitting[1])
@@ -195,6 +183,13 @@ class _Relations:
             rows = codes == code
             weights = None if listed.weights is None else listed.weights[rows]
             yield Links(key, listed.ends[:, rows], weights, None if listed.directed else reverse)
+
+    def _swapped(self) -> Iterator[Caution]:
+        (source, target), (one, other) = self._given.types, self._heads
+        named = [plain(head).removesuffix("id") for head in self._heads]
+        if source and target and source != target and named == [plain(target), plain(source)]:
+            read = f"{one!r} was read as {source}, and {other!r} as {target}"
+            yield Caution(f"{self._given.file.name}: {read}. Are the two types swapped?")
 
     def _may_be(self, name: str | None, head: str) -> list[_Type]:
         """The types that the ids in the column `head` may have."""
