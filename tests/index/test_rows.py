@@ -108,18 +108,18 @@ def test_a_huge_message_that_comes_and_goes_leaves_nothing_behind(store):
     store.publish("g", data := mixed_graph())
     store.set_radius_limit("g", None)
     build(store, "g", model, 0.001)
-    store.apply("g", Changes([("far", [1e18] * 5)], [("far", "0"), ("far", "9"), ("far", "395")]))
+    store.apply("g", Changes([("far", [4e17] * 5)], [("far", "0"), ("far", "9"), ("far", "395")]))
     store.apply("g", Changes(remove_nodes=["far"]))
     assert not check_graph(store, "g", shrink=True).findings
     row_errors(store, "g", model, PlainGraph(data))
 
 
 def test_features_that_would_overflow_a_row_are_refused(store):
-    ten = np.full((1, 1), 10, np.float32)
+    huge = np.full((1, 1), 1e22, np.float32)
     store.create("g", 1)
-    build(store, "g", Sage((Layer(ten, ten, np.zeros(1, np.float32), "none"),)), 0.1)
+    build(store, "g", Sage((Layer(huge, huge, np.zeros(1, np.float32), "none"),)), 0.1)
     with pytest.raises(InvalidRequest, match="float32 overflows"):
-        store.apply("g", Changes([("far", [3e38])]))
+        store.apply("g", Changes([("far", [3e17])]))
     assert store.open("g").info.nodes == 0
 
 

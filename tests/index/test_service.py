@@ -72,14 +72,12 @@ def test_the_commands_advise_build_check_export_and_drop(cli, gnn, tmp_path):
         ("index --tolerance -1", "finite number, 0 or more"),
         ("index --tolerance nan", "finite number, 0 or more"),
         ("index --drop --tolerance 1", "takes no --tolerance"),
-        ("index --model pool", "mean or gcn aggregator"),
-        ("index --model narrow", "needs 3 features a node"),
+        ("index --model narrow", "takes 3 features a node"),
         ("index --graph empty", "no nodes to choose a tolerance by"),
         ("index --graph absent", "no graph is named"),
     ],
 )
 def test_a_wrong_order_is_named_and_changes_nothing(cli, gnn, home, line, message):
-    Registry(home / "models").save("pool", random_sage([8, 4], aggregator="pool"))
     Registry(home / "models").save("narrow", random_sage([3, 4]))
     gnn.create("empty", features=8)
     outcome = cli(*line.split())
@@ -133,7 +131,7 @@ def test_a_new_version_can_go_without_or_be_unable(gnn):
     gnn.import_state_dict(weights(2), model="other", index=False, **FLAGS)
     assert not gnn.embed(0, model="other").indexed and gnn.embed(0, model=f"other@{first}").indexed
     assert "cannot be indexed" in gnn.import_state_dict(weights(3, 5), model="other", **FLAGS).notes[-1]
-    with pytest.raises(constgnn.InvalidRequest, match="needs 5 features"):
+    with pytest.raises(constgnn.InvalidRequest, match="takes 5 features"):
         gnn.import_state_dict(weights(3, 5), model="new", index=True, **FLAGS)
     assert "new" not in gnn.models() and owners(gnn) == [first]
     gnn.drop_index(model="other")

@@ -76,7 +76,7 @@ def worst_errors(function, given):
     radii = [torch.tensor(each.errors[BOUND, :, None]) for each in given]
     directions = [F.normalize(torch.randn_like(each)).requires_grad_() for each in rows]
     optimiser, worst = torch.optim.Adam(directions, 0.2, maximize=True), torch.zeros(CASES).double()
-    for _ in range(100):
+    for step in range(120):
         moved = (row + radius * way for row, radius, way in zip(rows, radii, directions, strict=True))
         errors = (function(*moved) - function(*rows)).norm(dim=1)
         worst = worst.maximum(errors.detach())
@@ -84,6 +84,8 @@ def worst_errors(function, given):
         (errors / radii[0][:, 0]).sum().backward()
         optimiser.step()
         for way in directions:
+            if step >= 100:  # Adam evens out the coordinates, so end along the gradient itself
+                way.data = F.normalize(way.grad, eps=1e-300)
             way.data /= way.data.norm(dim=1, keepdim=True).clamp(min=1)
     return worst.numpy()
 

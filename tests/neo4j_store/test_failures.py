@@ -62,7 +62,7 @@ def test_a_server_that_hangs_or_is_killed_in_mid_batch_leaves_check_clean(tmp_pa
         store.publish("g", DATA, mean_threshold=3)
         store.apply("g", Changes(remove_nodes=["6"], batch_id="first"))
         with monkeypatch.context() as patch, pytest.raises(Unavailable, match="cannot reach Neo4j"):
-            patch.setattr(Writer, "_rekey_edges", lambda self: server.kill())  # nodes are already renumbered
+            patch.setattr(Writer, "_create_nodes", lambda self: server.kill())  # nodes are already renumbered
             store.apply("g", batch)
         with pytest.raises(Unavailable, match="it is stopped") as stopped:
             store.open("g")

@@ -156,7 +156,7 @@ def test_mistakes_are_named_before_anything_is_written(cli, url, user, name):
     assert contents(user, name) == before
     user(f"MATCH ()-[r:{name}rates]->() WITH r LIMIT 1 SET r.w = 0.0 / 0.0")
     assert "is nan: a weight is a finite number" in refusal("--weight-property=w")
-    user(f"MATCH (n:{name}user {{uid: 3}}) SET n:{name}tag")
+    user(f"MATCH (n:{name}user {{uid: 3}}) SET n.uid = 99 SET n:{name}tag")
     assert "has both the labels" in refusal()
 
 

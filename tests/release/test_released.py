@@ -28,7 +28,11 @@ def client(folder, gnn):
 
 
 def differences(pinned, found, place):
-    if isinstance(pinned, dict) and isinstance(found, dict):
+    if "requestBody" in place and isinstance(found, dict) and "anyOf" in found.keys() - pinned:
+        yield from differences(pinned, found["anyOf"][0], place)  # a body may take further forms
+    elif place[-1] == "many" and not pinned:
+        pass  # an option may become one that can be repeated
+    elif isinstance(pinned, dict) and isinstance(found, dict):
         for key in pinned:
             yield from differences(pinned[key], found.get(key, "absent"), [*place, key])
     elif isinstance(pinned, list) and place[-1] == "required" and "requestBody" not in place:

@@ -39,7 +39,8 @@ def client(home):
 def test_probabilities_lie_within_their_bound(client, model, logits):
     for node, epsilon in ((0, 0.3 if model == "headed" else 0.03), (19999, 0.1)):
         reply = client.post(f"/classify-node/{node}", json={"model": model, "epsilon": epsilon}).json()
-        assert set(reply) == set(NodeReply.model_fields) and NodeReply(**reply).exact == bool(node)
+        assert set(reply) == set(NodeReply.model_fields) - {"labels", "above", "above_certified"}
+        assert NodeReply(**reply).exact == bool(node)
         error = np.abs(list(reply["probabilities"].values()) - softmax(logits[node])).max()
         assert error - 1e-6 <= reply["error_bound"] <= epsilon
         assert reply["queries"]["total"] <= reply["query_budget"]

@@ -10,6 +10,7 @@ import torch
 from scipy.special import expit
 
 import constgnn
+from constgnn import Local
 from support.graphs import mixed_graph
 from support.processes import scrape, service, wait_until
 from support.pyg import embeddings, nn

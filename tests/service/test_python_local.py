@@ -132,7 +132,7 @@ def test_nothing_is_dropped_or_guessed_in_silence(gnn):
         (network(), X, {}, "ids=sorted"),
         (network(), X, {"ids": range(1, NODES + 1)}, "only one of"),
         (network(), None, {"feature_columns": "x"}, "is a list"),
-        (HeteroData(), None, {}, "to_homogeneous"),
+        (HeteroData(), None, {}, "at least one relation"),
         ("missing.csv", None, {}, "missing.csv"),
     ],
 )
@@ -151,10 +151,10 @@ def test_huge_node_numbers_are_refused_at_once(gnn):
 def test_a_module_its_weights_and_their_file_are_one_model(gnn, module):
     flags = {"source": "pyg", "aggregator": "mean", "activation": "relu", "model": "weights"}
     torch.save(module.state_dict(), "sage.pt")
-    for state in (module.state_dict(), "sage.pt"):
+    for state in (module.state_dict(), "sage.pt", {"model": module.state_dict(), "epoch": 3}):
         assert gnn.import_state_dict(state, **flags).version == gnn.models()["default"].version
     with pytest.raises(constgnn.InvalidRequest, match="state_dict"):
-        gnn.import_state_dict({"model": module.state_dict(), "epoch": 3}, **flags)
+        gnn.import_state_dict({"model": module.state_dict(), "average": module.state_dict()}, **flags)
     with pytest.raises(constgnn.InvalidRequest, match="import_state_dict"):
         gnn.import_module(module.state_dict())
 

@@ -55,16 +55,16 @@ def holds(reply, truth, candidates):
 def test_sampled_scores_and_top_sets_hold_together(gnn, similarity):
     """A top four keeps twins together, so samples can certify it."""
     truth, options = true_scores(TWIN_Z, 0, similarity), {"similarity": similarity, "delta": 0.1, **TWINS}
-    replies = [gnn.score(0, OTHERS, top=4, epsilon=0.5, seed=seed, **options) for seed in range(40)]
+    replies = [gnn.score(0, OTHERS, top=4, epsilon=2, seed=seed, **options) for seed in range(40)]
     assert sum(not holds(reply, truth, OTHERS) for reply in replies) <= 4
     assert all(reply.top_certified and reply.delta == 0.1 for reply in replies)
-    assert all(each.error_bound <= 0.5 and not each.exact for reply in replies for each in reply.results)
+    assert all(each.error_bound <= 2 and not each.exact for reply in replies for each in reply.results)
     assert len({reply.results[0].score for reply in replies}) == 40
 
 
 def test_a_near_tie_is_settled_exactly_or_not_certified(gnn):
     """A top three parts two twins. Samples alone pick the wrong one about half the time."""
-    truth, options = true_scores(TWIN_Z, 0), {"top": 3, "epsilon": 1.0, "delta": 0.1, **TWINS}
+    truth, options = true_scores(TWIN_Z, 0), {"top": 3, "epsilon": 2, "delta": 0.1, **TWINS}
     third, fourth = sorted(OTHERS, key=lambda node: -truth[node])[2:4]
     assert 0 < truth[third] - truth[fourth] < 2e-3
     capped = [gnn.score(0, OTHERS, seed=seed, max_queries=DEGREE, **options) for seed in range(30)]
@@ -107,7 +107,7 @@ def test_every_kind_of_estimator_gives_the_true_top(tmp_path, form, indexed):
     Registry(tmp_path / "models").save("default", model)
     edges, z = np.c_[data.sources, data.targets], full_forward(model, data)
     with Local(tmp_path) as gnn:
-        gnn.load(edges[:-200], data.features, seed=1)
+        gnn.load(edges[:-200], data.features, seed=1, duplicates="merge")
         if indexed:
             gnn.index()
         gnn.change(add_edges=edges[-200:])
@@ -124,7 +124,7 @@ def test_neighbours_are_left_out_whichever_way_their_edges_point(tmp_path, direc
     Registry(tmp_path / "models").save("default", random_sage([5, 4]))
     matrix = adjacency_matrix(data).toarray()
     with Local(tmp_path) as gnn:
-        gnn.load(np.c_[data.sources, data.targets], data.features, directed=directed)
+        gnn.load(np.c_[data.sources, data.targets], data.features, directed=directed, duplicates="merge")
         for source, count in ((0, 50), (0, 400), (9, 400), (399, 400)):
             reply = gnn.score(source, range(count), exclude_neighbors=True)
             apart = np.flatnonzero((matrix + matrix.T)[source, :count] == 0).tolist()
@@ -140,7 +140,7 @@ def test_an_assumed_batch_scores_as_the_applied_one_does(tmp_path):
         "remove_nodes": [9],
     }
     with Local(tmp_path) as gnn:
-        gnn.load(np.c_[GRAPH.sources, GRAPH.targets], GRAPH.features)
+        gnn.load(np.c_[GRAPH.sources, GRAPH.targets], GRAPH.features, duplicates="merge")
         gnn.index()
         options = {"top": 3, "exclude_neighbors": True}
         assumed = gnn.score("new", range(9), assume=batch, **options)

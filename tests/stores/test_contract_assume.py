@@ -141,7 +141,7 @@ def test_so_it_is_with_types(engine, settings, name, tolerance):
             batch = typed.change_at_random(graph, random)
             edges = ([Edge(**edge) for edge in batch[field]] for field in ("add_edges", "remove_edges"))
             nodes = {*typed.ids_of(graph, "user"), *typed.ids_of(graph, "movie")} - {*graph.gone}
-            yield Changes(batch["upsert_nodes"], *edges, batch["remove_nodes"]), sorted(nodes)
+            yield Changes([*batch["upsert_nodes"].items()], *edges, batch["remove_nodes"]), sorted(nodes)
 
     check_rounds(engine, name, batches(), [5, 0.001, 0], tolerance is not None)
 

@@ -1,12 +1,17 @@
 """A graph whose hubs must be sampled, and which come in pairs that nearly tie."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from constgnn_models.steps.sage import Sage
 from constgnn_models.synthetic import random_sage
 from support.graphs import graph_data
 
 HUBS, DEGREE, _LEAVES = 12, 20_000, 40_000
-MODEL = random_sage([4, 4], seed=3)
+(_LAYER,) = random_sage([4, 4], seed=3).layers
+MODEL = Sage((replace(_LAYER, root=4 * _LAYER.root),))
+"""A hub's own features set the pairs well apart."""
 
 
 def twin_hubs():

@@ -86,7 +86,9 @@ def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
             if convolves and re.sub(r"\W", "_", "__".join(names)) not in known:
                 has = f"only {', '.join(map(spelt, held))}" if held else "no types"
                 but = f"graph {info.name!r} has {has}" if info else "its graph is not loaded: load that first"
-                raise InvalidRequest(f"the model has the relation {spelt(names)}, but {but}")
+                raise InvalidRequest(
+                    f"the model has the relation {spelt((names[0], names[1], names[2]))}, but {but}"
+                )
 
 
 def _unread(model: Embedder, info: GraphInfo | None) -> Iterator[str]:

@@ -89,7 +89,8 @@ class Probe:
             return function(given["x"], given["edge_index"])
         if len(parameters) == 1 and parameters[0].name.removesuffix("_dict") not in given:
             return function(self._data(given))
-        offered, placed, named = {"edge_weight": self.weighted, "edge_label_index": self.typed}, [], {}
+        offered = {"edge_weight": self.weighted, "edge_label_index": self.typed}
+        placed, named = list[Any](), {}
         for place, each in enumerate(parameters):
             name, needed = each.name.removesuffix("_dict"), each.default is each.empty
             if name not in given:

@@ -75,7 +75,7 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         spelt = getattr(func, "__name__", str(func))
-        if spelt == "embedding" and (rows := self._learned_rows(*args[:2], kwargs or {})) is not None:
+        if spelt == "embedding" and (rows := self._learned_rows(args[0], args[1], kwargs or {})) is not None:
             return rows
         overwritten = spelt in ("add_", "sub_", "mul_") and not self._traced(args[0])
         before, name = (args[0].clone(), *args[1:]) if overwritten else args, spelt.strip("_")

@@ -3,9 +3,9 @@
 Proof: "One delta" in docs/scores.md.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Looks(NamedTuple):
         return Looks(nodes, self.vectors.take(places), self.bounds[places], self.final[places])
 
     def joined(self, other: "Looks") -> "Looks":
-        vectors = Vectors(*map(np.concatenate, zip(self.vectors, other.vectors, strict=True)))
+        pairs: Iterable[Any] = zip(self.vectors, other.vectors, strict=True)
+        vectors = Vectors._make(map(np.concatenate, pairs))
         bounds, final = np.append(self.bounds, other.bounds), np.append(self.final, other.final)
         return Looks([*self.nodes, *other.nodes], vectors, bounds, final)
 
@@ -86,13 +87,12 @@ class Ranking:
         first, live, spent = np.zeros(1, np.int64), np.arange(1, len(looks.nodes)), self.counts.sum()
         while True:
             scores, errors = similarity(looks.vectors.take(first), looks.vectors.take(live))
-            live, scores, errors = (each[contenders(scores, errors, top)] for each in (live, scores, errors))
+            left = np.flatnonzero(contenders(scores, errors, top))
+            live, scores, errors = live[left], scores[left], errors[left]
             best, chosen = np.argsort(-scores, kind="stable")[:top], np.zeros(len(live), bool)
             chosen[best] = True
             close, loose = undecided(scores, errors, chosen), chosen & (errors > self._ask.epsilon)
-            goals = np.minimum(
-                np.where(close, errors / 2, np.inf), np.where(loose, self._ask.epsilon, np.inf)
-            )
+            goals = np.minimum(np.where(close, errors, np.inf), np.where(loose, self._ask.epsilon, np.inf))
             wanted = _wanted(looks, live[close | loose], goals[close | loose], similarity)
             if np.isinf(wanted).all():
                 break
@@ -112,9 +112,7 @@ class Ranking:
         places = np.flatnonzero(np.isfinite(wanted))
         epsilons = _RUNGS[np.searchsorted(_RUNGS, wanted[places], side="right") - 1]
         epsilons[epsilons <= (looks.vectors.radii - looks.bounds)[places]] = 0  # below rounding
-        if isinstance(
-            self._estimator, WiredEstimator
-        ):  # it reads once for a batch, and a whole hop at a time
+        if isinstance(self._estimator, WiredEstimator):  # it reads once for a batch, a whole hop at a time
             epsilons[:] = epsilons.min()
         for epsilon in np.unique(epsilons).tolist():
             at = places[epsilons == epsilon]
@@ -148,7 +146,7 @@ class Ranking:
 
 
 def _wanted(looks: Looks, places: Ints, goals: Doubles, similarity: Similarity) -> Doubles:
-    """A bound for each entry of `looks` that would bring these scores' errors near their goals, or infinity.
+    """A bound for each entry of `looks` that would bring these scores' errors below their goals, or infinity.
 
     Any choice is sound. An end is left alone if it is to blame for under a quarter of the goal.
     """

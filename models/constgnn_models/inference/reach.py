@@ -90,8 +90,8 @@ def _widen(
 ) -> tuple[Ints, Ints]:
     """Each answer's set of places, with their neighbours added. One that is over its cap gains none."""
     most = len(members)
-    for owner in np.flatnonzero(~over):
-        own = members[starts[owner] : starts[owner + 1]]
+    for going in np.flatnonzero(~over):
+        own = members[starts[going] : starts[going + 1]]
         most += min(count, (offsets[own + 1] - offsets[own]).sum())
     bounds, out = np.zeros_like(starts), np.empty(most, np.int64)
     last_owner, size = np.full(count, -1), 0

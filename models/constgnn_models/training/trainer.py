@@ -117,7 +117,7 @@ class Trainer:
             name: Scaling.fit(
                 found[name]
                 if len(found.get(name, ()))
-                else np.outer([0, each.radius], np.ones(each.features)),
+                else np.outer([0, each.radius], np.ones(each.features)).astype(np.float32),
                 least_unit,
             )
             for name, each in self._task.types.items()

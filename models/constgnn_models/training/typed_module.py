@@ -58,10 +58,8 @@ class TypedModule(Trainable):
                 at = self._of_type[layer, name]
                 sums[name] = self.biases[at].addmm(below[name][self._tensor(own)], self.roots[at].T)
             for number, drawn in hop.drawn.items():
-                (source, _, target), (rows, offsets, shares) = (
-                    self._task.relations[number].key,
-                    map(self._tensor, drawn),
-                )
+                source, _, target = self._task.relations[number].key
+                rows, offsets, shares = (self._tensor(np.asarray(part)) for part in drawn)
                 mean = nn.functional.embedding_bag(
                     rows,
                     below[source],

@@ -33,7 +33,7 @@ class LoopedSum(Sum):
         np.add.at(state[:, -1], arcs.targets[arcs.loops], np.sign(arcs.copies[arcs.loops]))
 
     def shares(self, around: Around) -> tuple[Doubles, Doubles]:
-        return 1.0 - around.looped, np.ones(len(around.looped))
+        return (1 - around.looped).astype(float), np.ones(len(around.looped))
 
     def finish(self, state: Doubles, around: Around, own: Sequence[Bounded]) -> Bounded:
         return super().finish(state[:, :-1], around._replace(looped=state[:, -1].astype(np.int64)), own)

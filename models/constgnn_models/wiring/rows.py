@@ -37,7 +37,7 @@ class Links(NamedTuple):
     """As `graph/relations.py` has them."""
 
     def where(self, which: Bools) -> "Links":
-        return self if which.all() else Links(*(column[which] for column in self))
+        return self if which.all() else Links._make(column[which] for column in self)
 
 
 class Row:
@@ -118,7 +118,7 @@ class Row:
                     else links
                 )
                 targets, sources, loops, traits = links.where(~links.loops) if step.skips_loops else links
-                copies = sign * traits[:, COPIES] if traits.shape[1] else np.full(len(targets), sign)
+                copies = np.full(len(targets), sign) * (traits[:, COPIES] if traits.shape[1] else 1)
                 factors = sign * traits[:, WEIGHT].view(np.float64) if step.edges.weighted else copies
                 step.add(state, Arcs(targets, sources, factors, floats, *place, copies, loops), queries)
             records[f"state {value}"] = state

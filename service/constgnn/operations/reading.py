@@ -16,10 +16,10 @@ from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import ORACLES, StoredGraph
+from constgnn_storage.sampling.counted import CountedGraph, TooDear
 from constgnn_storage.stores.indexing import followed
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.assumed import AssumedGraph
-from constgnn_storage.writes.counted import CountedGraph, TooDear
 from constgnn_storage.writes.difference import Difference
 
 _LEAST_COST, _COST_OF_A_CHANGE = 2000, 500
@@ -33,7 +33,7 @@ class Assumed:
 
     @staticmethod
     def of(body: ChangesBody | None) -> "Assumed | None":
-        return body and Assumed(changes_of(body))
+        return Assumed(changes_of(body)) if body else None
 
     @property
     def cost(self) -> float:

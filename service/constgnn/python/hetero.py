@@ -137,4 +137,4 @@ def _paired(links: list[Links]) -> list[Links]:
 
 
 def _has_repeats(links: Links) -> bool:
-    return len(np.unique(links.ends[0].astype(np.int64) << 32 | links.ends[1])) < links.ends.shape[1]
+    return len(np.unique(links.ends[0].astype(np.int64) << 32 | links.ends[1])) < len(links.ends[0])

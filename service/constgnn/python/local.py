@@ -17,7 +17,8 @@ from constgnn import results
 from constgnn.operations.engine import Engine
 from constgnn.operations.indexing import build_index, drop_index
 from constgnn.operations.saving import graph_if_any, save_model
-from constgnn.operations.schemas.embeddings import BatchBody, EmbedBody
+from constgnn.operations.schemas.assuming import EmbedNodesBody
+from constgnn.operations.schemas.embeddings import EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
 from constgnn.python.graph_objects import as_array
@@ -112,7 +113,9 @@ class Local(Interface):
             raise InvalidRequest(f"graph {graph!r} exists: pass replace=True, or another graph=")
         seed = EmbedBody.parse(to_content({"seed": seed})).seed
         columns = readers.Columns(
-            *map(_column, (source_column, target_column, None if id_column is False else id_column)),
+            source=_column(source_column),
+            target=_column(target_column),
+            id=None if id_column is False else _column(id_column),
             features=_texts(feature_columns, "feature_columns"),
             weight=_column(weight_column),
             no_id=id_column is False,
@@ -311,7 +314,7 @@ class Local(Interface):
 
 def _checked_task(engine: Engine, /, **options: object) -> tuple[Task, int | None]:
     """The task and the seed of `POST /embed` with these options."""
-    body = BatchBody.parse(to_content({"nodes": [], **options}))
+    body = EmbedNodesBody.parse(to_content({"nodes": [], **options}))
     return OPERATIONS["POST /embed"].run(engine, body).task, body.seed
 
 

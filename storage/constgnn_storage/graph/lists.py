@@ -54,7 +54,7 @@ def build_edges(data: GraphData) -> EdgeLists:
 
 def _rich_edges(data: GraphData) -> EdgeLists:
     """Of a repeated edge that does not count each time, the last weight is kept."""
-    spread, relations = max(len(data.relations), 1), data.edge_relations if data.types else 0
+    spread, relations = max(len(data.relations), 1), 0 if data.edge_relations is None else data.edge_relations
     if (lists := len(data.ids) * spread) > MAX_NODES:
         raise TooLarge(f"a graph's nodes times its relations can be at most {MAX_NODES:,}")
     own = [-1 if each.reverse is None else each.reverse for each in data.relations]

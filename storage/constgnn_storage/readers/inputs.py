@@ -81,10 +81,11 @@ def read_input(
             f"pass --feature-type {types.source} or {types.target}, to say whose the features are. A TOML "
             "file can give both types features"
         )
-    nodes = {name: NodeTable(name) for name in ends if name is not None}
-    own = {owner: NodeTable(owner, features, columns, header, fill)} if features else {}
+    nodes: dict[str | None, NodeTable] = {name: NodeTable(name) for name in ends if name is not None}
+    if features:
+        nodes[owner] = NodeTable(owner, features, columns, header, fill)
     relation = RelationTable(edges, ends, columns, header, directed, types.relation)
-    return read_typed(list({**nodes, **own}.values()), [relation], scratch, progress)
+    return read_typed(list(nodes.values()), [relation], scratch, progress)
 
 
 def _read_toml(path: Path) -> tuple[list[NodeTable], list[RelationTable]]:

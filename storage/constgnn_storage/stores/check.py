@@ -85,7 +85,7 @@ def _inspect(
     lists, relisted = _true_lists(graph, stored.incoming, progress)
     if (values := read_values(graph, lists, progress) if len(relisted) else stored.values) is not None:
         unweighted = np.unique(_owners(lists)[np.isnan(values).any(axis=1)] // info.spread)
-        note(unweighted, "have an edge that has lost its weight: add their edges again")
+        note(unweighted.astype(np.int64), "have an edge that has lost its weight: add their edges again")
     if findings:
         return CheckReport(info, findings, info.ball.radius, repairable=False), None
     stored = replace(stored, incoming=lists, values=values)

@@ -244,7 +244,7 @@ class Neo4jGraph(StoredGraph):
         answered, neighbors = np.divmod(np.sort(np.array(packed, np.int64)), SPAN)
         if not np.array_equal(answered, np.arange(len(keys))) or (neighbors >= self.info.nodes).any():
             raise self._fault("a relationship was deleted, or copied with its slot")
-        return neighbors[places] * layout.spread + vertices % layout.spread
+        return np.asarray(neighbors[places] * layout.spread + vertices % layout.spread)
 
     def _held(self, part: Part, vertices: Ints) -> list[tuple[str, Any]]:
         """The heads of all these vertices, or of none."""

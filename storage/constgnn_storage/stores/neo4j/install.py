@@ -87,8 +87,8 @@ def _write_edges(
 ) -> None:
     """An edge and its twin are one relationship, which has two slots."""
     (offsets, items), owners = snapshot.incoming, _owners(snapshot)
-    leads, mirrored = layout.leads(items, owners), layout.mirrored(items)
-    places, pairs = np.flatnonzero(leads), layout.pairs(items.astype(np.int64), owners)
+    leads, mirrored = layout.leads(wide := items.astype(np.int64), owners), layout.mirrored(wide)
+    places, pairs = np.flatnonzero(leads), layout.pairs(wide, owners)
     backs, twins = np.arange(len(items)), np.flatnonzero(~leads)
     order = places[np.argsort(pairs[places])]
     backs[order[pairs[order].searchsorted(pairs[twins])]] = twins
@@ -110,7 +110,7 @@ def _links(layout: Layout, snapshot: Snapshot) -> Ints:
     """What `Source.links` will count for each node."""
     if not snapshot.info.types:
         return np.diff(snapshot.incoming.offsets)
-    owners, items = _owners(snapshot), snapshot.incoming.items
+    owners, items = _owners(snapshot), snapshot.incoming.items.astype(np.int64)
     near, far = (ends[layout.leads(items, owners)] // layout.spread for ends in (items, owners))
     counted = far if layout.source.directed else np.append(far, near[near != far])
     return np.bincount(counted, minlength=snapshot.info.nodes)

@@ -77,7 +77,7 @@ def decode_layout(name: str, stored: dict[str, Any]) -> Layout:
     with taking_all(what, stored) as parts, taking_all(what, parts.pop("source")) as inner:
         label, kind, direction, id_property, features, missing = map(inner.pop, _SOURCE)
         weight, counted, kinds, types, renames, ends = (inner.pop(part, ()) for part in _FURTHER)
-        further = tuple(Kind(*each[:2], tuple(each[2])) for each in kinds), tuple(types)
+        further = tuple(Kind(own, key, tuple(names)) for own, key, names in kinds), tuple(types)
         rest = weight or None, bool(counted), *further, tuple(map(tuple, renames)), tuple(map(tuple, ends))
         return Layout(
             stem=parts.pop("stem"),

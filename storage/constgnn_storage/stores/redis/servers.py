@@ -107,7 +107,7 @@ class _Monitored(Servers):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         own = self._options | address.sentinel_login | {"db": 0, "ssl": address.tls}
-        self._sentinels: Any = Sentinel(address.nodes, sentinel_kwargs=own)  # type: ignore[no-untyped-call]
+        self._sentinels: Any = Sentinel(address.nodes, sentinel_kwargs=own)
         self._pool: Pool = SentinelConnectionPool(  # type: ignore[no-untyped-call]
             address.monitored,
             self._sentinels,
