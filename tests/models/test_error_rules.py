@@ -84,7 +84,8 @@ def worst_errors(function, given):
         (errors / radii[0][:, 0]).sum().backward()
         optimiser.step()
         for way in directions:
-            if step >= 100:  # Adam evens out the coordinates, so end along the gradient itself
+            # Adam evens out the coordinates, so end along the gradient itself.
+            if step >= 100 and way.grad is not None:
                 way.data = F.normalize(way.grad, eps=1e-300)
             way.data /= way.data.norm(dim=1, keepdim=True).clamp(min=1)
     return worst.numpy()

@@ -88,6 +88,7 @@ def test_after_random_changes_every_answer_is_within_its_bound(local, monkeypatc
     local.load(graph)
     local.import_module(module := made(name, graph))
     local.index(tolerance=(norm := outputs(module, graph)["user"].norm(dim=1).mean().item()))
+    assert 0 < local.plan().rounding < norm / 100
     for _ in range(4):
         local.change(**typed.change_at_random(graph, random))
         answers, over = excess(local, outputs(module, graph), 1e30, graph.gone)

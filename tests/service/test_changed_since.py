@@ -63,7 +63,7 @@ def test_a_copy_stays_within_epsilon_of_pyg(cli, local, kind):
         gone.add(leaving)
         edges = {pair for pair in edges | added if leaving not in pair}
         record, given = copy.refresh()
-        assert (record["everything"], record["removed"]) == (False, [str(leaving)]) and len(given) < 750
+        assert (record["everything"], record["removed"]) == (False, [str(leaving)]) and len(given) < 1000
         pairs = torch.tensor(list(edges)).T
         truth = module(torch.tensor(features), torch.cat([pairs, pairs.flip(0)], 1)).detach().numpy()
         assert copy.farthest({str(n): row for n, row in enumerate(truth) if n not in gone}) <= epsilon

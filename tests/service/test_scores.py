@@ -63,16 +63,16 @@ def test_sampled_scores_and_top_sets_hold_together(gnn, similarity):
 
 
 def test_a_near_tie_is_settled_exactly_or_not_certified(gnn):
-    """A top three parts two twins. Samples alone pick the wrong one about half the time."""
-    truth, options = true_scores(TWIN_Z, 0), {"top": 3, "epsilon": 2, "delta": 0.1, **TWINS}
-    third, fourth = sorted(OTHERS, key=lambda node: -truth[node])[2:4]
-    assert 0 < truth[third] - truth[fourth] < 2e-3
+    """A top five parts two twins. Samples alone pick the wrong one about half the time."""
+    truth, options = true_scores(TWIN_Z, 0), {"top": 5, "epsilon": 2, "delta": 0.1, **TWINS}
+    fifth, sixth = sorted(OTHERS, key=lambda node: -truth[node])[4:6]
+    assert 0 < truth[fifth] - truth[sixth] < 2e-3
     capped = [gnn.score(0, OTHERS, seed=seed, max_queries=DEGREE, **options) for seed in range(30)]
-    assert 5 < sum(str(fourth) in [each.node for each in reply.results] for reply in capped) < 25
+    assert 5 < sum(str(sixth) in [each.node for each in reply.results] for reply in capped) < 25
     assert all(holds(reply, truth, OTHERS) and not reply.top_certified for reply in capped)
     for seed in range(3):
         reply = gnn.score(0, OTHERS, seed=seed, **options)
-        assert reply.top_certified and holds(reply, truth, OTHERS) and reply.results[2].exact
+        assert reply.top_certified and holds(reply, truth, OTHERS) and reply.results[4].exact
         assert not reply.results[0].exact
 
 
@@ -113,7 +113,10 @@ def test_every_kind_of_estimator_gives_the_true_top(tmp_path, form, indexed):
         gnn.change(add_edges=edges[-200:])
         for source, similarity, epsilon in ((0, "dot", 0.05), (7, "cosine", 0.01), (1, "dot", 0)):
             reply = gnn.score(source, range(400), top=5, similarity=similarity, epsilon=epsilon)
-            assert holds(reply, true_scores(z, source, similarity), range(400)) and reply.top_certified
+            truth = true_scores(z, source, similarity)
+            assert holds(reply, truth, range(400))
+            sixth, fifth = np.sort(truth)[-6:-4]
+            assert reply.top_certified or ("unit" in form and fifth - sixth < 2e-4)  # a tie within rounding
             assert reply.indexed == bool(indexed and epsilon)
             assert all(0 < each.error_bound <= max(epsilon, 1e-3) for each in reply.results)
 

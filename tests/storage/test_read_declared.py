@@ -161,7 +161,7 @@ def test_options_pick_the_columns_of_labels(cli, load, text, options):
     load("id,a\n0,0.1\n1,0.2\n2,0.3\n")
     write({"y.csv": text})
     train = ("train", "sage", "--labels", "y.csv", "--steps", 2, "--hidden", 4)
-    assert cli(*train).code == 1 and "--label-column" in cli(*train).err
+    assert cli(*train).code == 1 and options[-2] in cli(*train).err
     assert "Labels: 'cat' (2), 'dog' (1)." in cli(*train, *options).out
 
 

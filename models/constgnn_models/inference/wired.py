@@ -12,7 +12,7 @@ from constgnn_models.inference.reach import Crowded, Reach, reach
 from constgnn_models.refusals import check_fit, checked_seeds, unknown_node
 from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, lengths
 from constgnn_models.steps.wired import Embedder
-from constgnn_models.wiring.levels import Level, levels_of
+from constgnn_models.wiring.levels import Level, Own, levels_of
 from constgnn_models.wiring.rows import Links
 from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import ROUNDING, Bytes, Doubles, Ints
@@ -85,6 +85,18 @@ class WiredEstimator:
         """A generous estimate of each answer's float32 rounding."""
         assert answers.rounding is not None
         return answers.rounding + ROUNDING * lengths(answers.values)
+
+    def lone_rounding(self) -> float:
+        """That of a node with no neighbours, whose features are as long as any. It reads no graph."""
+        info, ids = self.graph.info, [f"{name}:new" for name in self.network.embedded] or ["new"]
+        features = np.full((len(ids), info.width), info.ball.extent / max(info.width, 1) ** 0.5, np.float32)
+        own: Own = self.levels[0].inputs(features, lambda: ids)
+        for level in self.levels:
+            level.retype(rows := level.blank(len(ids)), own)
+            level.settle(rows, own, 0)
+            own = rows
+        values, errors = self.levels[-1].embeddings(rows)
+        return float((errors[ROUNDED] + ROUNDING * lengths(values)).max())
 
     def _blank(self, nodes: Sequence[str], seeds: int | Sequence[int] | None) -> Answers:
         count = len(nodes)

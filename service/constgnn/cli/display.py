@@ -29,7 +29,8 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*(Column(name, justify="right", overflow="fold") for name in columns), box=box.SIMPLE_HEAD)
+    heads = (Column(name, justify="right", overflow="fold") for name in columns)
+    table = Table(*heads, box=box.SIMPLE_HEAD, collapse_padding=len(columns) > 6)
     for row in rows:
         table.add_row(*row)
     Console(markup=False).print(table)

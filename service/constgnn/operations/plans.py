@@ -52,10 +52,11 @@ class Explain(Task):
 def _wired_plan(estimator: WiredEstimator, ask: Ask) -> Reply:
     """Nothing is sampled, and the cost and the rounding depend on the node."""
     index = estimator.index if isinstance(estimator, WiredIndexEstimator) else None
-    return dict.fromkeys(["query_budget", "paper_samples", "paper_total", "rounding", "smallest_epsilon"]) | {
+    return dict.fromkeys(["query_budget", "paper_samples", "paper_total", "smallest_epsilon"]) | {
         "exact": not (ask.epsilon and index and index.drift),
         "samples": [None] * (len(estimator.network.widths) - 1),
         "checks": [],
+        "rounding": estimator.lone_rounding(),
         "indexed": bool(ask.epsilon and index),
         "tolerance": index and index.tolerance,
     }

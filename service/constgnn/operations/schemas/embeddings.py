@@ -181,9 +181,9 @@ class PlanReply(Versions):
     query_budget: int | None
     paper_samples: list[int] | None = Field(description="Draws by layer in Algorithms 2 and 3 of Sato et al.")
     paper_total: int | None = Field(description="Their product: the feature vectors that the paper reads.")
-    rounding: float | None = Field(
+    rounding: float = Field(
         description="A generous estimate of float32 rounding, which no bound counts. "
-        "Normalising a short vector magnifies it. Null for a wired model, where each node has its own."
+        "With a wired model it grows with the neighbourhood, and this is a lone node's."
     )
     max_queries: int
     smallest_epsilon: float | None = Field(
