@@ -73,7 +73,7 @@ def test_the_recommender_tutorial(tmp_path):
     printed = follow_on(files, "docs/tutorial-recommender.md", tmp_path)
 
     known, changed, new, rated = replies(printed)
-    assert "type movie: 9,125 nodes, 20 features" in printed and changed["nodes"] == 671 + 9125 + 1
+    assert "type movie: 9,125 nodes, 20 features" in printed and changed["nodes"] == 672 + 9125 + 1
     for reply, seen in (known, 20), (new, 2):
         assert reply["top_certified"] and len(reply["results"]) == 10 and reply["candidates"] == 9125 - seen
     assert [each["node"] for each in rated["neighbors"]] == ["movie:1", "movie:364"]

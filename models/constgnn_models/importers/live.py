@@ -136,9 +136,13 @@ def _trace(
         )
     cause, probe = failures[0]
     types = ", ".join(f"{name} ({width or 'no'} features)" for name, width in probe.widths.items())
+    whole = ". An nn.Embedding that is used whole needs a row for each node of just one type"
+    learned = probe.typed and any(isinstance(part, torch.nn.Embedding) for part in module.modules())
     raise InvalidRequest(
         f"cannot run the module on a test graph{f' with the types {types}' * probe.typed} ({cause!r}): "
         "say how to call it, as in forward=lambda module, x, edge_index: module.encode(x, edge_index)"
+        + whole
+        * learned
     ) from cause
 
 

@@ -89,6 +89,7 @@ class Probe:
             return function(given["x"], given["edge_index"])
         if len(parameters) == 1 and parameters[0].name.removesuffix("_dict") not in given:
             return function(self._data(given))
+        given |= {each.name: self._data(given) for each in parameters[:1] if each.name in ("data", "batch")}
         offered = {"edge_weight": self.weighted, "edge_label_index": self.typed}
         placed, named = list[Any](), {}
         for place, each in enumerate(parameters):

@@ -27,6 +27,7 @@ class RowIds:
         info = graph.info if graph else None
         self._nodes = {each.name: each.nodes for each in info.types} if info else {}
         self._nodes = self._nodes or {"": info.nodes if info else 0}
+        self._bare = {each.name for each in info.types if not each.features} if info else set()
         if not ids.keys() <= self._nodes.keys():
             wanted = (
                 "one list"
@@ -40,9 +41,10 @@ class RowIds:
                     raise InvalidRequest(f"the ids name {node[:80]!r} {count} times")
 
     def type_of(self, table: torch.Tensor) -> str | None:
-        """For a table that is used whole: the one type that has as many nodes."""
+        """For a table that is used whole: the one type of as many nodes, or of those the featureless."""
         sizes = self._nodes | {name: len(own) for name, own in self._ids.items()}
         fitting = [name for name, size in sizes.items() if not name or size == len(table)]
+        fitting = [name for name in fitting if name in self._bare] or fitting
         return fitting[0] if len(fitting) == 1 else None
 
     def meaning(self, name: str, node_type: str, table: torch.Tensor) -> Meaning:

@@ -183,6 +183,7 @@ class PlanReply(Versions):
     paper_total: int | None = Field(description="Their product: the feature vectors that the paper reads.")
     rounding: float = Field(
         description="A generous estimate of float32 rounding, which no bound counts. "
+        "Normalising a short vector magnifies it. "
         "With a wired model it grows with the neighbourhood, and this is a lone node's."
     )
     max_queries: int
