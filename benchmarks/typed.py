@@ -5,6 +5,7 @@ It reads MovieLens as the tests do, from the folder in CONSTGNN_TEST_DATA.
 
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def top_tens(gnn: Local) -> None:
     graph = typed.movielens()
     module = typed.recommender(graph, steps=60).requires_grad_(False)
     gnn.load(graph)
-    gnn.import_module(module, index=True)
+    gnn.import_module(module)
 
     def peer(user: int) -> None:
         z = module.embed(graph)
@@ -34,24 +35,24 @@ def top_tens(gnn: Local) -> None:
     def ours(user: int) -> None:
         replies.append(gnn.score(f"user:{user}", target_type="movie", top=10, exclude_neighbors=True))
 
-    print_row(
-        "top ten", "p50 ms", "mean ms", "PyG's ms", "speed at p50", "by the mean", "queries", "certified"
-    )
+    print_row("", "p50 ms", "mean ms", "PyG's ms", "speed at p50", "queries", "certified", "a rating: ms")
     random, replies = np.random.default_rng(0), list[Any]()
-    ours(0)
-    for title in ("with no write between", "each after a new rating"):
-        times, replies = [], []
+    for tolerance, live in product((None, 0), (False, True)):
+        used = gnn.index(tolerance=tolerance).tolerance
+        ours(0)
+        times, writes, replies = [], [], []
         for user in random.permutation(graph["user"].num_nodes)[:USERS].tolist():
-            if "after" in title:
-                gnn.change(add_edges=[(f"user:{user}", f"movie:{random.integers(graph['movie'].num_nodes)}")])
+            rating = f"user:{user}", f"movie:{random.integers(graph['movie'].num_nodes)}"
+            writes += [seconds(gnn.change, add_edges=[rating])] if live else []
             times.append((seconds(ours, user), seconds(peer, user)))
-        (middle, theirs), (mean, their_mean) = 1e3 * np.median(times, axis=0), 1e3 * np.mean(times, axis=0)
+        (middle, theirs), (mean, _) = 1e3 * np.median(times, axis=0), 1e3 * np.mean(times, axis=0)
         print_row(
-            title,
+            f"tolerance {used:g}" + ", each after a new rating" * live,
             *(f"{each:.1f}" for each in (middle, mean, theirs)),
-            *(f"{each:.1f}x" for each in (theirs / middle, their_mean / mean)),
+            f"{theirs / middle:.1f}x",
             f"{np.median([reply.queries.total for reply in replies]):,.0f}",
             f"{np.mean([reply.top_certified for reply in replies]):.0%}",
+            f"{1e3 * np.mean(writes):.1f}" if live else "",
         )
 
 

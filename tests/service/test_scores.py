@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from constgnn import BudgetExceeded, Client, InvalidRequest, Local, UnknownNode
+from constgnn import BudgetExceeded, Client, InvalidRequest, Local, TooLarge, UnknownNode
+from constgnn.operations import candidates
 from constgnn.operations.schemas.scores import ScoreReply
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.stores.embedded import EmbeddedStore
+from support import typed
 from support.graphs import adjacency_matrix, full_forward, mixed_graph, unit
 from support.processes import scrape, service
 from support.twins import DEGREE, HUBS, MODEL, twin_hubs
@@ -43,10 +45,10 @@ def true_scores(z, source, similarity="dot"):
     return z @ z[source]
 
 
-def holds(reply, truth, candidates):
+def holds(reply, truth, others):
     """Whether every claim of the reply is true."""
     nodes = [int(each.node) for each in reply.results]
-    best = sorted(candidates, key=lambda node: -truth[node])[: len(nodes)]
+    best = sorted(others, key=lambda node: -truth[node])[: len(nodes)]
     within = all(abs(each.score - truth[int(each.node)]) <= each.error_bound for each in reply.results)
     return within and (set(nodes) == set(best) or not reply.top_certified)
 
@@ -192,3 +194,30 @@ def test_http_the_client_and_the_command_give_what_local_does(gnn, home, cli):
         assert counted == local.queries.total + tie.queries.total
         refusal = served.client.post("/score", json={"source": 0, "targets": list(range(5000))})
         assert refusal.status_code == 413
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_scan_finds_every_node_of_a_type_after_changes(tmp_path, monkeypatch, indexed):
+    monkeypatch.setattr(candidates, "_AT_ONCE", 16)
+    graph, random = typed.small(), np.random.default_rng(0)
+    with Local(tmp_path) as gnn:
+        gnn.load(graph)
+        gnn.import_module(module := typed.hetero_sage(graph), index=indexed)
+        for _ in range(4):
+            batch = typed.change_at_random(graph, random)
+            assumed = gnn.score("user:0", target_type="movie", assume=batch)
+            gnn.change(**batch)
+            z = module(graph.x_dict, graph.edge_index_dict)
+            truth = dict(zip(typed.ids_of(graph, "movie"), (z["movie"] @ z["user"][0]).tolist(), strict=True))
+            for reply in (
+                assumed,
+                *(gnn.score("user:0", target_type="movie", epsilon=e) for e in (0.1, 0.1, 0)),
+            ):
+                assert {each.node for each in reply.results} == truth.keys() - {*graph.gone}
+                assert all(abs(each.score - truth[each.node]) <= each.error_bound for each in reply.results)
+                assert reply.indexed == bool(indexed and reply.epsilon)
+        with pytest.raises(InvalidRequest, match="no type 'film'"):
+            gnn.score("user:0", target_type="film")
+    monkeypatch.setenv("CONSTGNN_MAX_SCAN", "10")
+    with Local(tmp_path) as gnn, pytest.raises(TooLarge, match="vector database"):
+        gnn.score("user:0", target_type="movie")

@@ -13,10 +13,10 @@ from constgnn_models.answers import Answers, Ask, Limits, Postponed
 from constgnn_models.bounds.scores import Similarity, Vectors, contenders, undecided
 from constgnn_models.inference.choice import AnyEstimator
 from constgnn_models.inference.wired import WiredEstimator
-from constgnn_models.steps.step import lengths
-from constgnn_storage.arrays import Bools, Doubles, Ints
+from constgnn_models.steps.step import BOUND, Bounded, lengths
+from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Ints
 from constgnn_storage.errors import BudgetExceeded
-from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.graph.oracles import ORACLES, Graph
 
 _ROUGH = 1e300
 _RUNGS = np.array([0, *2.0 ** np.arange(-31, 31), _ROUGH])
@@ -34,7 +34,7 @@ class Looks(NamedTuple):
     final: Bools
     """Where no closer look is to be had: the answer is exact, or `max_queries` pays for no better."""
 
-    def take(self, places: Ints) -> "Looks":
+    def take(self, places: Ints, graph: Graph) -> "Looks":
         nodes = [self.nodes[place] for place in places.tolist()]
         return Looks(nodes, self.vectors.take(places), self.bounds[places], self.final[places])
 
@@ -43,6 +43,24 @@ class Looks(NamedTuple):
         vectors = Vectors._make(map(np.concatenate, pairs))
         bounds, final = np.append(self.bounds, other.bounds), np.append(self.final, other.final)
         return Looks([*self.nodes, *other.nodes], vectors, bounds, final)
+
+
+class Scanned(NamedTuple):
+    """First looks that were taken by vertex, from one row each."""
+
+    vertices: Ints
+    vectors: Vectors
+    bounds: Doubles
+
+    @staticmethod
+    def of(vertices: Ints, found: Bounded) -> "Scanned":
+        sizes = lengths(found.rows)
+        radii = np.fmin(found.errors.sum(axis=0) + ROUNDING * sizes, _LARGEST)
+        return Scanned(vertices, Vectors(found.rows, sizes, radii), found.errors[BOUND])
+
+    def take(self, places: Ints, graph: Graph) -> Looks:
+        bounds = self.bounds[places]
+        return Looks(graph.ids(self.vertices[places]), self.vectors.take(places), bounds, bounds == 0)
 
 
 class Ranked(NamedTuple):
@@ -78,12 +96,13 @@ class Ranking:
         return Looks(nodes, Vectors.of(answers.values, self._radii(answers)), answers.bounds, final)
 
     def rank(
-        self, source: Looks, targets: Looks, allowed: Bools, similarity: Similarity, top: int | None
+        self, source: Looks, targets: Looks | Scanned, allowed: Bools, similarity: Similarity, top: int | None
     ) -> Ranked:
-        """The best `top` of the `allowed` targets. Neither `Looks` is changed."""
+        """The best `top` of the `allowed` targets. No argument is changed."""
         places, top = np.flatnonzero(allowed), top or len(allowed)
         scores, errors = (each[places] for each in similarity(source.vectors, targets.vectors))
-        looks = source.joined(targets.take(places[contenders(scores, errors, top)]))  # the source is entry 0
+        running = targets.take(places[contenders(scores, errors, top)], self._estimator.graph)
+        looks = source.joined(running)  # the source is entry 0
         first, live, spent = np.zeros(1, np.int64), np.arange(1, len(looks.nodes)), self.counts.sum()
         while True:
             scores, errors = similarity(looks.vectors.take(first), looks.vectors.take(live))

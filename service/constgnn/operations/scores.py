@@ -1,13 +1,14 @@
 """Scoring a source against candidates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from constgnn.operations.candidates import joined_to, nodes_of_type, type_number
+from constgnn.operations.candidates import Candidates, joined_to, of_type, type_number
 from constgnn.operations.engine import Engine
 from constgnn.operations.reading import Assumed, Reading
 from constgnn.operations.schemas.scores import ScoreBody
@@ -16,12 +17,11 @@ from constgnn_models.answers import Ask, Limits, Postponed
 from constgnn_models.bounds.scores import Similarity, cosine, decoded, dot
 from constgnn_models.inference.choice import AnyEstimator
 from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.ranking import Looks, Ranking
+from constgnn_models.inference.ranking import Looks, Ranking, Scanned
 from constgnn_models.inference.wired import WiredEstimator
 from constgnn_models.refusals import unknown_node
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import decoder_of
-from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, TooLarge, UnknownNode
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import INDEX, Meter
@@ -31,16 +31,8 @@ _UNINDEXED_COST = 1000
 """A guess at the queries for one candidate, to choose a lane by."""
 
 
-@dataclass
-class _Candidates:
-    vertices: Ints
-    nodes: list[str]
-    rows: dict[ModelId, Looks] = field(default_factory=dict)
-    """What one row of each model's index says of each."""
-
-
-_scanned: WeakKeyDictionary[Graph, dict[str, _Candidates]] = WeakKeyDictionary()
-"""By type, for as long as a handle lives. The embedded store gives out one handle until the next write."""
+_scanned: WeakKeyDictionary[Graph, dict[tuple[int, ModelId | None], Candidates]] = WeakKeyDictionary()
+"""By type and index. The embedded store gives out one handle until the next write, and then they go."""
 
 
 def score(engine: Engine, body: ScoreBody) -> Work:
@@ -74,7 +66,7 @@ class Score(Task):
         body = self.body
         reading = Reading.open(engine, body.graph, body.model, self.assumed, self.ask, limits)
         estimator, graph = _with_rounding(reading.estimator), reading.estimator.graph
-        source, candidates = _listed(graph, [body.source]), self._candidates(engine, graph, limits)
+        source, candidates = _listed(graph, [body.source]), self._candidates(engine, reading, limits)
         similarity, meter = self._similarity(estimator), Meter(graph, 1, checkpoint=limits.checkpoint)
         allowed = (candidates.vertices != source.vertices) | (body.targets is not None)
         if body.exclude_neighbors:
@@ -86,11 +78,12 @@ class Score(Task):
         ask = replace(self.ask, delta=self.ask.delta / READINGS, max_queries=max(int(left), 1))
         ranking = Ranking(estimator, ask, len(allowed) + 1, seed, limits)
         try:
-            if self.ask.epsilon and body.targets is None and graph.info.index_of(*reading.model):
-                targets, among = _rows(ranking, candidates, reading.model), allowed
+            targets: Looks | Scanned
+            if isinstance(found := candidates.found, Scanned):
+                ranking.counts[INDEX] += candidates.rows_read  # whether they were read or remembered
+                targets, among = found, allowed
             else:
-                kept = np.flatnonzero(allowed)
-                targets, among = ranking.rough([candidates.nodes[at] for at in kept.tolist()]), allowed[kept]
+                targets, among = ranking.rough(list(compress(found, allowed))), allowed[allowed]
             ranked = ranking.rank(ranking.rough([body.source]), targets, among, similarity, body.top)
         except (BudgetExceeded, Postponed) as error:
             return Results({}, counts=ranking.counts + meter.counts + reading.spent, errors={0: error})
@@ -115,16 +108,15 @@ class Score(Task):
         own_delta = {"delta": [reply.pop("delta")]}  # it covers every reading, and so must not be multiplied
         return Results(reply, own_delta, ranking.counts + meter.counts + reading.spent)
 
-    def _candidates(self, engine: Engine, graph: Graph, limits: Limits) -> _Candidates:
-        if (name := self.body.target_type) is None:
+    def _candidates(self, engine: Engine, reading: Reading, limits: Limits) -> Candidates:
+        graph = reading.estimator.graph
+        if self.body.target_type is None:
             return _listed(graph, list(dict.fromkeys(self.body.targets or ())))
-        number, known = (
-            type_number(graph.info, name, engine.settings.max_scan),
-            _scanned.setdefault(graph, {}),
-        )
-        if name not in known:
-            known[name] = _Candidates(*nodes_of_type(graph, number, self.ask, limits))
-        return known[name]
+        number = type_number(graph.info, self.body.target_type, engine.settings.max_scan)
+        known, key = _scanned.setdefault(graph, {}), (number, reading.model if self.ask.epsilon else None)
+        if key not in known:
+            known[key] = of_type(reading.estimator, number, self.ask, limits)
+        return known[key]
 
     def _similarity(self, estimator: AnyEstimator) -> Similarity:
         body = self.body
@@ -146,21 +138,10 @@ class Score(Task):
         )
 
 
-def _listed(graph: Graph, nodes: list[str]) -> _Candidates:
+def _listed(graph: Graph, nodes: list[str]) -> Candidates:
     if len(unknown := np.flatnonzero((vertices := graph.find(nodes)) < 0)):
         raise unknown_node(graph.info, nodes[unknown[0]])
-    return _Candidates(vertices, nodes)
-
-
-def _rows(ranking: Ranking, candidates: _Candidates, model: ModelId) -> Looks:
-    """The first looks of a ranking. They are billed alike whether they are read or remembered."""
-    if looks := candidates.rows.get(model):
-        ranking.counts[INDEX] += len(looks.nodes)
-        return looks
-    looks = ranking.rough(candidates.nodes)
-    if ranking.counts.sum() == ranking.counts[INDEX] == len(looks.nodes):
-        candidates.rows[model] = looks
-    return looks
+    return Candidates(vertices, nodes)
 
 
 def _with_rounding(estimator: AnyEstimator) -> AnyEstimator:

@@ -10,9 +10,9 @@ from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.index.rows import missing_rows
 from constgnn_models.inference.wired import Floor, WiredEstimator, WiredNetwork
 from constgnn_models.refusals import unknown_node
-from constgnn_models.steps.step import BOUND, ROUNDED
+from constgnn_models.steps.step import BOUND, ROUNDED, Bounded
 from constgnn_models.wiring.levels import Level
-from constgnn_storage.arrays import Bytes, Floats, Ints
+from constgnn_storage.arrays import Bools, Bytes, Floats, Ints
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import Meter, look_up
@@ -78,6 +78,15 @@ class WiredIndexEstimator(WiredEstimator):
             for place in blank:
                 out.fail(place, unknown_node(self.graph.info, nodes[place]))
         return out
+
+    def rows_of_type(self, number: int, vertices: Ints) -> tuple[Bools, Bounded]:
+        """Which of the vertices are of a type that has an embedding, and those, from one row each."""
+        records = self._last.fields(rows := self.graph.index(self.index.columns[-1], vertices))
+        if (records["degree"] < 0).any():
+            raise missing_rows(self.graph.info.name)
+        ((values, errors),) = self._last.rows[self.graph.info.types[number].name].read(rows).values()
+        own = records["type"] == number
+        return own, Bounded(values[own], errors[:, own])
 
     def _current_rows(self, level: Level, meter: Meter, vertices: Ints, messages_only: bool) -> Bytes:
         """The stored rows, with each message as the node would publish it now."""
