@@ -54,6 +54,11 @@ def attach(cli, url, user, name):
     return run
 
 
+def agreeing(data):
+    """Parallel relationships get one weight."""
+    return replace(data, weights=np.float32((data.sources + data.targets) % 17 - 8) / 4)
+
+
 def contents(user, name):
     return [user.contents(name + label) for label in ("user", "movie", "tag")]
 
@@ -62,7 +67,7 @@ def contents(user, name):
     "data",
     [
         pytest.param(shop(BOTH, weighted=True, counted=True), id="weights and copies"),
-        pytest.param(shop(ONE_WAY, weighted=True), id="one way", marks=pytest.mark.slow),
+        pytest.param(agreeing(shop(ONE_WAY)), id="one way", marks=pytest.mark.slow),
         pytest.param(shop(BOTH, counted=True), id="copies", marks=pytest.mark.slow),
     ],
 )
@@ -83,7 +88,7 @@ def test_changes_reach_the_users_own_data(cli, home, url, store, name, attach, d
 
 @pytest.mark.slow
 def test_other_writers_are_noticed_and_taken_in_and_detach_leaves_nothing(cli, url, user, store, name):
-    data = shop(BOTH, weighted=True)
+    data = agreeing(shop(BOTH))
     user.put_typed(name, data)
     plain, before = PlainTypedGraph(data), contents(user, name)
     announced = cli("neo4j", "attach", *options(name, data), "--store", url).out
@@ -154,6 +159,8 @@ def test_mistakes_are_named_before_anything_is_written(cli, url, user, name):
     assert "'a:b' cannot name a node type" in refusal(f"--rename={name}tag=a:b")
     assert "has the property 'stars'" in refusal("--weight-property=stars")
     assert contents(user, name) == before
+    user(f"MATCH ()-[r:{name}rates]->() SET r.w = rand()")
+    assert "their weights differ: pass --duplicates count" in refusal("--weight-property=w")
     user(f"MATCH ()-[r:{name}rates]->() WITH r LIMIT 1 SET r.w = 0.0 / 0.0")
     assert "is nan: a weight is a finite number" in refusal("--weight-property=w")
     user(f"MATCH (n:{name}user {{uid: 3}}) SET n.uid = 99 SET n:{name}tag")

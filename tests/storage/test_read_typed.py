@@ -132,6 +132,12 @@ def test_a_fault_is_named_and_changes_nothing(cli, home, tmp_path, name, old, ne
     assert outcome.code == 1 and cause in outcome.err and stored(home) == before
 
 
+def test_a_type_is_named_in_any_script(cli, home):
+    cli("load", "data/ratings.csv", "--source-type", "ग्राहक", "--target-type", "cafe\u0301")
+    assert {"ग्राहक:1", "cafe\u0301:1"} < stored(home).features.keys()
+    assert "cannot name a node type" in cli("load", "data/ratings.csv", *TYPES[:3], "a:b", "--replace").err
+
+
 def test_options_that_cannot_be_meant(cli):
     assert "together" in cli("load", "data/ratings.csv", *TYPES[:2]).err
     assert (

@@ -1,6 +1,7 @@
 """Node types, and the relations between them. A graph without any is one type and one relation."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,7 +41,8 @@ def spelt(key: RelationKey) -> str:
 
 
 def check_type_name(name: object, kind: str) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    letters = "".join("a" if unicodedata.category(each)[0] == "M" else each for each in str(name)[:65])
+    if not isinstance(name, str) or not _NAME.fullmatch(letters):  # an accent or a vowel sign is a letter
         raise InvalidRequest(
             f"{name!r:.80} cannot name a {kind}: use 1 to 64 letters, digits, spaces, '_', '.' or '-'"
         )

@@ -55,9 +55,9 @@ def read_features(
     notes = [f"{whose}, the features {names}"]
     if ignored := sorted(set(range(table.width)) - {key, *chosen}):
         notes.append(f"ignored column(s) {listing(column_name(table, column) for column in ignored)}")
-    if (last := ids[-1].as_py()).casefold() in ("total", "sum", "mean", "average"):
-        notes.append(f"the last row, {last!r}, is loaded as a node like any other")
     table.notes += [f"{table.path.name}: {note}." for note in notes]
+    if (last := ids[-1].as_py()).casefold() in ("total", "sum", "mean", "average"):
+        table.notes.append(Caution(f"{table.path.name}: the last row, {last!r}, is loaded as a node."))
     table.notes += [
         Caution(f"{table.path.name}: {doubt}") for doubt in _doubts(table, columns, key, chosen, batch)
     ]

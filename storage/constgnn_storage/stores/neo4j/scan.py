@@ -109,6 +109,8 @@ def scan(
         data = replace(data, weights=_weights(source.weight, list(compress(weights, inside)), data, notes))
     if source.kinds:
         source, data = _typed(source, data, rows[2, inside], np.array(nodes.kinds), nodes.lengths)
+    if data.weights is not None and not data.counted:
+        _require_one_weight(data, data.weights)
     for _ in checked_blocks(data, no_progress):  # refuses what is not finite
         pass
     data = replace(data, notes=tuple(notes))
@@ -157,6 +159,22 @@ def _weights(name: str, values: list[Any], data: GraphData, notes: list[str]) ->
         return f"between {near!r} and {far!r}"
 
     return checked_weights(values, name, edge)
+
+
+def _require_one_weight(data: GraphData, weights: Floats) -> None:
+    """Relationships have no order, so none of those that make one edge can be the last."""
+    relations = np.zeros(len(weights), np.int32) if data.edge_relations is None else data.edge_relations
+    two_way = [each.reverse == number for number, each in enumerate(data.relations)] or [not data.directed]
+    ends = np.stack([data.sources, data.targets])
+    keys = np.vstack([relations, np.where(np.take(two_way, relations), np.sort(ends, axis=0), ends)])
+    order = np.lexsort(keys)
+    clashes = ~np.diff(keys[:, order]).any(axis=0) & (np.diff(weights[order]) != 0)
+    if clashes.any():
+        near, far = (data.ids[int(end)].as_py() for end in ends[:, order[clashes.argmax()]])
+        raise InvalidRequest(
+            f"the relationships between {near!r} and {far!r} make one edge, but their weights differ: pass "
+            "--duplicates count to count each, or --direction if they point opposite ways"
+        )
 
 
 def _typed(
