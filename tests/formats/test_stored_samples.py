@@ -21,6 +21,10 @@ from support.redis_servers import single
 from support.stored_sample import CHANGES, answers
 
 HERE = Path(__file__).parent
+LATER = [
+    pytest.param(name, marks=pytest.mark.slow_on_neo4j)
+    for name in ("format-2", "index-1", "index-2", "types")
+]
 
 
 def assert_typed(store, name, expected):
@@ -31,7 +35,7 @@ def assert_typed(store, name, expected):
 
 
 @pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
-@pytest.mark.parametrize("sample", ["format-1", "format-2", "index-1", "index-2", "types"])
+@pytest.mark.parametrize("sample", ["format-1", *LATER])
 def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, sample, kind):
     shutil.unpack_archive(HERE / f"{sample}.zip", tmp_path)
     expected, names = json.loads((tmp_path / "answers.json").read_text()), ["directed", "undirected"]
@@ -68,4 +72,6 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
         if kind == "neo4j":  # the next sample uses the same server and names
             store.detach(neo4j_sample.ATTACHED)
             user(f"MATCH (n:{neo4j_sample.ATTACHED}) DETACH DELETE n")
-            user("MATCH (g:ConstgnnGraph) WHERE g.name IN $names DELETE g", names=names)
+            left = "MATCH (g:ConstgnnGraph) WHERE split(g.name, '/')[0] IN $names"
+            assert sorted(user(f"{left} RETURN g.name", names=names)) == [["directed"], ["undirected"]]
+            user(f"{left} DELETE g", names=names)

@@ -14,6 +14,7 @@ from constgnn_storage.stores.neo4j.record import Record, new_number
 from constgnn_storage.stores.neo4j.repairs import Repairs
 from constgnn_storage.stores.neo4j.scan import require_names
 from constgnn_storage.stores.neo4j.source import Source
+from constgnn_storage.writes.footprint import FOOTPRINTS_KEPT
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def additions(name: str, source: Source, means: bool) -> list[str]:
         for field, place in places
     ]
     lines += [f"label {layout.stem} on {labels} nodes"] * bool(source.kinds)
-    lines.append("one ConstgnnGraph node, and later a ConstgnnBatch node for each batch id you send")
+    lines.append(f"one ConstgnnGraph node, and later one for each of the last {FOOTPRINTS_KEPT} batches")
+    lines.append("a ConstgnnBatch node for each batch id you send")
     return lines + [f"{kind.lower()} {title} on those" for kind, title in SCHEMA]
 
 

@@ -70,12 +70,13 @@ class Entry:
         return self.builder
 
     def retire(self) -> None:
-        """Make the graph a leftover, and forget its batch ids."""
+        """Make the graph a leftover, and forget its batch ids and footprints."""
         if self.record:
             columns = tuple(column.name for column in self.record.info.extra_columns)
             self.leftovers.append(replace(self.record.layout, columns=columns))
             self.record = None
         self.run("MATCH (b:ConstgnnBatch) WHERE b.id STARTS WITH $name + '/' DELETE b", name=self.name)
+        self.run("MATCH (c:ConstgnnGraph) WHERE c.name STARTS WITH $name + '/~' DELETE c", name=self.name)
 
     def spend(self, batch_id: str) -> bool:
         """Remember a batch id in place of the oldest. False if it is remembered already."""
