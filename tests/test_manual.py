@@ -19,6 +19,7 @@ def replies(printed):
     return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
 
+@pytest.mark.slow
 def test_the_readme(tmp_path):
     torch.manual_seed(0)
     data, module = hub_graph(200, 2000, 4), pyg.nn.GraphSAGE(4, 8, 2)
@@ -38,6 +39,7 @@ def test_the_readme(tmp_path):
     assert "200 nodes" in printed and re.search(r"\] [\d.]+ \d+\n$", printed)
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     (_, download), *steps = blocks("docs/tutorial.md")
     assert re.fullmatch(r"curl -LO \S+/tolokers.npz\n", download)

@@ -72,6 +72,7 @@ def lend_kernels(site):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git_url"])
+@pytest.mark.slow
 def test_installed_elsewhere_the_demo_runs(origin, request, tmp_path):
     site, programs = install(request.getfixturevalue(origin), tmp_path / "env"), tmp_path / "env/bin"
     lend_kernels(site)

@@ -125,6 +125,7 @@ def next_scrape(query):
     wait_until(lambda: query(f"timestamp(up) > {now} and up == 1"))
 
 
+@pytest.mark.slow
 def test_the_counters_equal_the_sum_of_the_replies(scraped):
     query, answers = scraped
     spent = {oracle: sum(answer["queries"][oracle] for answer in answers) for oracle in ORACLES}
@@ -134,6 +135,7 @@ def test_the_counters_equal_the_sum_of_the_replies(scraped):
     assert {labels["kind"]: value for labels, value in query("constgnn_answers_total")} == kinds
 
 
+@pytest.mark.slow
 def test_every_query_of_the_dashboard_returns_data(scraped):
     query, _ = scraped
     wait_until(lambda: query("constgnn:audit_misses_allowed:increase6h > 0"))
@@ -144,6 +146,7 @@ def test_every_query_of_the_dashboard_returns_data(scraped):
             assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= series[0].keys()
 
 
+@pytest.mark.slow
 def test_the_rules_read_series_that_exist_and_are_quiet(scraped):
     query, _ = scraped
     # A series that first appears at 1 has no increase, so a first miss would go unseen.

@@ -81,6 +81,9 @@ def measure(gnn, module, logits, features, edges):
 def test_the_manuals_table(tmp_path):
     (edges, features, labels), lines = real_graph("cora"), list(HEAD)
     edges = np.random.default_rng(0).permutation(edges, axis=1)
+    with constgnn.Local(tmp_path / "warm", device="cpu") as gnn:  # so that no row is charged for compiling
+        first = next(iter(ARCHITECTURES.values()))
+        measure(gnn, *trained(first, 2, features, edges, labels), features, edges)
     for name, make in ARCHITECTURES.items():
         for layers in (2, 3):
             with constgnn.Local(tmp_path / str(len(lines)), device="cpu") as gnn:

@@ -179,7 +179,9 @@ def test_only_check_sees_a_stale_sum(user, store, name):
     assert graph.neighbor_mean(graph.find(["1"])).tolist() == [[0.25, 0.75]]
 
 
-@pytest.mark.parametrize("direction", ["both", "incoming", "outgoing"])
+@pytest.mark.parametrize(
+    "direction", ["both", *(pytest.param(way, marks=pytest.mark.slow) for way in ("incoming", "outgoing"))]
+)
 def test_changes_reach_the_users_own_nodes_and_relationships(url, user, store, name, publish, direction):
     source, random = user.put(name, mixed_graph(nodes=30, width=2), direction), np.random.default_rng(0)
     user(f"MATCH (a:{name})-[r]->(b) SET r.ends = [a.uid, b.uid], a.was = a.uid")

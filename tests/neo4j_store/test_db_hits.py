@@ -9,7 +9,7 @@ from constgnn_models.inference.network import Network
 from constgnn_models.synthetic import random_sage
 from support.graphs import graph_data
 
-pytestmark = pytest.mark.neo4j
+pytestmark = [pytest.mark.neo4j, pytest.mark.slow]
 SMALL, LARGE = 100, 100_000
 
 

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.neo4j
 DATA = mixed_graph(nodes=80, width=2)
 
 
+@pytest.mark.slow
 def test_concurrent_writers_leave_check_clean_and_readers_unharmed(store, user, name):
     store.attach(name, user.put(name, DATA), mean_threshold=3)
     writing, reads = threading.Event(), []
@@ -56,6 +57,7 @@ def test_concurrent_writers_leave_check_clean_and_readers_unharmed(store, user, 
     assert reads == sorted(reads) != []
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_or_is_killed_in_mid_batch_leaves_check_clean(tmp_path, monkeypatch):
     batch = Changes([("new", [1, 1])], [("new", "0")], remove_nodes=["5"], batch_id="second")
     with Server(tmp_path) as server, Neo4jStore(server.url) as store:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from constgnn_models.balls.model import Shape
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
@@ -20,6 +22,7 @@ OPTIONS = ["--phases=examples,coverage,fuzzing", f"--checks={CHECKS}"]
 VARIABLES = {"CONSTGNN_WRITE_KEYS": "a-write-key-for-the-tests", "CONSTGNN_MAX_QUERIES": "200000"}
 
 
+@pytest.mark.slow
 def test_no_request_gets_a_server_error_or_an_undocumented_body(home, tmp_path):
     for name in ("default", "written", "dropped"):
         EmbeddedStore(home / "graphs").publish(name, hub_graph(300, 3000, 2), seed=1)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import httpx
+import pytest
 
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
@@ -47,6 +48,7 @@ def assert_unavailable(*replies):
         assert PASSWORD not in reply.text
 
 
+@pytest.mark.slow
 def test_two_replicas_agree_and_one_outlives_the_other_and_a_cluster_node(home):
     acknowledged = {"a": [], "b": []}
 
@@ -88,6 +90,7 @@ def test_two_replicas_agree_and_one_outlives_the_other_and_a_cluster_node(home):
         write(second.client, "resumed").raise_for_status()
 
 
+@pytest.mark.slow
 def test_a_service_outlives_a_killed_redis_and_a_full_disk(home):
     with loaded(home, 1) as (started, store), service("--home", home, CONSTGNN_STORE=started.url) as running:
         client, [server] = running.client, started.servers

@@ -77,6 +77,7 @@ def test_a_writer_cut_off_at_any_command_leaves_its_batch_whole_or_absent(server
     assert server.client.keys("*:journal") == []
 
 
+@pytest.mark.slow
 def test_a_read_completes_the_batch_of_a_writer_killed_between_partitions(server, store):
     applied = itertools.count()
 
@@ -181,6 +182,7 @@ def succeeds(action):
 
 
 @pytest.mark.parametrize(("primaries", "victims"), [(1, [0]), (3, [0, 2])])
+@pytest.mark.slow
 def test_a_node_killed_under_concurrent_writers_loses_no_acknowledged_batch(primaries, victims, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
     acknowledged, refused, done = [], [], threading.Event()
@@ -271,6 +273,7 @@ def test_a_full_disk_loses_no_acknowledged_batch(server, store):
         assert whole_spokes(store) >= acknowledged != set()
 
 
+@pytest.mark.slow
 def test_writes_resume_when_a_full_disk_is_cleared(server, store):
     """With any other appendfsync, Redis stays up and refuses writes."""
     server.client.config_set("appendfsync", "everysec")
