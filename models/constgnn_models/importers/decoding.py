@@ -17,7 +17,7 @@ def decoder_meaning(use: Use, inputs: list[Call], pairs: torch.Tensor) -> tuple[
     index = use.given.get("index") if use.name == "getitem" or use.given.get("dim") == 0 else None
     index = index[0] if isinstance(index, tuple) and repr(index[1:]) == repr((slice(None),)) else index
     for end in (0, 1):
-        if use.name in ("getitem", "index_select") and same(index, pairs[end]):
+        if use.name in ("getitem", "index_select") and index in use.structure and same(index, pairs[end]):
             twice = refusing(f"cannot reproduce {use.what}: the ends of pairs can be picked only once")
             return Meaning(("source", "target")[end], twice, end=end), inputs
     if len(inputs[0].output) != pairs.shape[1]:

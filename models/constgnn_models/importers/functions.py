@@ -1,6 +1,6 @@
 """The torch functions that can be imported, and what each means. Any other is refused by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -40,6 +40,8 @@ class Use(NamedTuple):
     given: dict[str, Any]
     traced: Callable[[Any], bool]
     """Whether an argument comes from the features."""
+    structure: Container[Any]
+    """See `structure.Structure`."""
     layer: str
     """The name of the submodule that it ran in, or else its own."""
     what: str
@@ -54,8 +56,9 @@ class Use(NamedTuple):
         if self.traced(value):
             raise self.refusal("two vectors of a node can be added, joined or compared, but not multiplied")
         array = torch.as_tensor(default if value is None else value, dtype=torch.float64).detach().numpy()
-        if array.ndim > 2 or (array.ndim == 2 and (array != array[0]).any()):
-            raise self.refusal("its other operand differs from node to node: load such values as features")
+        by_node = array.ndim == 2 and len(array) > 1
+        if array.ndim > 2 or (by_node and (value not in self.structure or (array != array[0]).any())):
+            raise self.refusal("its other operand may differ from node to node: load such values as features")
         return np.array(array[0] if array.ndim == 2 else array, ndmin=1)
 
     def require_rows(self, tensor: torch.Tensor, dimension: int | None) -> None:
@@ -215,6 +218,10 @@ def _columns(use: Use) -> Meaning:
     )
 
 
+def _embedding(use: Use) -> Meaning:
+    raise use.refusal("an nn.Embedding must be given the numbers of all nodes of one type, as they are")
+
+
 _FUNCTIONS: dict[str, tuple[Callable[[Use], Meaning | None], str]] = {
     "linear": (_linear, "weight bias"),
     **dict.fromkeys(["matmul", "mm"], (_linear, "weight")),
@@ -231,6 +238,7 @@ _FUNCTIONS: dict[str, tuple[Callable[[Use], Meaning | None], str]] = {
     **dict.fromkeys(["mul", "div", "neg"], (_multiply, "other")),
     **dict.fromkeys(["cat", "concat", "concatenate", "stack"], (_join, "dim")),
     **dict.fromkeys(["max", "maximum"], (_maximum, "other")),
+    "embedding": (_embedding, "weight"),
     "getitem": (_columns, "index"),
 }
 """Each with the names of its arguments after the first."""

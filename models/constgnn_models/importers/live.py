@@ -14,7 +14,7 @@ from constgnn_models.importers.folding import Imported, fold, logit_steps
 from constgnn_models.importers.lowering import HEADS, Ending, ending_of, lower
 from constgnn_models.importers.parity import check_parity
 from constgnn_models.importers.probes import Probe
-from constgnn_models.importers.pyg_layers import is_convolution
+from constgnn_models.importers.pyg_layers import is_convolution, takes_weights
 from constgnn_models.importers.tables import RowIds
 from constgnn_models.importers.tracing import Tracer
 from constgnn_models.steps.aggregation import Aggregation
@@ -59,20 +59,20 @@ def from_module(
         other, again = trace([probe.larger()])
         checks = [(probe, ending), (other, ending_of(again, classes, head))]
     worst = max(check_parity(model, *check) for check in checks)
-    lines = [*lines, *row_ids.lines(model), *_unread(model, info)]
+    lines = [*lines, *row_ids.lines(model), *_unread(module, model, info)]
     return Imported(model, [*lines, f"On a test graph it is within {worst:.1g} of the module."])
 
 
 def _probes(module: torch.nn.Module, info: GraphInfo | None) -> Iterator[Probe]:
     if info and info.types:
         widths = {each.name: each.features for each in info.types}
-        yield Probe(widths, tuple(each.key for each in info.relations), info.weighted)
+        yield Probe(widths, tuple(each.key for each in info.relations), info.weighted, info.counted)
         return
     # A module does not say how many features it takes, so the inputs of its matrices are tried in turn.
     tried = [weight.shape[1] for weight in module.parameters() if weight.dim() == 2]
     for width in dict.fromkeys([*tried, info.width if info else 0]):
         if width or tried:
-            yield Probe({"": width}, (), bool(info and info.weighted))
+            yield Probe({"": width}, (), bool(info and info.weighted), bool(info and info.counted))
 
 
 def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
@@ -91,7 +91,7 @@ def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
                 )
 
 
-def _unread(model: Embedder, info: GraphInfo | None) -> Iterator[str]:
+def _unread(module: torch.nn.Module, model: Embedder, info: GraphInfo | None) -> Iterator[str]:
     wires = model.wires if isinstance(model, Wired) else ()
     read = [step.edges for step, _ in wires if isinstance(step, Aggregation)]
     others = [each.key for each in (info.relations if info else ()) if each.key not in dict(read)]
@@ -99,6 +99,9 @@ def _unread(model: Embedder, info: GraphInfo | None) -> Iterator[str]:
         yield f"It does not read {', '.join(map(spelt, others))}."
     if info and info.weighted:
         yield f"It {'reads' if any(each.weighted for each in read) else 'does not read'} the edge weights."
+    could = any(map(takes_weights, filter(is_convolution, module.modules())))
+    if could and not info and not any(each.weighted for each in read):
+        yield "It does not read edge weights. If it should, load its graph first, and import it again."
 
 
 def _fold_chain(output: Call, classes: Sequence[str]) -> tuple[Imported, Call] | None:

@@ -23,11 +23,18 @@ class Probe:
     """No two of its types have as many nodes, or relations the same edges, so a tensor tells which it is."""
 
     def __init__(
-        self, widths: Mapping[str, int], relations: tuple[RelationKey, ...], weighted: bool, nodes: int = 64
+        self,
+        widths: Mapping[str, int],
+        relations: tuple[RelationKey, ...],
+        weighted: bool,
+        counted: bool = False,
+        nodes: int = 64,
     ) -> None:
         """`widths` are those of each type's features. A graph without types has one, named ""."""
         random = np.random.default_rng(0)
         self.widths, self.relations, self.weighted, self.typed = widths, relations, weighted, "" not in widths
+        self.counted = counted
+        """Whether the user's graph counts repeated edges. The probe has none."""
         self.counts = {name: nodes + at for at, name in enumerate(widths)}
         self.features = {
             name: torch.tensor(random.normal(size=(self.counts[name], width)), dtype=torch.float32)
@@ -45,7 +52,7 @@ class Probe:
         """Those that a link decoder scores."""
 
     def larger(self) -> "Probe":
-        return Probe(self.widths, self.relations, self.weighted, 97)
+        return Probe(self.widths, self.relations, self.weighted, self.counted, 97)
 
     def ids(self, node_type: str) -> list[str]:
         return [full_id(node_type, str(at)) for at in range(self.counts[node_type])]

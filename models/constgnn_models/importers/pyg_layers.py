@@ -147,16 +147,22 @@ def _edges(name: str, tensors: list[torch.Tensor], probe: Probe) -> tuple[bool, 
         if weights and same(given, edges):
             if same(weights[0].flatten(), probe.weights[key]):
                 return False, Edges(key, True)
-            raise InvalidRequest(
-                f"cannot reproduce edge weights in {name} other than the graph's own, as they are: work them "
-                "out before you load the graph, and take them as edge_weight"
-            )
+            raise changed_edges(name, in_weights=True)
         loops = torch.arange(probe.counts[key[0]] * (key[0] == key[2])).expand(2, -1)
         for looped, expected in (False, edges), (True, torch.cat([edges, loops], dim=1)):
             shaped = given.shape == expected.shape and not weights
             if shaped and sorted(given.T.tolist()) == sorted(expected.T.tolist()):
                 return looped, Edges(key)
-    raise InvalidRequest(
+    raise changed_edges(name, in_weights=False)
+
+
+def changed_edges(name: str, in_weights: bool) -> InvalidRequest:
+    if in_weights:
+        return InvalidRequest(
+            f"cannot reproduce edge weights in {name} other than the graph's own, as they are: work them "
+            "out before you load the graph, and take them as edge_weight"
+        )
+    return InvalidRequest(
         f"cannot reproduce a change to edge_index before {name}, save add_self_loops: make it before "
         "you load the graph"
     )

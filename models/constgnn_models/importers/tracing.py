@@ -1,6 +1,6 @@
 """Watch one run of a module, and note for each tensor the calls that led to it from the features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -12,18 +12,18 @@ from constgnn_models.importers.calls import Call, Meaning
 from constgnn_models.importers.decoding import decoder_meaning
 from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.pyg_layers import (
+    changed_edges,
     convolution_meaning,
     inner_network,
     is_convolution,
     takes_weights,
 )
+from constgnn_models.importers.structure import FRESH, Structure, tensors
 from constgnn_models.importers.tables import RowIds, cut
 from constgnn_models.steps.sources import Features
 from constgnn_models.wiring.forms import Form
 from constgnn_storage.errors import InvalidRequest
 
-_FRESH = {"zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "full_like"}
-"""They take only a shape from their argument."""
 _COUNTING = {"bincount", "index_add", "scatter", "scatter_add", "scatter_reduce"}
 """Outside a convolution they find degrees, and no probe has every degree."""
 _WHOLE_GRAPH = (
@@ -50,6 +50,7 @@ class Tracer(TorchFunctionMode):
         # The tensor is kept so that its id is not used again.
         self._seen: dict[int, tuple[torch.Tensor, Call | InvalidRequest]] = {}
         self._tables: dict[int, tuple[str, torch.Tensor]] = {}
+        self._structure, self._hooked = Structure(probe), list[str]()
         self.features = {
             name: self._start(x.clone(), _features(name, x.shape[1]))
             for name, x in probe.features.items()
@@ -58,12 +59,16 @@ class Tracer(TorchFunctionMode):
         for name, part in module.named_modules():
             if isinstance(part, torch.nn.Embedding):
                 self._take_table(name, part)
+            for hooks in part._forward_pre_hooks, part._forward_hooks:
+                hooks.update({key: partial(self._watch, name, hook) for key, hook in hooks.items()})
             part.register_forward_pre_hook(
                 partial(self._enter, name.removesuffix(".module")), with_kwargs=True
             )
             part.register_forward_hook(self._leave, prepend=True)  # so that the user's hooks are traced
 
     def call_of(self, output: torch.Tensor) -> Call:
+        if self._hooked:
+            raise InvalidRequest(f"cannot reproduce a hook that changes {self._hooked[0]}: remove it")
         if id(output) not in self._seen:
             raise InvalidRequest(
                 "the module's output does not come from the node features by torch functions"
@@ -79,9 +84,12 @@ class Tracer(TorchFunctionMode):
             return rows
         overwritten = spelt in ("add_", "sub_", "mul_") and not self._traced(args[0])
         before, name = (args[0].clone(), *args[1:]) if overwritten else args, spelt.strip("_")
-        versions = [(tensor, tensor._version) for tensor in _tensors((args, kwargs))]
+        if overwritten:
+            self._structure.follow("clone", args, before[0])
+        versions = [(tensor, tensor._version) for tensor in tensors((args, kwargs))]
         result = func(*args, **(kwargs or {}))
-        constant = name in _FRESH or (name in functions.KEEP_VALUES and not (args and self._traced(args[0])))
+        self._structure.follow(name, args, result)
+        constant = name in FRESH or (name in functions.KEEP_VALUES and not (args and self._traced(args[0])))
         if not (self._noting or self._in_convolution() or constant):
             given = dict(zip(functions.parameters(name), before, strict=False)) | (kwargs or {})
             changed = args[0] if name == "setitem" else result
@@ -109,7 +117,8 @@ class Tracer(TorchFunctionMode):
             return None
         name, table = self._tables[id(weight)]
         for node_type, count in [*self._probe.counts.items(), (self._row_ids.type_of(table), len(table))]:
-            if node_type is not None and same(index, torch.arange(count)):
+            known = index in self._structure or count == len(table)
+            if node_type is not None and known and same(index, torch.arange(count)):
                 rows = cut(table, self._probe.counts[node_type])
                 self._start(rows, self._row_ids.meaning(name, node_type, table))
                 if options.get("max_norm") is not None:
@@ -138,6 +147,15 @@ class Tracer(TorchFunctionMode):
             for module, inner in zip(modules, [*modules[1:], None], strict=False)
         )
 
+    def _watch(self, name: str, hook: Callable[..., Any], *arguments: Any) -> Any:
+        """Nothing inside a convolution is traced, so a user's hook there may only look."""
+        versions = [tensor._version for tensor in tensors(arguments)]
+        result = hook(*arguments)
+        changes = result is not None or versions != [tensor._version for tensor in tensors(arguments)]
+        if changes and self._in_convolution():
+            self._hooked.append(name)
+        return result
+
     def _enter(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
         if self._running and module is inner_network(self._running[-1].module):
             self._note_convolution(args[0])
@@ -160,9 +178,15 @@ class Tracer(TorchFunctionMode):
         name, module, arguments = self._running[-1]
 
         def understand(inputs: list[Call]) -> tuple[Meaning, list[Call]]:
-            others = [tensor for tensor in _tensors(arguments) if not self._traced(tensor)]
+            others = [tensor for tensor in tensors(arguments) if not self._traced(tensor)]
             ends = list(dict.fromkeys(inputs))
-            return convolution_meaning(name or "the layer", module, len(ends), others, self._probe), ends
+            meaning = convolution_meaning(
+                layer := name or "the layer", module, len(ends), others, self._probe
+            )
+            for tensor in others:
+                if tensor not in self._structure:
+                    raise changed_edges(layer, tensor.is_floating_point())
+            return meaning, ends
 
         self._note(arguments, output, understand)
 
@@ -173,8 +197,8 @@ class Tracer(TorchFunctionMode):
         understand: Callable[[list[Call]], tuple[Meaning | None, list[Call]]],
     ) -> None:
         """Of several results, such as a maximum and its place, only the first has the meaning."""
-        known = list(filter(self._traced, _tensors(arguments)))
-        if not known or not (outputs := list(_tensors(result))):
+        known = list(filter(self._traced, tensors(arguments)))
+        if not known or not (outputs := list(tensors(result))):
             return
         call: Call | InvalidRequest
         self._noting = True
@@ -198,7 +222,9 @@ class Tracer(TorchFunctionMode):
         if name in functions.KEEP_VALUES:
             return None, inputs
         layer, module, _ = self._running[-1] if self._running else ("", None, None)
-        use = functions.Use(name, given, self._traced, layer or name, f"`{name}`{self._place()}")
+        use = functions.Use(
+            name, given, self._traced, self._structure, layer or name, f"`{name}`{self._place()}"
+        )
         if type(module).__module__.startswith("torch_geometric.nn.norm") and "norm" not in name:
             raise InvalidRequest(f"cannot reproduce {layer} ({type(module).__name__}): {_WHOLE_GRAPH}")
         for call in inputs:
@@ -226,11 +252,3 @@ def _features(node_type: str, width: int) -> Meaning:
             f"{node_type} features", lambda builder: builder.through(Features.of(node_type, width))
         )
     return Meaning("", lambda builder: Form.of(0, width), ())
-
-
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
