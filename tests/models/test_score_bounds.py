@@ -8,8 +8,12 @@ from scipy.special import expit, softmax
 
 from constgnn_models.bounds.classes import Head
 from constgnn_models.bounds.scores import Vectors, contenders, cosine, dot, undecided
+from constgnn_models.steps.activations import Sigmoid
+from constgnn_models.steps.decoder import Decoder, Dot
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Gnn
+from constgnn_models.steps.normalize import Normalize
+from constgnn_models.steps.step import Bounded
 from constgnn_models.synthetic import random_sage
 from support.graphs import unit
 
@@ -55,3 +59,15 @@ def test_a_certified_side_holds_all_round_the_radius(kind, threshold):
     sides = (expit(logits) if kind == "several labels" else softmax(logits, axis=2))[:, :, 1] > threshold
     settled = (sides == above[:, None]).all(axis=1)
     assert settled[certified].all() and 0.97 * settled.sum() < certified.sum() < 2900
+
+
+def test_a_decoders_closing_sigmoid_is_charged_for_its_rounding():
+    ends = np.random.default_rng(0).normal(0, 0.01, (2, 200, 4)).astype(np.float32)
+    scores = Decoder("", "", ((Dot(), (0, 1)), (Sigmoid(), (2,)))).scores(*map(Bounded.exact, ends))
+    truth = expit(ends.astype(float).prod(axis=0).sum(axis=1))
+    assert (np.abs(scores.rows[:, 0] - truth) <= scores.errors.sum(axis=0)).all()
+
+
+def test_a_bound_and_rounding_that_together_reach_zero_leave_any_direction_open():
+    given = Bounded(np.array([[1, 0]], np.float32), np.array([[0.6], [0.6]]))
+    assert Normalize().carry(given).sum() == pytest.approx(2)

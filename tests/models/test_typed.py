@@ -242,3 +242,19 @@ def test_light_gcn_imports_on_a_graph_without_features(local):
 def test_changed_weights_or_edges_are_refused(local, forward, cause):
     with pytest.raises(InvalidRequest, match=cause):
         local.import_module(WEIGHTED["sum"](), forward=forward)
+
+
+@pytest.mark.parametrize("tiny", [1e-10, 2e-10, 3e-10, 7e-10])
+def test_a_degree_that_cancels_to_zero_keeps_no_trace_of_earlier_weights(local, tiny):
+    torch.manual_seed(0)
+    edges, weights = (
+        torch.tensor([[1, 2, 1, 2, 3, 4], [0, 0, 1, 2, 3, 4]]),
+        torch.tensor([1.0, -1, 1, 1, 1, 1]),
+    )
+    local.load(edges, torch.randn(5, 4), weights=weights, directed=True)
+    local.import_module(nn.LGConv(), index=True)
+    for source, weight in (3, tiny), (4, 1):
+        local.change(add_edges=[{"source": source, "target": 0, "weight": weight}])
+    for source in (4, 3):
+        local.change(remove_edges=[(source, 0)])
+    assert (answer := local.embed(0, epsilon=0.1)).indexed and not answer.embedding.any()

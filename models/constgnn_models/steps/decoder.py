@@ -75,4 +75,7 @@ class Decoder:
         with np.errstate(all="ignore"):
             for step, inputs in self.wires:
                 values.append(step.apply([values[given] for given in inputs]))
-        return values[-1]
+        rows, errors = values[-1]
+        return Bounded(
+            rows, errors + np.outer([0, ROUNDING], lengths(rows))
+        )  # a closing activation rounds too

@@ -42,9 +42,11 @@ class Normalize(NodeStep):
 
     def carry(self, given: Bounded) -> Doubles:
         """Where the true vector may be shorter than `SHORTEST`, the slope is at most its inverse."""
-        sizes, errors = lengths(given.rows), given.errors
+        # The rule is convex, so rounding is charged on top of the bound, and not by itself.
+        sizes, errors = lengths(given.rows), given.errors.cumsum(axis=0)
         turned = unit_error(errors, np.maximum(sizes, SHORTEST))
-        return np.where(sizes - errors >= SHORTEST, turned, np.minimum(errors / SHORTEST, 2))
+        totals = np.where(sizes - errors >= SHORTEST, turned, np.minimum(errors / SHORTEST, 2))
+        return np.diff(totals, axis=0, prepend=0)
 
     def image(self, ball: Ball) -> Ball:
         return ball

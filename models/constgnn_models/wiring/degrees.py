@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from constgnn_models.steps.aggregation import TALLY, Aggregation, Arcs, Around, Edges
+from constgnn_models.steps.aggregation import LENGTHS, TALLY, WORN, Aggregation, Arcs, Around, Edges
 from constgnn_models.steps.sources import One, stored
 from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, LocalStep, lengths
 from constgnn_models.steps.total import Sum
 from constgnn_models.steps.wired import AnyStep, Wire, Wired
-from constgnn_storage.arrays import ROUNDING, Doubles
+from constgnn_storage.arrays import ROUNDING, Bools, Doubles
 from constgnn_storage.errors import InvalidRequest
 
 
@@ -37,6 +37,21 @@ class LoopedSum(Sum):
 
     def finish(self, state: Doubles, around: Around, own: Sequence[Bounded]) -> Bounded:
         return super().finish(state[:, :-1], around._replace(looped=state[:, -1].astype(np.int64)), own)
+
+
+class Degree(Sum):
+    """A sum of ones. Its root is divided by, so where weights cancel, no trace of earlier ones may stay."""
+
+    def worn(self, state: Doubles) -> Bools:
+        added_loop = 1 - state[:, -1] if self.includes_self else 0
+        return np.asarray(
+            super().worn(state)
+            | (state[:, TALLY // 2 + LENGTHS] > WORN * np.abs(state[:, TALLY] + added_loop))
+        )
+
+
+class LoopedDegree(Degree, LoopedSum):
+    pass
 
 
 class ByDegree(LocalStep):
@@ -77,7 +92,8 @@ def with_summed_degrees(model: Wired, everywhere: bool) -> Wired:
             continue
         total = (LoopedSum() if step.includes_self else Sum()).over(step.edges)
         if (key := (step.includes_self, step.edges)) not in degrees:
-            degrees[key] = wire(total, wire(One(stored(step.edges.relation[0]))))
+            degree = (LoopedDegree() if step.includes_self else Degree()).over(step.edges)
+            degrees[key] = wire(degree, wire(One(stored(step.edges.relation[0]))))
         sent = wire(ByDegree(), inputs[0], degrees[key])
         moved.append(wire(ByDegree(), wire(total, sent), degrees[key]))
     return replace(model, wires=tuple(wires), outputs=tuple(moved[value] for value in model.outputs))
