@@ -19,6 +19,7 @@ from constgnn.http.caller import Caller
 from constgnn.http.wire import PROBLEM, check_json, check_path, read_body, read_query, refuse, reply
 from constgnn.operations.schemas.embeddings import Problem
 from constgnn.operations.schemas.problems import document, problem
+from constgnn.operations.schemas.stores import CreateBody
 from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
 from constgnn_storage.errors import ConstgnnError, Overloaded
 
@@ -115,7 +116,8 @@ def _request(path: str, operation: Operation) -> dict[str, Any]:
     """What FastAPI cannot tell from an endpoint that reads the request itself."""
     text = {"in": "path", "required": True, "schema": {"type": "string"}}
     gaps = re.findall(r"{(\w+)}", path)
-    examples = _EXAMPLES | {"graph": "payments" if operation.access is WRITE else "default"}
+    written = "transfers" if operation.body is CreateBody else "payments"  # the demo has only the second
+    examples = _EXAMPLES | {"graph": written if operation.access is WRITE else "default"}
     names = [{"name": name, **text, "example": examples[name]} for name in gaps]
     entry: dict[str, Any] = {"parameters": names} if names else {}
     if operation.body and operation.access is LOOK:
