@@ -21,6 +21,8 @@ def check_fit(model: Embedder, info: GraphInfo) -> None:
 
 def misfit(model: Embedder, info: GraphInfo) -> str | None:
     """Why the model cannot run on the graph."""
+    if not (info.types or isinstance(model, Wired)) and info.width == model.widths[0]:
+        return None  # every answer from one row comes here
     wires, graph = model.wires if isinstance(model, Wired) else (), f"graph {info.name!r}"
     wanted = {name for name in model.node_types if name} if isinstance(model, Wired) else set()
     held = {each.name: each.features for each in info.types}
