@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -43,10 +43,10 @@ def plain_torch() -> Iterator[None]:
     """Torch as a fresh process has it: no bound counts the rounding of TF32, bfloat16 or autocast."""
     with (
         _PROCESS_WIDE,
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
+        torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext(),
+        torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled("cuda") else nullcontext(),
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch.device("cpu"),
+        nullcontext() if torch.empty(0).is_cpu else torch.device("cpu"),  # it slows every call of torch
     ):
         yield
