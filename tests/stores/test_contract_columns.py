@@ -8,7 +8,7 @@ import pytest
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.columns import DTYPES, Column
 from constgnn_storage.stores.check import check_graph
-from constgnn_storage.stores.codec import decode_info, encode_info, graph_format
+from constgnn_storage.stores.codec import decode_info, encode_info
 from constgnn_storage.writes import Changes, Effects
 from support.graphs import mixed_graph, with_rows
 from support.plain_graph import PlainGraph
@@ -97,9 +97,8 @@ def test_a_part_that_this_release_does_not_know_is_refused_by_name(store, name, 
             decode_info(name, info.ball, stored | parts)
 
 
-def test_a_dropped_column_leaves_no_rows_and_the_graph_in_format_1(store, name, scores):
-    assert graph_format(store.open(name).info) == 2
+def test_a_dropped_column_leaves_no_rows(store, name, scores):
     info = store.commit(name, lambda graph: Effects.after(replace(graph.info, extra_columns=())))
-    assert graph_format(info) == 1 and "score" not in store.open(name).info.columns
+    assert not info.extra_columns and "score" not in store.open(name).info.columns
     add(store, name, Column("score", "<f8", 2), [0], np.ones((1, 2)))
     assert by_id(store, name) == {"0": 1}

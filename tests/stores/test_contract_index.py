@@ -18,7 +18,6 @@ from constgnn_models.importers import from_module
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.stores.check import check_graph
-from constgnn_storage.stores.codec import graph_format
 from constgnn_storage.stores.indexing import Order
 from constgnn_storage.writes import Changes
 from support.architectures import ARCHITECTURES, shaken
@@ -108,11 +107,7 @@ def test_building_again_and_dropping_raise_the_version(store, name, plain):
 
     assert store.drop_indexes(name, lambda index: True) == list(info.indexes)
     after = store.open(name).info
-    assert (after.version, after.columns.keys(), graph_format(after)) == (
-        info.version + 1,
-        {"features", "sums"},
-        1,
-    )
+    assert (after.version, after.columns.keys()) == (info.version + 1, {"features", "sums"})
     change(plain, name, store, seed=1)
     plain.assert_equals(store.open(name))
 

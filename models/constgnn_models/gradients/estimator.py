@@ -41,7 +41,7 @@ def gradient(
 
     Sato, Yamada and Kashima, Theorem 3. Without a `seed` the graph's own is used.
     """
-    node, info, seed = str(node), graph.info, graph.info.seed if seed is None else seed
+    node, info, seed = str(node), graph.info, graph.info.default_seed if seed is None else seed
     if not isinstance(model, Embedder):
         raise InvalidRequest(f"gradients are for a GraphSAGE or GCN model, not {type(model).__name__}")
     if not isinstance(model, Sage):

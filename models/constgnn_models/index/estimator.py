@@ -103,7 +103,7 @@ class IndexedEstimator(Estimator):
         graph, count, before = self.graph, len(nodes), self.network.before_unit
         if not before:
             self.check_rounding(ask.distance)
-        keys = checked_seeds(graph.info.seed if seeds is None else seeds, count)
+        keys = checked_seeds(graph.info.default_seed if seeds is None else seeds, count)
         rows, counts = look_up(graph, self.index.columns[-1], nodes)
         values, degrees, versions, blank = self._last.read(rows)
         bounds, exact, rounding = np.empty(count), np.empty(count, bool), None

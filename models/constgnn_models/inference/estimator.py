@@ -24,7 +24,7 @@ class Estimator(Planner):
         limits: Limits = _FREE,
     ) -> Answers:
         """`seeds` is one seed, or one for each node. Without it the graph's own is used."""
-        keys = checked_seeds(self.graph.info.seed if seeds is None else seeds, len(nodes))
+        keys = checked_seeds(self.graph.info.default_seed if seeds is None else seeds, len(nodes))
         return self._answer(groups.Request(nodes, self.graph.find(nodes), keys, ask, limits))
 
     def _answer(self, request: groups.Request) -> Answers:

@@ -100,7 +100,7 @@ class WiredEstimator:
 
     def _blank(self, nodes: Sequence[str], seeds: int | Sequence[int] | None) -> Answers:
         count = len(nodes)
-        keys = checked_seeds(self.graph.info.seed if seeds is None else seeds, count)
+        keys = checked_seeds(self.graph.info.default_seed if seeds is None else seeds, count)
         values, bounds = np.zeros((count, self.network.widths[-1]), np.float32), np.full(count, np.inf)
         degrees, counts = np.zeros(count, np.int64), np.zeros((count, len(ORACLES)), np.int64)
         exact, budgets = np.zeros(count, bool), list[int | None]([None]) * count

@@ -29,7 +29,7 @@ def distance(
 
     with open_home(home, store_url).store as store, progress_bars() as progress:
         graphs = store.open(first), store.open(second)
-        seed = graphs[0].info.seed if seed is None else seed
+        seed = graphs[0].info.default_seed if seed is None else seed
         result = distance(graphs, delta, draws, radius, seed, progress)
     if as_json:
         witnesses = [witness._asdict() for witness in result.witnesses]

@@ -44,7 +44,7 @@ class FileExport:
         self._further = further
         self._engine, self._first, self._selection, self._ask = engine, estimator, selection, ask
         self._info, self._model = estimator.graph.info, model
-        self._seed = self._info.seed if seed is None else seed
+        self._seed = self._info.default_seed if seed is None else seed
         self._batches = selection.batches(PART_ROWS)
 
     def write(
@@ -127,7 +127,7 @@ class FileExport:
 def _fingerprint(graph: Graph) -> str:
     """Another home or store may hold another graph under the same name and version."""
     info = graph.info
-    whole = (info.seed, info.directed, info.nodes, info.edges, info.mean_threshold, info.ball.radius)
+    whole = (info.default_seed, info.directed, info.nodes, info.edges, info.mean_threshold, info.ball.radius)
     some = np.arange(0, info.nodes, info.nodes // _FINGERPRINTED + 1)
     arrays = (graph.id_hashes(some), list_degrees(graph, some), graph.feature(some)) if len(some) else ()
     return _digest(b"".join([json.dumps(whole).encode(), *(array.tobytes() for array in arrays)]))

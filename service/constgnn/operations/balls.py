@@ -65,7 +65,7 @@ class _Sampled(Task):
         """The most that it can cost, on a graph of either kind."""
 
     def _seed(self, graph: Graph) -> int:
-        return graph.info.seed if self.seed is None else self.seed
+        return graph.info.default_seed if self.seed is None else self.seed
 
     def _context(self, graph: Graph, model: ModelId | None = None) -> Reply:
         return context(self.ask, graph.info, model) | {

@@ -75,7 +75,7 @@ class Embed(Task):
             "exact": not bound,
             "indexed": True,
             "query_budget": None if estimator.network.obstacle else 1,
-            "seed": info.seed if seed is None else seed,
+            "seed": info.default_seed if seed is None else seed,
             "queries": ONE_ROW,
             "consistent": True,
             **context(ask, info, model),
@@ -100,5 +100,5 @@ class Embed(Task):
 def _nodes_and_seeds(
     estimator: AnyEstimator, items: Sequence[tuple[str, int | None]]
 ) -> tuple[list[str], list[int]]:
-    own = estimator.graph.info.seed
+    own = estimator.graph.info.default_seed
     return [node for node, _ in items], [own if seed is None else seed for _, seed in items]

@@ -72,7 +72,7 @@ class Score(Task):
         if body.exclude_neighbors:
             allowed &= ~joined_to(meter, graph, body.source, source.vertices.item(), candidates.vertices)
         seed, left = (
-            graph.info.seed if body.seed is None else body.seed,
+            graph.info.default_seed if body.seed is None else body.seed,
             self.ask.max_queries - sum(reading.spent),
         )
         ask = replace(self.ask, delta=self.ask.delta / READINGS, max_queries=max(int(left), 1))

@@ -14,6 +14,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
+from constgnn_storage.graph.seeds import new_secret, seed_of
 from constgnn_storage.graph.streams import each_below
 from constgnn_storage.graph.types import NodeType, Relation
 
@@ -43,6 +44,7 @@ class GraphInfo:
     name: str
     version: int
     seed: int
+    """The secret behind `default_seed`. No reply shows it."""
     directed: bool
     nodes: int
     edges: int
@@ -61,6 +63,18 @@ class GraphInfo:
     weighted: bool = False
     counted: bool = False
     """Whether a repeated edge counts each time."""
+    seed_was_shown: bool = False
+    """Whether it was stored by a release that put `seed` in its replies. The next write then replaces it."""
+
+    @cached_property
+    def default_seed(self) -> int:
+        """Of the requests that bring none."""
+        return seed_of(self.seed, self.version)
+
+    @property
+    def next_seed(self) -> int:
+        """The secret of whatever follows this version."""
+        return new_secret() if self.seed_was_shown else self.seed
 
     @cached_property
     def spread(self) -> int:

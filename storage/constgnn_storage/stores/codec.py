@@ -11,22 +11,19 @@ from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
 
 GRAPH_FORMATS = (1, 2)
+GRAPH_FORMAT = 2
+"""The one that is written."""
 _INDEX_FORMATS = (1, 2, 3)
 """The rows of format 2 carry their own bounds. Format 3 has either kind of row, and a history."""
 _TYPE = ("name", "features", "nodes", "radius", "radius_limit")
 _RELATION = ("source", "name", "target", "reverse", "edges")
 
 
-def graph_format(info: GraphInfo) -> int:
-    """The oldest that can hold the graph, so that older releases can go on sharing it."""
-    return 2 if info.extra_columns or info.types or info.valued else 1
-
-
 def encode_info(info: GraphInfo) -> dict[str, Any]:
     """All but the name and the ball, which each store keeps in its own way."""
     stored: dict[str, Any] = {
         "version": info.version,
-        "seed": info.seed,
+        **({"seed": info.seed} if info.seed_was_shown else {"secret": f"{info.seed:x}"}),
         "directed": info.directed,
         "nodes": info.nodes,
         "edges": info.edges,
@@ -47,7 +44,8 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
         return GraphInfo(
             name=name,
             version=parts.pop("version"),
-            seed=parts.pop("seed"),
+            seed_was_shown=(shown := "secret" not in parts),
+            seed=parts.pop("seed") if shown else int(parts.pop("secret"), 16),
             directed=parts.pop("directed"),
             nodes=parts.pop("nodes"),
             edges=parts.pop("edges"),

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from constgnn_storage.graph.features import checked_features
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.seeds import new_secret
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
 from constgnn_storage.stores.indexing import (
@@ -43,7 +43,6 @@ from constgnn_storage.writes.difference import Difference
 
 MEAN_THRESHOLD = 32
 REMEMBERED_BATCHES = 100_000
-_SEED_BITS = 53  # the most that every JSON reader keeps exactly
 
 Planner = Callable[[StoredGraph], Effects | None]
 """Reads a graph, and says what to change in it."""
@@ -148,11 +147,11 @@ class Store(ABC):
         if replace:
             with suppress(UnknownGraph, Unavailable):  # a damaged graph can be replaced too
                 old = self.open(name)
-                seed = old.info.seed if seed is None else seed
+                seed = old.info.next_seed if seed is None else seed
                 held = ((index, old.weights(index)) for index in old.info.indexes)
                 orders = [Order.like(index, weights, len(data.ids)) for index, weights in held if weights]
         if seed is None:
-            seed = secrets.randbits(_SEED_BITS)
+            seed = new_secret()
         features = checked_features(data, scratch, progress)
         progress("Sorting edges", 0, 1)
         edges = build_edges(data)
@@ -189,6 +188,9 @@ class Store(ABC):
 
         def plan(graph: StoredGraph) -> Effects | None:
             effects = plan_changes(graph, changes)
+            if effects and graph.info.seed_was_shown:
+                info = dataclasses.replace(effects.info, seed=graph.info.next_seed, seed_was_shown=False)
+                effects = dataclasses.replace(effects, info=info)
             return self._with_upkeep(graph, effects) if effects and graph.info.indexes else effects
 
         return self.commit(name, plan, changes.batch_id)

@@ -57,7 +57,9 @@ class Accuracy(Body):
     epsilon: float = Field(0.1, ge=0, description="The largest error allowed. 0 asks for the exact answer.")
     delta: float = Field(0.05, gt=0, lt=1, description="The chance allowed that the error is larger.")
     graph: str = "default"
-    seed: int | None = Field(None, ge=0, lt=2**64, description="Drives every draw. Default: the graph's own.")
+    seed: int | None = Field(
+        None, ge=0, lt=2**64, description="Drives every draw. Default: one for each version."
+    )
     max_queries: int | None = Field(None, ge=1, description="The most to spend. Default: the server's cap.")
     best_effort: bool = Field(False, description="Past `max_queries`, give a larger bound, not an error.")
 

@@ -12,7 +12,7 @@ from constgnn_storage.errors import Unavailable
 from constgnn_storage.formats import check_format, taking_all
 from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.oracles import Ball
-from constgnn_storage.stores.codec import GRAPH_FORMATS, decode_info, encode_info, graph_format
+from constgnn_storage.stores.codec import GRAPH_FORMAT, GRAPH_FORMATS, decode_info, encode_info
 from constgnn_storage.writes import Effects
 
 _ALIGN = 8
@@ -36,7 +36,7 @@ def encode_batch(effects: Effects) -> list[memoryview]:
         values = np.asarray(values, column.dtype).reshape(len(vertices), column.width)
         arrays.update(zip(_arrays_of(name), (vertices, values, cleared), strict=False))
     header = {
-        "format": graph_format(info),
+        "format": GRAPH_FORMAT,
         "info": {"name": info.name, "ball": info.ball.radius, **encode_info(info)},
         "old_nodes": effects.old_nodes,
         "ids": effects.ids,

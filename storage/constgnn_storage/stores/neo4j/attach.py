@@ -7,6 +7,7 @@ from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.description import describe
 from constgnn_storage.graph.features import distances
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.seeds import new_secret
 from constgnn_storage.stores.neo4j.catalog import SCHEMA, Catalog
 from constgnn_storage.stores.neo4j.connection import Connection
 from constgnn_storage.stores.neo4j.layout import BATCH, EDGE_FIELDS, NODE_FIELDS, Layout
@@ -88,7 +89,7 @@ def attach(
 
     data = repairs.scan.data
     if seed is None:
-        seed = old.info.seed if old else new_number()
+        seed = old.info.next_seed if old else new_secret()
     with catalog.locked(name, builder) as entry:
         _require_unchanged(name, old, entry.record)
         for query, rows in repairs.writes(progress) if brief else ():

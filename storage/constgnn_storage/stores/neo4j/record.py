@@ -12,7 +12,7 @@ import numpy as np
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.formats import check_format, taking_all
 from constgnn_storage.graph.oracles import Ball, GraphInfo
-from constgnn_storage.stores.codec import GRAPH_FORMATS, decode_info, encode_info, graph_format
+from constgnn_storage.stores.codec import GRAPH_FORMAT, GRAPH_FORMATS, decode_info, encode_info
 from constgnn_storage.stores.neo4j.layout import Layout
 from constgnn_storage.stores.neo4j.source import Kind, Source
 
@@ -38,7 +38,7 @@ class Record:
         ball = [self.info.ball.radius, *self.info.ball.centre.tolist()]
         info = {"name": self.info.name, "ball": ball, **encode_info(self.info)}
         rest = {"layout": encode_layout(self.layout), "numbering": self.numbering, "ready": self.ready}
-        return json.dumps({"format": graph_format(self.info), "info": info, **rest})
+        return json.dumps({"format": GRAPH_FORMAT, "info": info, **rest})
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ import numpy as np
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.formats import check_format, taking_all
 from constgnn_storage.graph.oracles import Ball, GraphInfo
-from constgnn_storage.stores.codec import GRAPH_FORMATS, decode_info, encode_info, graph_format
+from constgnn_storage.stores.codec import GRAPH_FORMAT, GRAPH_FORMATS, decode_info, encode_info
 from constgnn_storage.stores.redis.keys import GraphKeys, Partition, partitions_of
 from constgnn_storage.stores.redis.link import Command
 
@@ -32,7 +32,7 @@ class Manifest:
     def publication(self) -> Command:
         keys, ball = GraphKeys(self.info.name), self.info.ball
         fields = {
-            "format": graph_format(self.info),
+            "format": GRAPH_FORMAT,
             "generation": self.generation,
             "partitions": self.partitions,
         }
