@@ -7,6 +7,8 @@ class ConstgnnError(Exception):
     """Base of every error that constgnn raises on purpose. `code` is stable across releases."""
 
     code: ClassVar[str]
+    batch_id: str | None = None
+    """Set by `Client.change` where the batch may have been applied: send it again under this id."""
 
 
 class InvalidRequest(ConstgnnError):

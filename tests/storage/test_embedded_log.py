@@ -184,7 +184,10 @@ def test_a_large_batch_is_logged_in_parts_and_old_batch_ids_are_forgotten(
     monkeypatch.setattr(log, "REMEMBERED_BATCHES", 2)
     change(store, plain, 0)
     plain.assert_equals(EmbeddedStore(tmp_path).open("g"))
-    batches = [Changes([(str(i), np.full(5, i / 9))], batch_id=key) for i, key in enumerate("abcba")]
+    batches = [
+        Changes([("0", np.full(5, value / 9))], batch_id=key)
+        for value, key in zip([0, 1, 2, 1, 4], "abcba", strict=True)
+    ]
     assert np.diff([store.apply("g", changes).version for changes in batches]).tolist() == [1, 1, 0, 1]
 
 
@@ -227,8 +230,8 @@ def test_check_indexes_a_lost_id_again_and_leaves_a_lost_feature_to_its_owner(st
 def test_a_log_that_cannot_be_read_is_named(store, tmp_path):
     store.close()
     with closing(sqlite3.connect(tmp_path / "g" / log.FILE)) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(Unavailable, match="format 2"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(Unavailable, match="format 3"):
         store.open("g")
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken" / log.FILE).write_bytes(b"not a database" * 100)

@@ -1,11 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from constgnn_storage.errors import InvalidRequest, UnknownGraph, UnknownNode
 from constgnn_storage.stores.check import check_graph
-from constgnn_storage.writes import Changes
+from constgnn_storage.writes import Changes, Edge
 from support.graphs import graph_data, mixed_graph
 from support.plain_graph import PlainGraph, numbering
 
@@ -75,6 +76,51 @@ def test_a_late_repeat_of_a_batch_id_is_ignored(store, replica, name):
     assert replica.open(name).info.edges == 0
     store.publish(name, graph_data([0], [1], np.zeros((3, 1))), replace=True)
     assert store.apply(name, adding).edges == 2
+
+
+def test_other_changes_under_a_used_batch_id_are_refused(store, replica, name):
+    store.publish(name, graph_data([0], [1], np.zeros((3, 1))))
+    first = Changes([("a", [1]), ("b", [2])], [("0", "2"), ("a", "b")], batch_id="x")
+    idle = Changes(add_edges=[("0", "1")], batch_id="idle")
+    assert store.accept(name, first).applied and store.accept(name, idle).applied
+    reordered = Changes([("b", np.float32([2])), ("a", [1.0])], [Edge("a", "b"), ("0", "2")], batch_id="x")
+    assert not replica.accept(name, reordered).applied and not replica.accept(name, idle).applied
+    for other in (
+        replace(first, upsert_nodes=[("a", [1]), ("b", [3])]),
+        replace(first, add_edges=[("0", "2")]),
+        replace(first, add_edges=[], remove_edges=first.add_edges),
+        replace(idle, remove_nodes=["1"]),
+    ):
+        with pytest.raises(InvalidRequest, match="other changes under the batch id"):
+            replica.apply(name, other)
+    with pytest.raises(UnknownNode):
+        store.apply(name, Changes(add_edges=[("0", "nobody")], batch_id="refused"))
+    info, applied = store.accept(name, Changes(remove_nodes=["b"], batch_id="refused"))
+    assert (applied, info.nodes, info.edges) == (True, 4, 2)
+
+
+@pytest.mark.slow_on_neo4j
+def test_batch_ids_survive_a_copy_in_both_directions(store, reference, name):
+    reference.publish(name, graph_data([0], [1], np.zeros((3, 1))))
+    adding = Changes(add_edges=[("0", "2")], batch_id="z/é")
+    reference.apply(name, adding), reference.apply(name, Changes(remove_edges=[("0", "2")], batch_id="a"))
+    reference.copy(name, store)
+    store.apply(name, Changes(batch_id="m"))
+    store.copy(name, reference, replace=True)
+    for each in (store, reference):
+        info, applied = each.accept(name, adding)
+        assert not applied and info.edges == 1
+        assert [receipt.batch_id for receipt in each.receipts(name)] == ["z/é", "a", "m"]
+        with pytest.raises(InvalidRequest, match="other changes"):
+            each.apply(name, Changes(batch_id="a"))
+
+
+def test_a_copy_leaves_out_the_id_of_a_batch_that_it_missed(reference, store, name, monkeypatch):
+    reference.publish(name, graph_data([0], [1], np.zeros((3, 1))))
+    late, receipts = Changes(add_edges=[("0", "2")], batch_id="late"), reference.receipts
+    monkeypatch.setattr(reference, "receipts", lambda name: reference.apply(name, late) and receipts(name))
+    assert reference.copy(name, store).edges == 1
+    assert store.apply(name, late).edges == 2
 
 
 def test_ids_are_opaque_text(store, name):

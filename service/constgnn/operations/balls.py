@@ -1,8 +1,10 @@
 """The work that samples random balls: classifying graphs and nodes, and estimating graph parameters."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,10 +14,11 @@ from constgnn.operations.schemas.balls import EstimateBody, GraphBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.balls import classifier, parameters
-from constgnn_models.registry import ModelId
+from constgnn_models.registry import ModelId, Registry
 from constgnn_storage.arrays import ROUNDING
 from constgnn_storage.errors import BudgetExceeded, ConstgnnError, InvalidRequest, UnknownNode
 from constgnn_storage.graph.oracles import ORACLES, Graph
+from constgnn_storage.graph.seeds import derived, seed_of
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.sampling.subgraphs import check_size, inline_graph, part_budget, read_part
 
@@ -98,16 +101,27 @@ class ClassifyGraph(_OfGraph):
         body, (network, model) = self.body, engine.classifier(self.body.model, rooted=False)
         if body.edges is not None:
             graph: Graph = inline_graph(body.edges, body.nodes, body.features, body.directed)
-            answer = network.classify(bill.meter(graph), self.ask, self._seed(graph))
-            return answer._asdict() | self._context(graph, model) | {"graph": None, "graph_version": None}
+            spelt = [body.edges, body.nodes, body.features, body.directed]
+            seed = self._seed_for(_secret_of(engine.registry, model), 0, spelt)
+            answer = network.classify(bill.meter(graph), self.ask, seed)
+            own = {"graph": None, "graph_version": None, "seed": seed}
+            return answer._asdict() | self._context(graph, model) | own
         graph = stored = engine.store.open(body.graph)
-        inputs, extra = network.model.inputs, 0
+        inputs, extra, seed = network.model.inputs, 0, self._seed(stored)
         if body.nodes is not None:
             inputs.check(stored.info)
             graph = read_part(stored, bill.meter(stored), body.nodes, inputs.width > 0, self.ask.max_queries)
             extra = part_budget(graph.info.nodes, graph.info.directed)
-        answer = network.classify(bill.meter(graph), self.ask, self._seed(graph), reserved=sum(bill.counts()))
-        return answer._asdict() | {"query_budget": answer.query_budget + extra} | self._context(stored, model)
+            seed = self._seed_for(stored.info.seed, stored.info.version, sorted(set(body.nodes)))
+        answer = network.classify(bill.meter(graph), self.ask, seed, reserved=sum(bill.counts()))
+        own = {"query_budget": answer.query_budget + extra, "seed": seed}
+        return answer._asdict() | self._context(stored, model) | own
+
+    def _seed_for(self, secret: int, version: int, given: object) -> int:
+        """A graph that the request spells out has draws of its own, so it cannot be shaped to suit them."""
+        if self.seed is not None:
+            return self.seed
+        return seed_of(derived(secret, json.dumps(given).encode()), version)
 
     def _budget(self, engine: Engine) -> int:
         stored_nodes = len(self.body.nodes or ()) if self.body.edges is None else 0
@@ -167,6 +181,12 @@ class Estimate(_OfGraph):
 
     def _budget(self, engine: Engine) -> int:
         return parameters.query_budget(parameters.find_parameter(self.parameter), self.ask)
+
+
+@lru_cache(maxsize=32)
+def _secret_of(registry: Registry, model: ModelId) -> int:
+    """An inline graph has no stored secret. Every replica knows the model's weights, and no caller does."""
+    return derived(0, registry.content(model))
 
 
 def _draws_budget(engine: Engine, model: str, rooted: bool, ask: Ask) -> int:

@@ -14,8 +14,9 @@ def change_graph(home: Home, body: ChangesBody, graph: str) -> dict[str, Any]:
 
     Where a repeated edge counts each time, that takes a `batch_id`.
     """
-    info = home.store.apply(graph, changes_of(body))
-    return {"graph": graph, "graph_version": info.version, "nodes": info.nodes, "edges": info.edges}
+    info, applied = home.store.accept(graph, changes_of(body))
+    sizes = {"nodes": info.nodes, "edges": info.edges}
+    return {"graph": graph, "graph_version": info.version, "applied": applied, **sizes}
 
 
 def changes_of(body: ChangesBody) -> Changes:

@@ -16,6 +16,7 @@ from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import ORACLES, StoredGraph
+from constgnn_storage.graph.seeds import derived
 from constgnn_storage.sampling.counted import CountedGraph, TooDear
 from constgnn_storage.stores.indexing import followed
 from constgnn_storage.writes import Changes, Effects, plan_changes
@@ -100,10 +101,12 @@ def _effects(
     """What a write would do, with this index alone, and its cost. It leaves the answer one query."""
     graph = CountedGraph(stored, min(ask.max_queries, limits.most_queries) - 1, limits.checkpoint)
     try:
-        planned = plan_changes(graph, changes)
+        planned = None if engine.store.is_repeat(stored.info, changes) else plan_changes(graph, changes)
         effects = planned or Effects.none(stored.info)
         info = effects.info.without([other for other in stored.info.indexes if other != index])
-        effects = replace(effects, info=replace(info, version=stored.info.version))
+        # A batch that was chosen from earlier answers must not meet their draws.
+        seed = derived(info.seed, changes.digest.encode()) if planned else info.seed
+        effects = replace(effects, info=replace(info, version=stored.info.version, seed=seed))
         if index and planned:
             indexer = engine.store.need_indexer(info.name)
             effects = followed(effects, indexer.follow(index, Difference.of(graph, effects)))

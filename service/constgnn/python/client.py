@@ -3,19 +3,28 @@
 import json
 import math
 import re
+import secrets
+import socket
+import time
+from collections.abc import Mapping
+from ipaddress import ip_address
 from typing import Any
 from urllib.parse import quote
+from urllib.request import getproxies
 
 import httpx
 
 from constgnn.operations.schemas.problems import DeadlineExceeded
-from constgnn.python.interface import Interface
+from constgnn.python.interface import CHANGES, Interface, node_id, to_content
 from constgnn.results import error_of
-from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.errors import InvalidRequest, Overloaded, Unavailable
+
+_PAUSES = (0.2, 1.0)
+"""Seconds before each repeat of a change."""
 
 
 class Client(Interface):
-    """A running `constgnn serve`. Threads may share it. It never repeats a request by itself."""
+    """A running `constgnn serve`. Threads may share it. The only requests that it repeats are changes."""
 
     def __init__(
         self, url: str = "http://127.0.0.1:8000", key: str | None = None, timeout: float = 60
@@ -29,11 +38,32 @@ class Client(Interface):
                 raise InvalidRequest("the key holds a line break or another control character")
             headers[b"Authorization"] = f"Bearer {key}".encode()
         base = _base_url(url)
-        self._http = httpx.Client(base_url=base, headers=headers, timeout=timeout)
+        # With a transport of its own, httpx uses no proxy. To a proxy, loopback is the proxy's machine.
+        direct = httpx.HTTPTransport() if getproxies() and _is_this_machine(base.host) else None
+        self._http = httpx.Client(base_url=base, headers=headers, timeout=timeout, transport=direct)
         self._place, self._timeout = f"{base.scheme}://{base.netloc.decode()}", timeout
 
     def close(self) -> None:
         self._http.close()
+
+    def _change(self, graph: str, body: Mapping[str, object]) -> dict[str, Any]:
+        """A batch may have landed though no reply says so. Under an id it is safe to send again."""
+        given = body["batch_id"]
+        batch_id = f"client-{secrets.token_hex(16)}" if given is None else node_id(given)
+        content, pauses = to_content({**body, "batch_id": batch_id}), list(_PAUSES)
+        while True:
+            try:
+                reply = self._send(CHANGES, graph, content)
+            except (Unavailable, DeadlineExceeded, Overloaded) as error:
+                if len(pauses) == len(_PAUSES) and _was_not_tried(error):
+                    raise
+                if not pauses:
+                    advice = f"The batch may have been applied: send it again with batch_id={batch_id!r}"
+                    error.args, error.batch_id = (f"{error}. {advice}",), batch_id
+                    raise
+                time.sleep(pauses.pop(0))
+            else:
+                return reply | {"applied": True} if given is None else reply  # only this call has that id
 
     def _send(self, route: str, name: str, content: bytes) -> dict[str, Any]:
         method, path = route.split()
@@ -59,6 +89,23 @@ class Client(Interface):
             raise error_of(response.json())
         status = f"{response.status_code} {response.reason_phrase}"
         raise Unavailable(f"{self._place} answered {status}, and not as constgnn does")
+
+
+def _was_not_tried(error: Exception) -> bool:
+    return isinstance(error, Overloaded) or isinstance(
+        error.__cause__, httpx.ConnectError | httpx.ConnectTimeout
+    )
+
+
+def _is_this_machine(host: str) -> bool:
+    if f".{host.lower().rstrip('.')}".endswith(".localhost"):
+        return True
+    try:
+        found = [ip_address(each[4][0]) for each in socket.getaddrinfo(host, None)]
+    except (OSError, UnicodeError):  # perhaps only the proxy can resolve it
+        return False
+    plain = [getattr(address, "ipv4_mapped", None) or address for address in found]
+    return any(address.is_loopback or address.is_unspecified for address in plain)
 
 
 def _base_url(url: str) -> httpx.URL:

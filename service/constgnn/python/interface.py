@@ -24,6 +24,7 @@ Pairs: TypeAlias = Iterable[Iterable[Node]]
 Edges: TypeAlias = Iterable[Iterable[Node] | Mapping[str, Any]]
 """Pairs, or dicts of `source`, `target`, and any `relation` and `weight`."""
 _Result = TypeVar("_Result", bound=BaseModel)
+CHANGES = "POST /graphs/{graph}/changes"
 
 
 class Accuracy(TypedDict, total=False):
@@ -166,7 +167,10 @@ class Interface(ABC):
             "remove_nodes": node_ids(remove_nodes),
             "batch_id": batch_id,
         }
-        return results.Changed(**self._ask("POST /graphs/{graph}/changes", body, check_name(graph, "graph")))
+        return results.Changed(**self._change(check_name(graph, "graph"), body))
+
+    def _change(self, graph: str, body: Mapping[str, object]) -> dict[str, Any]:
+        return self._ask(CHANGES, body, graph)
 
     def create(
         self,

@@ -1,6 +1,6 @@
 """A whole graph with its vertex and slot numbers fixed: what a store installs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from constgnn_storage.graph.features import neighbor_sums, spill
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import Graph, GraphInfo, StoredGraph, block_rows
+from constgnn_storage.graph.receipts import Receipt
 
 _AT_ONCE = 1 << 16
 
@@ -35,6 +36,8 @@ class Snapshot:
     weights: Mapping[Index, bytes] = field(default_factory=dict)
     values: Doubles | None = None
     """The `edge_values` of each item of `incoming`, if the graph has them."""
+    receipts: Sequence[Receipt] = ()
+    """Oldest first."""
 
     def sound(self) -> "Snapshot":
         """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""

@@ -83,4 +83,4 @@ def read_part(graph: Graph, meter: Meter, nodes: Sequence[str], features: bool, 
     )
     matrix = meter.feature(owners, vertices) if features else np.empty((len(vertices), 0), np.float32)
     ids = pa.array([nodes[first] for first in firsts.tolist()], pa.large_string())
-    return MemoryGraph(info.name, GraphData(ids, sources, targets, matrix, info.directed), info.seed)
+    return MemoryGraph(info.name, GraphData(ids, sources, targets, matrix, info.directed))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from constgnn_storage.graph.features import checked_features
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.graph.seeds import new_secret
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
@@ -42,7 +43,6 @@ from constgnn_storage.writes.changes import check_id
 from constgnn_storage.writes.difference import Difference
 
 MEAN_THRESHOLD = 32
-REMEMBERED_BATCHES = 100_000
 
 Planner = Callable[[StoredGraph], Effects | None]
 """Reads a graph, and says what to change in it."""
@@ -57,6 +57,16 @@ class LoadReport:
     duplicates: int
     self_loops: int
     one_way: int
+
+
+class Accepted(NamedTuple):
+    info: GraphInfo
+    applied: bool
+    """False for a batch that had been applied before, under the same id."""
+
+
+class _Repeat(Exception):
+    """Ends a commit that has nothing to keep. It carries the graph's state."""
 
 
 class Store(ABC):
@@ -83,19 +93,26 @@ class Store(ABC):
 
     @abstractmethod
     def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
-        """Store a graph under `snapshot.info.name`, whole or not at all, and forget that name's batch ids.
+        """Store a graph under `snapshot.info.name`, whole or not at all, with no receipts but its own.
 
         All of `snapshot.info` is kept, except that the version is raised above any that the name has had.
         """
 
     @abstractmethod
-    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
         """As the graph's only writer, call `plan` on its newest version and apply the effects, durably.
 
-        `plan` is not called if `batch_id` is among the last `REMEMBERED_BATCHES`. It may be slow, it may
-        raise, and it may return None, which changes nothing but still spends the id. Returns the graph's
-        state afterwards.
+        `plan` may be slow, it may raise, and it may return None, which changes nothing. Unless it raises, the
+        `receipt` is kept in the same step, with the version that results. Returns the graph's new state.
         """
+
+    @abstractmethod
+    def receipt(self, name: str, batch_id: str) -> Receipt | None:
+        """The one with this id, among the last `REMEMBERED_BATCHES`."""
+
+    @abstractmethod
+    def receipts(self, name: str) -> list[Receipt]:
+        """All that are remembered, oldest first."""
 
     @abstractmethod
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
@@ -182,18 +199,38 @@ class Store(ABC):
         return self.publish(name, data, mean_threshold=mean_threshold, seed=seed).info
 
     def apply(self, name: str, changes: Changes) -> GraphInfo:
+        """As `accept`, for a caller that only wants the graph's state afterwards."""
+        return self.accept(name, changes).info
+
+    def accept(self, name: str, changes: Changes) -> Accepted:
         """Apply a batch whole or not at all. One that changes nothing leaves the version as it is."""
-        if changes.batch_id is not None:
-            check_id(changes.batch_id, "batch id")
 
         def plan(graph: StoredGraph) -> Effects | None:
+            if self.is_repeat(graph.info, changes):
+                raise _Repeat(graph.info)
             effects = plan_changes(graph, changes)
             if effects and graph.info.seed_was_shown:
                 info = dataclasses.replace(effects.info, seed=graph.info.next_seed, seed_was_shown=False)
                 effects = dataclasses.replace(effects, info=info)
             return self._with_upkeep(graph, effects) if effects and graph.info.indexes else effects
 
-        return self.commit(name, plan, changes.batch_id)
+        receipt = None if changes.batch_id is None else Receipt(changes.batch_id, changes.digest)
+        try:
+            return Accepted(self.commit(name, plan, receipt), applied=True)
+        except _Repeat as repeat:
+            return Accepted(repeat.args[0], applied=False)
+
+    def is_repeat(self, info: GraphInfo, changes: Changes) -> bool:
+        """Whether this version of the graph holds the batch already. Another under its id is refused."""
+        if changes.batch_id is None:
+            return False
+        known = self.receipt(info.name, check_id(changes.batch_id, "batch id"))
+        if known and known.digest not in ("", changes.digest):
+            raise InvalidRequest(
+                f"graph {info.name!r} has applied other changes under the batch id {known.batch_id[:80]!r}, "
+                "so these are not applied: give each batch an id of its own"
+            )
+        return known is not None and known.version <= info.version
 
     def _with_upkeep(self, graph: StoredGraph, effects: Effects) -> Effects:
         started, indexer = time.perf_counter(), self.need_indexer(graph.info.name)
@@ -268,11 +305,16 @@ class Store(ABC):
         scratch: Path | None = None,
         progress: Progress = no_progress,
     ) -> GraphInfo:
-        """The copy keeps the seed, the ball, and every vertex and slot number, so it draws the same."""
+        """The copy keeps the batch ids, and the seed, the ball and every number, so it draws the same."""
         new_name = check_name(name if new_name is None else new_name, "graph")
         if not replace and new_name in target.names():
             raise graph_exists(new_name)
-        snapshot = self.read_whole(name, lambda graph: take_snapshot(graph, scratch, progress)).sound()
+
+        def read(graph: StoredGraph) -> Snapshot:
+            held = [each for each in self.receipts(name) if each.version <= graph.info.version]
+            return dataclasses.replace(take_snapshot(graph, scratch, progress), receipts=held)
+
+        snapshot = self.read_whole(name, read).sound()
         info = dataclasses.replace(without_past(snapshot.info), name=new_name)
         return target.install(dataclasses.replace(snapshot, info=info), replace=replace, progress=progress)
 

@@ -1,7 +1,10 @@
 """A batch of changes as a user states it, and what can be checked without reading the graph."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +36,19 @@ class Changes:
     remove_edges: Sequence[tuple[str, str] | Edge] = ()
     remove_nodes: Sequence[str] = ()
     batch_id: str | None = None
-    """A batch is ignored if one with this id was applied before."""
+    """The same batch is ignored if it comes again under this id, and any other is refused."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Of what the batch means: an order that makes no difference to the graph makes none here."""
+        with np.errstate(over="ignore"):
+            rows = {node: np.asarray(row, "<f4").tobytes().hex() for node, row in self.upsert_nodes}
+        edges = [
+            sorted((Edge(*edge) for edge in listed), key=lambda edge: (*edge[:2], edge.relation or ""))
+            for listed in (self.add_edges, self.remove_edges)
+        ]
+        text = json.dumps([rows, *edges, sorted(set(self.remove_nodes))], sort_keys=True, default=float)
+        return blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def check_id(text: str, kind: str) -> str:

@@ -50,7 +50,7 @@ class ChangesBody(Body):
     add_edges: Many[_Added] = Field([], description="Pairs of source and target, or objects.")  # type: ignore[valid-type]
     remove_edges: Many[_Removed] = Field([], description="All copies of each go.")  # type: ignore[valid-type]
     remove_nodes: Many[NodeId] = Field([], description="Their edges go with them.")
-    batch_id: NodeId | None = Field(None, description="A later batch with the same id is ignored.")
+    batch_id: NodeId | None = Field(None, description="A repeat is ignored, and other changes are refused.")
 
 
 class CreateBody(Body):
@@ -59,7 +59,7 @@ class CreateBody(Body):
     features: int = Field(ge=0, le=MAX_WIDTH, description="How many features each node has.")
     directed: bool = False
     neighbor_means: bool = Field(True, description="Keep hubs' mean neighbour features: cheaper answers.")
-    seed: int | None = Field(None, ge=0, lt=2**64, description="Drives every draw. Default: a random one.")
+    seed: int | None = Field(None, ge=0, lt=2**64, description="The secret behind default draws.")
 
 
 class LimitBody(Body):
@@ -69,10 +69,11 @@ class LimitBody(Body):
 
 
 class ChangesReply(BaseModel):
-    model_config = example(graph="payments", graph_version=2, nodes=2, edges=1)
+    model_config = example(graph="payments", graph_version=2, applied=True, nodes=2, edges=1)
 
     graph: str
     graph_version: int = Field(description="Every answer from now on is of this version or a later one.")
+    applied: bool = Field(description="False if this batch had been applied before, under its `batch_id`.")
     nodes: int
     edges: int
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.stores.embedded.generation import open_generation
 from constgnn_storage.stores.embedded.handle import EmbeddedGraph
 from constgnn_storage.stores.embedded.log import FILE, Log
@@ -45,6 +46,10 @@ class Follower:
             if (head := self._log.head())[1] is None:  # let go of the deleted files
                 self._head, self._overlay, self._graph = head, None, None
             return head[1] is not None
+
+    def receipts(self, batch_id: str | None) -> list[Receipt]:
+        with self._lock:
+            return self._log.receipts(batch_id)
 
     def newest(self) -> EmbeddedGraph | None:
         """None if the graph was dropped. Without news this is one small query."""

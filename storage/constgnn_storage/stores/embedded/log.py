@@ -2,19 +2,19 @@
 
 import sqlite3
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
 from constgnn_storage.formats import check_format
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.receipts import REMEMBERED_BATCHES, Receipt
 from constgnn_storage.stores.embedded.batches import decode_batch, encode_batch
-from constgnn_storage.stores.store import REMEMBERED_BATCHES
 from constgnn_storage.writes import Effects
 
 FILE = "log.sqlite"
-_TABLES_FORMAT = 1
+_TABLES_FORMAT = 2
 """Of the tables. Each batch names the format of the graph."""
 _PART_BYTES = 8 << 20  # SQLite copies each value several times
 _BATCH_WEIGHT = 16 << 10  # replaying the smallest batch takes about as long as this many bytes of a large one
@@ -24,6 +24,7 @@ _SETTINGS = f"""
     PRAGMA secure_delete = FAST;
     PRAGMA journal_size_limit = {64 << 20};
 """
+_NEW_COLUMNS = ("digest TEXT NOT NULL DEFAULT ''", "version INTEGER NOT NULL DEFAULT 0")
 _SCHEMA = f"""
     PRAGMA page_size = 16384; -- a batch that keeps an index is megabytes long
     PRAGMA auto_vacuum = INCREMENTAL;
@@ -31,7 +32,7 @@ _SCHEMA = f"""
     BEGIN;
     CREATE TABLE head (version INTEGER NOT NULL, generation TEXT, weight INTEGER NOT NULL);
     CREATE TABLE batches (version INTEGER, part INTEGER, effects BLOB NOT NULL, PRIMARY KEY (version, part));
-    CREATE TABLE batch_ids (number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE);
+    CREATE TABLE batch_ids (number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, {", ".join(_NEW_COLUMNS)});
     INSERT INTO head VALUES (0, NULL, 0);
     PRAGMA user_version = {_TABLES_FORMAT};
     COMMIT;
@@ -50,9 +51,8 @@ class Log:
         self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
         self.close = weakref.finalize(self, self._db.close)
         self._db.executescript(_SETTINGS)
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
-        if found:
-            check_format(f"graph {folder.name!r}", found, [_TABLES_FORMAT])
+        if found := self._format():
+            check_format(f"graph {folder.name!r}", found, [1, _TABLES_FORMAT])
         if create and not found:
             self._db.executescript(_SCHEMA)
         self.exists = create or bool(found)
@@ -78,10 +78,13 @@ class Log:
                 content += part
             yield decode_batch(self._name, content)
 
-    def remembers(self, batch_id: str) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM batch_ids WHERE id = ?", (batch_id.encode(),)).fetchall())
+    def receipts(self, batch_id: str | None = None) -> list[Receipt]:
+        """All, oldest first, or the one with this id. A row of format 1 holds the id alone."""
+        only, values = ("", ()) if batch_id is None else ("WHERE id = ?", (batch_id.encode(),))
+        rows = self._db.execute(f"SELECT * FROM batch_ids {only} ORDER BY number", values)
+        return [Receipt(text.decode(), *rest) for _, text, *rest in rows]
 
-    def append(self, effects: Effects | None, batch_id: str | None) -> tuple[int, int]:
+    def append(self, effects: Effects | None, receipt: Receipt | None) -> tuple[int, int]:
         """Returns the log's weight afterwards, and how much of that is this batch's."""
         weight = 0
         with self.transaction():
@@ -90,19 +93,17 @@ class Log:
                 self._db.execute(
                     "UPDATE head SET version = ?, weight = weight + ?", (effects.info.version, weight)
                 )
-            if batch_id is not None:
-                added = self._db.execute("INSERT INTO batch_ids (id) VALUES (?)", (batch_id.encode(),))
-                self._db.execute(
-                    "DELETE FROM batch_ids WHERE number <= ? - ?", (added.lastrowid, REMEMBERED_BATCHES)
-                )
+            if receipt:
+                self._keep([receipt])
             return self.weight(), weight
 
-    def restart(self, generation: str, info: GraphInfo) -> None:
+    def restart(self, generation: str, info: GraphInfo, receipts: Iterable[Receipt]) -> None:
         """Begin again from a generation that owes nothing to the graph so far."""
         with self._shrinking():
             self._clear(generation)
             self._db.execute("UPDATE head SET version = ?", (info.version,))
             self._insert(Effects.none(info))
+            self._keep(receipts)
 
     def drop(self) -> None:
         with self._shrinking():
@@ -131,6 +132,24 @@ class Log:
         with self._db:
             self._db.execute("BEGIN")
             yield
+
+    def _format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def _keep(self, receipts: Iterable[Receipt]) -> None:
+        """As of the head's version. Tables of format 1 are widened first."""
+        if self._format() == 1:
+            for column in _NEW_COLUMNS:
+                self._db.execute(f"ALTER TABLE batch_ids ADD COLUMN {column}")
+            self._db.execute(f"PRAGMA user_version = {_TABLES_FORMAT}")
+        self._db.executemany(
+            "INSERT INTO batch_ids (id, digest, version) SELECT ?, ?, version FROM head",
+            ((each.batch_id.encode(), each.digest) for each in receipts),
+        )
+        self._db.execute(
+            "DELETE FROM batch_ids WHERE number <= (SELECT max(number) FROM batch_ids) - ?",
+            (REMEMBERED_BATCHES,),
+        )
 
     def _clear(self, generation: str | None) -> None:
         self._db.execute("DELETE FROM batches")

@@ -20,6 +20,7 @@ from constgnn_storage.errors import Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import NAME, check_name
 from constgnn_storage.stores.embedded.follower import Follower
@@ -33,7 +34,7 @@ from constgnn_storage.stores.embedded.latecomer import Latecomer
 from constgnn_storage.stores.embedded.locks import Locks
 from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.indexing import Builder
-from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
+from constgnn_storage.stores.store import Accepted, Planner, Store, graph_exists, unknown_graph
 from constgnn_storage.writes import Changes
 
 COMPACT_ABOVE = 32 << 20
@@ -77,28 +78,34 @@ class EmbeddedStore(Store):
                 info = dataclasses.replace(
                     snapshot.info, version=max(snapshot.info.version, log.head()[0] + 1)
                 )
-                log.restart(generation, info)
+                log.restart(generation, info, snapshot.receipts)
         return info
 
-    def apply(self, name: str, changes: Changes) -> GraphInfo:
+    def accept(self, name: str, changes: Changes) -> Accepted:
         if name in self._nearly_full:
             self._compact_if_heavy(name, wait=True)
             self._nearly_full.discard(name)
-        return super().apply(name, changes)
+        return super().accept(name, changes)
 
-    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
         self.open(name)  # an unknown graph has no folder for the lock
         with self._failing(name), self._write_lock(name):
-            info = self._append(name, plan, batch_id)
+            info = self._append(name, plan, receipt)
         self._catch_up(name)
         return info
 
-    def _append(self, name: str, plan: Planner, batch_id: str | None) -> GraphInfo:
+    def receipt(self, name: str, batch_id: str) -> Receipt | None:
+        with self._failing(name):
+            return next(iter(self._newest(name)[0].receipts(batch_id)), None)
+
+    def receipts(self, name: str) -> list[Receipt]:
+        with self._failing(name):
+            return self._newest(name)[0].receipts(None)
+
+    def _append(self, name: str, plan: Planner, receipt: Receipt | None) -> GraphInfo:
         follower, graph = self._newest(name)
-        if batch_id is not None and follower.writer.remembers(batch_id):
-            return graph.info
         effects = plan(graph)
-        (weight, added), heavy = follower.writer.append(effects, batch_id), _heavy(follower)
+        (weight, added), heavy = follower.writer.append(effects, receipt), _heavy(follower)
         if weight > heavy:
             self._compact_soon(name)
         if weight + added > 2 * heavy:

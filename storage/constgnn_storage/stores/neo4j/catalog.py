@@ -6,15 +6,15 @@ A batch's footprint is on its notice, and afterwards on one of a ring of nodes n
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.receipts import REMEMBERED_BATCHES, Receipt
 from constgnn_storage.stores.neo4j.connection import Connection, Run
 from constgnn_storage.stores.neo4j.layout import Layout
 from constgnn_storage.stores.neo4j.record import Record, decode, decode_layout, encode_layout, new_number
-from constgnn_storage.stores.store import REMEMBERED_BATCHES
 from constgnn_storage.writes.footprint import FOOTPRINTS_KEPT
 
 SCHEMA = {
@@ -78,17 +78,17 @@ class Entry:
         self.run("MATCH (b:ConstgnnBatch) WHERE b.id STARTS WITH $name + '/' DELETE b", name=self.name)
         self.run("MATCH (c:ConstgnnGraph) WHERE c.name STARTS WITH $name + '/~' DELETE c", name=self.name)
 
-    def spend(self, batch_id: str) -> bool:
-        """Remember a batch id in place of the oldest. False if it is remembered already."""
-        return bool(
-            self.run(
-                f"MATCH {NODE} WHERE NOT EXISTS {{ (:ConstgnnBatch {{id: $id}}) }} "
-                "SET g.batches = coalesce(g.batches, 0) + 1 "
-                "MERGE (b:ConstgnnBatch {place: $name + '/' + g.batches % $kept}) SET b.id = $id RETURN 1",
-                name=self.name,
-                id=f"{self.name}/{batch_id}",
-                kept=REMEMBERED_BATCHES,
-            )
+    def keep(self, receipts: Sequence[Receipt], version: int) -> None:
+        """Remember batches, each in place of the oldest."""
+        self.run(
+            f"MATCH {NODE} WITH g, coalesce(g.batches, 0) AS before SET g.batches = before + size($rows) "
+            "WITH before UNWIND range(1, size($rows)) AS at WITH before + at AS number, $rows[at - 1] AS row "
+            "MERGE (b:ConstgnnBatch {place: $name + '/' + number % $kept}) "
+            "SET b.id = $name + '/' + row[0], b.digest = row[1], b.version = $version",
+            name=self.name,
+            rows=[[each.batch_id, each.digest] for each in receipts],
+            version=version,
+            kept=REMEMBERED_BATCHES,
         )
 
 
@@ -110,6 +110,19 @@ class Catalog:
             return None, True
         record = decode(name, rows[0][0])
         return record, rows[0][1] == [stamp(record)]
+
+    def receipts(self, name: str, batch_id: str | None) -> list[Receipt]:
+        """All, oldest first, or the one with this id. Their places are a ring that `g.batches` ends."""
+        match = "STARTS WITH $name + '/'" if batch_id is None else "= $name + '/' + $id"
+        rows = self.connection.run(
+            f"MATCH {NODE} MATCH (b:ConstgnnBatch) WHERE b.id {match} "
+            "RETURN b.id, coalesce(b.digest, ''), coalesce(b.version, 0) "
+            "ORDER BY (g.batches - toInteger(split(b.place, '/')[1])) % $kept DESC",
+            name=name,
+            id=batch_id,
+            kept=REMEMBERED_BATCHES,
+        )
+        return [Receipt(text.partition("/")[2], *rest) for text, *rest in rows]
 
     def create(self, name: str) -> None:
         self.connection.require_version()

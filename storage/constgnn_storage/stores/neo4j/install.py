@@ -45,6 +45,8 @@ def install(catalog: Catalog, snapshot: Snapshot, may_replace: bool, progress: P
         entry.retire()
         info = replace(snapshot.info, version=max(snapshot.info.version, entry.version + 1))
         entry.record = record = Record(info, layout)
+        if snapshot.receipts:
+            entry.keep(snapshot.receipts, info.version)
     catalog.sweep(name, entry.leftovers)
     return record.info
 

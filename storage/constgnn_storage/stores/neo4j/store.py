@@ -9,6 +9,7 @@ from constgnn_storage.errors import Interrupted, InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
 from constgnn_storage.stores.indexing import Builder, patience
@@ -68,20 +69,29 @@ class Neo4jStore(Store):
         check_name(snapshot.info.name, "graph")
         return install(self._catalog, snapshot, replace, progress)
 
-    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
         known, _ = self._catalog.read(check_name(name, "graph"))
         with self._catalog.locked(name, more_seconds=patience(known.info) if known else 0) as entry:
             record = self._ready(name, entry.record)
             # All reads precede all writes, so they can run outside the transaction, where plans are cached.
             graph = Neo4jGraph(self._connection.run, record, locked=True)
             graph.require_indexes()
-            if (batch_id is not None and not entry.spend(batch_id)) or not (effects := plan(graph)):
+            effects = plan(graph)
+            if receipt:
+                entry.keep([receipt], (effects or record).info.version)
+            if not effects:
                 return record.info
             Writer(entry.run, record.layout, graph, effects).apply()
             numbering = new_number() if effects.removed_ids else record.numbering
             entry.record = replace(record, info=effects.info, numbering=numbering)
             entry.footprint = footprint(record.info, effects)
         return effects.info
+
+    def receipt(self, name: str, batch_id: str) -> Receipt | None:
+        return next(iter(self._catalog.receipts(name, batch_id)), None)
+
+    def receipts(self, name: str) -> list[Receipt]:
+        return self._catalog.receipts(name, None)
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         with self._tidying(name) as (entry, record):

@@ -38,6 +38,7 @@ class GraphKeys:
         self.pending = prefix + b"pending"
         self.journal = prefix + b"journal"
         self.batches = prefix + b"batches"
+        self.receipts = prefix + b"receipts"
         self.footprints = prefix + b"footprints"
         self.generations = prefix + b"generations"
         self.loads = prefix + b"loads"

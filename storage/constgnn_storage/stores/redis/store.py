@@ -10,10 +10,11 @@ from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
 from constgnn_storage.stores.indexing import Builder
-from constgnn_storage.stores.redis import journal
+from constgnn_storage.stores.redis import journal, receipts
 from constgnn_storage.stores.redis.changes import BatchCommands
 from constgnn_storage.stores.redis.generation import LIVE, sweep, write_generation
 from constgnn_storage.stores.redis.handle import RedisGraph
@@ -24,7 +25,7 @@ from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.staging import stage, sweep_columns
 from constgnn_storage.stores.redis.url import parse_url
 from constgnn_storage.stores.redis.values import check_degrees
-from constgnn_storage.stores.store import REMEMBERED_BATCHES, Planner, Store, graph_exists, unknown_graph
+from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
 from constgnn_storage.writes import Effects
 
 
@@ -62,7 +63,8 @@ class RedisStore(Store):
                     sweep(lease)
                 raise
             switch: list[Command] = [
-                ("UNLINK", keys.pending, keys.journal, keys.batches),
+                ("UNLINK", keys.pending, keys.journal, keys.batches, keys.receipts),
+                *receipts.keeping(keys, snapshot.receipts, version),
                 ("HSET", keys.generations, LIVE, manifest.generation),
                 ("SADD", names_key(), name),
                 manifest.publication(),
@@ -72,18 +74,23 @@ class RedisStore(Store):
                 sweep(lease, progress)
         return info
 
-    def commit(self, name: str, plan: Planner, batch_id: str | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
         with self._leases.hold(name) as lease:
             old = self._newest(lease.keys, patient=False)
             self._link.inspect(old.partitions)
-            remember = [] if batch_id is None else self._remembering(lease.keys, batch_id)
-            if remember is None:
-                return old.info
-            graph = RedisGraph(self._link, old)
-            if (effects := plan(graph)) is None:
+            effects = plan(graph := RedisGraph(self._link, old))
+            version = (effects or old).info.version
+            remember = receipts.adding(self._link, lease.keys, receipt, version) if receipt else []
+            if effects is None:
                 lease.write(remember)
                 return old.info
             return _commit(lease, old, graph, effects, remember)
+
+    def receipt(self, name: str, batch_id: str) -> Receipt | None:
+        return receipts.find(self._link, GraphKeys(name), batch_id)
+
+    def receipts(self, name: str) -> list[Receipt]:
+        return receipts.read_all(self._link, GraphKeys(name))
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         with self._leases.hold(name) as lease:
@@ -116,6 +123,7 @@ class RedisStore(Store):
                     keys.pending,
                     keys.journal,
                     keys.batches,
+                    keys.receipts,
                     keys.footprints,
                 ),
                 ("HDEL", keys.generations, LIVE),
@@ -139,21 +147,6 @@ class RedisStore(Store):
         manifest = self._newest(lease.keys, patient=False)
         sweep_columns(lease, manifest)
         return manifest
-
-    def _remembering(self, keys: GraphKeys, batch_id: str) -> list[Command] | None:
-        """The commands that remember a batch. None if it is remembered already."""
-        known, newest = self._link.run(
-            [
-                (HOME, ("ZSCORE", keys.batches, batch_id)),
-                (HOME, ("ZRANGE", keys.batches, -1, -1, "WITHSCORES")),
-            ]
-        )
-        if known is not None:
-            return None
-        return [
-            ("ZADD", keys.batches, int(newest[1]) + 1 if newest else 0, batch_id),
-            ("ZREMRANGEBYRANK", keys.batches, 0, -REMEMBERED_BATCHES - 1),
-        ]
 
 
 def _commit(

@@ -1,0 +1,46 @@
+"""The batch ids of a graph: a sorted set keeps their order, and a hash the rest of each receipt."""
+
+from collections.abc import Iterator, Sequence
+
+from constgnn_storage.graph.receipts import REMEMBERED_BATCHES, Receipt
+from constgnn_storage.stores.redis.keys import HOME, GraphKeys
+from constgnn_storage.stores.redis.link import Command, Link
+from constgnn_storage.stores.redis.steps import spread
+
+
+def find(link: Link, keys: GraphKeys, batch_id: str) -> Receipt | None:
+    place, rest = link.run(
+        [(HOME, ("ZSCORE", keys.batches, batch_id)), (HOME, ("HGET", keys.receipts, batch_id))]
+    )
+    return None if place is None else _decode(batch_id, rest)
+
+
+def read_all(link: Link, keys: GraphKeys) -> list[Receipt]:
+    ids = link.ask(HOME, "ZRANGE", keys.batches, 0, -1)
+    parts = link.run([(HOME, command) for command in spread(("HMGET", keys.receipts), ids)])
+    rests = (rest for part in parts for rest in part)
+    return [_decode(batch_id.decode(), rest) for batch_id, rest in zip(ids, rests, strict=True)]
+
+
+def adding(link: Link, keys: GraphKeys, receipt: Receipt, version: int) -> list[Command]:
+    """The commands that remember one more batch, and forget the oldest."""
+    newest, oldest = link.run(
+        [
+            (HOME, ("ZRANGE", keys.batches, -1, -1, "WITHSCORES")),
+            (HOME, ("ZRANGE", keys.batches, 0, -REMEMBERED_BATCHES)),
+        ]
+    )
+    forget = [*spread(("ZREM", keys.batches), oldest), *spread(("HDEL", keys.receipts), oldest)]
+    return [*keeping(keys, [receipt], version, int(newest[1]) + 1 if newest else 0), *forget]
+
+
+def keeping(keys: GraphKeys, receipts: Sequence[Receipt], version: int, first: int = 0) -> Iterator[Command]:
+    places = [(place, each.batch_id) for place, each in enumerate(receipts, first)]
+    rests = [(each.batch_id, f"{version}:{each.digest}") for each in receipts]
+    yield from spread(("ZADD", keys.batches), [word for pair in places for word in pair])
+    yield from spread(("HSET", keys.receipts), [word for pair in rests for word in pair])
+
+
+def _decode(batch_id: str, rest: bytes | None) -> Receipt:
+    version, _, digest = (rest or b"0").decode().partition(":")
+    return Receipt(batch_id, digest, int(version))
