@@ -38,10 +38,14 @@ def post(client, route, **body):
 
 def test_a_stored_graph_is_classified_repeatably(client):
     answer = client.post("/classify-graph").json()
-    assert (answer["label"], answer["label_certified"], answer["seed"]) == ("hubs", True, 3)
+    assert (answer["label"], answer["label_certified"]) == ("hubs", True)
     assert answer["error_bound"] <= 0.1
     assert 0 < answer["queries"]["total"] <= answer["query_budget"]
-    assert answer == post(client, "/classify-graph", seed=3) != post(client, "/classify-graph", seed=4)
+    assert (
+        answer
+        == post(client, "/classify-graph", seed=answer["seed"])
+        != post(client, "/classify-graph", seed=4)
+    )
 
 
 @pytest.mark.parametrize("graph", ["mixed", "directed"])

@@ -1,5 +1,7 @@
 """An assumed batch gives what the real one then does, and writes nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -200,3 +202,18 @@ def test_a_write_to_what_it_read_never_mixes_into_the_answer(engine, replica, na
         plain.apply(batch)
     assert all(results.column("consistent"))
     assert excess(results, full_forward(SAGE, plain.data())[[90, 91, 7]]) <= 0
+
+
+def test_a_batch_that_has_landed_is_not_assumed_again(engine, name):
+    engine.store.publish(name, replace(mixed_graph(True), counted=True))
+    serve(engine, name, SAGE, None)
+    batch = Changes(add_edges=[("7", "1"), ("8", "1")], batch_id="paid")
+    assumed = embed(engine, name, ["1"], Ask(0), batch).columns
+    engine.store.apply(name, batch)
+    for changes in (None, batch):
+        found = embed(engine, name, ["1"], Ask(0), changes).columns
+        np.testing.assert_allclose(found["embedding"], assumed["embedding"], atol=1e-6)
+    anew = embed(engine, name, ["1"], Ask(0), replace(batch, batch_id="another")).columns
+    assert np.abs(anew["embedding"] - assumed["embedding"]).max() > 1e-4
+    with pytest.raises(constgnn.InvalidRequest, match="other changes under the batch id"):
+        embed(engine, name, ["1"], Ask(0), replace(batch, remove_nodes=["3"]))
