@@ -1,6 +1,7 @@
 """`embed --all --changed-since` keeps a copy near PyG's embeddings, or says that it gives all."""
 
 import json
+import shutil
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -9,7 +10,6 @@ import torch
 
 from constgnn import Local
 from constgnn_models.synthetic import hub_graph
-from constgnn_storage.graph import index
 from support import pyg, typed
 
 
@@ -91,17 +91,85 @@ def copy(cli, local):
     return made
 
 
-def test_after_a_rebuild_or_many_removals_it_gives_everything_and_says_so(local, copy, monkeypatch):
+def test_after_a_rebuild_it_gives_everything_and_says_so(local, copy):
     local.change(remove_nodes=[0])
     local.index()
     record, given = copy.refresh()
-    assert record["everything"] and len(given) == 19 and "This is every node" in copy.told
-    monkeypatch.setattr(index, "REMOVALS_KEPT", 2)
+    assert record["everything"] and len(given) == 19 and "built again" in copy.told
     local.change(remove_nodes=[1, 2])
     assert copy.refresh()[0]["removed"] == ["1", "2"]
-    for node in (3, 4, 5):
-        local.change(remove_nodes=[node])
-    assert copy.refresh()[0]["everything"] and copy.rows.keys() == set(map(str, range(6, 20)))
+
+
+def test_once_a_removed_id_is_erased_only_the_consumers_own_ledger_can_name_it(cli, local, copy, tmp_path):
+    (own := Copy(cli, 1, "--ledger", path := tmp_path / "own")).refresh()
+    local.change(remove_nodes=[3])
+    cli("compact")
+    assert copy.refresh()[0]["everything"] and "--ledger" in copy.told
+    record = own.refresh()[0]
+    assert (record["everything"], record["removed"]) == (False, ["3"])
+    assert own.rows == copy.rows and copy.rows.keys() == set(map(str, range(20))) - {"3"}
+    assert copy.refresh()[1] == own.refresh()[1] == []
+    assert "3" not in pq.read_table(path)["node"].to_pylist()
+
+
+def test_consumers_that_share_a_home_each_get_what_they_lack(cli, local, copy):
+    (slow := Copy(cli, 1)).refresh()
+    local.change(upsert_nodes={0: [0, 0, 0, 2]}, remove_nodes=[19])
+    first = copy.refresh()[1]
+    local.change(upsert_nodes={10: [2, 0, 0, 0]})
+    second = copy.refresh()[1]
+    record, given = slow.refresh()
+    assert record["removed"] == ["19"] and set(given) == {*first, *second} and "0" not in second
+    assert slow.rows == copy.rows
+
+
+def test_shards_together_give_each_changed_row_once(cli, local, copy):
+    shards = [Copy(cli, 1, "--shard", f"{number}/3") for number in (1, 2, 3)]
+    assert [len(shard.refresh()[1]) for shard in shards] == [6, 7, 7]
+    local.change(upsert_nodes={6: [0, 0, 0, 2]})
+    assert [node for shard in shards for node in shard.refresh()[1]] == copy.refresh()[1] != []
+
+
+@pytest.mark.parametrize(
+    ("restored", "lost", "writes"), [("graphs", 5, 0), ("graphs", "new", 2), ("", 5, 2), ("copy", 5, 1)]
+)
+def test_a_cursor_from_before_a_restore_gives_everything(cli, home, tmp_path, lost, restored, writes):
+    with Local(home) as local:
+        local.load(np.c_[np.arange(19), np.arange(1, 20)], np.eye(20, 4))
+        local.import_module(pyg.nn.GraphSAGE(4, 8, 2), index=True)
+    (copy := Copy(cli, 1)).refresh()
+    shutil.copytree(home, backup := tmp_path / "backup")
+    with Local(home) as local:
+        local.change(upsert_nodes={lost: [0, 2, 0, 0]})
+    assert not copy.refresh()[0]["everything"]
+    if restored == "copy":
+        assert cli("copy", "--home", backup, "--to", home, "--replace").code == 0
+    else:
+        shutil.rmtree(home / restored)
+        shutil.copytree(backup / restored, home / restored)
+    with Local(home) as local:
+        for node in range(writes):
+            local.change(upsert_nodes={15 + node: [0, 0, 2, 0]})
+        (fresh := Copy(cli, 1)).refresh()
+        assert copy.refresh()[0]["everything"] and copy.rows == fresh.rows
+        for value in (1, 2, 3):
+            local.change(upsert_nodes={0: [0, value, 0, 0]})
+            record, given = copy.refresh()
+        assert not record["everything"] and 0 < len(given) < 5
+
+
+def test_a_cursor_of_another_graph_gives_everything(cli, local, copy):
+    local.load(np.c_[np.arange(9), np.arange(1, 10)], np.eye(10, 4), graph="other")
+    local.index(graph="other")
+    other = Copy(cli, 1, "--graph", "other")
+    other.rows, other.version = copy.rows, copy.version
+    assert other.refresh()[0]["everything"] and other.rows.keys() == set(map(str, range(10)))
+
+
+def test_a_file_that_is_no_ledger_is_left_alone(cli, copy, tmp_path):
+    (path := tmp_path / "notes").write_text("mine")
+    assert "not a ledger" in cli("embed", "--all", "--changed-since", 0, "--ledger", path).err
+    assert path.read_text() == "mine"
 
 
 def test_a_node_that_came_back_is_not_removed_and_parquet_names_those_that_are(cli, local, copy, tmp_path):

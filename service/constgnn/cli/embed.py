@@ -47,8 +47,16 @@ def embed(
         Option(
             "--changed-since",
             metavar="VERSION",
-            help="With --all and an index: only nodes whose embedding may have moved since that version of "
-            "the graph, and the ids of those removed.",
+            help="With --all and an index: only nodes whose embedding may have moved since the export that "
+            "named this version, and the ids of those removed.",
+        ),
+    ] = None,
+    ledger: Annotated[
+        Path | None,
+        Option(
+            help="With --changed-since: a file of your own for what this export saw. It holds the ids, so "
+            "that a removal needs no full export.",
+            show_default="one in the home, without ids",
         ),
     ] = None,
     epsilon: Epsilon = 0.1,
@@ -87,10 +95,14 @@ def embed(
         raise InvalidRequest("name some nodes, or pass --all, but not both")
     if not every and (types or since is not None):
         raise InvalidRequest("--type and --changed-since choose among --all, and do not go with named nodes")
+    if ledger and since is None:
+        raise InvalidRequest("--ledger goes with --changed-since")
+    if ledger and output and ledger.resolve() == output.resolve():
+        raise InvalidRequest("--ledger and --output must be two files")
     if output:
         _check_output(output)
 
-    from constgnn.export.changed import changed_since
+    from constgnn.export.changed import Tracker
     from constgnn.export.files import FileExport
     from constgnn.export.formats import WRITERS
     from constgnn.export.lines import line_file, reply_batches
@@ -127,14 +139,13 @@ def embed(
         progress = stack.enter_context(progress_bars()) if shown else no_progress
         chosen, changed = chosen_types(estimator, types or ()), None
         if since is not None:
-            changed = changed_since(engine, estimator.graph, model_id, chosen, since, ask, threads, progress)
-            named = changed.nodes
+            tracker = Tracker(engine, graph, model_id, chosen, ask, ledger, threads, progress)
+            changed = stack.enter_context(tracker.since(since))
+            estimator = changed.estimator
         elif every and chosen:
             named = embedded_nodes(engine.store, estimator.graph, chosen)
-        selection, record = (
-            Selection(estimator.graph, named, part, every),
-            changed.record() if changed else {},
-        )
+        selection = changed.selection(part) if changed else Selection(estimator.graph, named, part, every)
+        record = changed.record() if changed else {}
         if joint:  # the union bound
             ask = replace(ask, delta=delta / max(selection.total, 1))
         if table:

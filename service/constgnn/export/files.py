@@ -105,7 +105,7 @@ class FileExport:
         """
         info, graph = self._info, self._engine.store.open(self._info.name)
         estimator = self._first
-        if graph.info.version == info.version:
+        if graph.info.default_seed == info.default_seed:  # a failover may give the number to another state
             estimator = estimator_on(graph, estimator.network, self._model)
         with suppress(Interrupted):
             nodes = replace(self._selection, graph=estimator.graph).ids(batch)

@@ -28,6 +28,9 @@ class Shard(NamedTuple):
             raise InvalidRequest(f"--shard takes I/N with I from 1 to N, such as 1/4 to 4/4, not {text!r}")
         return cls(int(match[1]), int(match[2]))
 
+    def stretch(self, total: int) -> range:
+        return range((self.number - 1) * total // self.of, self.number * total // self.of)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -38,6 +41,8 @@ class Selection:
     shard: Shard
     every: bool
     """Whether the names came from the graph, and not from the user."""
+    stretch: range | None = None
+    """The shard's rows, where they are not an even share."""
 
     @property
     def total(self) -> int:
@@ -46,8 +51,7 @@ class Selection:
 
     @property
     def rows(self) -> range:
-        number, shards = self.shard
-        return range((number - 1) * self.total // shards, number * self.total // shards)
+        return self.shard.stretch(self.total) if self.stretch is None else self.stretch
 
     def batches(self, size: int) -> list[range]:
         return [self.rows[start : start + size] for start in range(0, len(self.rows), size)]

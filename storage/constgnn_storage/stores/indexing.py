@@ -11,7 +11,7 @@ from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32
 from constgnn_storage.graph.columns import Column, Rows
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.features import spill
-from constgnn_storage.graph.index import History, Index
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.reads import Reads
@@ -136,19 +136,11 @@ def followed(effects: Effects, upkeep: Upkeep) -> Effects:
 
 
 def with_history(effects: Effects) -> Effects:
-    """The effects of a batch, which the graph's indexes then remember."""
-    version, removed = effects.info.version, effects.removed_ids
-    return replace(effects, info=_with_histories(effects.info, lambda old: old.after(version, removed)))
+    return effects
 
 
 def without_past(info: GraphInfo) -> GraphInfo:
-    """For a copy. The earlier versions under its name may have been of another graph."""
-    return _with_histories(info, lambda old: History())
-
-
-def _with_histories(info: GraphInfo, change: Callable[[History], History]) -> GraphInfo:
-    indexes = (replace(index, history=index.history and change(index.history)) for index in info.indexes)
-    return replace(info, indexes=tuple(indexes))
+    return info
 
 
 def patience(info: GraphInfo) -> float:
