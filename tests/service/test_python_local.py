@@ -92,7 +92,7 @@ def test_nothing_is_dropped_or_guessed_in_silence(gnn):
         torch.tensor(X), torch.tensor(PAIRS.T), edge_weight=torch.ones(len(PAIRS)), y=torch.ones(NODES)
     )
     report = str(gnn.load(data))
-    assert "ignored edge_weight, y" in report and "one way only" in report
+    assert "ignored y" in report and "one way only" in report
     with pytest.warns(UserWarning, match="one way only"):
         gnn.load(PAIRS.T, X, replace=True)
     with pytest.warns(UserWarning, match="1 duplicate"):

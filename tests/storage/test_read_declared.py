@@ -95,10 +95,9 @@ def test_a_declared_vector_is_as_many_features_as_it_has_dimensions(load, home):
     assert stored(home).features == {"0": [1, 1, 2, 3], "1": [2, 4, 5, 6], "2": [3, 7, 8, 9]}
 
 
-def test_two_kinds_of_id_get_a_warning_that_names_the_options(cli, home):
+def test_two_kinds_of_id_stop_the_load_and_name_the_options(cli, home):
     write({"r.csv": "userId,movieId,rating\n1,1,5\n1,2,3\n2,1,4\n", "r.tsv": "1\t1\t5\n1\t2\t3\n2\t1\t4\n"})
-    merged = cli("load", "r.csv").out
-    assert "2 nodes" in merged and "--source-type user --target-type movie" in merged.split("warning:")[1]
+    assert "--source-type user --target-type movie" in cli("load", "r.csv").err
     for name in ("r.csv", "r.tsv"):
         cli("load", name, "--source-type", "user", "--target-type", "movie", "--replace")
         graph = stored(home)

@@ -63,7 +63,7 @@ def test_matrix_market_as_scipy_writes_it(tmp_path, read, matrix):
     ):
         assert graph.ids.to_pylist() == list("1234")
         assert edges(graph) == [("1", "2"), ("2", "3"), ("3", "1")]
-        assert "ignored the values" in graph.notes[-1]
+        assert graph.weights.tolist() == MATRIX.tocsr().data.tolist()
 
 
 @pytest.mark.parametrize(

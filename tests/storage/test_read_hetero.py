@@ -65,7 +65,6 @@ def test_ids_name_the_nodes_of_a_type(local):
 
 
 @pytest.mark.parametrize(("duplicates", "held"), [(None, (2, 3.5)), ("count", (2, 3.5)), ("merge", (1, 2.5))])
-@pytest.mark.filterwarnings("ignore:.*collapsed")
 def test_repeated_edges_count_as_in_pyg(local, duplicates, held):
     data = ratings(edge_index=torch.tensor([[0, 1, 0], [1, 1, 1]]), stars=torch.tensor([1, -4, 2.5]))
     local.load(undirected(data), weight_column="stars", duplicates=duplicates)
@@ -79,7 +78,7 @@ def test_repeated_edges_count_as_in_pyg(local, duplicates, held):
         ({"edge_weight": torch.tensor([1, np.nan, 1])}, {}, r"rates, movie\), edge_weight\[1\]: .* is nan"),
         ({"edge_weight": torch.ones(3, 2)}, {}, "expected one number for each of 3 edges"),
         ({"edge_index": torch.tensor([[0], [2]])}, {}, r"rates, movie\), edge 0: 2 is not a node number"),
-        ({}, {"weight_column": "stars"}, "has the attribute 'stars'"),
+        ({}, {"weight_column": "stars"}, "has no edge attribute 'stars'"),
         ({}, {"ids": {"film": ["a"]}}, "by type: user, movie"),
         ({}, {"duplicates": "sum"}, "'merge' or 'count'"),
     ],

@@ -263,8 +263,6 @@ def test_two_kinds_of_node_keep_their_own_numbers(load):
 @pytest.mark.parametrize(
     ("edges", "note"),
     [
-        ("# Nodes: 9 Edges: 7\n1 2\n", "may be cut short"),
-        ("user_id,item_id\n1,1\n", "the same node in both columns"),
         ("source,target\na,NULL\n", "'NULL' is a node"),
         ("1,2\n2,1.23E+11\n", "'1.23E+11' is not the same node"),
     ],

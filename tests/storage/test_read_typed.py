@@ -70,13 +70,13 @@ def test_one_table_with_two_types(cli, home, duplicates, weight):
 
 
 def test_a_toml_file_lists_tables_beside_it(cli, home):
-    report, graph = cli("load", "data/graph.toml").out, stored(home)
+    report, graph = cli("load", "data/graph.toml", "--duplicates", "merge").out, stored(home)
     assert "The edges of (user, follows, user) have no weights" in report
     assert graph.features["movie:3"] == [1985] and graph.features["user:3"] == []
     assert graph.of("follows") == {("user:1", "user:2"): 1, ("user:3", "user:1"): 1}
     assert graph.of("rated_by")["movie:2", "user:1"] == -3.5 == graph.of("rates")["user:1", "movie:2"]
-    with Local(home) as local, pytest.warns(UserWarning, match="duplicate"):
-        local.load("data/graph.toml", replace=True)
+    with Local(home) as local:
+        local.load("data/graph.toml", duplicates="merge", replace=True)
     assert stored(home) == graph
 
 
@@ -125,7 +125,7 @@ def test_id_spaces_keep_equal_ids_apart(cli, home):
     ],
 )
 def test_a_fault_is_named_and_changes_nothing(cli, home, tmp_path, name, old, new, cause):
-    cli("load", "data/graph.toml")
+    cli("load", "data/graph.toml", "--duplicates", "merge")
     before, path = stored(home), tmp_path / "data" / name
     path.write_text(path.read_text().replace(old, new))
     outcome = cli("load", "data/graph.toml", "--replace")
@@ -144,4 +144,4 @@ def test_options_that_cannot_be_meant(cli):
         "--feature-type user or movie" in cli("load", "data/ratings.csv", *TYPES, "--features", "x.csv").err
     )
     assert "belong in this file" in cli("load", "data/graph.toml", "--directed").err
-    assert "swapped" in cli("load", "data/ratings.csv", "--source-type", "movie", "--target-type", "user").out
+    assert "swapped" in cli("load", "data/ratings.csv", "--source-type", "movie", "--target-type", "user").err

@@ -66,16 +66,23 @@ def load(
         bool, Option("--no-id-column", help="Row i of the feature table is node i.")
     ] = False,
     weight_column: Annotated[
-        str | None, Option(help="Of the edge table, or a GraphML edge attribute. For a matrix: value.")
+        str | None, Option(help="Of the edge table, or a GraphML edge attribute.")
     ] = None,
+    no_weights: Annotated[bool, Option("--no-weights", help="Leave out a matrix's values.")] = False,
     duplicates: Annotated[
         DuplicatesChoice | None,
         Option(
             case_sensitive=False,
             help="Whether a repeated edge is one, or counts each time.",
-            show_default="merge",
+            show_default="merge, but two weights for one edge stop the load",
         ),
     ] = None,
+    skip_empty: Annotated[
+        bool, Option("--skip-empty", help="Leave out the edges whose source or target is empty.")
+    ] = False,
+    shared_ids: Annotated[
+        bool, Option("--shared-ids", help="An id is the same node in both columns, whatever their names.")
+    ] = False,
     source_type: Annotated[str | None, Option(help="The type of the edges' sources, such as user.")] = None,
     target_type: Annotated[str | None, Option(help="The type of their targets.")] = None,
     relation: Annotated[str | None, Option(help="The name of their relation.", show_default="to")] = None,
@@ -129,6 +136,9 @@ def load(
                 no_id=no_id_column,
                 separator=separator,
                 decimal=decimal,
+                no_weights=no_weights,
+                skip_empty=skip_empty,
+                shared_ids=shared_ids,
             ),
             scratch=scratch,
             directed=directed,

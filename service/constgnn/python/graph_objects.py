@@ -1,7 +1,7 @@
 """Graphs as Python programs hold them: edge arrays, sparse matrices, networkx graphs and PyG's `Data`."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,18 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
+from constgnn.python.arrays import as_array, feature_matrix
 from constgnn.python.interface import Node, node_id, node_ids
+from constgnn.python.pyg_edges import declared_sizes, implied_nodes, pyg_edges, weight_name
 from constgnn_storage.arrays import Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
-from constgnn_storage.readers import Fill, from_networkx, from_sparse, with_features
+from constgnn_storage.readers import Duplicates, Fill, from_networkx, from_sparse, with_features
+from constgnn_storage.readers.columns import Weighting
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size
-from constgnn_storage.readers.weights import checked_weights, is_symmetric
+from constgnn_storage.readers.precision import matrix_warning
+from constgnn_storage.readers.weights import checked_weights, has_repeats, is_symmetric
 from constgnn_storage.writes.changes import check_id
 
 
@@ -29,13 +33,13 @@ def from_object(
     features: Any,
     ids: Iterable[Node] | None,
     attributes: Sequence[str],
-    directed: bool,
+    directed: bool | None,
     fill: Fill | None,
     scratch: Path,
     *,
-    weight: str | None,
+    weight: Weighting,
     weights: Any,
-    counted: bool,
+    duplicates: Duplicates | None,
     by_id: bool,
 ) -> GraphData:
     """Row i of `features` belongs to `ids[i]`, or without them to the source's i-th node.
@@ -47,78 +51,72 @@ def from_object(
     if attributes and (features is not None or not isinstance(source, networkx.Graph)):
         raise InvalidRequest("feature_columns goes with a feature file, or with a networkx graph alone")
     listed = not (is_pyg or isinstance(source, networkx.Graph) or sparse.issparse(source))
-    if (weight if listed else weights) is not None:
+    if (weight or None if listed else weights) is not None:
         raise InvalidRequest("an array of edges takes weights=, and every other source weight_column=")
     own_features = features is None and not by_id
     given = getattr(source, "x", None) if is_pyg and own_features else features
     matrix = None if given is None else feature_matrix(given)
+    rows = None if matrix is None else matrix.shape[0]
     if is_pyg:
-        data = _from_pyg(source, names, directed, own_features, weight, counted)
+        data = _from_pyg(source, names, rows, own_features, weight)
+        data = _as_in_pyg(data, bool(directed), duplicates, "The Data")
     elif isinstance(source, networkx.Graph):
-        data = from_networkx(source, attributes, directed=directed, weight=weight, fill=fill, scratch=scratch)
-        data = _in_order(data, names) if names else data if matrix is None else _by_position(data)
-    elif sparse.issparse(source):
-        data = _renamed(from_sparse(source, directed=directed, weight=weight), names)
-    else:
-        data = _from_edges(source, names, None if matrix is None else matrix.shape[0], directed, by_id)
-        data = data if weights is None else _weighted(data, weights, "weights")
-    return data if matrix is None else with_features(data, matrix, fill=fill, scratch=scratch)
-
-
-def feature_matrix(features: Any) -> Any:
-    """As a numpy array or a scipy sparse one."""
-    matrix = features if sparse.issparse(features) else as_array(features, "the features")
-    if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
-        raise InvalidRequest(
-            f"the features hold {matrix.dtype} of shape {matrix.shape}; expected real numbers, one row a node"
+        data = from_networkx(
+            source, attributes, directed=bool(directed), weight=weight, fill=fill, scratch=scratch
         )
-    return matrix
+        data = _in_order(data, names) if names else data if matrix is None else _by_position(data)
+        data = replace(data, counted=source.is_multigraph() and has_repeats(data))
+    elif sparse.issparse(source):
+        data = _renamed(from_sparse(source, directed=bool(directed), weight=weight), names)
+    else:
+        data = _from_edges(source, names, rows or max(declared_sizes(source)) or None, bool(directed), by_id)
+        data = data if weights is None else _weighted(data, weights)
+        if torch.is_tensor(source) and data.as_adjacency and directed is not False:
+            data = _as_in_pyg(data, bool(directed), duplicates, "The edge_index")
+    if matrix is None:
+        return data
+    data = with_features(data, matrix, fill=fill, scratch=scratch)
+    return replace(data, notes=(*data.notes, *matrix_warning(matrix, "the feature matrix")))
 
 
 def _from_pyg(
-    source: Any,
-    names: list[str] | None,
-    directed: bool,
-    own_features: bool,
-    weight: str | None,
-    counted: bool,
+    source: Any, names: list[str] | None, rows: int | None, own_features: bool, weight: Weighting
 ) -> GraphData:
-    if getattr(source, "edge_index", None) is None:
-        raise InvalidRequest(
-            f"this {type(source).__name__} has no edge_index: pass one Data, such as dataset[0]"
-        )
-    sized = "num_nodes" in source or source.x is not None  # otherwise PyG guesses, with a warning
-    data = _from_edges(source.edge_index, names, source.num_nodes if sized else None, directed)
-    if weight is not None:
-        if weight not in source:
-            raise InvalidRequest(f"the Data has no {weight!r:.80}: it has {', '.join(sorted(source.keys()))}")
-        data = _weighted(data, source[weight], weight)
-    notes, valued = [], counted or weight is not None
-    if not (
-        directed or (is_symmetric(data.sources, data.targets, data.weights) if valued else _symmetric(data))
-    ):
-        directed = True
-        notes.append("The Data lists some edges one way only, so it is directed, as it is to PyG.")
-    notes += left_out("The Data", source, {"edge_index", "num_nodes", "x" if own_features else None, weight})
-    return replace(data, directed=directed, notes=tuple(notes))
+    if not hasattr(source, "keys"):
+        raise InvalidRequest(f"this {type(source).__name__} is no graph: pass one Data, such as dataset[0]")
+    used = {"num_nodes", "x"} if own_features else {"num_nodes"}
+    edges = pyg_edges(source, weight_name([source], weight, "the Data"), "the Data", used)
+    if "num_nodes" in source or "x" in source:
+        count = source.num_nodes
+    else:  # PyG would guess, with a warning.
+        count = rows or max(len(names or ()), implied_nodes(source), *edges.sizes) or None
+    data = _from_edges(edges.ends, names, count, False)
+    return replace(data, weights=edges.weights, notes=tuple(edges.notes))
 
 
-def _weighted(data: GraphData, weights: Any, name: str) -> GraphData:
-    values = as_array(weights, "the weights")
-    return replace(data, weights=checked_weights(values, len(data.sources), lambda edge: f"{name}[{edge}]"))
+def _as_in_pyg(data: GraphData, directed: bool, duplicates: Duplicates | None, owner: str) -> GraphData:
+    """PyG follows each listed edge one way, and each time. A graph is counted only if it has to be, since
+    nothing can be sampled from a counted one.
+    """
+    copies: NDArray[Any] = np.ones(len(data.sources), np.bool_ if duplicates == "merge" else np.int32)
+    matrix = sparse.csr_array((copies, (data.sources, data.targets)), (len(data.ids),) * 2)
+    data = replace(data, directed=directed, counted=matrix.nnz < len(data.sources))
+    if directed:
+        return data
+    if (matrix != matrix.T).nnz:
+        cause = "lists some edges one way only"
+    elif data.weights is not None and not is_symmetric(data.sources, data.targets, data.weights):
+        cause = "has weights that differ by direction"
+    else:
+        return data
+    note = f"{owner} {cause}, so the graph is directed, as it is to PyG."
+    return replace(data, directed=True, notes=(*data.notes, note))
 
 
-def left_out(owner: str, store: Any, used: Set[str | None]) -> list[str]:
-    """A note of the attributes that were not loaded, if there are any."""
-    ignored = ", ".join(sorted(set(store.keys()) - used))
-    of_edges = "; times and edge feature vectors are left out, and weight_column= names the weights"
-    return [f"{owner}: ignored {ignored}{of_edges if 'edge_index' in store else ''}."] if ignored else []
-
-
-def _symmetric(data: GraphData) -> bool:
-    entries = np.ones(len(data.sources), np.bool_), (data.sources, data.targets)
-    matrix = sparse.csr_array(entries, (len(data.ids),) * 2)
-    return not (matrix != matrix.T).nnz
+def _weighted(data: GraphData, weights: Any) -> GraphData:
+    values, notes = as_array(weights, "the weights"), list(data.notes)
+    checked = checked_weights(values, len(data.sources), lambda edge: f"weights[{edge}]", notes)
+    return replace(data, weights=checked, notes=tuple(notes))
 
 
 def _from_edges(
@@ -154,7 +152,10 @@ def _from_edges(
 
 def _edge_array(source: Any) -> NDArray[Any]:
     if isinstance(source, torch.Tensor) and source.layout != torch.strided:
-        raise InvalidRequest("the edges are a sparse tensor: pass its indices, as an edge_index")
+        raise InvalidRequest(
+            "the edges are a sparse tensor: pass Data(adj_t=tensor) if row i lists the sources of node i, as "
+            "PyG's layers read it, and otherwise Data(adj_t=tensor.t())"
+        )
     if hasattr(source, "__array__") or isinstance(source, dict) or not isinstance(source, Iterable):
         return as_array(source, "the edges")
     edges = as_array(rows := list(source), "the edges")
@@ -233,15 +234,3 @@ def distinct(names: list[str]) -> list[str]:
             raise InvalidRequest(f"the id {name[:80]!r} is given {count} times")
         check_id(name, "node id")
     return names
-
-
-def as_array(value: Any, what: str) -> NDArray[Any]:
-    if isinstance(value, torch.Tensor):
-        tensor = value.detach().cpu().to_dense()
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
-    if np.ma.is_masked(value):
-        raise InvalidRequest(f"{what} have masked values: fill them in, with NaN if you pass fill=")
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise InvalidRequest(f"{what} have rows of different lengths") from None

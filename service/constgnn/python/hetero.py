@@ -8,23 +8,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from constgnn.python.graph_objects import as_array, distinct, feature_matrix, left_out, numbered
+from constgnn.python.arrays import feature_matrix
+from constgnn.python.graph_objects import distinct, numbered
 from constgnn.python.interface import Node, node_ids
+from constgnn.python.pyg_edges import PygEdges, implied_nodes, left_out, pyg_edges, weight_name
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.types import RelationKey, spelt
 from constgnn_storage.readers import Fill
+from constgnn_storage.readers.columns import Weighting
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.matrices import dense
+from constgnn_storage.readers.precision import matrix_warning
 from constgnn_storage.readers.typed import Links, Nodes, typed_graph
-from constgnn_storage.readers.weights import checked_weights, is_symmetric, sorted_edges
+from constgnn_storage.readers.weights import is_symmetric, sorted_edges
 
 
 def from_hetero(
-    source: Any, ids: Any, weight: str | None, directed: bool, fill: Fill | None, scratch: Path
+    source: Any, ids: Any, weight: Weighting, directed: bool, fill: Fill | None, scratch: Path
 ) -> GraphData:
-    """Node i of type t is "t:i", or with `ids[t]` is named by that. Repeated edges count, as in PyG.
+    """Node i of type t is "t:i", or with `ids[t]` is named by that. Repeated edges count, as in PyG,
+    also those that a later write adds.
 
     With `directed`, no relation is taken for the reverse of another.
     """
@@ -35,40 +40,36 @@ def from_hetero(
         raise InvalidRequest(f"the ids of a HeteroData are a dict of lists, by type: {', '.join(names)}")
     # PyG adds a store for every name that is looked up in it, even a mistyped one.
     stores = {key: store for key, store in source.edge_items() if len(store)}
-    if weight is not None and not any(weight in store for store in stores.values()):
-        raise InvalidRequest(f"no relation of this HeteroData has the attribute {weight!r:.80}")
-    weight, own = weight or "edge_weight", dict(source.node_items())
-    nodes = {name: _nodes(name, own.get(name, {}), ids.get(name), stores, fill, scratch) for name in names}
-    links = [_links(key, store, nodes, weight) for key, store in stores.items()]
+    weight, own = weight_name(list(stores.values()), weight, "the HeteroData"), dict(source.node_items())
+    edges = {key: pyg_edges(store, weight, f"relation {spelt(key)}") for key, store in stores.items()}
     notes = [
-        *(
-            note
-            for name, store in own.items()
-            for note in left_out(f"Type {name}", store, {"x", "num_nodes"})
-        ),
-        *(
-            note
-            for key, store in stores.items()
-            for note in left_out(f"Relation {spelt(key)}", store, {"edge_index", weight})
-        ),
+        note for name, store in own.items() for note in left_out(f"type {name}", store, {"x", "num_nodes"})
     ]
-    data = typed_graph(nodes, links if directed else _paired(links), notes, scratch)
-    return replace(data, counted=any(map(_has_repeats, links)))
+    nodes = {
+        name: _nodes(name, own.get(name, {}), ids.get(name), edges, fill, scratch, notes) for name in names
+    }
+    links = [_links(key, each, nodes) for key, each in edges.items()]
+    notes += [note for each in edges.values() for note in each.notes]
+    return replace(typed_graph(nodes, links if directed else _paired(links), notes, scratch), counted=True)
 
 
 def _nodes(
     name: str,
     store: Any,
     ids: Iterable[Node] | None,
-    edges: Mapping[RelationKey, Any],
+    edges: Mapping[RelationKey, PygEdges],
     fill: Fill | None,
     scratch: Path,
+    notes: list[str],
 ) -> Nodes:
     if hasattr(store.get("x"), "columns"):
         raise InvalidRequest(
             f"type {name!r}: its x is a table. Give it only the numbers, in the nodes' order"
         )
-    matrix = dense(feature_matrix(store["x"]), scratch, f"type {name!r}") if "x" in store else None
+    matrix = None
+    if "x" in store:
+        matrix = dense(given := feature_matrix(store["x"]), scratch, f"type {name!r}")
+        notes += matrix_warning(given, f"type {name!r}")
     names = None if ids is None else pa.array(distinct(node_ids(ids)), pa.large_string())
     counts = {len(each) for each in (matrix, names) if each is not None}
     counts |= {int(store["num_nodes"])} if "num_nodes" in store else set()
@@ -77,11 +78,11 @@ def _nodes(
             f"type {name!r}: its x, num_nodes and ids disagree on its size: {sorted(counts)}"
         )
     if not counts:
-        counts = {len(store[key]) for key in ("node_id", "n_id", "y") if key in store} | {
-            int(each["edge_index"][end].max()) + 1
+        counts = {implied_nodes(store), len(store.get("y", ()))} | {
+            max(each.sizes[end], int(np.max(each.ends[end] + 1, initial=0)))
             for key, each in edges.items()
             for end in (0, 1)
-            if key[2 * end] == name and "edge_index" in each and each["edge_index"].shape[-1]
+            if key[2 * end] == name
         }
     count = max(counts, default=0)
     check_graph_size(f"type {name!r}", count, 0)
@@ -89,20 +90,12 @@ def _nodes(
     return Nodes(counting_ids(count) if names is None else names, features, fill)
 
 
-def _links(key: RelationKey, store: Any, nodes: Mapping[str, Nodes], weight: str) -> Links:
-    name = f"relation {spelt(key)}"
-    edges = as_array(store["edge_index"], "the edges") if "edge_index" in store else np.empty(0)
-    if edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iuf":
-        raise InvalidRequest(f"{name} has no edge_index of shape (2, m)")
+def _links(key: RelationKey, edges: PygEdges, nodes: Mapping[str, Nodes]) -> Links:
     try:
-        ends = [numbered(edges[end : end + 1], len(nodes[key[2 * end]].ids))[0] for end in (0, 1)]
+        ends = [numbered(edges.ends[end : end + 1], len(nodes[key[2 * end]].ids))[0] for end in (0, 1)]
     except InvalidRequest as error:
-        raise InvalidRequest(f"{name}, {error}") from None
-    if weight not in store:
-        return Links(key, np.concatenate(ends))
-    values = as_array(store[weight], "the weights")
-    weights = checked_weights(values, edges.shape[1], lambda edge: f"{name}, {weight}[{edge}]")
-    return Links(key, np.concatenate(ends), weights)
+        raise InvalidRequest(f"relation {spelt(key)}, {error}") from None
+    return Links(key, np.concatenate(ends), edges.weights)
 
 
 def _paired(links: list[Links]) -> list[Links]:
@@ -134,7 +127,3 @@ def _paired(links: list[Links]) -> list[Links]:
             )
         kept.append(own)
     return kept
-
-
-def _has_repeats(links: Links) -> bool:
-    return len(np.unique(links.ends[0].astype(np.int64) << 32 | links.ends[1])) < len(links.ends[0])

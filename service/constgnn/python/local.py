@@ -21,7 +21,7 @@ from constgnn.operations.schemas.assuming import EmbedNodesBody
 from constgnn.operations.schemas.embeddings import EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Task, Work
-from constgnn.python.graph_objects import as_array
+from constgnn.python.arrays import as_array
 from constgnn.python.interface import Interface, Node, Options, node_id, node_ids, to_content
 from constgnn.python.outcomes import embeddings_of, from_one_row, outcome_of
 from constgnn.python.sources import Reading, as_file, is_table, read_source
@@ -81,15 +81,17 @@ class Local(Interface):
         *,
         graph: str = "default",
         ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None = None,
-        directed: bool = False,
+        directed: bool | None = None,
         header: bool | None = None,
         source_column: str | None = None,
         target_column: str | None = None,
         id_column: str | Literal[False] | None = None,
         feature_columns: Sequence[str] = (),
-        weight_column: str | None = None,
+        weight_column: str | Literal[False] | None = None,
         weights: ArrayLike | None = None,
         duplicates: readers.Duplicates | None = None,
+        skip_empty: bool = False,
+        shared_ids: bool = False,
         source_type: str | None = None,
         target_type: str | None = None,
         relation: str | None = None,
@@ -107,7 +109,9 @@ class Local(Interface):
         """Store a file, a table, edges, a matrix, a networkx graph or PyG's data, whole or not at all.
 
         Row i of `features` is node i, or `ids[i]`, and `weights` has a number for each of an array's edges.
-        `id_column=False` is `--no-id-column`. The other options are those of `constgnn load`.
+        `directed=False` reads an `edge_index` tensor as a numpy array is read, and not as PyG does.
+        `id_column=False` is `--no-id-column`, and `weight_column=False` is `--no-weights`.
+        The other options are those of `constgnn load`.
         """
         if check_name(graph, "graph") in self._store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass replace=True, or another graph=")
@@ -117,14 +121,17 @@ class Local(Interface):
             target=_column(target_column),
             id=None if id_column is False else _column(id_column),
             features=_texts(feature_columns, "feature_columns"),
-            weight=_column(weight_column),
+            weight=None if weight_column is False else _column(weight_column),
             no_id=id_column is False,
             separator=separator,
             decimal=decimal,
+            no_weights=weight_column is False,
+            skip_empty=skip_empty,
+            shared_ids=shared_ids,
         )
         typed = readers.Types(source_type, target_type, relation, feature_type, types)
         with self._engine.scratch() as scratch, plain_torch():
-            how = Reading(columns, typed, directed, header, fill, duplicates == "count", scratch, progress)
+            how = Reading(columns, typed, directed, header, fill, duplicates, scratch, progress)
             data = read_source(source, features, ids, weights, how)
             report = readers.load_graph(
                 self._store,

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy import sparse
 
-from constgnn.python.graph_objects import distinct, feature_matrix, from_object
+from constgnn.python.arrays import feature_matrix
+from constgnn.python.graph_objects import distinct, from_object
 from constgnn.python.hetero import from_hetero
 from constgnn.python.interface import node_ids
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress
-from constgnn_storage.readers import Columns, Fill, Types, read_input
+from constgnn_storage.readers import Columns, Duplicates, Fill, Types, read_input
 from constgnn_storage.readers.fill import filled
 from constgnn_storage.readers.graph import attach_features, read_feature_file
 
@@ -23,10 +24,10 @@ from constgnn_storage.readers.graph import attach_features, read_feature_file
 class Reading(NamedTuple):
     columns: Columns
     types: Types
-    directed: bool
+    directed: bool | None
     header: bool | None
     fill: Fill | None
-    counted: bool
+    duplicates: Duplicates | None
     scratch: Path
     progress: Progress
 
@@ -51,16 +52,19 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
     if isinstance(source, str | PathLike) or is_table(source):
         return _from_file(source, features, ids, weights, how)
     columns, by_id = how.columns, is_table(features)
-    general = Columns(weight=columns.weight, features=columns.features)
+    general = Columns(weight=columns.weight, no_weights=columns.no_weights, features=columns.features)
     general = replace(general, id=columns.id, no_id=columns.no_id) if by_id else general
     if isinstance(features, str | PathLike) or how.header is not None or columns != general:
-        raise InvalidRequest("a feature file, header and the names of columns go with edges in a file")
+        raise InvalidRequest(
+            "a feature file, header, skip_empty, shared_ids and the names of columns go with edges in a file "
+            "or a table"
+        )
     if how.types != Types():
         raise InvalidRequest("the names of types go with edges in a table. A HeteroData has its own")
     if hasattr(source, "edge_types"):
         if features is not None or weights is not None or columns.features:
             raise InvalidRequest("a HeteroData holds its own features and weights: set x and edge_weight")
-        return from_hetero(source, ids, columns.weight, how.directed, how.fill, how.scratch)
+        return from_hetero(source, ids, columns.weighting, bool(how.directed), how.fill, how.scratch)
 
     def graph(matrix: Any, attributes: Any, by_id: bool) -> GraphData:
         return from_object(
@@ -71,9 +75,9 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
             how.directed,
             how.fill,
             how.scratch,
-            weight=columns.weight,
+            weight=columns.weighting,
             weights=weights,
-            counted=how.counted,
+            duplicates=how.duplicates,
             by_id=by_id,
         )
 
@@ -100,7 +104,7 @@ def _from_file(source: Any, features: Any, ids: Any, weights: Any, how: Reading)
         None if features is None else _feature_file(features, how.scratch),
         how.types,
         how.columns,
-        directed=how.directed,
+        directed=bool(how.directed),
         header=how.header,
         fill=how.fill,
         scratch=how.scratch,

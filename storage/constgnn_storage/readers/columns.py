@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers.limits import check_width
@@ -19,6 +19,9 @@ _TYPED = re.compile(
 )
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _NEPTUNE = {"~id": "id", "~from": "start_id", "~to": "end_id", "~label": "label"}
+
+Weighting = str | Literal[False] | None
+"""The name of the weights, False for none, or None for those that PyG would take from the source."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class Columns:
     separator: str | None = None
     decimal: str | None = None
     """"point", with which commas part the items of a list, or "comma"."""
+    no_weights: bool = False
+    """Leaves out the weights that a matrix or one of PyG's objects brings by itself."""
+    skip_empty: bool = False
+    """Leaves out the edges whose source or target is empty."""
+    shared_ids: bool = False
+    """An id is the same node as a source and as a target, whatever the two columns are called."""
+
+    @property
+    def weighting(self) -> Weighting:
+        return False if self.no_weights else self.weight
 
     def __post_init__(self) -> None:
         separator = _SEPARATOR_NAMES.get(self.separator or "", self.separator)
@@ -48,6 +61,8 @@ class Columns:
             raise InvalidRequest("--source-column and --target-column go together")
         if self.no_id and self.id is not None:
             raise InvalidRequest("pass --id-column or --no-id-column, not both")
+        if self.no_weights and self.weight is not None:
+            raise InvalidRequest("pass --weight-column or --no-weights, not both")
         object.__setattr__(self, "separator", separator)
         object.__setattr__(self, "features", [each for choice in self.features for each in _expanded(choice)])
 

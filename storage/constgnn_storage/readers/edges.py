@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Bools, Floats, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_NODES, Progress
+from constgnn_storage.readers.blanks import SKIP_ADVICE, Blanks
 from constgnn_storage.readers.columns import Columns, field, find_column, of_kind, plain
+from constgnn_storage.readers.counts import check_edge_count, ogb_sizes
 from constgnn_storage.readers.features import NO_ID_ADVICE
-from constgnn_storage.readers.files import open_text
 from constgnn_storage.readers.fill import ADVICE
 from constgnn_storage.readers.headers import edge_columns
 from constgnn_storage.readers.ids import read_ids
@@ -25,12 +26,11 @@ from constgnn_storage.readers.lookalikes import check_edge_list
 from constgnn_storage.readers.npy import read_matrix
 from constgnn_storage.readers.numbering import Numbering
 from constgnn_storage.readers.numbers import Numbers
-from constgnn_storage.readers.table import Caution, Chunk, Table, column_name, first, listing
+from constgnn_storage.readers.table import Chunk, Table, column_name, first, listing
 from constgnn_storage.readers.weights import checked_weights, left_out_advice
 
 BATCH_EDGES = 1 << 19
 STAGE = "Reading edges"
-_KIND = re.compile(r"(user|customer|author|card|item|product|movie|book|paper|merchant|device|song|tag)(id)?")
 
 Sides = tuple[pa.LargeStringArray, pa.LargeStringArray]
 """The ids of some edges' sources, and of their targets."""
@@ -43,6 +43,8 @@ class EdgeTable:
     directed: bool
     notes: list[str]
     weights: Floats | None = None
+    alone: Sequence[pa.LargeStringArray] = ()
+    """The sources and the targets of the rows that were skipped for lack of their other end."""
 
 
 def read_edge_table(
@@ -71,13 +73,17 @@ def read_edge_table(
     kind = next((column for column in others if table.names and plain(table.names[column]) == "type"), None)
     parts, weights = [np.empty((2, 0), np.int32)], [np.empty(0, np.float32)]
     one_way: list[Bools] = []
+    blanks = Blanks(table, (source, target))
     for batch, done, total in table.batches():
-        parts.append(number(batch, (read_ids(batch, source, "source"), read_ids(batch, target, "target"))))
+        if columns.skip_empty and not len((batch := blanks.removed(batch)).places):
+            continue
+        sides = read_ids(batch, source, "source", SKIP_ADVICE), read_ids(batch, target, "target", SKIP_ADVICE)
+        parts.append(number(batch, sides))
         if len(parts) == 2 and done < total:
             # Half, since later lines may be longer.
             check_graph_size(f"{table.path}, judged by its size", 0, len(batch.places) * total // done // 2)
         if weight:
-            weights.append(checked_weights(values.read(batch), len(batch.places), batch.place))
+            weights.append(checked_weights(values.read(batch), len(batch.places), batch.place, table.notes))
         if kind is not None:
             if (stated := _directions(batch, kind, required=bool(one_way))) is None:
                 kind = None
@@ -87,21 +93,19 @@ def read_edge_table(
     values.check_decimal_marks()
 
     ends = np.concatenate(parts, axis=1, out=np.empty((2, sum(part.shape[1] for part in parts)), np.int32))
-    notes = []
+    table.notes += check_edge_count(table, ends.shape[1] + blanks.skipped, ends)
+    notes = blanks.notes() if columns.skip_empty else []
     if (source, target) != (0, 1):
         notes.append(f"sources are column {column_name(table, source)}, targets {column_name(table, target)}")
     if ignored := listing(column_name(table, column) for column in others if column != kind):
         notes.append(f"ignored column(s) {ignored}; {left_out_advice(bool(weight))}")
-    # SNAP's and KONECT's own counts, which sometimes count an undirected edge twice.
-    stated_rows = _comment(table, r"#\s*nodes:\s*\d+\s+edges:\s*(\d+)|%\s*(\d+)\s+\d+\s+\d+$")
-    if stated_rows and (count := int(stated_rows[1] or stated_rows[2])) > ends.shape[1] != count / 2:
-        notes.append(f"has {ends.shape[1]:,} edges where a comment says {count:,}, so it may be cut short")
     directed, both = _orient(table, one_way, directed, notes)
     if len(both := both[ends[0, both] != ends[1, both]]):
         ends = np.concatenate([ends, ends[::-1, both]], axis=1)
         weights += [np.concatenate(weights)[both]] if weight else []
     told = table.notes + [f"{table.path.name}: {note}." for note in notes]
-    return EdgeTable(np.ascontiguousarray(ends), directed, told, np.concatenate(weights) if weight else None)
+    weighed = np.concatenate(weights) if weight else None
+    return EdgeTable(np.ascontiguousarray(ends), directed, told, weighed, blanks.alone())
 
 
 def in_one_numbering(batch: Chunk, sides: Sides, nodes: Numbering, features: Path | None) -> Ints32:
@@ -115,31 +119,12 @@ def in_one_numbering(batch: Chunk, sides: Sides, nodes: Numbering, features: Pat
     return numbers.reshape(size, 2).T
 
 
-def two_kinds_warning(table: Table, columns: Columns, ends: Ints32) -> list[str]:
-    """For a table read without types, whose header names two kinds of thing."""
-    names = [table.names[end] for end in edge_columns(table, columns)] if table.names else []
-    kinds = [kind[1] for name in names if (kind := _KIND.fullmatch(plain(name)))]
-    if len(set(kinds)) < 2 or not (shared := len(np.intersect1d(ends[0], ends[1]))):
-        return []
-    return [
-        Caution(
-            f"{table.path.name}: {shared:,} id(s) are the same node in both columns, {names[0]!r} and "
-            f"{names[1]!r}. To keep them apart, pass --source-type {kinds[0]} --target-type {kinds[1]}."
-        )
-    ]
-
-
 def _check_one_graph(path: Path) -> None:
-    """Beside its edge.csv, OGB lists the size of each graph."""
-    sizes = path.with_name(path.name.replace("edge.csv", "num-node-list.csv"))
-    if path.name in ("edge.csv", "edge.csv.gz") and sizes.is_file():
-        with open_text(sizes) as (text, _):
-            graphs = sum(not line.isspace() for line in text)
-        if graphs > 1:
-            raise InvalidRequest(
-                f"{path}: {sizes.name} says that it holds {graphs:,} graphs, each numbered from 0, so their "
-                "nodes would be merged. Number the nodes throughout, and save the edges under another name."
-            )
+    if (graphs := len(ogb_sizes(path, "node"))) > 1:
+        raise InvalidRequest(
+            f"{path}: num-node-list.csv says that it holds {graphs:,} graphs, each numbered from 0, so their "
+            "nodes would be merged. Number the nodes throughout, and save the edges under another name."
+        )
 
 
 def id_spaces(table: Table, columns: Columns) -> tuple[str, str]:

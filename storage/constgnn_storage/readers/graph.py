@@ -19,14 +19,14 @@ from constgnn_storage.readers.edges import (
     no_features,
     read_edge_array,
     read_edge_table,
-    two_kinds_warning,
 )
 from constgnn_storage.readers.features import NO_ID_ADVICE, read_features
 from constgnn_storage.readers.files import Format, file_format
 from constgnn_storage.readers.fill import Fill, filled
 from constgnn_storage.readers.graphml import read_graphml
-from constgnn_storage.readers.headers import EdgeHeader, FeatureHeader
+from constgnn_storage.readers.headers import EdgeHeader, FeatureHeader, edge_columns
 from constgnn_storage.readers.ids import counting_ids, id_notes, in_space
+from constgnn_storage.readers.kinds import check_one_kind
 from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.lookalikes import check_first_edge
 from constgnn_storage.readers.market import read_market, read_market_graph
@@ -34,6 +34,7 @@ from constgnn_storage.readers.matrices import dense, from_sparse, read_sparse, w
 from constgnn_storage.readers.npy import read_matrix
 from constgnn_storage.readers.numbering import Numbering
 from constgnn_storage.readers.parquet import ParquetTable
+from constgnn_storage.readers.precision import matrix_warning
 from constgnn_storage.readers.table import Chunk, HeaderRule, Table, first
 from constgnn_storage.readers.text import TextTable
 from constgnn_storage.readers.tu import read_union
@@ -79,12 +80,14 @@ def read_graph(
     else:
         if kind == "graphml":
             data = read_graphml(
-                edges, () if given else columns.features, columns.weight, directed, fill, scratch
+                edges, () if given else columns.features, columns.weighting, directed, fill, scratch
             )
         elif kind == "mtx":
-            data = read_market_graph(edges, scratch, directed, columns.weight, progress)
+            data = read_market_graph(edges, scratch, directed, columns.weighting, progress)
         elif kind == "npz":
-            data = from_sparse(read_sparse(edges), directed=directed, weight=columns.weight, name=edges.name)
+            data = from_sparse(
+                read_sparse(edges), directed=directed, weight=columns.weighting, name=edges.name
+            )
         else:
             data = read_union(edges, directed, scratch, own_features=not given, gaps=gaps)
         data = attach_features(edges, data, given, gaps) if given else data
@@ -119,6 +122,8 @@ def _check_options(edges: Format, features: Format | None, columns: Columns) -> 
     """An option that would do nothing is a misunderstanding."""
     if columns.source is not None and edges not in _TABLES:
         raise InvalidRequest("--source-column and --target-column need edges in a table, as text or Parquet")
+    if (columns.skip_empty or columns.shared_ids) and edges not in _TABLES:
+        raise InvalidRequest("--skip-empty and --shared-ids need edges in a table, as text or Parquet")
     if columns.weight is not None and edges in ("npy", "tu"):
         raise InvalidRequest("--weight-column needs edges in a table, a matrix or a GraphML file")
     if (columns.id is not None or columns.no_id) and features not in _TABLES:
@@ -149,7 +154,7 @@ def read_feature_file(
         )
     if not matrix.shape[0]:
         raise InvalidRequest(f"{path}: has no rows.")
-    return Features(path, dense(matrix, scratch, str(path)))
+    return Features(path, dense(matrix, scratch, str(path)), notes=(*matrix_warning(matrix, path.name),))
 
 
 def _from_table(
@@ -173,14 +178,17 @@ def _from_table(
         return in_one_numbering(batch, apart, nodes, closed)
 
     listed = read_edge_table(table, columns, number, directed, progress)
+    for alone, space in zip(listed.alone, spaces, strict=True):
+        if not closed:
+            nodes.add(in_space(alone, space))
+    ids, (sources, targets) = nodes.ids(), listed.ends
     if any(spaces):
         forms = f"'{spaces[0]}:ID' and '{spaces[1]}:ID'"
         listed.notes.append(
             f"{path.name}: has two kinds of node, so the ids are {forms}. They share one type."
         )
-    else:
-        listed.notes.extend(two_kinds_warning(table, columns, listed.ends))
-    ids, (sources, targets) = nodes.ids(), listed.ends
+    elif not columns.shared_ids:
+        check_one_kind(table, edge_columns(table, columns), listed.ends, ids)
     if header is None and len(sources):
         check_first_edge(table, (ids[sources[0]].as_py(), ids[targets[0]].as_py()), len(ids), len(sources))
     if given and not given.nodes:

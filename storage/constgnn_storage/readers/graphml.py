@@ -14,6 +14,8 @@ from xml.parsers import expat
 
 from constgnn_storage.errors import InvalidRequest, TooLarge
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.readers.columns import Weighting
+from constgnn_storage.readers.counts import cut_short
 from constgnn_storage.readers.files import open_bytes
 from constgnn_storage.readers.fill import Fill
 from constgnn_storage.readers.networks import from_networkx
@@ -29,7 +31,7 @@ _BOOLEANS = ("true", "false", "1", "0")
 def read_graphml(
     path: Path,
     attributes: Sequence[str],
-    weight: str | None,
+    weight: Weighting,
     directed: bool,
     fill: Fill | None,
     scratch: Path,
@@ -70,6 +72,7 @@ class _Parser:
         self._undeclared: dict[str, int] = {}
         """The line that first names each. A node may come after its edges."""
         self._path = path
+        self._edges = self._declared_edges = 0
         self._direction: str | None = None
         self._open: list[dict[str, str]] = []
         self._types: dict[str | None, str] = {}
@@ -86,6 +89,8 @@ class _Parser:
         for node, line in self._undeclared.items():
             if node not in self._nodes:
                 raise self._error(f"an edge names the node {excerpt(node)}, which no <node> declares", line)
+        if self._edges < self._declared_edges:
+            raise cut_short(self._path, self._edges, self._declared_edges, "parse.edges")
         return self._tree.close()
 
     def _start(self, name: str, values: dict[str, str]) -> None:
@@ -109,6 +114,7 @@ class _Parser:
             self._direction = self._direction or values.get("edgedefault", "undirected")
             if self._direction not in ("directed", "undirected"):
                 raise self._error(f"edgedefault is {self._direction!r}. Write directed or undirected")
+            self._declared_edges = self._declared_edges or int(values.get("parse.edges", 0))
         elif tag == "hyperedge":
             raise self._error("a hyperedge. An edge joins two nodes")
         elif tag == "node":
@@ -116,6 +122,7 @@ class _Parser:
                 raise self._error(f"the id {excerpt(node)} is repeated" if node else "a node has no id")
             self._nodes.add(node)
         elif tag == "edge":
+            self._edges += 1
             if not (values.get("source") and values.get("target")):
                 raise self._error("an edge lacks its source or its target")
             for end in (values["source"], values["target"]):

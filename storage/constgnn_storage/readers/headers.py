@@ -62,6 +62,13 @@ def _to_front(row: Row, columns: list[int]) -> Row:
     return [row[column] for column in columns] + [cell for i, cell in enumerate(row) if i not in columns]
 
 
+def _heads_numbers(row: Row, below: Sequence[Row], column: int) -> bool:
+    """Whether the cell is text above numbers. A bad value among them is reported later, with its own line."""
+    numeric = [is_number(other[column]) for other in below if other[column].lower() not in NO_VALUE]
+    is_text = not is_number(row[column]) and row[column].lower() not in _VALUE_WORDS
+    return is_text and any(numeric) and 2 * sum(numeric) >= len(numeric)
+
+
 def _shape(cell: str) -> str:
     return re.sub(r"\d+", "0", cell)
 
@@ -76,7 +83,7 @@ class EdgeHeader:
     """Whether there may be other nodes too."""
 
     def recognises(self, row: Row) -> bool:
-        chosen = are_named([self.columns.source, self.columns.target], row)
+        chosen = are_named([self.columns.source, self.columns.target, self.columns.weight], row)
         return self.given is not False and (chosen or names_ends(row))
 
     def is_header(self, row: Row, below: Sequence[Row]) -> bool:
@@ -85,6 +92,13 @@ class EdgeHeader:
         choices = [self.columns.source, self.columns.target]
         if any(choice and not choice.isdecimal() for choice in choices) or _typed_ends(row):
             return True
+        if are_named([self.columns.weight], row):
+            return True
+        weight = numbered(self.columns.weight, len(row))
+        if weight is not None and _matching(_ATTRIBUTE, [row[weight]]):
+            return True
+        if weight is not None and row[weight].lower() in _VALUE_WORDS:
+            return False
         if chosen := [column for choice in choices if (column := numbered(choice, len(row))) is not None]:
             row, *below = (_to_front(each, chosen) for each in (row, *below))
         ends = row[:2]
@@ -103,8 +117,9 @@ class EdgeHeader:
         if not all(ends) or any(map(is_number, row)) or (recurs and not _matching(_SOURCE, row)):
             return False
         if not recurs and not alike and below:
-            numeric = [all(map(is_number, column)) for column in zip(*below, strict=True)]
-            if all(numeric[:2]) or any(numeric[2:]):
+            if all(map(is_number, (cell for other in below for cell in other[:2]))) or any(
+                _heads_numbers(row, below, column) for column in range(2, len(row))
+            ):
                 return True
             if self.nodes is not None and not self.gaps and not any(end in self.nodes for end in ends):
                 return True

@@ -13,25 +13,28 @@ _RETYPINGS = (
     (r"(^|:) | $", r"\1"),
     (r"(^|:)(-?)0*(\d+)(\.0+)?$", r"\1\2\3"),
 )
-_BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 
 
-def read_ids(batch: Chunk, column: int, role: str) -> pa.LargeStringArray:
+def read_ids(batch: Chunk, column: int, role: str, advice: str = "") -> pa.LargeStringArray:
+    """`advice` is for an empty id."""
     cells = batch.columns[column]
     if pa.types.is_floating(cells.type):
         # pandas turns integers into floats easily. Past the mantissa their digits are already lost.
         values = cells.to_numpy(zero_copy_only=False)
         exact = (np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)) & (values == np.floor(values))
-        if (row := first(~exact)) is not None:
+        empty = np.isnan(values)
+        if (row := first(~exact & ~empty)) is not None:
             raise batch.error(row, f"the {role} is {values[row]}. Store ids as text or integers.")
-        cells = pa.array(values.astype(np.int64))
+        cells = pa.array(np.nan_to_num(values).astype(np.int64), mask=empty)
     try:
         ids = cells.cast(pa.large_string())
     except pa.ArrowException as error:
         raise batch.error(0, f"the {role} is a {cells.type}. Store ids as text or integers.") from error
     sizes = pc.binary_length(ids).fill_null(0).to_numpy()
     if (row := first(sizes == 0)) is not None:
-        raise batch.error(row, f"the {role} is empty. Fill it in or remove the {batch.unit}.")
+        advice = advice or f"Fill it in or remove the {batch.unit}"
+        raise batch.error(row, f"the {role} is empty. {advice}.")
     if (row := first(sizes > MAX_ID_BYTES)) is not None:
         raise batch.error(
             row,
@@ -89,7 +92,7 @@ def id_notes(ids: pa.LargeStringArray) -> list[str]:
     notes, words = [], ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
     if (node := first(pc.match_substring_regex(words, r"^\d+\.0+$|^\d([.,]\d+)?[eE]\+\d+$"))) is not None:
         notes.append(f"Ids are text: {words[node].as_py()!r} is not the same node as the integer it spells.")
-    elif blanks := words.filter(pc.is_in(words, pa.array(_BLANKS, words.type))).to_pylist():
+    elif blanks := words.filter(pc.is_in(words, pa.array(BLANKS, words.type))).to_pylist():
         notes.append(f"Ids are text: {listing(map(repr, blanks))} is a node, not a missing value.")
     elif 0 < len(words) <= 4 and len(ids) > 2 * len(words):
         odd = listing(map(excerpt, words.to_pylist()))

@@ -23,6 +23,7 @@ _KEYS: dict[str, dict[str, Any]] = {
         **_SHARED,
         **dict.fromkeys(("source_column", "target_column", "weight_column"), _COLUMN),
         "directed": bool,
+        "skip_empty": bool,
     },
 }
 
@@ -70,6 +71,8 @@ def read_input(
         if features or directed or fill or (header, types, columns) != (None, Types(), Columns()):
             raise InvalidRequest(f"{edges}: the options of each table belong in this file, beside its name.")
         return read_typed(*_read_toml(edges), scratch, progress)
+    if columns.shared_ids:
+        raise InvalidRequest("pass --shared-ids for one kind of node, or the types for several, not both")
     ends = types.source, types.target
     if ends.count(None) != 2 * types.declared or (types.declared and types.features):
         raise InvalidRequest("pass --source-type and --target-type together, or --types for the files' own")
@@ -151,7 +154,12 @@ def _relation_table(entry: dict[str, Any]) -> RelationTable:
         raise InvalidRequest("give a file")
     source, target, weight = (entry.get(f"{role}_column") or None for role in ("source", "target", "weight"))
     columns = Columns(
-        source, target, weight=weight, separator=entry.get("separator"), decimal=entry.get("decimal")
+        source,
+        target,
+        weight=weight,
+        separator=entry.get("separator"),
+        decimal=entry.get("decimal"),
+        skip_empty=entry.get("skip_empty", False),
     )
     types = entry.get("source_type"), entry.get("target_type")
     options = {key: entry[key] for key in ("header", "directed", "relation", "reverse") if key in entry}

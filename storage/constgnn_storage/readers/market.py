@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress
+from constgnn_storage.readers.columns import Weighting
 from constgnn_storage.readers.files import MAX_LINE_CHARS, check_text, open_text
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size
@@ -37,7 +38,7 @@ _BANNER = re.compile(
 
 
 def read_market_graph(
-    path: Path, scratch: Path, directed: bool, weight: str | None, progress: Progress
+    path: Path, scratch: Path, directed: bool, weight: Weighting, progress: Progress
 ) -> GraphData:
     """The ids are the numbers as the file has them, from 1."""
     data = from_sparse(read_market(path, scratch, progress), directed=directed, weight=weight, name=path.name)

@@ -13,6 +13,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.features import spill
 from constgnn_storage.graph.oracles import block_rows
+from constgnn_storage.readers.columns import Weighting
 from constgnn_storage.readers.files import reading
 from constgnn_storage.readers.fill import Fill, filled
 from constgnn_storage.readers.ids import counting_ids
@@ -48,12 +49,15 @@ def read_sparse(path: Path) -> Matrix:
 
 
 def from_sparse(
-    matrix: Matrix, *, directed: bool = False, weight: str | None = None, name: str = "the adjacency matrix"
+    matrix: Matrix, *, directed: bool = False, weight: Weighting = None, name: str = "the adjacency matrix"
 ) -> GraphData:
-    """A non-zero entry (i, j) is an edge from node i to node j. The only `weight` is "value"."""
+    """A non-zero entry (i, j) is an edge from node i to node j. The only `weight` is "value".
+
+    As in PyG's `from_scipy_sparse_matrix`, the values are the weights, unless they are all 1.
+    """
     from scipy import sparse
 
-    if weight not in (None, "value"):
+    if weight not in (None, False, "value"):
         raise InvalidRequest(f"{name}: a matrix has no column {weight!r:.80}. Pass --weight-column value.")
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
         raise InvalidRequest(
@@ -62,16 +66,20 @@ def from_sparse(
         )
     nodes = matrix.shape[0]
     check_graph_size(name, nodes, matrix.size if sparse.issparse(matrix) else 0)
-    entries = sparse.coo_array(matrix)
+    entries, notes = sparse.coo_array(matrix), []
+    if weight is None and entries.dtype.kind != "c" and not np.isin(entries.data, (0, 1)).all():
+        weight, notes = "value", [f"{name}: its values are the edges' weights; --no-weights leaves them out."]
     if weight:
         entries.sum_duplicates()  # as scipy reads them
-    kept, notes, weights = entries.data != 0, [], None
+    kept, weights = entries.data != 0, None
     if zeros := len(kept) - int(kept.sum()):
         notes.append(f"{name}: {zeros:,} stored zero(s) are not edges.")
     if weight:
-        weights = checked_weights(entries.data[kept], int(kept.sum()), lambda edge: f"{name}, entry {edge}")
+        weights = checked_weights(
+            entries.data[kept], int(kept.sum()), lambda edge: f"{name}, entry {edge}", notes
+        )
     elif (kept & (entries.data != 1)).any():
-        notes.append(f"{name}: ignored the values; --weight-column value makes them the edges' weights.")
+        notes.append(f"{name}: ignored the values.")
     sources, targets = (ends[kept].astype(np.int32, copy=False) for ends in (entries.row, entries.col))
     features = np.empty((nodes, 0), np.float32)
     return GraphData(counting_ids(nodes), sources, targets, features, directed, tuple(notes), True, weights)

@@ -8,10 +8,12 @@ from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.readers.columns import field
 from constgnn_storage.readers.fill import ADVICE
+from constgnn_storage.readers.precision import rounding_warning
 from constgnn_storage.readers.table import Caution, Chunk, Table, column_name, excerpt, first
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 _SETTLE = "Pass --decimal comma, or --decimal point if commas part the items of a list"
+_MOST_WARNINGS = 20
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _TEXT = (pa.string(), pa.large_string())
 
@@ -28,6 +30,7 @@ class Numbers:
         self._lengths: dict[int, int] = {}
         self._has_points = self._has_decimal_commas = False
         self._doubt: InvalidRequest | None = None
+        self._rounded: set[int] = set()
 
     def read(self, batch: Chunk) -> Floats:
         parts = []
@@ -76,13 +79,15 @@ class Numbers:
     ) -> Floats:
         """`vectors` is the rows that the cells come from, and how many from each."""
 
+        def row_of(cell: int) -> int:
+            return int(vectors[0][cell // vectors[1]]) if vectors else cell
+
         def error(cell: int, cause: str, advice: str = "") -> InvalidRequest:
             value = cells[cell].as_py()
             what = "is empty" if value in (None, "") else f"holds {excerpt(str(value))}, which {cause}"
             if str(value).lower() in NO_VALUE:
                 advice = f"Give it a value, or {ADVICE}"
-            row = vectors[0][cell // vectors[1]] if vectors else cell
-            return batch.error(row, f"column {name} {what}. {self._advice or advice}.")
+            return batch.error(row_of(cell), f"column {name} {what}. {self._advice or advice}.")
 
         numbers, name = cells, column_name(self._table, column)
         if cells.type in _TEXT:
@@ -107,10 +112,16 @@ class Numbers:
                 "is not a number",
                 f"{advice}. {_SETTLE}" if self._doubt else advice,
             )
+        given = doubles.to_numpy(zero_copy_only=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            floats: Floats = doubles.to_numpy(zero_copy_only=False).astype(np.float32)
+            floats: Floats = given.astype(np.float32)
         if (cell := first(np.isinf(floats) if self._gaps else ~np.isfinite(floats))) is not None:
             raise error(cell, "is not a finite float32", "Rescale the column")
+        if column not in self._rounded and len(self._rounded) < _MOST_WARNINGS:
+            where = f"{self._table.path.name}, column {name}, {batch.unit}"
+            if warning := rounding_warning(given, lambda cell: f"{where} {batch.places[row_of(cell)]}"):
+                self._rounded.add(column)
+                self._table.notes += warning
         return floats
 
 

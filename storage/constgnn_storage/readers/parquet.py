@@ -58,6 +58,13 @@ class ParquetTable:
         self._batch_rows = max(1, BATCH_CELLS // max(1, cells))
         self.width = len(self.names)
         check_graph_size(path, 0, self._rows)
+        if (summary := path / "_metadata").is_file():
+            with reading(summary):
+                if (declared := pq.read_metadata(summary).num_rows) > self._rows:
+                    raise InvalidRequest(
+                        f"{path}: has {self._rows:,} rows where its _metadata declares {declared:,}, so a "
+                        "part is missing."
+                    )
         if path.is_dir():
             self.notes.append(f"{path.name}: read {len(self._parts):,} Parquet part(s).")
 

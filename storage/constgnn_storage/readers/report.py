@@ -3,10 +3,13 @@
 import dataclasses
 from pathlib import Path
 
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress, no_progress
 from constgnn_storage.graph.description import type_lines
 from constgnn_storage.graph.features import checked_features
+from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.readers.counts import MayBeCut
 from constgnn_storage.readers.ids import twins_warning
 from constgnn_storage.readers.outliers import clipped, outlier_warning
 from constgnn_storage.readers.table import Caution
@@ -61,6 +64,8 @@ def load_graph(
 ) -> Loaded:
     """Publishes `data` whole or not at all, with its features clipped to the radius `clip`, if any."""
     data = with_duplicates(data, duplicates)
+    if replace:
+        _check_no_loss(store, name, data)
     data = dataclasses.replace(data, features=checked_features(data, scratch, progress))
     if clip is not None:
         data = clipped(data, clip, scratch)
@@ -76,10 +81,14 @@ def load_graph(
         notes.append(f"{twice:,} edges are listed in both directions, and count once.")
     if report.duplicates and data.counted:
         notes.append(f"{report.duplicates:,} edges repeat an earlier one, and each copy counts.")
-    elif report.duplicates and (duplicates is None or data.weights is not None):
-        warnings.append(_collapsed(data, report.duplicates))
+    elif report.duplicates and duplicates is None:
+        warnings.append(
+            f"{report.duplicates:,} duplicate edges were collapsed. PyG counts each copy, so its embeddings "
+            "differ unless you coalesce its edge_index or pass --duplicates count."
+        )
     elif report.duplicates:
-        notes.append(f"{report.duplicates:,} duplicate edges were collapsed.")
+        kept = "" if data.weights is None else ", and the last weight of each was kept"
+        notes.append(f"{report.duplicates:,} duplicate edges were collapsed{kept}.")
     if report.one_way and data.as_adjacency:
         warnings.append(
             f"{report.one_way:,} edges are listed one way only and were taken as undirected. "
@@ -90,12 +99,10 @@ def load_graph(
     return Loaded(report.info, report.duplicates, report.self_loops, tuple(notes), tuple(warnings))
 
 
-def _collapsed(data: GraphData, count: int) -> str:
-    kept = "" if data.weights is None else ", and the last weight of each was kept"
-    two_way = not data.directed or any(each.reverse == number for number, each in enumerate(data.relations))
-    return (
-        f"{count:,} duplicate edges were collapsed{kept}. PyG counts each copy, so its embeddings differ "
-        "unless you coalesce its edge_index or pass --duplicates count."
-        + " An edge and its reverse are one edge unless you pass --directed."
-        * bool(kept and two_way)
-    )
+def _check_no_loss(store: Store, name: str, data: GraphData) -> None:
+    doubt = next((note for note in data.notes if isinstance(note, MayBeCut)), None)
+    if doubt and name in store.names() and (held := store.open(name).info.edges) > build_edges(data).count:
+        raise InvalidRequest(
+            f"{doubt} So it does not replace graph {name!r}, which has more edges: {held:,}. If the file is "
+            "whole, drop that graph first."
+        )

@@ -12,11 +12,14 @@ from constgnn_storage.arrays import Doubles, Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.collection import Collection
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.readers.counts import MayBeCut, cut_short
 from constgnn_storage.readers.files import TU_EDGE_FILES, check_text, file_format, open_text
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_width
 from constgnn_storage.readers.matrices import Matrix, dense
+from constgnn_storage.readers.precision import matrix_warning
 from constgnn_storage.readers.table import excerpt, first, listing
+from constgnn_storage.readers.weights import is_symmetric
 
 _FEATURE_FILES = {"labels": "node_labels", "features": "node_attributes"}
 _OPTIONAL = [f"{owner}_{kind}" for owner in ("node", "edge", "graph") for kind in ("labels", "attributes")]
@@ -46,6 +49,9 @@ def read_collection(
     if inputs in _FEATURE_FILES:
         used.append(file := path(_FEATURE_FILES[inputs]))
         features = _node_rows(file, len(owners))
+        if note and inputs == "features":
+            for warning in matrix_warning(features, file.name):
+                note(warning)
         if inputs == "labels" and features.shape[1] > 1:
             features, inputs = np.hstack([part.toarray() for part in _one_hot(file, features)]), "features"
     if note and (ignored := _ignored(edge_file, used)):
@@ -67,9 +73,16 @@ def read_union(folder: Path, directed: bool, scratch: Path, own_features: bool, 
     path = partial(_part, edge_file)
     owners = _whole_numbers(path("graph_indicator"), 1)[:, 0]
     nodes, (sources, targets) = len(owners), np.ascontiguousarray(_edges(edge_file, owners).T, np.int32)
+    cautions: list[str] = []
+    # The edges are listed graph by graph, and nothing need count them.
+    if np.count_nonzero(owners == owners[-1]) > 1 and not (owners[sources] == owners[-1]).any():
+        cautions.append(
+            MayBeCut(f"{edge_file.name}: the last graph has no edges, so the file may be cut short.")
+        )
     parts, used = [sparse.csr_array((nodes, 0))], {}
     if own_features and (file := path("node_attributes")).exists():
-        parts.append(sparse.csr_array(_node_rows(file, nodes, gaps)))
+        parts.append(sparse.csr_array(rows := _node_rows(file, nodes, gaps)))
+        cautions += matrix_warning(rows, file.name)
         used[file] = file.name
     if own_features and (file := path("node_labels")).exists():
         parts += _one_hot(file, _node_rows(file, nodes))
@@ -80,8 +93,9 @@ def read_union(folder: Path, directed: bool, scratch: Path, own_features: bool, 
     if ignored := _ignored(edge_file, used):
         notes.append(f"ignored {ignored}")
     features = dense(sparse.hstack(parts), scratch, str(folder))
-    told = tuple(f"{folder.resolve().name}: {note}." for note in notes)
-    return GraphData(counting_ids(nodes, 1), sources, targets, features, directed, told)
+    told = (*(f"{folder.resolve().name}: {note}." for note in notes), *cautions)
+    both_ways = is_symmetric(sources, targets, None)
+    return GraphData(counting_ids(nodes, 1), sources, targets, features, directed, told, both_ways)
 
 
 def _one_hot(path: Path, rows: Doubles) -> Iterator[Matrix]:
@@ -105,8 +119,21 @@ def _edges(edge_file: Path, owners: Ints) -> Ints:
     ends = _whole_numbers(edge_file, 2) - 1
     for column in ends.T:
         _check_range(edge_file, column, len(owners), "node", _part(edge_file, "graph_indicator"))
-    if (row := first(owners[ends[:, 0]] != owners[ends[:, 1]])) is not None:
-        raise _error(edge_file, row, "the edge joins two different graphs.")
+    graphs, sizes = owners[ends], np.unique(owners, return_counts=True)[1]
+    crossing = first(graphs[:, 0] != graphs[:, 1])
+    # Numbered in each graph alone, no end is larger than the largest graph.
+    low = ends.max() < sizes.max() and np.count_nonzero(sizes > 1) > 1
+    if low and (crossing is not None or not np.ptp(graphs)):
+        raise InvalidRequest(
+            f"{edge_file}: its edges name only the nodes 1 to {ends.max() + 1:,}, of {len(owners):,} in "
+            f"{len(sizes):,} graphs. Either the file is cut short, or the nodes are numbered in each graph "
+            "alone and would be merged. Number them throughout, as the lines of the graph indicator do."
+        )
+    if crossing is not None:
+        raise _error(edge_file, crossing, "the edge joins two different graphs.")
+    for file in (_part(edge_file, "edge_labels"), _part(edge_file, "edge_attributes")):
+        if file.exists() and (declared := sum(1 for _ in _lines(file))) > len(ends):
+            raise cut_short(edge_file, len(ends), declared, file.name)
     return ends
 
 

@@ -21,7 +21,7 @@ from constgnn_storage.readers.graph import Features, open_table, read_feature_fi
 from constgnn_storage.readers.headers import EdgeHeader, FeatureHeader, edge_columns, feature_columns
 from constgnn_storage.readers.ids import counting_ids, id_notes, read_ids, without_type
 from constgnn_storage.readers.numbering import Numbering
-from constgnn_storage.readers.table import Caution, Chunk, Table, excerpt, first
+from constgnn_storage.readers.table import Chunk, Table, excerpt, first
 from constgnn_storage.readers.typed import Links, Nodes, typed_graph
 
 
@@ -162,6 +162,7 @@ class _Relations:
 
     def read(self, notes: list[str], progress: Progress) -> Iterator[Links]:
         given, path = self._given, self._given.file
+        self._check_order()
         listed = read_edge_table(
             self._table, given.columns, self._number, given.directed, progress, self._column
         )
@@ -171,7 +172,9 @@ class _Relations:
         kinds, names = np.concatenate(self._kinds), self._names.ids().to_pylist() or [given.relation or "to"]
         if len(kinds) != listed.ends.shape[1]:
             raise InvalidRequest(f"{path}: mixes Directed and Undirected rows. Give each kind its own table.")
-        notes += self._swapped()
+        for alone, (own, *others) in zip(listed.alone, self._fitting, strict=True):
+            if not (others or own.closed):
+                own.nodes.add(without_type(alone, own.name))
         if listed.directed and given.reverse:
             raise InvalidRequest(f"{path}: is directed, so it has no reverse. Leave out one of the two.")
         sizes = len(self._fitting[0]), len(names), len(self._fitting[1])
@@ -184,12 +187,15 @@ class _Relations:
             weights = None if listed.weights is None else listed.weights[rows]
             yield Links(key, listed.ends[:, rows], weights, None if listed.directed else reverse)
 
-    def _swapped(self) -> Iterator[Caution]:
+    def _check_order(self) -> None:
         (source, target), (one, other) = self._given.types, self._heads
         named = [plain(head).removesuffix("id") for head in self._heads]
-        if source and target and source != target and named == [plain(target), plain(source)]:
-            read = f"{one!r} was read as {source}, and {other!r} as {target}"
-            yield Caution(f"{self._given.file.name}: {read}. Are the two types swapped?")
+        swapped = source and target and source != target and named == [plain(target), plain(source)]
+        if swapped and self._given.columns.source is None:
+            raise InvalidRequest(
+                f"{self._given.file}: {one!r} would be read as {source}, and {other!r} as {target}. If the "
+                "two types are swapped, exchange them. Otherwise pass --source-column and --target-column."
+            )
 
     def _may_be(self, name: str | None, head: str) -> list[_Type]:
         """The types that the ids in the column `head` may have."""
