@@ -81,16 +81,18 @@ def made(name, graph):
     return shaken(make)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_after_random_changes_every_answer_is_within_its_bound(local, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "duplicates"), [*((name, None) for name in MODELS), ("weighted mean and gcn", "merge")]
+)
+def test_after_random_changes_every_answer_is_within_its_bound(local, monkeypatch, name, duplicates):
     monkeypatch.setattr(rows, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
     graph, random = typed.small(weighted="weighted" in name), np.random.default_rng(0)
-    local.load(graph)
+    local.load(graph, duplicates=duplicates)
     local.import_module(module := made(name, graph))
     local.index(tolerance=(norm := outputs(module, graph)["user"].norm(dim=1).mean().item()))
     assert 0 < local.plan().rounding < norm / 100
     for _ in range(4):
-        local.change(**typed.change_at_random(graph, random))
+        local.change(**typed.change_at_random(graph, random, counted=duplicates is None))
         answers, over = excess(local, outputs(module, graph), 1e30, graph.gone)
         assert over <= 0 and all(each.queries.total == 1 for each in answers)
     for epsilon in (norm / 30, 0):

@@ -143,7 +143,7 @@ def ids_of(graph, node_type):
     return [f"{node_type}:{at}" for at in range(graph[node_type].num_nodes)]
 
 
-def change_at_random(graph, random, edges=30):
+def change_at_random(graph, random, edges=30, counted=True):
     """Changes the HeteroData, and returns the same change as arguments for `Local.change`.
 
     A removed node stays in the HeteroData with no edges, and is listed in its `gone`.
@@ -162,23 +162,27 @@ def change_at_random(graph, random, edges=30):
     for key in RATES, FOLLOWS:
         own, weighted = graph[key], "edge_weight" in graph[key]
         weights = own.edge_weight.tolist() if weighted else [1.0] * own.edge_index.shape[1]
-        held = dict(zip(map(tuple, own.edge_index.T.tolist()), weights, strict=True))
+        held = {}
+        for pair, weight in zip(map(tuple, own.edge_index.T.tolist()), weights, strict=True):
+            held.setdefault(pair, []).append(weight)
 
         def edge(pair, key=key):
             return {"source": f"{key[0]}:{pair[0]}", "target": f"{key[2]}:{pair[1]}", "relation": key[1]}
 
-        held = {pair: weight for pair, weight in held.items() if not {*edge(pair).values()} & {*gone}}
+        held = {pair: copies for pair, copies in held.items() if not {*edge(pair).values()} & {*gone}}
         sizes = [graph[key[0]].num_nodes, graph[key[2]].num_nodes]
         for pair in dict.fromkeys(map(tuple, (random.random((edges, 2)) ** 2 * sizes).astype(int).tolist())):
-            if pair in held and random.random() < 0.6:
+            # GCN has no meaning for a self-loop whose copies differ in weight.
+            if pair in held and (random.random() < 0.6 or (key == FOLLOWS and pair[0] == pair[1])):
                 del held[pair]
                 removed.append(edge(pair))
             elif not {*edge(pair).values()} & {*gone}:
-                held[pair] = float(np.float32(random.uniform(0.5, 5)))
-                added.append(edge(pair) | ({"weight": held[pair]} if weighted else {}))
-        own.edge_index = torch.tensor(list(held)).T
+                weight = float(np.float32(random.uniform(0.5, 5)))
+                held[pair] = [*held.get(pair, []), weight] if counted else [weight]
+                added.append(edge(pair) | ({"weight": weight} if weighted else {}))
+        own.edge_index = torch.tensor([pair for pair, copies in held.items() for _ in copies]).T
         if weighted:
-            own.edge_weight = torch.tensor(list(held.values()))
+            own.edge_weight = torch.tensor([weight for copies in held.values() for weight in copies])
     with_reverses(graph, RATES)
     return {"upsert_nodes": upserts, "add_edges": added, "remove_edges": removed, "remove_nodes": leaving}
 

@@ -123,9 +123,8 @@ def _check_agree(
 
     one, other = summed(edges, weights), summed(entries, values)
     same_edges = np.array_equal(one.indptr, other.indptr) and np.array_equal(one.indices, other.indices)
-    plain = values is None or (values == 1).all()
-    if not (same_edges and ((plain and weights is None) or np.allclose(one.data, other.data, 1e-5, 0))):
+    if not (same_edges and np.allclose(one.data, other.data, 1e-5, 0)):
         raise InvalidRequest(
-            f"{owner}: its edge_index and its adj_t differ in their edges or weights. Delete the one that "
-            "your module does not read"
+            f"{owner}: its edge_index and its adj_t differ in their edges, repeats or weights. Delete the "
+            "one that your module does not read"
         )
