@@ -26,7 +26,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot reach its store."
-          description: Its /readyz gives the cause.
+          description: Its log gives the cause.
 
       - alert: ConstgnnDown
         expr: absent(up{job="constgnn"} == 1)

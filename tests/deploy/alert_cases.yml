@@ -46,7 +46,7 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: { severity: critical, instance: a }
-            exp_annotations: { summary: a cannot reach its store., description: Its /readyz gives the cause. }
+            exp_annotations: { summary: a cannot reach its store., description: Its log gives the cause. }
       - { alertname: ConstgnnStoreDown, eval_time: 5m }
 
   - name: one replica fails its scrapes, then the other leaves the DNS

@@ -1,6 +1,7 @@
 """Listening, in one process or several."""
 
 import ipaddress
+import logging
 import math
 import multiprocessing
 import os
@@ -9,18 +10,39 @@ import socket
 import sys
 import tempfile
 import threading
+from functools import partial
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from constgnn.http.app import create_app
+from constgnn.http.connection import Connection
 from constgnn.http.keys import Keys
 from constgnn.http.logs import LOG_CONFIG
 from constgnn.operations.engine import Engine
 from constgnn.settings import Settings
-from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.errors import InvalidRequest, Unavailable
+
+_PING_SECONDS = 30
+"""A process that is silent for this long is replaced. Importing torch from a cold disk can take seconds."""
+_START_SECONDS = 600
+"""A start may have to compile every kernel."""
+
+
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        for process in self.processes:
+            process.child_conn.close()  # else a ping to a process that is exiting would wait out its time
+        super().keep_subprocess_alive()
+
+    def restart_all(self) -> None:
+        """On SIGHUP. Uvicorn gives a new process only as long to start as to answer a ping."""
+        self.config.timeout_worker_healthcheck = _START_SECONDS
+        super().restart_all()
+        self.config.timeout_worker_healthcheck = _PING_SECONDS
 
 
 def bind(settings: Settings) -> tuple[socket.socket, str]:
@@ -55,6 +77,9 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     options: dict[str, Any] = {
         "access_log": False,
+        "http": partial(Connection, settings.timeout_seconds),
+        "ws": "none",
+        "timeout_worker_healthcheck": _PING_SECONDS,
         "log_config": LOG_CONFIG,
         "timeout_graceful_shutdown": math.ceil(settings.timeout_seconds) + 5,
     }
@@ -70,7 +95,9 @@ def serve(settings: Settings, listener: socket.socket) -> None:
         config = uvicorn.Config(
             "constgnn.http.server:create_child", factory=True, workers=settings.workers, **options
         )
-        Multiprocess(config, sockets=[listener]).run()
+        (supervisor := _Supervisor(config, sockets=[listener])).run()
+    if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
+        raise Unavailable("a worker process could not start: the log above gives the cause")
 
 
 def create_child() -> FastAPI:
@@ -82,4 +109,8 @@ def create_child() -> FastAPI:
             os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=follow, name="constgnn-parent", daemon=True).start()
-    return create_app()
+    try:
+        return create_app()
+    except Exception:
+        logging.getLogger("constgnn.server").exception("a worker process could not start")
+        sys.exit(STARTUP_FAILURE)  # after any other exit it would be started again, without end

@@ -1,5 +1,6 @@
 """Prometheus metrics. No label takes text from a request. docs/operations.md lists them."""
 
+import logging
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ _BAND_STARTS = (10, 100, 1000, 10**4, 10**5, 10**6)
 _BANDS = ("0-9", "10-99", "100-999", "1k-10k", "10k-100k", "100k-1M", "1M+")
 _GRAPHS_SHOWN = 100
 _KINDS = ("sampled", "exact", "indexed")
+_log = logging.getLogger("constgnn.metrics")
 
 
 class Metrics:
@@ -129,7 +131,8 @@ class _StoreCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             graphs, up = [self._store.open(name).info for name in self._store.names()[:_GRAPHS_SHOWN]], True
-        except ConstgnnError:
+        except ConstgnnError as error:
+            _log.warning("the store is down: %s", error)
             graphs, up = [], False
         yield GaugeMetricFamily("constgnn_store_up", "Whether the store answers and its graphs open.", up)
         for field in ("nodes", "edges", "version", "feature_radius"):
