@@ -44,7 +44,8 @@ class Traffic:
         )
         body = json.dumps({"epsilon": epsilon})
         writer.write(
-            f"POST /embed/{node} HTTP/1.1\r\nHost: b\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+            f"POST /embed/{node} HTTP/1.1\r\nHost: localhost\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         head = await reader.readuntil(b"\r\n\r\n")
         await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))

@@ -13,7 +13,7 @@ from constgnn_storage.stores.embedded.log import FILE
 from support.processes import scrape, service, wait_until
 
 READ, WRITE = ({"Authorization": f"Bearer {key}"} for key in ("second-reader", "the-writer"))
-COSTLY = {"nodes": [0] * 4096, "epsilon": 0, "model": "deep"}
+COSTLY = {"nodes": list(range(4096)), "epsilon": 0, "model": "deep"}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,14 @@ def client(hub_home, log):
 def start(client, path, body, *headers):
     """Send a request on a socket of its own, and leave the reply unread."""
     content = json.dumps(body)
-    lines = [f"POST {path} HTTP/1.1", "Host: test", f"Content-Length: {len(content)}", *headers, "", content]
+    lines = [
+        f"POST {path} HTTP/1.1",
+        "Host: localhost",
+        f"Content-Length: {len(content)}",
+        *headers,
+        "",
+        content,
+    ]
     connection = socket.create_connection(("127.0.0.1", client.base_url.port))
     connection.sendall("\r\n".join(lines).encode())
     return connection
@@ -58,6 +65,10 @@ def test_a_missing_or_wrong_key_is_refused_except_by_the_probes(client, header):
     assert all(
         client.get(path, headers={"Authorization": header}).is_success for path in ("/healthz", "/readyz")
     )
+
+
+def test_with_keys_any_name_may_be_used(client):
+    assert client.post("/embed/9", headers={"Host": "gnn.example", "Origin": "https://a.example"}).is_success
 
 
 def test_only_a_write_key_writes_and_it_reads_too(client):
@@ -110,7 +121,7 @@ def test_costly_requests_fill_their_own_lane_and_are_dropped_when_abandoned(clie
 
     def overflows():
         connections.append(start(client, "/embed", COSTLY, f"Authorization: {READ['Authorization']}"))
-        reply = client.post("/embed/0", json=tight, headers={"Request-Timeout": "0.2"})
+        reply = client.post("/embed", json=COSTLY, headers={"Request-Timeout": "0.2"})
         return reply.status_code == 429 and reply
 
     try:
@@ -142,7 +153,7 @@ def test_a_new_model_version_is_served_without_dropping_a_request(client, hub_ho
         assert client.post("/embed/9", json={"model": reference}).json()["model_version"] == version
 
 
-def test_readiness_follows_the_models_and_the_store(client, hub_home):
+def test_readiness_follows_the_models_and_the_store(client, hub_home, log):
     saved = Registry(hub_home / "models").save("fresh", random_sage([8, 3]))
     files = hub_home / f"models/fresh/{saved.version}.safetensors", hub_home / "graphs/broken" / FILE
     for path, cause in zip(files, ("model", "store"), strict=True):
@@ -153,11 +164,12 @@ def test_readiness_follows_the_models_and_the_store(client, hub_home):
         for file in path.parent.iterdir():
             file.unlink()
         wait_until(lambda: client.get("/readyz").is_success)
+    assert any("the store is down" in line and "broken" in line for line in log.read_text().splitlines())
 
 
 def test_sigterm_answers_what_was_accepted_and_takes_no_more(hub_home):
     with service("--home", hub_home) as (process, client):
-        with start(client, "/embed", {"nodes": [0] * 100, "epsilon": 0}) as connection:
+        with start(client, "/embed", {"nodes": list(range(100)), "epsilon": 0}) as connection:
             assert client.get("/healthz").is_success
             process.terminate()
             with connection.makefile("rb") as stream:

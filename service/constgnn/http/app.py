@@ -10,9 +10,11 @@ from starlette.exceptions import HTTPException
 
 from constgnn.http import page, status
 from constgnn.http.gate import Gate, document_keys
+from constgnn.http.lengths import check_lengths
 from constgnn.http.routes import Shortcut, add_routes
 from constgnn.http.wire import refuse
 from constgnn.operations.engine import Engine
+from constgnn.operations.schemas.embeddings import BatchBody
 from constgnn.operations.schemas.problems import document, problem
 from constgnn.scheduling.metrics import Metrics
 from constgnn.scheduling.readiness import Readiness
@@ -29,6 +31,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with engine.store:
+            check_lengths(BatchBody, bytearray(), engine.settings)  # to warm its kernels
             await worker.start()
             yield
             await worker.stop()

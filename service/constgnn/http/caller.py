@@ -7,10 +7,11 @@ from typing import Any
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
+from constgnn.http.lengths import check_batch
 from constgnn.operations.schemas.problems import DeadlineExceeded
 from constgnn.operations.work import Reply, Work
 from constgnn.scheduling.worker import Worker
-from constgnn_storage.errors import InvalidRequest, TooLarge
+from constgnn_storage.errors import InvalidRequest
 
 _UNWATCHED_SECONDS = 0.1
 
@@ -24,13 +25,12 @@ class Caller:
 
     async def submit(self, work: Work) -> Reply:
         state = self._request.app.state
-        if len(work.items) > (limit := state.engine.settings.max_batch):
-            raise TooLarge(f"{len(work.items)} nodes are more than this server's limit of {limit} a request")
+        check_batch(len(work.items), state.engine.settings)
         seconds = self._timeout()
         worker: Worker = state.worker
         if (reply := worker.at_once(work)) is not None:
             return reply
-        future = worker.submit(work)
+        future = worker.submit(work, self._request.scope["caller"])
         # Most answers come sooner than this, and are spared the cost of a watching task.
         delay = min(seconds, _UNWATCHED_SECONDS)
         timer = asyncio.get_running_loop().call_later(delay, self._start_watching, future, seconds, delay)

@@ -1,4 +1,4 @@
-"""What every request passes through: its id, its key, and its line in the log and the metrics."""
+"""What every request passes through: its id, its key or site, and its line in the log and the metrics."""
 
 import random
 import re
@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from constgnn.http.keys import Keys
 from constgnn.http.logs import log_request
 from constgnn.http.page import FIXED_TEXT
+from constgnn.http.sites import Sites
 from constgnn.http.wire import refuse
 from constgnn.operations.schemas.problems import problem
 from constgnn.operations.table import ASK, OPERATIONS
@@ -20,6 +21,7 @@ from constgnn.settings import Settings
 from constgnn_storage.errors import ConstgnnError
 
 _PROBES = frozenset({"/healthz", "/readyz"})
+_OPEN = _PROBES | FIXED_TEXT
 _READS = tuple(route.partition("{")[0] for route, operation in OPERATIONS.items() if operation.access is ASK)
 """How the requests that send a body but change nothing begin. Any other but a GET needs a write key."""
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
@@ -27,14 +29,17 @@ _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
-        self._app, self._keys, self._metrics = app, Keys(settings), metrics
+        self._app, self._keys, self._sites, self._metrics = app, Keys(settings), Sites(settings), metrics
         self._log_requests, self._by_status = settings.log_requests, cache(metrics.requests.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _PROBES:
+        if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
         started, headers = time.perf_counter(), dict(scope["headers"])
+        if scope["path"] in _PROBES:
+            await self._admit(scope, headers)(scope, receive, send)
+            return
         request_id = headers.get(b"x-request-id", b"")
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = b"%016x" % random.getrandbits(64)
@@ -49,18 +54,22 @@ class Gate:
             await send(message)
 
         try:
-            await self._admit(scope, headers.get(b"authorization", b""))(scope, receive, tagged)
+            await self._admit(scope, headers)(scope, receive, tagged)
         finally:
             if scope["path"] != "/metrics" or "code" in outcome:
                 self._record(scope, request_id.decode(), outcome, time.perf_counter() - started)
 
-    def _admit(self, scope: Scope, authorization: bytes) -> ASGIApp:
-        if self._keys.required and scope["path"] not in FIXED_TEXT:
-            try:
+    def _admit(self, scope: Scope, headers: dict[bytes, bytes]) -> ASGIApp:
+        """It also notes the caller, by whom the worker's time is shared out."""
+        try:
+            if not self._keys.required:
+                self._sites.check(scope["method"], headers)
+                scope["caller"] = scope["client"] and scope["client"][0]
+            elif scope["path"] not in _OPEN:
                 reads = scope["method"] == "GET" or f"{scope['method']} {scope['path']}".startswith(_READS)
-                self._keys.check(authorization, writes=not reads)
-            except ConstgnnError as error:
-                return refuse(problem(error))
+                scope["caller"] = self._keys.check(headers.get(b"authorization", b""), writes=not reads)
+        except ConstgnnError as error:
+            return refuse(problem(error))
         return self._app
 
     def _record(self, scope: Scope, request_id: str, outcome: dict[str, Any], seconds: float) -> None:

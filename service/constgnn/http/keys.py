@@ -14,7 +14,8 @@ class Keys:
         self._read, self._write = _digests(settings.read_keys), _digests(settings.write_keys)
         self.required = bool(self._read or self._write)
 
-    def check(self, authorization: bytes, writes: bool) -> None:
+    def check(self, authorization: bytes, writes: bool) -> bytes:
+        """Returns what tells this key from the others."""
         scheme, _, token = authorization.partition(b" ")
         # Digests have one length, and every key is compared, so the time taken tells nothing of the keys.
         digest = hashlib.sha256(token.strip()).digest()
@@ -25,6 +26,7 @@ class Keys:
             raise Unauthorized("send a valid key in the header `Authorization: Bearer KEY`")
         if writes and not writer:
             raise Forbidden("this key may read but not write")
+        return digest
 
 
 def _digests(keys: str) -> list[bytes]:

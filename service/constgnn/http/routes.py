@@ -15,8 +15,9 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from constgnn.http.bodies import read_body
 from constgnn.http.caller import Caller
-from constgnn.http.wire import PROBLEM, check_json, check_path, read_body, read_query, refuse, reply
+from constgnn.http.wire import PROBLEM, check_json, check_path, read_query, refuse, reply
 from constgnn.operations.schemas.embeddings import Problem
 from constgnn.operations.schemas.problems import document, problem
 from constgnn.operations.schemas.stores import CreateBody
@@ -95,10 +96,11 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
             return await run_in_threadpool(operation.run, request.app.state.engine, query)
         if operation.body and operation.access is WRITE:
             check_json(request)
-        body = [await read_body(request, operation.body)] if operation.body else []
-        run = partial(operation.run, request.app.state.engine, *body, **request.path_params)
-        if operation.access is ASK:
-            return await Caller(request).submit(run())
+        run = partial(operation.run, request.app.state.engine, **request.path_params)
+        if operation.body and operation.access is ASK:
+            return await Caller(request).submit(await read_body(request, operation.body, run))
+        if operation.body:
+            run = partial(run, await read_body(request, operation.body, lambda body: body))
         return await (run_in_threadpool(run) if operation.access is LOOK else _write(run))
 
     return endpoint

@@ -1,10 +1,12 @@
 """Embeddings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from constgnn.operations.engine import Engine
+import numpy as np
+
+from constgnn.operations.engine import AnyIndexed, Engine
 from constgnn.operations.reading import Assumed, Reading
 from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
@@ -48,11 +50,15 @@ class Embed(Task):
     def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:
         reading = Reading.open(engine, self.graph, self.model, self.assumed, self.ask, limits)
         nodes, seeds = _nodes_and_seeds(estimator := reading.estimator, items)
-        answers = reading.embed(nodes, self._ask(estimator), seeds)
+        answers = _each_once(reading, nodes, self._ask(estimator), seeds)
         results = self._results(estimator, reading.model, answers, seeds)
         if answers.row_versions is None:
             return results
         return results._replace(columns={**results.columns, **reading.versions(answers)})
+
+    def reads_rows(self, engine: Engine, item: tuple[str, int | None]) -> bool:
+        estimator, _ = engine.estimator(self.graph, self.model)
+        return isinstance(estimator, AnyIndexed) and bool(estimator.from_rows(item[:1], self._ask(estimator)))
 
     def at_once(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> Results | None:
         if not self.assumed and (found := engine.indexed_at_once(self.graph, self.model)):
@@ -95,6 +101,23 @@ class Embed(Task):
 
     def _columns(self, estimator: AnyEstimator, answers: Answers) -> dict[str, Any]:
         return {"embedding": answers.values, "error_bound": answers.bounds}
+
+
+def _each_once(reading: Reading, nodes: list[str], ask: Ask, seeds: list[int]) -> Answers:
+    """An answer depends only on its node and seed, so a repeat is a copy. It reports the same queries."""
+    firsts: dict[tuple[str, int], int] = {}
+    places = [firsts.setdefault(item, len(firsts)) for item in zip(nodes, seeds, strict=True)]
+    if len(firsts) == len(nodes):
+        return reading.embed(nodes, ask, seeds)
+    found = reading.embed([node for node, _ in firsts], ask, [seed for _, seed in firsts])
+    columns = {field.name: getattr(found, field.name) for field in fields(found)}
+    return replace(
+        found,
+        **{name: column[places] for name, column in columns.items() if isinstance(column, np.ndarray)},
+        nodes=nodes,
+        budgets=[found.budgets[first] for first in places],
+        errors={place: found.errors[first] for place, first in enumerate(places) if first in found.errors},
+    )
 
 
 def _nodes_and_seeds(

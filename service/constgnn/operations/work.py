@@ -90,6 +90,10 @@ class Task(ABC):
     def run(self, engine: Engine, items: Sequence[Any], limits: Limits) -> Results:
         """It calls the checkpoint often. One without a `cost` keeps to the other `limits` too."""
 
+    def reads_rows(self, engine: Engine, item: Any) -> bool:
+        """For a task without a `cost`: whether this item takes one query, for a row of an index."""
+        return False
+
     def at_once(self, engine: Engine, items: Sequence[Any]) -> Results | None:
         """The results, if they need neither the device nor any wait. Then no worker has to be woken."""
         return None

@@ -17,7 +17,7 @@ from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import Unavailable
 
 _WAITING = 16
-_IDLE_SECONDS = 0.25
+IDLE_SECONDS = 0.25
 _log = logging.getLogger("constgnn.audit")
 
 
@@ -31,7 +31,7 @@ class _Case(NamedTuple):
 
 
 class Audit:
-    """Any thread may offer answers. One thread, when it is otherwise idle, steps through them."""
+    """Any thread may offer answers. One thread steps through them, while the slow lane is idle."""
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
@@ -52,7 +52,7 @@ class Audit:
 
     def pause(self) -> float:
         """How long until `step` may have something to do."""
-        return max(0.0, self._rested_at - time.monotonic()) if self._cases else _IDLE_SECONDS
+        return max(0.0, self._rested_at - time.monotonic()) if self._cases else IDLE_SECONDS
 
     def step(self) -> None:
         if self._cases and time.monotonic() >= self._rested_at:
