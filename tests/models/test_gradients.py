@@ -133,11 +133,9 @@ def test_a_refusal_comes_before_the_work_and_names_an_epsilon_that_fits():
 def test_a_seed_gives_the_same_gradient_on_any_store(publish):
     data, ask = mixed_graph(nodes=3000), Ask(30)
     stored, held = publish(data, mean_threshold=None, seed=9), MemoryGraph("held", data)
-    first, second = (
-        gradient(stored, SMOOTH, "0", COTANGENT, ask),
-        gradient(held, SMOOTH, "0", COTANGENT, ask, 9),
-    )
-    assert not first.exact and (first.seed, first.queries) == (9, second.queries)
+    first = gradient(stored, SMOOTH, "0", COTANGENT, ask)
+    second = gradient(held, SMOOTH, "0", COTANGENT, ask, first.seed)
+    assert not first.exact and first.queries == second.queries
     np.testing.assert_allclose(flat(first), flat(second), atol=1e-5)
     assert not np.allclose(flat(first), flat(gradient(held, SMOOTH, "0", COTANGENT, ask, 10)), atol=1e-3)
 

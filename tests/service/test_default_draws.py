@@ -54,9 +54,9 @@ def test_draws_repeat_at_one_version_and_change_with_it(gnn, home, tmp_path):
         gnn.change(upsert_nodes={leaf: [1] for leaf in range(1 + step, LEAVES, 7)})
         answer = gnn.embed(0)
         assert answer == gnn.embed(0) == gnn.embed(0, seed=answer.seed) == gnn.embed_many([1, 0])[1]
-        assert gnn.score(0, [1]).seed == gnn.gradient(1, [1]).seed == answer.seed
-        seeds.append(answer.seed)
-    assert len({5, *seeds}) == 4
+        assert gnn.score(0, [1]).seed == answer.seed
+        seeds += [gnn.gradient(1, [1]).seed, gnn.gradient(1, [2]).seed, answer.seed]
+    assert len({5, *seeds}) == 10
     with EmbeddedStore(home / "graphs") as store, EmbeddedStore(tmp_path / "other") as other:
         assert store.copy("default", other).default_seed == store.compact("default").default_seed == seeds[-1]
 

@@ -24,6 +24,7 @@ from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.seeds import derived, seed_of
 
 _DEFAULT = Ask()
 _FAR = 100
@@ -39,9 +40,10 @@ def gradient(
 ) -> Gradient:
     """The gradient of cotangent . z(node) with respect to every layer's weights and bias.
 
-    Sato, Yamada and Kashima, Theorem 3. Without a `seed` the graph's own is used.
+    Sato, Yamada and Kashima, Theorem 3. The default `seed` depends on the cotangent, which may have been
+    computed from the draws of an embedding or of another gradient.
     """
-    node, info, seed = str(node), graph.info, graph.info.default_seed if seed is None else seed
+    node, info = str(node), graph.info
     if not isinstance(model, Embedder):
         raise InvalidRequest(f"gradients are for a GraphSAGE or GCN model, not {type(model).__name__}")
     if not isinstance(model, Sage):
@@ -51,11 +53,13 @@ def gradient(
         )
     info.require_simple("gradients")
     check_fit(model, info)
+    vector, what = _cotangent(cotangent, model.widths[-1]), f"gradient at node {node!r}"
+    if seed is None:
+        seed = seed_of(derived(info.seed, b"gradient " + vector.tobytes()), info.version)
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
         raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1")
     if ask.best_effort:
         raise InvalidRequest("gradients have no best_effort: a refusal names the smallest epsilon that fits")
-    vector, what = _cotangent(cotangent, model.widths[-1]), f"gradient at node {node!r}"
     if obstacle := gradient_obstacle(model):
         try:
             return _run(graph, model, node, vector, exact_plan(len(model.layers)), None, ask, int(seed))
