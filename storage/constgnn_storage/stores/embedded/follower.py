@@ -2,16 +2,15 @@
 
 import os
 import sqlite3
-import threading
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.oracles import Ball
 from constgnn_storage.graph.receipts import Receipt
-from constgnn_storage.stores.embedded.generation import open_generation
+from constgnn_storage.stores.embedded.generation import is_whole, open_generation
 from constgnn_storage.stores.embedded.handle import EmbeddedGraph
 from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.embedded.overlay import Overlay
@@ -22,15 +21,18 @@ class Follower:
     def __init__(self, folder: Path, log: Log, inode: int) -> None:
         self.inode = inode
         self._base_bytes, self._path = 0, str(folder / FILE)
-        self._folder, self._log, self._lock = folder, log, threading.Lock()
+        self._folder, self._log, self._lock = folder, log, log.lock
         self._head: tuple[int, str | None] = 0, None
         self._overlay: Overlay | None = None
         self._graph: EmbeddedGraph | None = None
+        self._ball: Ball | None = None
+        self._writer: Log | None = None
 
-    @cached_property
+    @property
     def writer(self) -> Log:
         """A second connection, for whoever holds the write lock. Readers never wait for its syncs."""
-        return Log(self._folder)
+        self._writer = self._writer or Log(self._folder)
+        return self._writer
 
     @property
     def generation_bytes(self) -> int:
@@ -42,14 +44,21 @@ class Follower:
         return patience(graph.info) if (graph := self._graph) else 0
 
     def exists(self) -> bool:
-        with self._lock:
-            if (head := self._log.head())[1] is None:  # let go of the deleted files
-                self._head, self._overlay, self._graph = head, None, None
-            return head[1] is not None
+        return self._log.head()[1] is not None
+
+    def weight(self) -> int:
+        return self._log.weight()
 
     def receipts(self, batch_id: str | None) -> list[Receipt]:
-        with self._lock:
-            return self._log.receipts(batch_id)
+        return self._log.receipts(batch_id)
+
+    def forget_deleted(self) -> None:
+        """Let go of a view whose files another process has deleted."""
+        graph, generation = self._graph, self._head[1]
+        if graph and generation and not is_whole(self._folder / generation, graph.info):
+            with self._lock:
+                if self._graph is graph:
+                    self._head, self._overlay, self._graph = (0, None), None, None
 
     def newest(self) -> EmbeddedGraph | None:
         """None if the graph was dropped. Without news this is one small query."""
@@ -82,7 +91,7 @@ class Follower:
     def _catch_up(self) -> None:
         head, (seen, followed) = self._log.head(), self._head
         # The overlay is held back until the end, so that a failure half way starts afresh next time.
-        overlay, self._overlay, previous = self._overlay, None, self._graph
+        overlay, self._overlay = self._overlay, None
         if head[1] is None:
             self._head, self._graph = head, None
             return
@@ -96,7 +105,8 @@ class Follower:
             overlay.apply(effects)
         if overlay is None:
             raise EOFError
-        old = previous.info.ball if previous else info.ball
+        old = self._ball or info.ball
         if old.radius == info.ball.radius and np.array_equal(old.centre, info.ball.centre):
             info = replace(info, ball=old)
+        self._ball = info.ball
         self._head, self._overlay, self._graph = head, overlay, EmbeddedGraph(info, overlay)

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
 from constgnn_storage.durable import sync_folder, synced
+from constgnn_storage.forks import PerProcess
 from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.index import Index
@@ -29,7 +30,7 @@ _FILES = (
     *("out_offsets", "out_items", "features", "sum_rows", "sums"),
 )
 _IDS_AT_ONCE = 1 << 12  # few, so that a compaction never keeps the GIL from readers for long
-_PARSING = threading.Lock()
+_PARSING = PerProcess(threading.Lock)
 """numpy reads a header with `ast`, which some releases of Python 3.11 cannot run in two threads at once."""
 
 
@@ -76,6 +77,16 @@ def open_index(folder: Path, index: Index) -> dict[str, Bytes]:
         columns = {name: _map(folder, f"column-{name}") for name in index.columns}
         return columns | {index.build: _map(folder, f"weights-{index.build}")}
     return {}
+
+
+def is_whole(folder: Path, info: GraphInfo) -> bool:
+    """False once it has been deleted, or one of its indexes has."""
+    try:
+        for name in (FEATURES, *(f"weights-{index.build}" for index in info.indexes)):
+            (folder / f"{name}.npy").stat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
 
 
 def keep_column(folder: Path, name: str, blocks: Iterable[Bytes], shape: tuple[int, int]) -> Bytes:
@@ -172,13 +183,15 @@ def _write_blocks(
     with synced(folder / f"{name}.npy") as file:
         header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
+        file.flush()  # making a block calls the caller's `progress`, and a child forked there would flush too
         for block in blocks:
             file.write(block.data)
+            file.flush()
 
 
 def _map(folder: Path, name: str) -> NDArray[Any]:
     """Scattered reads want huge pages while a file fits in memory, and no read-ahead if it does not."""
-    with _PARSING:
+    with _PARSING.value:
         mapped = np.load(folder / f"{name}.npy", mmap_mode="r")
     fits = mapped.nbytes < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE / 4
     with suppress(OSError):  # advice only, and not every kernel takes it

@@ -4,13 +4,15 @@ import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import groupby
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from constgnn_storage.formats import check_format
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.receipts import REMEMBERED_BATCHES, Receipt
 from constgnn_storage.stores.embedded.batches import decode_batch, encode_batch
+from constgnn_storage.stores.embedded.connection import Connection
 from constgnn_storage.writes import Effects
 
 FILE = "log.sqlite"
@@ -22,6 +24,7 @@ _SETTINGS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = FAST;
+    PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = {64 << 20};
 """
 _NEW_COLUMNS = ("digest TEXT NOT NULL DEFAULT ''", "version INTEGER NOT NULL DEFAULT 0")
@@ -46,42 +49,41 @@ class Log:
     """
 
     def __init__(self, folder: Path, *, create: bool = False) -> None:
-        address = f"{(folder / FILE).absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
         self._name = folder.name
-        self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
-        self.close = weakref.finalize(self, self._db.close)
-        self._db.executescript(_SETTINGS)
-        if found := self._format():
-            check_format(f"graph {folder.name!r}", found, [1, _TABLES_FORMAT])
-        if create and not found:
-            self._db.executescript(_SCHEMA)
-        self.exists = create or bool(found)
+        self._connection = Connection(folder / FILE, partial(_prepare, folder.name, create))
+        self.lock, self.close = self._connection.lock, weakref.finalize(self, self._connection.close)
+        self._connection.open("rwc" if create else "rw")
+        self.exists = bool(self._format())
         """False while the first load of the graph has yet to make the tables."""
 
     def head(self) -> tuple[int, str | None]:
         """The newest version, and the folder of its generation: None if the graph was dropped."""
-        (head,) = self._db.execute("SELECT version, generation FROM head").fetchall()
+        with self._connection as db:
+            (head,) = db.execute("SELECT version, generation FROM head").fetchall()
         return head  # type: ignore[no-any-return]
 
     def weight(self) -> int:
         """About what replaying the log costs, in bytes."""
-        return int(self._db.execute("SELECT weight FROM head").fetchone()[0])
+        return int(self._run("SELECT weight FROM head")[0][0])
 
     def after(self, version: int, until: int = 2**62) -> Iterator[Effects]:
-        query = (
-            "SELECT version, effects FROM batches WHERE version > ? AND version <= ? ORDER BY version, part"
-        )
-        rows = self._db.execute(query, (version, until))
-        for _, parts in groupby(rows, lambda row: row[0]):
+        """A query for each batch, so that the caller's work holds up neither a fork nor a checkpoint."""
+        query = """SELECT version, effects FROM batches
+            WHERE version = (SELECT min(version) FROM batches WHERE version > ?) ORDER BY part"""
+        while True:
             content = bytearray()
-            for _, part in parts:
-                content += part
+            with self._connection as db:
+                for found, part in db.execute(query, (version,)):
+                    version = found
+                    content += part
+            if not content or version > until:
+                return
             yield decode_batch(self._name, content)
 
     def receipts(self, batch_id: str | None = None) -> list[Receipt]:
         """All, oldest first, or the one with this id. A row of format 1 holds the id alone."""
         only, values = ("", ()) if batch_id is None else ("WHERE id = ?", (batch_id.encode(),))
-        rows = self._db.execute(f"SELECT * FROM batch_ids {only} ORDER BY number", values)
+        rows = self._run(f"SELECT * FROM batch_ids {only} ORDER BY number", *values)
         return [Receipt(text.decode(), *rest) for _, text, *rest in rows]
 
     def append(self, effects: Effects | None, receipt: Receipt | None) -> tuple[int, int]:
@@ -90,9 +92,7 @@ class Log:
         with self.transaction():
             if effects:
                 weight = self._insert(effects) + _BATCH_WEIGHT
-                self._db.execute(
-                    "UPDATE head SET version = ?, weight = weight + ?", (effects.info.version, weight)
-                )
+                self._run("UPDATE head SET version = ?, weight = weight + ?", effects.info.version, weight)
             if receipt:
                 self._keep([receipt])
             return self.weight(), weight
@@ -100,67 +100,90 @@ class Log:
     def restart(self, generation: str, info: GraphInfo, receipts: Iterable[Receipt]) -> None:
         """Begin again from a generation that owes nothing to the graph so far."""
         with self._shrinking():
-            self._clear(generation)
-            self._db.execute("UPDATE head SET version = ?", (info.version,))
+            self._clear()
+            self._run("UPDATE head SET version = ?, generation = ?, weight = 0", info.version, generation)
             self._insert(Effects.none(info))
             self._keep(receipts)
 
     def drop(self) -> None:
-        with self._shrinking():
-            self._clear(None)
+        """It writes one page, for the sake of a full disk, and leaves the batches to `rewrite`."""
+        self._run("PRAGMA wal_autocheckpoint = 0")  # or the last room would go to copying them
+        self._run("UPDATE head SET generation = NULL, weight = 0")
 
     def rebase(self, generation: str, info: GraphInfo) -> None:
         """Switch to a generation that holds every batch up to `info.version`. Later ones stay."""
         with self._shrinking():
-            self._db.execute("DELETE FROM batches WHERE version <= ?", (info.version,))
-            self._db.execute(
-                "UPDATE head SET generation = ?, weight = (SELECT total(length(effects) + ?) FROM batches)",
-                (generation, _BATCH_WEIGHT),
-            )
+            self._run("DELETE FROM batches WHERE version <= ?", info.version)
+            weight = "(SELECT total(length(effects) + ?) FROM batches)"
+            self._run(f"UPDATE head SET generation = ?, weight = {weight}", generation, _BATCH_WEIGHT)
             self._insert(Effects.none(info))
+
+    def rewrite(self) -> None:
+        """Build every page anew, since SQLite leaves traces of deleted rows. `empty_wal` must follow."""
+        if self.head()[1] is None:
+            with self.transaction():
+                self._clear()
+        self._run("VACUUM")
+
+    def empty_wal(self) -> bool:
+        """False if a reader of an earlier version has kept it from doing so for some seconds."""
+        return not self._run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
     @contextmanager
     def _shrinking(self) -> Iterator[None]:
         """A transaction that deletes batches. Giving their room back may fail without undoing it."""
         with self.transaction():
             yield
-        with suppress(sqlite3.OperationalError):
-            self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
+        with suppress(sqlite3.OperationalError), self._connection as db:
+            db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._db:
-            self._db.execute("BEGIN")
+        with self._connection as db, db:
+            db.execute("BEGIN")
             yield
 
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        with self._connection as db:
+            return db.execute(statement, values).fetchall()
+
     def _format(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+        return int(self._run("PRAGMA user_version")[0][0])
 
     def _keep(self, receipts: Iterable[Receipt]) -> None:
         """As of the head's version. Tables of format 1 are widened first."""
         if self._format() == 1:
             for column in _NEW_COLUMNS:
-                self._db.execute(f"ALTER TABLE batch_ids ADD COLUMN {column}")
-            self._db.execute(f"PRAGMA user_version = {_TABLES_FORMAT}")
-        self._db.executemany(
-            "INSERT INTO batch_ids (id, digest, version) SELECT ?, ?, version FROM head",
-            ((each.batch_id.encode(), each.digest) for each in receipts),
-        )
-        self._db.execute(
+                self._run(f"ALTER TABLE batch_ids ADD COLUMN {column}")
+            self._run(f"PRAGMA user_version = {_TABLES_FORMAT}")
+        with self._connection as db:
+            db.executemany(
+                "INSERT INTO batch_ids (id, digest, version) SELECT ?, ?, version FROM head",
+                ((each.batch_id.encode(), each.digest) for each in receipts),
+            )
+        self._run(
             "DELETE FROM batch_ids WHERE number <= (SELECT max(number) FROM batch_ids) - ?",
-            (REMEMBERED_BATCHES,),
+            REMEMBERED_BATCHES,
         )
 
-    def _clear(self, generation: str | None) -> None:
-        self._db.execute("DELETE FROM batches")
-        self._db.execute("DELETE FROM batch_ids")
-        self._db.execute("UPDATE head SET generation = ?, weight = 0", (generation,))
+    def _clear(self) -> None:
+        self._run("DELETE FROM batches")
+        self._run("DELETE FROM batch_ids")
 
     def _insert(self, effects: Effects) -> int:
         pieces = encode_batch(effects)
         rows = ((effects.info.version, number, part) for number, part in enumerate(_parts(pieces)))
-        self._db.executemany("INSERT INTO batches VALUES (?, ?, ?)", rows)
+        with self._connection as db:
+            db.executemany("INSERT INTO batches VALUES (?, ?, ?)", rows)
         return sum(map(len, pieces))
+
+
+def _prepare(name: str, create: bool, db: sqlite3.Connection) -> None:
+    db.executescript(_SETTINGS)
+    if found := db.execute("PRAGMA user_version").fetchall()[0][0]:
+        check_format(f"graph {name!r}", found, [1, _TABLES_FORMAT])
+    elif create:
+        db.executescript(_SCHEMA)
 
 
 def _parts(pieces: list[memoryview]) -> Iterator[bytes]:

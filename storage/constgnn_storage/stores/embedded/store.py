@@ -2,9 +2,6 @@
 
 import dataclasses
 import logging
-import os
-import secrets
-import shutil
 import sqlite3
 import threading
 import time
@@ -15,24 +12,26 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from constgnn_storage.durable import sync_folder
 from constgnn_storage.errors import Unavailable, UnknownGraph
+from constgnn_storage.forks import PerProcess
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import NAME, check_name
+from constgnn_storage.stores.embedded.failures import failing, failure
+from constgnn_storage.stores.embedded.folder import Folder, before_and_after
 from constgnn_storage.stores.embedded.follower import Follower
+from constgnn_storage.stores.embedded.followers import Followers
 from constgnn_storage.stores.embedded.generation import (
     finish_index,
     keep_column,
     sweep_indexes,
-    write_generation,
 )
 from constgnn_storage.stores.embedded.latecomer import Latecomer
-from constgnn_storage.stores.embedded.locks import Locks
 from constgnn_storage.stores.embedded.log import FILE, Log
+from constgnn_storage.stores.embedded.room import Room
 from constgnn_storage.stores.indexing import Builder
 from constgnn_storage.stores.store import Accepted, Planner, Store, graph_exists, unknown_graph
 from constgnn_storage.writes import Changes
@@ -40,51 +39,59 @@ from constgnn_storage.writes import Changes
 COMPACT_ABOVE = 32 << 20
 """A log is compacted when it outweighs both this and half of its generation.
 
-A writer whose next batch would take it to twice that waits for the compaction, which bounds the memory.
+A writer whose next batch would take it to twice that waits for the compaction, and is refused if that fails.
+This bounds the memory and the disk.
 """
 _WRITE_WAIT = 10.0
 _CATCH_UPS = 5
+_WAL_ROOM = 32 << 20
+"""SQLite lets the write-ahead log reach half of this, and then needs as much again to empty it."""
 _COMPACTION_PAUSE = 30.0
 _logger = logging.getLogger(__name__)
 
 
 class EmbeddedStore(Store):
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._followers: dict[str, Follower] = {}
+        self._path, self._room = folder, Room(folder)
+        self._followers = PerProcess(partial(Followers, folder))
+        self._folders = PerProcess(dict[str, Folder])
         self._compactions: dict[str, threading.Thread] = {}
         self._paused_until: dict[str, float] = {}
-        self._graph_locks: dict[str, Locks] = {}
-        self._nearly_full: set[str] = set()
+        self._last_batch: dict[str, int] = {}
 
     def names(self) -> list[str]:
-        found = (path.parent.name for path in self._folder.glob(f"*/{FILE}"))
+        found = (path.parent.name for path in self._path.glob(f"*/{FILE}"))
         return sorted(name for name in found if NAME.fullmatch(name) and self._holds(name))
 
     def open(self, name: str) -> StoredGraph:
         return self._newest(name)[1]
 
     def open_at_once(self, name: str) -> StoredGraph | None:
-        follower = self._followers.get(name)
+        follower = self._followers.value.known.get(name)
         return follower.unchanged() if follower else None
 
     def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
-        name = check_name(snapshot.info.name, "graph")
-        with self._making(name, create=True) as log:
+        folder = self._folder(name := check_name(snapshot.info.name, "graph"))
+        with folder.making(create=True) as log:
             if log.head()[1] is not None and not replace:
                 raise graph_exists(name)
-            generation = self._write_generation(snapshot, progress)
+            used, generation = log.head()[0], folder.add_generation(snapshot, progress)
             with self._write_lock(name):
                 info = dataclasses.replace(
                     snapshot.info, version=max(snapshot.info.version, log.head()[0] + 1)
                 )
                 log.restart(generation, info, snapshot.receipts)
+            if used:
+                folder.erase(log, self._followers.value.forget_deleted)
         return info
 
     def accept(self, name: str, changes: Changes) -> Accepted:
-        if name in self._nearly_full:
-            self._compact_if_heavy(name, wait=True)
-            self._nearly_full.discard(name)
+        follower = self._newest(name)[0]
+        with self._failing(name):
+            self._room.keep_reserve()
+            expected = follower.weight() + self._last_batch.get(name, 0)
+            if expected > 2 * self._due(follower):
+                self._compact_if_due(name, wait=True, needed=expected > 2 * _heavy(follower))
         return super().accept(name, changes)
 
     def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
@@ -105,11 +112,14 @@ class EmbeddedStore(Store):
     def _append(self, name: str, plan: Planner, receipt: Receipt | None) -> GraphInfo:
         follower, graph = self._newest(name)
         effects = plan(graph)
-        (weight, added), heavy = follower.writer.append(effects, receipt), _heavy(follower)
-        if weight > heavy:
+        if self._room.free() < _WAL_ROOM:
+            with suppress(sqlite3.OperationalError):
+                follower.writer.empty_wal()
+        append = partial(follower.writer.append, effects, receipt)
+        frees = effects and len(effects.info.indexes) < len(graph.info.indexes)
+        weight, self._last_batch[name] = self._room.with_reserve(append) if frees else append()
+        if weight > self._due(follower):
             self._compact_soon(name)
-        if weight + added > 2 * heavy:
-            self._nearly_full.add(name)
         return effects.info if effects else graph.info
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
@@ -130,53 +140,55 @@ class EmbeddedStore(Store):
     def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
         self.open(name)
         with self._tidying(name):
-            return super().drop_indexes(name, unwanted)
+            dropped = super().drop_indexes(name, unwanted)
+        if dropped:  # the log holds their rows too, and now there may be room to compact it
+            self._paused_until.pop(name, None)
+            self._compact_soon(name)
+        return dropped
 
     def drop(self, name: str) -> None:
-        if not self._holds(check_name(name, "graph")):
+        """It also finishes a drop that was cut short."""
+        held, followers = self._holds(check_name(name, "graph")), self._followers.value
+        if held or name in followers.known:
+            self._folder(name).drop(self._write_wait(name), followers.forget_deleted)
+            followers.known.pop(name, None)
+        if not held:
             raise unknown_graph(name, self.names())
-        with self._making(name) as log, self._write_lock(name):
-            log.drop()
-        self._followers.pop(name, None)
 
     def compact(self, name: str, progress: Progress = no_progress) -> GraphInfo:
-        """Fold the log into a new generation, while reads and writes go on. No vertex or slot moves."""
+        """Fold the log into a new generation, and leave no trace of what was removed.
+
+        Reads and writes go on meanwhile. No vertex or slot moves.
+        """
         self.open(name)
-        with self._making(name) as log:
-            return self._fold(name, log, progress)
+        with (folder := self._folder(name)).making() as log:
+            info = self._fold(name, log, progress)
+            folder.erase(log, self._followers.value.forget_deleted)
+        return info
 
     def close(self) -> None:
         for thread in list(self._compactions.values()):
             thread.join()
-        self._followers.clear()
+        self._followers.renew()
 
     def _newest(self, name: str) -> tuple[Follower, StoredGraph]:
-        try:
-            if (follower := self._follower(name)) and (graph := follower.newest()):
-                return follower, graph
-        except (OSError, sqlite3.Error) as error:
-            raise self._failure("read", name, error) from error
-        raise unknown_graph(name, self.names())
+        def find() -> tuple[Follower, StoredGraph] | None:
+            follower = self._followers.value.of(name)
+            return (follower, graph) if follower and (graph := follower.newest()) else None
 
-    def _follower(self, name: str) -> Follower | None:
-        """The inode tells when a folder was swapped for another, whose log needs its own connection."""
-        # Joined as text, since pathlib would take longer than the whole look-up on every request.
-        path = f"{self._folder}{os.sep}{check_name(name, 'graph')}{os.sep}{FILE}"
         try:
-            inode = os.stat(path).st_ino  # noqa: PTH116
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        follower = self._followers.get(name)
-        if follower is None or follower.inode != inode:
-            if not (log := Log(self._folder / name)).exists:
-                return None
-            follower = self._followers[name] = Follower(self._folder / name, log, inode)
-        return follower
+            if found := self._room.with_reserve(find):
+                return found
+        except (OSError, sqlite3.Error) as error:
+            raise failure("read", self._path / name, error) from error
+        raise unknown_graph(name, self.names())
 
     def _holds(self, name: str) -> bool:
         """A graph that cannot be read is held all the same."""
         try:
-            return (follower := self._follower(name)) is not None and follower.exists()
+            return self._room.with_reserve(
+                lambda: (follower := self._followers.value.of(name)) is not None and follower.exists()
+            )
         except (OSError, sqlite3.Error, Unavailable):
             return True
 
@@ -188,95 +200,68 @@ class EmbeddedStore(Store):
     def _compact_soon(self, name: str) -> None:
         running = self._compactions.get(name)
         if not (running and running.is_alive()):
-            work = partial(self._compact_if_heavy, name, wait=False)
+            work = partial(self._compact_if_due, name, wait=False)
             thread = threading.Thread(target=work, name="constgnn-compaction", daemon=True)
             thread.start()
             self._compactions[name] = thread
 
-    def _compact_if_heavy(self, name: str, *, wait: bool) -> None:
-        """One that fails must not fail a write, and is not tried again for a while."""
-        if time.monotonic() < self._paused_until.get(name, 0):
+    def _due(self, follower: Follower) -> float:
+        """The weight at which to compact. On a small disk, that is before the log takes the room for it."""
+        arrays, heavy = follower.generation_bytes, _heavy(follower)
+        spare = self._room.free() - 2 * arrays
+        return min(heavy, max(spare / 8, arrays / 16)) if spare > 0 else heavy
+
+    def _compact_if_due(self, name: str, *, wait: bool, needed: bool = False) -> None:
+        """Unless a write needs it, one that fails is only logged, and is not tried again for a while."""
+        if not needed and time.monotonic() < self._paused_until.get(name, 0):
             return
         try:
-            follower = self._newest(name)[0]
-            with self._making(name, wait=wait) as log:
-                if log.weight() > _heavy(follower):
+            with (folder := self._folder(name)).making(wait=wait) as log:
+                follower, graph = self._newest(name)
+                if log.weight() > self._due(follower):
+                    if self._room.free() < 2 * follower.generation_bytes + _WAL_ROOM:
+                        with folder.locks.switching():
+                            log.empty_wal()
+                    self._room.need_for_compaction(graph.info)
                     self._fold(name, log, no_progress)
+            self._paused_until.pop(name, None)
         except (Unavailable, UnknownGraph) as error:
+            if needed and isinstance(error, Unavailable):
+                raise Unavailable(f"the log is at its limit, and compacting it failed: {error}") from error
             if not isinstance(error.__cause__, Timeout):  # another process is at it
                 self._paused_until[name] = time.monotonic() + _COMPACTION_PAUSE
                 _logger.warning("compaction is put off: %s", error)
 
     def _fold(self, name: str, log: Log, progress: Progress) -> GraphInfo:
-        snapshot = take_snapshot(self.open(name), self._folder / name, progress).sound()
-        generation = self._write_generation(snapshot, progress)
-        with self._locks(name).switching():
+        folder = self._folder(name)
+        snapshot = take_snapshot(self.open(name), folder.path, progress).sound()
+        generation = folder.add_generation(snapshot, progress)
+        with folder.locks.switching():
             log.rebase(generation, snapshot.info)
         self._catch_up(name)
         return snapshot.info
 
-    def _write_generation(self, snapshot: Snapshot, progress: Progress) -> str:
-        generation = f"generation-{secrets.token_hex(8)}"
-        write_generation(self._folder / snapshot.info.name / generation, snapshot, progress)
-        return generation
-
-    @contextmanager
-    def _making(self, name: str, *, create: bool = False, wait: bool = True) -> Iterator[Log]:
-        """Before and after, generations that are outdated or were never published go. Maps outlive them."""
-        folder = self._folder / name
-
-        def sweep() -> None:
-            current = log.head()[1]
-            for path in folder.glob("generation-*"):
-                if path.name != current:
-                    shutil.rmtree(path)
-
-        with self._failing(name):
-            folder.mkdir(parents=True, exist_ok=True)
-            with self._locks(name).making(wait):
-                log = Log(folder, create=create)
-                sync_folder(self._folder)
-                sweep()
-                try:
-                    yield log
-                finally:
-                    sweep()
-                    log.close()
-
     @contextmanager
     def _tidying(self, name: str) -> Iterator[tuple[Log, Path]]:
         """Holds the generation in use. Before and after, it loses the files that no index owns."""
-        with self._making(name) as log:
-            info, generation = self.open(name).info, self._folder / name / str(log.head()[1])
-            sweep_indexes(generation, info)
-            try:
+        with self._folder(name).making() as log:
+            generation = self._path / name / str(log.head()[1])
+            with before_and_after(lambda: sweep_indexes(generation, self.open(name).info)):
                 yield log, generation
-            finally:
-                sweep_indexes(generation, self.open(name).info)
 
     def _write_lock(self, name: str) -> AbstractContextManager[None]:
-        follower = self._followers.get(name)
-        return self._locks(name).writing(_WRITE_WAIT + (follower.patience if follower else 0))
+        return self._folder(name).locks.writing(self._write_wait(name))
 
-    def _locks(self, name: str) -> Locks:
-        return self._graph_locks.get(name) or self._graph_locks.setdefault(name, Locks(self._folder / name))
+    def _write_wait(self, name: str) -> float:
+        follower = self._followers.value.known.get(name)
+        return _WRITE_WAIT + (follower.patience if follower else 0)
 
-    @contextmanager
-    def _failing(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            raise self._failure("write", name, error) from error
+    def _folder(self, name: str) -> Folder:
+        known = self._folders.value
+        return known.get(name) or known.setdefault(name, Folder(self._path / name, self._room))
 
-    def _failure(self, action: str, name: str, error: OSError | sqlite3.Error) -> Unavailable:
-        cause = (
-            "another writer is busy with it"
-            if isinstance(error, Timeout)
-            else getattr(error, "strerror", None) or error
-        )
-        if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-            cause = f"its {FILE} is damaged; restore the graph's folder, or delete it and load again"
-        return Unavailable(f"cannot {action} graph {name!r} in {self._folder}: {cause}")
+    def _failing(self, name: str) -> AbstractContextManager[None]:
+        return failing("write", self._path / name)
 
 
 def _heavy(follower: Follower) -> float:
