@@ -1,11 +1,14 @@
 """Torch's settings belong to the program that calls `Local`, and some of them would break the bounds."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
+
+from constgnn_storage.forks import PerProcess
 
 
 class _ProcessWide:
@@ -35,14 +38,27 @@ class _ProcessWide:
                 self._undo.close()
 
 
-_PROCESS_WIDE = _ProcessWide()
+_PROCESS_WIDE = PerProcess(_ProcessWide)
+_FIRST_PROCESS = os.getpid()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """After a fork, OpenMP would wait for ever for the threads that it had in the parent."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
     """Torch as a fresh process has it: no bound counts the rounding of TF32, bfloat16 or autocast."""
     with (
-        _PROCESS_WIDE,
+        _PROCESS_WIDE.value,
+        nullcontext() if os.getpid() == _FIRST_PROCESS else _one_thread(),
         torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext(),
         torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled("cuda") else nullcontext(),
         torch.inference_mode(False),

@@ -16,7 +16,7 @@ _LONGEST = 1e18
 
 
 def with_grown_balls(info: GraphInfo, upserts: Mapping[str, Floats]) -> GraphInfo:
-    """A centre stays, except that the first nodes of an empty graph choose it."""
+    """A centre stays once the ball has a radius. Until then it is a node's features, which must not last."""
     if not upserts:
         return info
     nodes, rows = list(upserts), np.array(list(upserts.values()))
@@ -33,6 +33,10 @@ def with_grown_balls(info: GraphInfo, upserts: Mapping[str, Floats]) -> GraphInf
     ball = info.ball if info.nodes or info.types else enclosing_ball(rows)
     reach = distances(rows, ball.centre)
     radius = _grown(ball.radius if info.nodes else 0, info.radius_limit, nodes, reach, f"graph {info.name!r}")
+    if info.nodes and radius and not (ball.radius or info.types):
+        moved = enclosing_ball(np.vstack([ball.centre, rows], dtype=np.float32))
+        if moved.radius <= (info.radius_limit or np.inf):
+            return replace(info, ball=moved)
     return replace(info, ball=Ball(ball.centre, radius) if radius > ball.radius else ball, types=tuple(types))
 
 
