@@ -116,8 +116,12 @@ def test_a_graph_is_created_changed_and_dropped_and_its_ids_stay_text(gnn):
     rows = np.random.default_rng(0).normal(size=(len(ODD_IDS), 8)).astype(np.float32)
     assert gnn.create("live", features=8, directed=True).nodes == 0
     batch = {"upsert_nodes": dict(zip(ODD_IDS, rows, strict=True)), "batch_id": 1}
-    changed = gnn.change("live", add_edges={(node, "007") for node in ODD_IDS[1:]}, **batch)
-    assert (changed.nodes, changed.edges) == (9, 8) and gnn.change("live", **batch) == changed
+    edges = [(node, "007") for node in ODD_IDS[1:]]
+    changed = gnn.change("live", add_edges=set(edges), **batch)
+    assert (changed.nodes, changed.edges, changed.applied) == (9, 8, True)
+    assert gnn.change("live", add_edges=edges, **batch) == changed.model_copy(update={"applied": False})
+    with pytest.raises(constgnn.InvalidRequest, match="other changes under the batch id"):
+        gnn.change("live", **batch)
     for node in ODD_IDS:
         assert gnn.classify_node(node, graph="live", model="classes").node == node
     gnn.change("live", remove_edges=[("a/b", "007")], remove_nodes=[int(ODD_IDS[-1])])

@@ -41,9 +41,9 @@ def serve(engine, name, model, tolerance):
         engine.store.add_index(name, Order(name, engine.registry.content(saved), tolerance))
 
 
-def embed(engine, name, nodes, ask, changes=None, **limits):
+def embed(engine, name, nodes, ask, changes=None, seed=None, **limits):
     task = Embed(name, name, ask, changes and Assumed(changes))
-    return Work(task, [(node, None) for node in nodes]).run(engine, Limits(**limits))
+    return Work(task, [(node, seed) for node in nodes]).run(engine, Limits(**limits))
 
 
 def excess(results, truth):
@@ -95,7 +95,7 @@ def test_every_oracle_answers_as_it_will_after_the_batch(store, name, data, plai
 def check_rounds(engine, name, batches, epsilons, indexed):
     for changes, nodes in batches:
         before = engine.store.open(name).info
-        assumed = [embed(engine, name, nodes, Ask(epsilon), changes) for epsilon in epsilons]
+        assumed = [embed(engine, name, nodes, Ask(epsilon), changes, 1) for epsilon in epsilons]
         after = engine.store.open(name).info
         assert (after.version, after.nodes, after.edges) == (before.version, before.nodes, before.edges)
         engine.store.apply(name, changes)
@@ -106,7 +106,7 @@ def check_rounds(engine, name, batches, epsilons, indexed):
             assert set(results.column("graph_version")) == {before.version}
             assert all(results.column("consistent"))
             assert (results.columns["indexed"] == (indexed and epsilon > 0)).all()
-            real = embed(engine, name, nodes, Ask(epsilon)).columns["embedding"]
+            real = embed(engine, name, nodes, Ask(epsilon), seed=1).columns["embedding"]
             np.testing.assert_allclose(results.columns["embedding"], real, atol=1e-4)
 
 
