@@ -1,13 +1,15 @@
 """Turn listed edges into neighbour lists. Every store numbers its slots as these lists do."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Doubles, Ints, Ints32
 from constgnn_storage.errors import TooLarge
 from constgnn_storage.graph.data import MAX_NODES, GraphData
+from constgnn_storage.graph.loops import marked_uneven
 from constgnn_storage.jit import kernel
 
 
@@ -71,6 +73,8 @@ def _rich_edges(data: GraphData) -> EdgeLists:
     values, weights = None, np.ones(len(forth)) if data.weights is None else data.weights
     if data.counted:
         values = np.column_stack([np.bincount(which), np.bincount(which, weights[rows])]).astype(float)
+        looped = (sources == targets)[rows]
+        _mark_uneven_loops(values, which[looped], weights[rows[looped]])
     elif data.weights is not None:
         last = np.zeros(len(keys), np.int64)
         np.maximum.at(last, which, rows)
@@ -84,6 +88,12 @@ def _rich_edges(data: GraphData) -> EdgeLists:
     return EdgeLists(
         incoming, outgoing, count, repeats, loops, 0 if data.directed else len(keys) - len(distinct), values
     )
+
+
+def _mark_uneven_loops(values: Doubles, places: Ints, weights: NDArray[Any]) -> None:
+    """Each copy of a self-loop has its place in `values`, and its weight."""
+    places = np.unique(places[weights != values[places, 1] / values[places, 0]])
+    values[places, 1] = marked_uneven(*values[places].T)
 
 
 def transposed(lists: Lists) -> Lists:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from constgnn_storage.arrays import Doubles, Ints
+from constgnn_storage.graph.loops import marked_uneven
 from constgnn_storage.graph.oracles import StoredGraph
 from constgnn_storage.writes.draft import Arc, Draft, table
 
@@ -21,7 +22,10 @@ def changed_values(
     for arc, weight in added:
         copies, total = values.get(arc, (0, 0))
         if graph.info.counted or not copies:
-            values[arc] = copies + 1, total + (1 if weight is None else weight)
+            own = 1.0 if weight is None else weight
+            values[arc] = copies + 1, total + own
+            if arc[0] == arc[1] and total != copies * own:
+                values[arc] = copies + 1, float(marked_uneven(*values[arc]))
         elif weight is not None:
             values[arc] = 1, weight
     changed = {
