@@ -36,6 +36,10 @@ _DIVERGED = 10.0
 _IMPROVEMENT = 0.998
 _LOOSE_BALL = 30.0
 _SMALL_SPREAD = 0.3
+_FAR_COLUMN = (
+    "A column of the features lies far from zero for its spread, so the model is wired and is never sampled. "
+    "Index it for cheap answers, or centre the column, then load and train again."
+)
 _DEFAULT = Recipe()
 _Result = TypeVar("_Result")
 
@@ -91,7 +95,7 @@ class Trainer:
             Links(recipe, random) if labels is None else Labels(graph, labels, recipe, random)
         )
         self._notes: tuple[str, ...] = ()
-        self._module = self._new_module().to(where)
+        self._module = self._new_module(labels).to(where)
         self.average = copy.deepcopy(self._module)
         """A running mean of the weights, which is what is validated and kept. It obeys the same bound."""
         self._dropout = torch.Generator(where).manual_seed(int(random.integers(2**63)))
@@ -101,14 +105,18 @@ class Trainer:
         ]
         self._optimizer = torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
-    def _new_module(self) -> Trainable:
+    def _new_module(self, labels: Mapping[str, str] | None) -> Trainable:
         recipe, random, classes = self._recipe, self._random, self.objective.classes
         # Dividing by a unit below one would take the saved first layer past the bound that was asked for.
         least_unit = 0.0 if recipe.max_norm in (None, math.inf) else 1.0
         if not self._task:
             rows = self._read(random, lambda _, sampler: sampler.features(sampler.vertices(_SCALING_ROWS)))
-            self._notes = tuple(_notes(self._info, scaling := Scaling.fit(rows, least_unit), recipe))
-            return SageModule(recipe, scaling, classes, random)
+            scaling = Scaling.fit(rows, least_unit)
+            if not (scaling.needs_float64 and recipe.aggregator == "mean"):
+                self._notes = tuple(_notes(self._info, scaling, recipe))
+                return SageModule(recipe, scaling, classes, random)
+            # The module for types takes the shift off first, in float64.
+            self._task, self._notes = Task.of(self._info, labels, recipe.relation), (_FAR_COLUMN,)
         # A rare type is found among the neighbours. One that is not found even there is scaled by its ball.
         found = self._read(
             random, lambda _, sampler: sampler.block(sampler.vertices(_SCALING_ROWS), 1, 2)
