@@ -29,6 +29,11 @@ class Ask:
         """The error allowed in the embedding."""
         return min(float(self.epsilon) / self.gain, 1e300)
 
+    @property
+    def has_head(self) -> bool:
+        """Whether epsilon is about the probabilities that a head makes of the embedding."""
+        return self.gain != 1
+
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < math.inf:
             raise InvalidRequest(f"epsilon must be a finite number, 0 or more, not {self.epsilon}")
@@ -71,6 +76,7 @@ class Answers:
 
     nodes: Sequence[str]
     values: Floats
+    """If worked out in float64 for a head they stay so, since the head may cancel their leading digits."""
     bounds: Doubles
     exact: Bools
     degrees: Ints

@@ -11,7 +11,7 @@ from constgnn_models.inference.network import Network
 from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
+from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.streams import substreams
 from constgnn_storage.sampling.meter import Queries
@@ -118,8 +118,8 @@ def test_an_epsilon_lost_in_rounding_asks_for_the_exact_answer(on_hubs):
 def test_an_epsilon_lost_to_cancelling_features_is_refused(publish, aggregator, activation):
     graph = publish(graph_data(range(1, 100), [0] * 99, 1e7 + np.arange(100)[:, None] % 2))
     layer = Layer(np.float32([[0]]), np.float32([[0.7]]), np.float32([-0.7e7]), activation)
-    with pytest.raises(InvalidRequest, match="centre them"):
-        Estimator(graph, Network(Sage((layer,), aggregator))).embed(["0"], Ask(0.1))
+    with pytest.raises(NotApproximable, match="large numbers cancel"):
+        Estimator(graph, Network(Sage((layer,), aggregator))).embed(["0"], Ask(0.1))[0]
 
 
 def test_one_failure_leaves_the_rest_of_the_batch_alone(on_hubs):

@@ -86,23 +86,23 @@ CANCELLING = {
 
 
 @pytest.mark.parametrize("case", CANCELLING)
-def test_a_direction_lost_in_rounding_is_refused_and_never_certified(publish, case):
+def test_a_direction_that_float32_would_lose_is_worked_out_in_float64(publish, case):
     model = Sage((Layer(-EYE, EYE, np.zeros(2, np.float32), "none", "before"),), classes=("a", "b"))
     estimator = Estimator(publish(star(CANCELLING[case])), Network(model))
-    with pytest.raises(NotApproximable, match="rounding could turn it"):
-        estimator.embed(["0"], Ask(0.02))[0]
-    exact = estimator.embed(["0"], Ask(0))
-    assert exact[0].exact and not certified(estimator, exact)[0]
+    for epsilon in (0.02, 0):
+        answer = estimator.embed(["0"], Ask(epsilon))[0]
+        assert answer.exact
+        np.testing.assert_allclose(answer.value, full_forward(model, star(CANCELLING[case]))[0], atol=1e-6)
 
 
-def test_a_hidden_vector_that_nearly_cancels_certifies_no_label(publish):
-    """In float32 the mean of the first coordinates is 1, so (ULP / 3, ULP / 8) is taken for (0, ULP / 8)."""
+def test_a_hidden_vector_that_nearly_cancels_gets_its_true_label(publish):
+    """In float32 the mean of the first coordinates is 1, which turns (ULP / 3, ULP / 8) to (0, ULP / 8)."""
     zero = np.zeros(2, np.float32)
     layers = Layer(-EYE, EYE, zero, "none", "before"), Layer(EYE, 0 * EYE, zero, "none")
     estimator = Estimator(publish(star(CANCELLING["short"])), Network(Sage(layers, classes=("a", "b"))))
     answers = estimator.embed(["0"], Ask(0))
-    assert answers.values[0].argmax() == 1
-    assert not certified(estimator, answers)[0]
+    assert answers.values[0].argmax() == 0
+    assert certified(estimator, answers)[0]
 
 
 def test_a_clear_direction_is_certified(publish):

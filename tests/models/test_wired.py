@@ -87,10 +87,10 @@ def test_the_estimate_of_rounding_covers_the_distance_to_float64(name):
         truth = module.double()(torch.tensor(DATA.features).double(), edges).numpy()
     rounding = estimator.rounding(answers)
     assert (np.linalg.norm(answers.values - truth, axis=1) <= rounding).all()
-    assert np.median(rounding / np.linalg.norm(truth, axis=1)) < 0.2
+    assert np.median(rounding / np.linalg.norm(truth, axis=1)) < 1e-3
 
 
-def test_a_neighbour_whose_normalised_vector_nearly_cancels_takes_the_certificate_away():
+def test_a_neighbour_whose_normalised_vector_nearly_cancels_is_not_turned_by_rounding():
     """Node 1's mean nearly equals its own vector. Node 0 hears only node 1, and node 5 only a clear one."""
 
     def block(m, layer, x, edges):
@@ -105,7 +105,9 @@ def test_a_neighbour_whose_normalised_vector_nearly_cancels_takes_the_certificat
     estimator = served(Blocks(convs, block, head=torch.nn.Identity()), graph, classes=["a", "b"])
     answers = estimator.embed(["0", "5"], Ask(0))
     verdicts = estimator.network.head.classify(answers.values, answers.bounds, estimator.rounding(answers))
-    assert verdicts.certified.tolist() == [False, True]
+    assert verdicts.certified.tolist() == [True, True]
+    turned = torch.nn.functional.silu(torch.tensor([8.0, 3.0]) / 73**0.5)
+    np.testing.assert_allclose(answers.values[0], torch.nn.functional.silu(turned), atol=1e-6)
 
 
 def test_gradients_say_that_they_do_not_cover_the_new_steps():

@@ -8,13 +8,17 @@ import numpy as np
 from constgnn_models.steps.activations import Activation
 from constgnn_models.steps.linear import operator_norm, product_rounding
 from constgnn_models.steps.model import Gnn, Stage
+from constgnn_models.steps.step import lengths
 from constgnn_storage.arrays import ROUNDING, SAFE_SIDE, Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Ball
 
 SHRINK = "If far-out features have been removed or corrected, run `constgnn check --shrink`"
 _LARGEST = 1e30
-_MEANT_AS_EXACT = 1e-4
+GENEROSITY = 16
+"""`Radii.rounding` charges each operation this many times what float32 can lose in it."""
+SPARE = 1 / 16
+"""A sampled model's rounding counts against its bound only above this share of epsilon: see docs/proof.md."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,10 @@ class Radii:
     signal: float
     """How large an output can be for reasons other than the features' distance from zero."""
 
-    @property
-    def negligible(self) -> float:
-        """An epsilon this small is meant as zero. Only features far from zero take rounding past it."""
-        return _MEANT_AS_EXACT * self.signal
+
+def row_is_sure(radii: Radii, bound: float, epsilon: float) -> bool:
+    """Whether a row of an index with this bound, and its rounding, meet a positive epsilon."""
+    return 0 < epsilon >= bound and radii.rounding / GENEROSITY <= max(epsilon - bound, SPARE * epsilon)
 
 
 def gains(model: Gnn) -> tuple[Gain, ...]:
@@ -67,8 +71,11 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
             raise InvalidRequest(
                 f"these features and weights are so large that float32 could overflow. {SHRINK}"
             )
-        rounding += product_rounding(len(ball.centre)) * longest
-        rounding = gain.slope * (both * rounding + ROUNDING * constants)
+        # A huge column that barely varies costs little where its weights are tiny.
+        by_column = np.abs(ball.centre) @ (lengths(root.T) + lengths(neighbor.T))
+        terms = min(both * longest, float(by_column) + both * ball.radius)
+        rounding = both * rounding + product_rounding(len(ball.centre)) * terms
+        rounding = gain.slope * (rounding + ROUNDING * constants)
         reach *= gain.slope * both
         balls.append(ball)
         messages.append(gain.neighbor * ball.radius)

@@ -1,8 +1,11 @@
-"""Turn a chain of steps into a `Sage` that computes the same on every graph, or say why there is none."""
+"""Turn a chain of steps into a `Sage` that computes the same on every graph, or say why there is none.
 
-from collections.abc import Sequence
+Where folding leaves a bias that needs float64, the model is wired instead.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +14,8 @@ from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.steps.wired import Embedder
-from constgnn_models.wiring.forms import single
+from constgnn_models.wiring.forms import lossless, needs_float64, single
+from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.errors import InvalidRequest
 
 
@@ -46,12 +50,14 @@ def fold(steps: Sequence[Step], classes: Sequence[str]) -> Imported:
         )
     elif classifies and len(drafts[-1].conv.bias) == 1:
         head = Dense("", np.ones((1, 1)), np.zeros(1))
-    layers, aggregator = tuple(map(_layer, drafts)), drafts[0].conv.aggregator
-    if not isinstance(head, Dense) and not classifies:
-        return Imported(Sage(layers, aggregator), lines)
-    linear = two_or_more_logits(head) if isinstance(head, Dense) else None
-    names = classes or tuple(map(str, range(len((linear or layers[-1]).bias))))
-    return Imported(Sage(layers, aggregator, linear, names), lines)
+    dense = head if isinstance(head, Dense) else None
+    parts = [part for draft in drafts for part in (draft.conv, draft.conv.projection)]
+    wired = any(needs_float64(part.bias) for part in (*parts, dense) if part)
+    layers = tuple(_layer(draft, lossless if wired else single) for draft in drafts)
+    linear = two_or_more_logits(dense, lossless if wired else single) if dense else None
+    names = classes or tuple(map(str, range(len((linear or layers[-1]).bias) if dense or classifies else 0)))
+    model = Sage(layers, drafts[0].conv.aggregator, linear, names)
+    return Imported(as_wired(model) if wired else model, lines)
 
 
 def checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
@@ -156,16 +162,16 @@ def _after(norm: BatchNorm, dense: Dense) -> Dense:
     return Dense(dense.name, dense.weight * norm.scale, dense.bias + dense.weight @ norm.shift)
 
 
-def two_or_more_logits(head: Dense) -> Linear:
+def two_or_more_logits(head: Dense, stored: Callable[[Any], Any] = single) -> Linear:
     """The softmax of (0, z) is (1 - sigmoid(z), sigmoid(z)), so one output makes two classes."""
     more = int(len(head.bias) == 1)
-    return Linear(single(np.pad(head.weight, ((more, 0), (0, 0)))), single(np.pad(head.bias, (more, 0))))
+    return Linear(stored(np.pad(head.weight, ((more, 0), (0, 0)))), stored(np.pad(head.bias, (more, 0))))
 
 
-def _layer(draft: _Draft) -> Layer:
+def _layer(draft: _Draft, stored: Callable[[Any], Any]) -> Layer:
     conv, dense = draft.conv, draft.conv.projection
-    projection = Linear(single(dense.weight), single(dense.bias)) if dense else None
-    root, neighbor, bias = map(single, (conv.root, conv.neighbor, conv.bias))
+    projection = Linear(stored(dense.weight), stored(dense.bias)) if dense else None
+    root, neighbor, bias = map(stored, (conv.root, conv.neighbor, conv.bias))
     return Layer(root, neighbor, bias, draft.activation, draft.normalize, projection)
 
 

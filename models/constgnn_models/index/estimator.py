@@ -8,6 +8,7 @@ import numpy as np
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
 from constgnn_models.bounds.index import indexed_plan, residual_radii, row_error, smallest_indexed_epsilon
 from constgnn_models.bounds.plan import Plan
+from constgnn_models.bounds.radii import row_is_sure
 from constgnn_models.index.residuals import ResidualNetwork
 from constgnn_models.index.rows import Layout, missing_rows
 from constgnn_models.inference import groups
@@ -49,7 +50,7 @@ class IndexedEstimator(Estimator):
             named = [nodes[place] for place in further]
             request = groups.Request(named, self.graph.find(named), out.seeds[further], ask, limits, 1)
             _merge(out, further, self._answer(request), ask)
-        return out
+        return self._sharpened(out, ask, limits)
 
     def from_rows(
         self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None
@@ -57,19 +58,18 @@ class IndexedEstimator(Estimator):
         if not self._row_may_do(ask):
             return None
         out = self.rows(nodes, ask, seeds)
-        return None if self.network.before_unit and out.too_loose(ask) else out
+        return None if (self.network.before_unit and out.too_loose(ask)) or self._spoilt(out, ask) else out
 
     def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
         """The commonest answer, with the least work: a value, a degree and a bound, if a row gives them."""
         if not self.one_row(epsilon):
             return None
-        self.check_rounding(epsilon)
         values, degrees, _, blank = self._last.read(self.graph.lookup(self.index.columns[-1], (node,)))
         return None if blank else (values[0], degrees.item(), self.row_error)
 
     def one_row(self, epsilon: float) -> bool:
         """After a normalisation it is never sure, since the bound depends on the vector's length."""
-        return epsilon > 0 and epsilon >= self.row_error and not self.network.before_unit
+        return row_is_sure(self.radii, self.row_error, epsilon) and not self.network.before_unit
 
     def plan(self, epsilon: float, delta: float) -> Plan:
         if not (plain := super().plan(epsilon, delta)).epsilon:
@@ -101,8 +101,6 @@ class IndexedEstimator(Estimator):
     def rows(self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None) -> Answers:
         """Each node's answer from its last row, whether or not the bound meets the ask."""
         graph, count, before = self.graph, len(nodes), self.network.before_unit
-        if not before:
-            self.check_rounding(ask.distance)
         keys = checked_seeds(graph.info.default_seed if seeds is None else seeds, count)
         rows, counts = look_up(graph, self.index.columns[-1], nodes)
         values, degrees, versions, blank = self._last.read(rows)
@@ -112,9 +110,8 @@ class IndexedEstimator(Estimator):
         if before:
             ladder = Ladder.between(self.for_network(before), self, ask)
             values[degrees < 0] = 0
-            rounding, lost = ladder.rounding(values), exact & ladder.lost(values)
+            rounding = ladder.rounding(values)
             values, bounds = ladder.certify(values, bounds, exact)
-            bounds[lost] = np.inf
         budgets: list[int | None] = [None if before else 1] * count
         out = Answers(nodes, values, bounds, exact, degrees, counts, budgets, keys, {}, rounding, versions)
         if blank:

@@ -11,7 +11,7 @@ import numpy as np
 
 from constgnn_models.balls.model import Rbs
 from constgnn_models.bounds.index import allowances
-from constgnn_models.bounds.radii import gains
+from constgnn_models.bounds.radii import GENEROSITY, SPARE, gains, radii
 from constgnn_models.codec import KINDS, decode, kind_of, version_of
 from constgnn_models.index import passes, upkeep
 from constgnn_models.index.rows import Layout, indexed_part
@@ -48,22 +48,19 @@ class ModelIndexer:
     def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
         model = _model(order.model, order.weights)
         _check_order(model, order, graph.info)
-        levels = [] if indexed_part(model, graph.info) else levels_of(model, graph.info)
-        depth, automatic = len(levels or model.widths) - 1, order.tolerance is None
-        index = Index(order.model, version_of(order.weights), depth, 0.0, automatic, secrets.token_hex(6))
-        names = index.columns
-        if not levels:
-            columns, norm = passes.build(Layout(model), graph, self._times, names, keep, progress)
-        else:
-            drift, norm = 0.0, 0.0
-            if order.tolerance != 0 and any(level.drifts for level in levels):
-                norm, cost = wired_passes.trial(levels, graph, in_scratch(graph.scratch), progress)
-                drift = wired_passes.drift_for(_tolerance(order, norm), norm, cost)
-            columns = wired_passes.build(levels, graph, drift, names, keep, progress)
-            index = replace(index, drift=drift)
-            norm = norm or wired_passes.typical_norm(levels[-1], columns[-1])
-        index = replace(index, tolerance=_tolerance(order, norm), history=History())
-        return Built(index, order.weights, dict(zip(names, columns, strict=True)))
+        if staged := indexed_part(model, graph.info):
+            index = _new_index(order, len(staged.stages))
+            columns, norm = passes.build(Layout(model), graph, self._times, index.columns, keep, progress)
+            # These rows share one estimate of rounding, which one far-out column spoils for all of them.
+            if radii(staged, gains(staged), graph.info.ball).rounding / GENEROSITY <= _room(order, norm):
+                return _built(order, index, columns, norm)
+        levels, drift, norm = levels_of(model, graph.info), 0.0, 0.0
+        if order.tolerance != 0 and any(level.drifts for level in levels):
+            norm, cost = wired_passes.trial(levels, graph, in_scratch(graph.scratch), progress)
+            drift = wired_passes.drift_for(_tolerance(order, norm), norm, cost)
+        index = replace(_new_index(order, len(levels) - 1), drift=drift)
+        columns = wired_passes.build(levels, graph, drift, index.columns, keep, progress)
+        return _built(order, index, columns, norm or wired_passes.typical_norm(levels[-1], columns[-1]))
 
     def follow(self, index: Index, difference: Difference) -> Upkeep:
         return self._prepare(index, difference.after, difference.before.weights).follow(index, difference)
@@ -112,6 +109,21 @@ def _model(name: str, weights: bytes) -> Embedder:
 
 def _tolerance(order: Order, norm: float) -> float:
     return float(f"{_SHARE_OF_THE_NORM * norm:.2g}" if order.tolerance is None else order.tolerance)
+
+
+def _new_index(order: Order, layers: int) -> Index:
+    automatic = order.tolerance is None
+    return Index(order.model, version_of(order.weights), layers, 0.0, automatic, secrets.token_hex(6))
+
+
+def _built(order: Order, index: Index, columns: list[Bytes], norm: float) -> Built:
+    index = replace(index, tolerance=_tolerance(order, norm), history=History())
+    return Built(index, order.weights, dict(zip(index.columns, columns, strict=True)))
+
+
+def _room(order: Order, norm: float) -> float:
+    """How much rounding a row may have, if it is to answer at the usual epsilons."""
+    return SPARE * max(order.tolerance or 0, _SHARE_OF_THE_NORM * norm) or math.inf
 
 
 def _check_order(model: Embedder, order: Order, info: GraphInfo) -> None:

@@ -12,12 +12,6 @@ from constgnn_models.inference.planner import Planner
 from constgnn_models.steps.normalize import SHORTEST, unit_error
 from constgnn_models.steps.step import NodeStep, lengths
 from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Floats, Ints
-from constgnn_storage.errors import NotApproximable
-
-_LOST = (
-    "the vector that is normalised at node {!r} is so short that float32 rounding could turn it by "
-    "more than epsilon: centre the features if they lie far from zero, or ask for epsilon 0"
-)
 
 
 def answer(planner: Planner, request: groups.Request) -> tuple[Answers, list[int]]:
@@ -34,10 +28,7 @@ def answer(planner: Planner, request: groups.Request) -> tuple[Answers, list[int
         at, members = members[rungs[members] == rung], members[rungs[members] > rung]
         stopped += groups.fill(inner, request._replace(ask=ladder.ask(rung)), raw, at)
         at = at[~np.isin(at, stopped)]
-        rounding[at], lost = ladder.rounding(raw.values[at]), raw.exact[at] & ladder.lost(raw.values[at])
-        for index in at[lost].tolist():
-            out.fail(index, NotApproximable(_LOST.format(out.nodes[index])))
-        at = at[~lost]
+        rounding[at] = ladder.rounding(raw.values[at])
         out.values[at], out.bounds[at] = ladder.certify(raw.values[at], raw.bounds[at], raw.exact[at])
         out.exact[at] = raw.exact[at]
         at = at[out.bounds[at] > request.ask.distance]
@@ -53,7 +44,6 @@ class Ladder:
         """`steps` are the normalisation and what follows it, and `radii` those of the model before them."""
         self._steps, self._slope = steps, math.prod(step.slope for step in steps[1:])
         self._ask, self._slack = ask, radii.rounding + SHORTEST
-        self._far = radii.rounding > radii.negligible
         self._share = math.sin(2 * math.asin(min(ask.distance / self._slope / 2, 0.7)))
         """The error, as a share of the length, that just meets the ask."""
         self._top = self._share * radii.signal
@@ -80,12 +70,6 @@ class Ladder:
         """How far rounding alone could move the outputs."""
         turn = unit_error(np.full(len(values), self._slack), lengths(values))
         return self._slope * turn + ROUNDING / 2 * math.sqrt(values.shape[1])  # the division's own
-
-    def lost(self, values: Floats) -> Bools:
-        """Where not even an exact vector meets the ask. Zero does, unless far features cancel to it."""
-        sizes = lengths(values)
-        doubtful = self._far | ((sizes > 0) & (sizes <= self._slack))
-        return doubtful & (self.rounding(values) > self._ask.distance) & (self._ask.epsilon > 0)
 
     def next_rungs(self, rung: int, values: Floats, bounds: Doubles) -> Ints:
         """Where each estimate's length suggests trying next. Any choice is sound."""

@@ -8,7 +8,7 @@ from constgnn_models.bounds.radii import radii
 from constgnn_models.inference.network import Network
 from constgnn_models.inference.sampled import SampledNetwork
 from constgnn_models.inference.whole import WholeNetwork
-from constgnn_models.refusals import check_fit, far_features
+from constgnn_models.refusals import check_fit
 from constgnn_storage.arrays import Ints, Words
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import Meter
@@ -29,16 +29,11 @@ class Planner:
         """An exact plan for a model with no bound."""
         if self.network.obstacle:
             epsilon = 0
-        self.check_rounding(epsilon)
         return make_plan(self.radii, self.graph.info.mean_threshold, float(epsilon), float(delta))
 
     def one_row(self, epsilon: float) -> bool:
         """Whether one row of an index is sure to answer."""
         return False
-
-    def check_rounding(self, epsilon: float) -> None:
-        if self.radii.negligible < epsilon <= self.radii.rounding:
-            raise far_features(self.radii.rounding)
 
     def sampled_network(
         self, meter: Meter, plan: Plan, seeds: Words, roots: Ints, degrees: Ints

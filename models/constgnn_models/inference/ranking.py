@@ -15,13 +15,15 @@ from constgnn_models.inference.choice import AnyEstimator
 from constgnn_models.inference.wired import WiredEstimator
 from constgnn_models.steps.step import BOUND, Bounded, lengths
 from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Ints
-from constgnn_storage.errors import BudgetExceeded
+from constgnn_storage.errors import BudgetExceeded, NotApproximable
 from constgnn_storage.graph.oracles import ORACLES, Graph
 
 _ROUGH = 1e300
 _RUNGS = np.array([0, *2.0 ** np.arange(-31, 31), _ROUGH])
 """Every epsilon at which an embedding may be asked for. The list is fixed before any draw."""
 _LARGEST = 1e100
+_SHARP, _ORDINARY = 4 * ROUNDING, 1e-4
+"""Shares of a length: an exact look that is not worth taking again, and an epsilon that is meant as zero."""
 
 
 class Looks(NamedTuple):
@@ -32,7 +34,7 @@ class Looks(NamedTuple):
     """Their radii are the bounds plus rounding."""
     bounds: Doubles
     final: Bools
-    """Where no closer look is to be had: the answer is exact, or `max_queries` pays for no better."""
+    """Where no closer look is to be had: the answer is sharp, or `max_queries` pays for no better."""
 
     def take(self, places: Ints, graph: Graph) -> "Looks":
         nodes = [self.nodes[place] for place in places.tolist()]
@@ -60,7 +62,8 @@ class Scanned(NamedTuple):
 
     def take(self, places: Ints, graph: Graph) -> Looks:
         bounds = self.bounds[places]
-        return Looks(graph.ids(self.vertices[places]), self.vectors.take(places), bounds, bounds == 0)
+        vectors = self.vectors.take(places)
+        return Looks(graph.ids(self.vertices[places]), vectors, bounds, _sharp(bounds, vectors))
 
 
 class Ranked(NamedTuple):
@@ -92,8 +95,10 @@ class Ranking:
             if isinstance(error, BudgetExceeded):  # its advice is about an embedding
                 raise self._too_dear(nodes[place], "raise it, or ask for a larger epsilon")
             raise error
-        final = answers.bounds == 0 if self._ask.epsilon else np.ones(len(nodes), bool)
-        return Looks(nodes, Vectors.of(answers.values, self._radii(answers)), answers.bounds, final)
+        vectors = Vectors.of(answers.values, self._radii(answers))
+        return Looks(
+            nodes, vectors, answers.bounds, _sharp(answers.bounds, vectors) | (not self._ask.epsilon)
+        )
 
     def rank(
         self, source: Looks, targets: Looks | Scanned, allowed: Bools, similarity: Similarity, top: int | None
@@ -122,6 +127,15 @@ class Ranking:
         if not self._ask.best_effort and len(short := np.flatnonzero(loose & (stuck[live] | stuck[0]))):
             reached = f"ask for the epsilon that it reached, {1.01 * errors[short].max():.3g}, or best_effort"
             raise self._too_dear(looks.nodes[0 if stuck[0] else live[short[0]]], reached)
+        # A vector of zeros has no direction, and its cosine is 0 by convention.
+        directed = (looks.vectors.lengths[live] > 0) & (looks.vectors.lengths[0] > 0)
+        lost = loose & directed & (self._ask.epsilon > _ORDINARY * np.maximum(np.abs(scores), 1))
+        if not self._ask.best_effort and lost.any():
+            raise NotApproximable(
+                f"rounding could move the score of node {looks.nodes[live[lost.argmax()]]!r} by "
+                f"{errors[lost.argmax()]:.2g}, more than epsilon, since large numbers cancel in it: ask for "
+                "a larger epsilon, or for best_effort"
+            )
         exact = looks.bounds[live[best]] + looks.bounds[0] == 0
         nodes = [looks.nodes[place] for place in live[best].tolist()]
         return Ranked(nodes, scores[best], errors[best], exact, not close.any())
@@ -131,15 +145,20 @@ class Ranking:
         places = np.flatnonzero(np.isfinite(wanted))
         epsilons = _RUNGS[np.searchsorted(_RUNGS, wanted[places], side="right") - 1]
         epsilons[epsilons <= (looks.vectors.radii - looks.bounds)[places]] = 0  # below rounding
+        epsilons[looks.bounds[places] == 0] = _RUNGS[1]  # only rounding is left, and this asks for float64
         if isinstance(self._estimator, WiredEstimator):  # it reads once for a batch, a whole hop at a time
             epsilons[:] = epsilons.min()
         for epsilon in np.unique(epsilons).tolist():
             at = places[epsilons == epsilon]
             ask = replace(self._ask, epsilon=epsilon, best_effort=True)
             answers = self._embed([looks.nodes[place] for place in at.tolist()], ask)
-            looks.final[at] = (answers.bounds > epsilon) | (answers.bounds == 0)
-            at = at[better := answers.bounds < looks.bounds[at]]
-            looks.bounds[at], looks.vectors.radii[at] = answers.bounds[better], self._radii(answers)[better]
+            radii = self._radii(answers)
+            sharp = _sharp(answers.bounds, Vectors.of(answers.values, radii))
+            looks.final[at] = (answers.bounds > epsilon) | sharp | (epsilon == _RUNGS[1])
+            looks.final[at] |= isinstance(self._estimator, WiredEstimator) and not epsilon
+            better = (answers.bounds < looks.bounds[at]) | (radii < looks.vectors.radii[at])
+            at = at[better]
+            looks.bounds[at], looks.vectors.radii[at] = answers.bounds[better], radii[better]
             looks.vectors.rows[at] = answers.values[better]
             looks.vectors.lengths[at] = lengths(answers.values[better])
 
@@ -162,6 +181,11 @@ class Ranking:
             f"node {node!r} needs more than max_queries = {self._ask.max_queries} for a score within "
             f"{self._ask.epsilon:g}: {advice}"
         )
+
+
+def _sharp(bounds: Doubles, vectors: Vectors) -> Bools:
+    """Exact, and with no more rounding than it takes to write the vector in float32."""
+    return np.asarray((bounds == 0) & (vectors.radii <= _SHARP * vectors.lengths))
 
 
 def _wanted(looks: Looks, places: Ints, goals: Doubles, similarity: Similarity) -> Doubles:

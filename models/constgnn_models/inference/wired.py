@@ -1,6 +1,8 @@
-"""Exact embeddings from a wired model, computed on the host."""
+"""Exact embeddings from any model, computed on the host in float64."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +10,13 @@ import numpy as np
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
 from constgnn_models.bounds.approximability import UNEVEN, obstacle
 from constgnn_models.bounds.classes import Head
+from constgnn_models.inference.precision import own_up, unsure
 from constgnn_models.inference.reach import Crowded, Reach, reach
 from constgnn_models.refusals import check_fit, checked_seeds, unknown_node
 from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, lengths
 from constgnn_models.steps.wired import Embedder
 from constgnn_models.wiring.levels import Level, Own, levels_of
+from constgnn_models.wiring.loops import UnevenLoop, uneven_loop
 from constgnn_models.wiring.rows import Links
 from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import ROUNDING, Bytes, Doubles, Ints
@@ -33,9 +37,10 @@ class WiredNetwork:
         """The types that have an embedding."""
         self._levels: dict[object, list[Level]] = {}
 
-    def levels(self, info: GraphInfo) -> list[Level]:
+    def levels(self, info: GraphInfo, *, precise: bool = False) -> list[Level]:
         """They hold for every version of the graph, so the model is held to it just once."""
         key = (
+            precise,
             info.width,
             info.weighted,
             info.counted,
@@ -44,7 +49,7 @@ class WiredNetwork:
         )
         if key not in self._levels:
             check_fit(self.model, info)
-            self._levels[key] = levels_of(self.model, info)
+            self._levels[key] = levels_of(self.model, info, precise=precise)
         return self._levels[key]
 
     def embeds(self, node: str) -> bool:
@@ -54,7 +59,8 @@ class WiredNetwork:
 class Floor(NamedTuple):
     """The level from which an answer works upwards, and how it gets the rows there."""
 
-    level: int
+    levels: Sequence[Level]
+    """That one, and all above it."""
     queries: dict[str, int]
     """For each vertex."""
     rows: Callable[[Meter, Ints, bool], Bytes]
@@ -63,11 +69,16 @@ class Floor(NamedTuple):
 
 class WiredEstimator:
     def __init__(self, graph: Graph, network: WiredNetwork) -> None:
-        self.graph, self.network, self.levels = graph, network, network.levels(graph.info)
-        by_degree = int(self.levels[0].sends_by_degree)
-        self._features = Floor(
-            0, {"feature": 1, "degree": by_degree, "adjacency": by_degree}, self._first_rows
-        )
+        self.graph, self.network = graph, network
+        self.levels = network.levels(graph.info)
+        """As an index has them."""
+
+    @property
+    def _features(self) -> Floor:
+        levels = self.network.levels(self.graph.info, precise=True)
+        by_degree = int(levels[0].sends_by_degree)
+        queries = {"feature": 1, "degree": by_degree, "adjacency": by_degree}
+        return Floor(levels, queries, partial(_first_rows, levels[0]))
 
     def embed(
         self,
@@ -77,12 +88,14 @@ class WiredEstimator:
         limits: Limits = _FREE,
     ) -> Answers:
         """Nothing is drawn, so the seeds are only passed on."""
-        out = self._blank(nodes, seeds)
-        self._settle(out, list(range(len(nodes))), [self._features], ask, limits)
-        return out
+        return self.redo(self._blank(nodes, seeds), list(range(len(nodes))), ask, limits)
+
+    def redo(self, out: Answers, places: list[int], ask: Ask, limits: Limits) -> Answers:
+        """Answer these entries from the features. What they have spent counts, and `out` is used up."""
+        return self._settle(out, places, [self._features], ask, limits)
 
     def rounding(self, answers: Answers) -> Doubles:
-        """A generous estimate of each answer's float32 rounding."""
+        """A generous estimate of each answer's rounding."""
         assert answers.rounding is not None
         return answers.rounding + ROUNDING * lengths(answers.values)
 
@@ -108,8 +121,10 @@ class WiredEstimator:
 
     def _settle(
         self, out: Answers, places: list[int], floors: Sequence[Floor], ask: Ask, limits: Limits
-    ) -> None:
-        """Answer these entries from one floor after another, each until its bound meets the ask."""
+    ) -> Answers:
+        """Answer these entries from one floor after another, until bound and rounding meet the ask."""
+        out = replace(out, values=out.values.astype(np.float64)) if ask.has_head else out
+        assert out.rounding is not None
         members, roots = np.array(places, np.int64), self.graph.find([out.nodes[place] for place in places])
         known = (roots >= 0) & np.array([self.network.embeds(out.nodes[place]) for place in places], bool)
         for place, root in zip(members[~known].tolist(), roots[~known].tolist(), strict=True):
@@ -124,8 +139,11 @@ class WiredEstimator:
             for place in stopped:
                 if error := self._refusal(out.nodes[place], out.bounds[place], ask, limits):
                     out.fail(place, error)
-            loose = (out.bounds[members] > ask.distance) & ~np.isin(members, stopped)
-            members, roots = members[loose], roots[loose]
+            short = (out.bounds > ask.distance) | unsure(out, out.rounding, ask)
+            going = short[members] & ~np.isin(members, [*stopped, *out.errors])
+            members, roots = members[going], roots[going]
+        own_up(out, places, ask)
+        return out
 
     def _fill(
         self, out: Answers, members: Ints, roots: Ints, floor: Floor, ask: Ask, limits: Limits
@@ -134,17 +152,23 @@ class WiredEstimator:
         meter = Meter(self.graph, len(members), min(ask.max_queries, limits.most_queries), limits.checkpoint)
         meter.counts[:] = out.counts[members]
         try:
-            found = reach(meter, roots, len(self.levels) - 1 - floor.level)
+            found = reach(meter, roots, len(floor.levels) - 1)
         except Crowded:
-            halves = zip(np.array_split(members, 2), np.array_split(roots, 2), strict=True)
-            return [place for half in halves for place in self._fill(out, *half, floor, ask, limits)]
+            return self._fill_by_halves(out, members, roots, floor, ask, limits)
         meter.charge(**{oracle: each * found.sizes for oracle, each in floor.queries.items()})
         if meter.refused:  # the others start again, so that nothing is computed for those who cannot pay
             over, rest = meter.over, ~meter.over
             out.counts[members[over]] = meter.counts[over]
             others = self._fill(out, members[rest], roots[rest], floor, ask, limits) if rest.any() else []
             return [*members[over].tolist(), *others]
-        (rows, errors), at, places = self._climb(meter, found, floor), members, found.roots
+        try:
+            rows, errors = self._climb(meter, found, floor).kept_as(out.values.dtype)
+        except UnevenLoop:
+            if len(members) > 1:  # only the answers that depend on the loop are refused
+                return self._fill_by_halves(out, members, roots, floor, ask, limits)
+            out.fail(members.item(), uneven_loop(f"at or near node {out.nodes[members.item()]!r}"))
+            return []
+        at, places = members, found.roots
         out.counts[at] = meter.counts
         assert out.rounding is not None
         out.values[at], out.bounds[at], out.rounding[at] = (
@@ -157,9 +181,15 @@ class WiredEstimator:
             out.row_versions[at] = -1
         return []
 
+    def _fill_by_halves(
+        self, out: Answers, members: Ints, roots: Ints, floor: Floor, ask: Ask, limits: Limits
+    ) -> list[int]:
+        halves = zip(np.array_split(members, 2), np.array_split(roots, 2), strict=True)
+        return [place for half in halves for place in self._fill(out, *half, floor, ask, limits)]
+
     def _climb(self, meter: Meter, found: Reach, floor: Floor) -> Bounded:
         """Level by level, for ever fewer vertices."""
-        levels, ends = self.levels[floor.level :], found.ends[::-1]
+        levels, ends = floor.levels, found.ends[::-1]
         table = levels[0].blank(ends[0])
         for part in _blocks(levels[0], ends[0]):
             table[part] = floor.rows(meter, found.vertices[part], part.start >= ends[1])
@@ -175,22 +205,11 @@ class WiredEstimator:
                 level.settle(rows, below[part], 0)
         return levels[-1].embeddings(table)
 
-    def _first_rows(self, meter: Meter, vertices: Ints, messages_only: bool) -> Bytes:
-        rows = (level := self.levels[0]).blank(len(vertices))
-        if level.sends_by_degree:
-            level.fields(rows)["degree"] = meter.paid("degree", vertices)
-            level.fields(rows)["looped"] = meter.paid("adjacency", vertices, vertices)
-        level.retype(
-            rows, inputs := level.inputs(meter.paid("feature", vertices), lambda: meter.paid("ids", vertices))
-        )
-        level.settle(rows, inputs, 0, messages_only=messages_only)
-        return rows
-
     def _refusal(self, node: str, bound: float, ask: Ask, limits: Limits) -> ConstgnnError | None:
         """With best effort, whatever bound it had reached will do."""
         if limits.most_queries < ask.max_queries:
             return Postponed(f"it needs more than {limits.most_queries} queries")
-        if ask.best_effort and bound < np.inf:
+        if bound <= ask.distance or (ask.best_effort and bound < np.inf):
             return None
         way = f"for its exact answer, and {self.network.obstacle}"
         if bound < np.inf:
@@ -200,6 +219,18 @@ class WiredEstimator:
         elif ask.epsilon:
             way += ". An index would answer from one row"
         return NotApproximable(f"node {node!r} needs more than max_queries = {ask.max_queries} {way}")
+
+
+def _first_rows(level: Level, meter: Meter, vertices: Ints, messages_only: bool) -> Bytes:
+    rows = level.blank(len(vertices))
+    if level.sends_by_degree:
+        level.fields(rows)["degree"] = meter.paid("degree", vertices)
+        level.fields(rows)["looped"] = meter.paid("adjacency", vertices, vertices)
+    level.retype(
+        rows, inputs := level.inputs(meter.paid("feature", vertices), lambda: meter.paid("ids", vertices))
+    )
+    level.settle(rows, inputs, 0, messages_only=messages_only)
+    return rows
 
 
 def _blocks(level: Level, count: int) -> list[slice]:

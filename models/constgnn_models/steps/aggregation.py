@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.steps.step import Bounded, Step
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
+from constgnn_models.steps.step import ROUNDED, Bounded, Step
+from constgnn_storage.arrays import Bools, Doubles, Ints
 from constgnn_storage.graph.types import RelationKey
 from constgnn_storage.jit import kernel, prefetch
 
@@ -48,7 +48,7 @@ class Arcs(NamedTuple):
     sources: Ints
     factors: Doubles
     """What each message is multiplied by: its `copies`, or their total weight."""
-    table: Floats
+    table: NDArray[Any]
     first: int
     width: int
     """A message is this many numbers, from place `first` of its row."""
@@ -90,7 +90,7 @@ class Aggregation(Step):
         """The weights of each node's own message, if that counts, and of the sum of those it was sent."""
         return self.scales(around) ** 2, self.scales(around)
 
-    def add(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
+    def add(self, state: Doubles, arcs: Arcs, queries: NDArray[Any] | None) -> None:
         """`queries` are the second input of each node, for a kind that has one."""
         self._add_vectors(state, arcs, queries)
         power = 1 if self.tolerant else _ALMOST_LARGEST
@@ -107,11 +107,12 @@ class Aggregation(Step):
         )
         rows = share[:, None] * state[:, TALLY:]
         errors = share * (1 + 1 / WORN) * state[:, [BOUNDS, ROUNDINGS]].T
+        errors[ROUNDED] += share * 2.0**-53 * state[:, TALLY // 2 + LENGTHS]
         if self.includes_self:
             rows, errors = rows + own_share[:, None] * own[0].rows, errors + own_share * own[0].errors
-        return Bounded(rows.astype(np.float32), errors)
+        return Bounded(rows, errors)
 
-    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
+    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: NDArray[Any] | None) -> None:
         _add_sums(state, *arcs[:6])
 
 
@@ -121,15 +122,23 @@ def worst_rounding(state: Doubles) -> Doubles:
 
 
 @kernel
-def fetch_ahead(table: Floats, sources: Ints, arc: int, first: int, width: int) -> None:
-    row = table.ctypes.data + 4 * (table.shape[1] * sources[min(arc + _AHEAD, len(sources) - 1)] + first)
-    for byte in range(0, 4 * width + _LINE, _LINE):
+def fetch_ahead(table: NDArray[Any], sources: Ints, arc: int, first: int, width: int) -> None:
+    row = table.ctypes.data + table.itemsize * (
+        table.shape[1] * sources[min(arc + _AHEAD, len(sources) - 1)] + first
+    )
+    for byte in range(0, table.itemsize * width + _LINE, _LINE):
         prefetch(row + byte)
 
 
 @kernel
 def _add_sums(
-    state: Doubles, targets: Ints, sources: Ints, factors: Doubles, table: Floats, first: int, width: int
+    state: Doubles,
+    targets: Ints,
+    sources: Ints,
+    factors: Doubles,
+    table: NDArray[Any],
+    first: int,
+    width: int,
 ) -> None:
     for arc, target in enumerate(targets):
         fetch_ahead(table, sources, arc, first, width)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_models.steps.aggregation import (
     COUNT,
@@ -76,16 +77,17 @@ class Attention(Aggregation):
         )
         gain, bend = lengths(self.vectors).max(), max(1, abs(self.leak.item()))
         scores = bend * (gain * worst + queries.errors[ROUNDED] * (gain if self._bends_first else 1))
-        rounding = worst + np.minimum(scores, 2) * typical
-        return Bounded(rows.astype(np.float32), np.stack([np.zeros(len(state)), rounding]))
+        rounding = worst + np.minimum(scores, 2) * np.maximum(typical, lengths(rows))
+        return Bounded(rows, np.stack([np.zeros(len(state)), rounding]))
 
     def _heads(self, state: Doubles) -> Doubles:
         heads = len(self.vectors)
         return state[:, TALLY : TALLY + _PER_HEAD * heads].reshape(len(state), heads, _PER_HEAD)
 
-    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
-        terms = np.array(queries, np.float32, order="C"), self.vectors, self.leak.item(), self._bends_first
-        _attend(state, *arcs[:6], *terms)
+    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: NDArray[Any] | None) -> None:
+        with np.errstate(invalid="ignore"):  # the rows of other types hold no query, and are never read
+            asked = np.array(queries, np.float64, order="C")
+        _attend(state, *arcs[:6], asked, self.vectors, self.leak.item(), self._bends_first)
 
 
 class AttentionV2(Attention):
@@ -95,7 +97,7 @@ class AttentionV2(Attention):
 
 
 @reordering_kernel
-def _score(message: Floats, query: Floats, vector: Floats, leak: float, bends_first: bool) -> float:
+def _score(message: NDArray[Any], query: Doubles, vector: Floats, leak: float, bends_first: bool) -> float:
     total = 0.0
     if bends_first:
         for j in range(len(vector)):
@@ -114,10 +116,10 @@ def _attend(
     targets: Ints,
     sources: Ints,
     copies: Doubles,
-    table: Floats,
+    table: NDArray[Any],
     first: int,
     width: int,
-    queries: Floats,
+    queries: Doubles,
     vectors: Floats,
     leak: float,
     bends_first: bool,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from constgnn_models.steps.joins import Add
-from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, LocalStep, lengths
+from constgnn_models.steps.step import BOUND, FINE, ROUNDED, Bounded, LocalStep, lengths
 from constgnn_storage.arrays import ROUNDING, Doubles
 from constgnn_storage.errors import InvalidRequest
 
@@ -23,7 +23,7 @@ class Product(Add):
     def apply(self, inputs: Sequence[Bounded]) -> Bounded:
         first, second = inputs
         errors = _product_errors(first, second, *(np.abs(each.rows).max(axis=1) for each in inputs))
-        errors[ROUNDED] += ROUNDING * lengths(rows := first.rows * second.rows)
+        errors[ROUNDED] += FINE * lengths(rows := first.rows * second.rows)
         return Bounded(rows, errors)
 
 
@@ -37,9 +37,9 @@ class Dot(Product):
     def apply(self, inputs: Sequence[Bounded]) -> Bounded:
         first, second = inputs
         errors = _product_errors(first, second, *(sizes := [lengths(each.rows) for each in inputs]))
-        errors[ROUNDED] += ROUNDING * sizes[0] * sizes[1]
+        errors[ROUNDED] += FINE * sizes[0] * sizes[1]
         dots = np.einsum("ij,ij->i", first.rows, second.rows, dtype=np.float64)
-        return Bounded(dots[:, None].astype(np.float32), errors)
+        return Bounded(dots[:, None], errors)
 
 
 def _product_errors(first: Bounded, second: Bounded, first_size: Doubles, second_size: Doubles) -> Doubles:
@@ -71,7 +71,7 @@ class Decoder:
 
     def scores(self, sources: Bounded, targets: Bounded) -> Bounded:
         """Of width 1, for each row of the two."""
-        values = [sources, targets]
+        values = [sources.widened(), targets.widened()]
         with np.errstate(all="ignore"):
             for step, inputs in self.wires:
                 values.append(step.apply([values[given] for given in inputs]))

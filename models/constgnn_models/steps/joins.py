@@ -5,8 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from constgnn_models.steps.step import ROUNDED, Bounded, LocalStep, lengths
-from constgnn_storage.arrays import ROUNDING, Doubles
+from constgnn_models.steps.step import FINE, ROUNDED, Bounded, LocalStep, lengths
+from constgnn_storage.arrays import Doubles
 
 
 class Add(LocalStep):
@@ -18,7 +18,7 @@ class Add(LocalStep):
 
     def apply(self, inputs: Sequence[Bounded]) -> Bounded:
         errors = np.sum([each.errors for each in inputs], axis=0)
-        errors[ROUNDED] += ROUNDING * sum(lengths(each.rows) for each in inputs)
+        errors[ROUNDED] += FINE * sum(lengths(each.rows) for each in inputs)
         return Bounded(reduce(np.add, (each.rows for each in inputs)), errors)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.steps.step import ROUNDED, Bounded, MapStep, lengths
-from constgnn_storage.arrays import ROUNDING, Doubles
+from constgnn_models.steps.step import FINE, ROUNDED, Bounded, MapStep, lengths
+from constgnn_storage.arrays import Doubles
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,6 @@ class LayerNorm(MapStep):
 
     def carry(self, given: Bounded) -> Doubles:
         rows, errors, width = given.rows, given.errors.copy(), given.rows.shape[1]
-        errors[ROUNDED] += ROUNDING * lengths(rows)
+        errors[ROUNDED] += FINE * lengths(rows)
         shortest = np.maximum(lengths(rows - rows.mean(axis=1, keepdims=True)) - errors.sum(axis=0), 0)
         return np.asarray(np.minimum(errors / np.sqrt(shortest**2 / width + self.eps), 2 * math.sqrt(width)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.steps.step import ROUNDED, Bounded, MapStep, lengths
+from constgnn_models.steps.step import FINE, ROUNDED, SINGLE, Bounded, MapStep, Step, lengths
 from constgnn_storage.arrays import ROUNDING, SAFE_SIDE, Doubles
 from constgnn_storage.errors import InvalidRequest
 
@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
 _NARROW = 256
 """Past this width a product's rounding grows with it: twice as many equal terms may all round one way."""
+LARGE_BIAS = 2.0**8
+"""A larger one is likely to cancel against features that lie far from zero, which needs all its digits."""
 
 
-def product_rounding(inputs: int) -> float:
-    """What a float32 product can lose, as a share of the matrix's norm times the vector's length."""
-    return ROUNDING * max(1, inputs / _NARROW)
+def product_rounding(inputs: int, unit: float = ROUNDING) -> float:
+    """What a product can lose, as a share of the size of its terms. It is float32, unless `unit` says not."""
+    return unit * max(1, inputs / _NARROW)
 
 
 def operator_norm(matrix: NDArray[Any]) -> float:
@@ -60,12 +62,22 @@ class Linear(MapStep):
         return len(self.bias)
 
     def on_host(self, values: NDArray[Any]) -> Any:
-        out = values @ self.weight.T
+        out = values @ self._matrix
         out += self.bias
         return out
 
     def carry(self, given: Bounded) -> Doubles:
-        return _affine_errors(given, self.slope, product_rounding(self.weight.shape[1]), self.bias)
+        terms = product_rounding(len(self._columns), FINE) * (np.abs(given.rows) @ self._columns)
+        return _affine_errors(self, given, self.slope, terms)
+
+    @cached_property
+    def _matrix(self) -> Doubles:
+        return np.asarray(self.weight.T, np.float64)
+
+    @cached_property
+    def _columns(self) -> Doubles:
+        """The length of each. A huge input, such as a time, costs little where its weights are tiny."""
+        return lengths(self._matrix)
 
     def check(self, what: str, shape: tuple[int, int]) -> None:
         if self.weight.shape != shape or self.bias.shape != shape[:1]:
@@ -93,10 +105,18 @@ class Scale(MapStep):
         return values * self.weight + self.bias
 
     def carry(self, given: Bounded) -> Doubles:
-        return _affine_errors(given, float(np.abs(self.weight).max()), ROUNDING, self.bias)
+        terms = FINE * lengths(given.rows * self.weight)
+        return _affine_errors(self, given, float(np.abs(self.weight).max()), terms)
 
 
-def _affine_errors(given: Bounded, norm: float, rounding: float, bias: NDArray[Any]) -> Doubles:
+def has_rounded_bias(step: Step) -> bool:
+    """A large bias in float32 may have been rounded when the model was saved, which no arithmetic undoes."""
+    if not isinstance(step, Linear | Scale):
+        return False
+    return bool(step.bias.dtype == np.float32 and np.abs(step.bias).max() > LARGE_BIAS)
+
+
+def _affine_errors(step: Linear | Scale, given: Bounded, norm: float, terms: Doubles) -> Doubles:
     errors = norm * given.errors
-    errors[ROUNDED] += rounding * norm * lengths(given.rows) + ROUNDING * lengths(bias[None])
+    errors[ROUNDED] += terms + (SINGLE if has_rounded_bias(step) else FINE) * lengths(step.bias[None])
     return errors

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from constgnn_models.steps.aggregation import COUNT, TALLY, Arcs, Around, fetch_ahead, worst_rounding
 from constgnn_models.steps.stage_aggregation import Lists, Messages, StageAggregation
 from constgnn_models.steps.step import NO_ALGORITHM, Bounded, Step
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints
+from constgnn_storage.arrays import Bools, Doubles, Ints
 from constgnn_storage.jit import kernel
 from constgnn_storage.sampling.meter import Meter
 
@@ -37,9 +37,9 @@ class Maximum(StageAggregation):
 
     def finish(self, state: Doubles, around: Around, own: Sequence[Bounded]) -> Bounded:
         maxima = np.hsplit(state[:, TALLY:], 2)[0] * (state[:, [COUNT]] > 0)
-        return Bounded(maxima.astype(np.float32), np.stack([np.zeros(len(state)), worst_rounding(state)]))
+        return Bounded(maxima, np.stack([np.zeros(len(state)), worst_rounding(state)]))
 
-    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: Floats | None) -> None:
+    def _add_vectors(self, state: Doubles, arcs: Arcs, queries: NDArray[Any] | None) -> None:
         _follow_maxima(state, *arcs[:6])
 
     def obstacle(self, neighbors: Iterable[Step]) -> str:
@@ -76,7 +76,7 @@ def _add_maxima(readers: Ints, rows: NDArray[Any], maxima: Doubles) -> None:
 
 @kernel
 def _follow_maxima(
-    state: Doubles, targets: Ints, sources: Ints, copies: Doubles, table: Floats, first: int, width: int
+    state: Doubles, targets: Ints, sources: Ints, copies: Doubles, table: NDArray[Any], first: int, width: int
 ) -> None:
     empty = state[:, COUNT] == 0
     for arc, target in enumerate(targets):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_models.steps.activations import Activation
-from constgnn_models.steps.step import Bounded, NodeStep, Step, lengths
+from constgnn_models.steps.step import ROUNDED, Bounded, NodeStep, Step, lengths
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.graph.oracles import Ball
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 SHORTEST = 1e-12
 """A shorter vector is divided by this and not by its length, so zero stays zero, as in PyG."""
+_SURELY_ZERO = 1e-9
+"""A vector of zeros with less rounding than this, which takes float64, is taken to be zero in truth."""
 
 
 def unit_error(errors: Doubles, lengths: Doubles) -> Doubles:
@@ -43,7 +45,9 @@ class Normalize(NodeStep):
     def carry(self, given: Bounded) -> Doubles:
         """Where the true vector may be shorter than `SHORTEST`, the slope is at most its inverse."""
         # The rule is convex, so rounding is charged on top of the bound, and not by itself.
-        sizes, errors = lengths(given.rows), given.errors.cumsum(axis=0)
+        sizes, own = lengths(given.rows), given.errors.copy()
+        own[ROUNDED, (sizes == 0) & (own[ROUNDED] < _SURELY_ZERO)] = 0
+        errors = own.cumsum(axis=0)
         turned = unit_error(errors, np.maximum(sizes, SHORTEST))
         totals = np.where(sizes - errors >= SHORTEST, turned, np.minimum(errors / SHORTEST, 2))
         return np.diff(totals, axis=0, prepend=0)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Doubles, Floats
+from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Ball
 
@@ -20,19 +20,37 @@ NO_ALGORITHM = "no algorithm approximates {} in constant time (Sato et al., Theo
 
 
 BOUND, ROUNDED = 0, 1
+FINE = 8 * float(np.finfo(np.float64).eps)
+"""A generous share of a vector's length for what one float64 operation on it can lose."""
+SINGLE = float(np.finfo(np.float32).eps)
+"""Twice the share of its length that a vector can lose by being kept in float32."""
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Bounded(NamedTuple):
     """A vector for each of some nodes, and how far each may be from the true one."""
 
-    rows: Floats
-    """Shape (nodes, width)."""
+    rows: NDArray[Any]
+    """Shape (nodes, width). Steps work in float64."""
     errors: Doubles
     """Shape (2, nodes): at `BOUND` a proven distance, and at `ROUNDED` a generous estimate of rounding."""
 
     @staticmethod
-    def exact(rows: Floats) -> Bounded:
+    def exact(rows: NDArray[Any]) -> Bounded:
         return Bounded(rows, np.zeros((2, len(rows))))
+
+    def widened(self) -> Bounded:
+        return Bounded(self.rows.astype(np.float64, copy=False), self.errors)
+
+    def kept_as(self, kind: np.dtype[Any]) -> Bounded:
+        """In that type of number, and charged for what it loses. Features, for one, lose nothing."""
+        if not max(self.rows.max(initial=0), -self.rows.min(initial=0)) <= _LARGEST:
+            raise InvalidRequest("these features and weights are so large that float32 overflows")
+        if (rows := self.rows.astype(kind, copy=False)) is self.rows:
+            return self
+        errors = self.errors.copy()
+        errors[ROUNDED] += SINGLE * lengths(self.rows) * (rows != self.rows).any(axis=1)
+        return Bounded(rows, errors)
 
 
 def lengths(rows: NDArray[Any]) -> Doubles:

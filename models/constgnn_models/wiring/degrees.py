@@ -11,15 +11,17 @@ import numpy as np
 
 from constgnn_models.steps.aggregation import LENGTHS, TALLY, WORN, Aggregation, Arcs, Around, Edges
 from constgnn_models.steps.sources import One, stored
-from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, LocalStep, lengths
+from constgnn_models.steps.step import BOUND, FINE, ROUNDED, Bounded, LocalStep, lengths
 from constgnn_models.steps.total import Sum
 from constgnn_models.steps.wired import AnyStep, Wire, Wired
-from constgnn_storage.arrays import ROUNDING, Bools, Doubles
+from constgnn_models.wiring.loops import uneven_loop
+from constgnn_storage.arrays import Bools, Doubles
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.loops import uneven
 
 
 class LoopedSum(Sum):
-    """Each node has one self-loop: its own, with the mean weight of its copies, or else one of weight 1."""
+    """Each node has one self-loop: its own, with the weight that its copies share, or one of weight 1."""
 
     name, includes_self = "looped_sum", True
 
@@ -28,6 +30,9 @@ class LoopedSum(Sum):
         return TALLY + width + 1
 
     def add(self, state: Doubles, arcs: Arcs, queries: object) -> None:
+        coming = arcs.loops & (arcs.copies > 1)
+        if uneven(arcs.copies[coming], arcs.factors[coming]).any():
+            raise uneven_loop("that an indexed model would read")
         copies = np.where(arcs.loops, np.abs(arcs.copies), 1)
         super().add(state, arcs._replace(factors=arcs.factors / copies, copies=arcs.copies / copies), None)
         np.add.at(state[:, -1], arcs.targets[arcs.loops], np.sign(arcs.copies[arcs.loops]))
@@ -70,8 +75,8 @@ class ByDegree(LocalStep):
             )
         assert not degree.errors[BOUND].any()
         scales = np.where(sizes > 0, 1 / np.sqrt(sizes), 0)
-        rows, errors = rows * scales[:, None].astype(np.float32), errors * scales
-        errors[ROUNDED] += lengths(rows) * (ROUNDING + degree.errors[ROUNDED] * scales**2)
+        rows, errors = rows * scales[:, None], errors * scales
+        errors[ROUNDED] += lengths(rows) * (FINE + degree.errors[ROUNDED] * scales**2)
         return Bounded(rows, errors)
 
 

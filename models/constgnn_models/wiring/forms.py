@@ -13,7 +13,7 @@ from scipy import sparse
 
 from constgnn_models.steps.aggregation import Aggregation, Edges
 from constgnn_models.steps.joins import Add
-from constgnn_models.steps.linear import Linear, Scale
+from constgnn_models.steps.linear import LARGE_BIAS, Linear, Scale
 from constgnn_models.steps.wired import AnyStep, Wire
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
@@ -21,6 +21,7 @@ from constgnn_storage.errors import InvalidRequest
 Matrix = Any
 """float64, dense or sparse."""
 _ALL = Edges()
+_HUGE_BIAS = 2.0**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +77,12 @@ class Builder:
         return Form.of(value, self._widths[value])
 
     def settled(self, form: Form) -> Form:
-        """For a form with several uses. One with several terms is computed once, and not again in each."""
-        return Form.of(self.value(form), form.width) if form.aggregates or len(form.matrices) > 1 else form
+        """For a form with several uses. One with several terms is computed once, and not again in each.
+
+        So is a large shift, which must be taken off before any term is kept in float32.
+        """
+        once = form.aggregates or len(form.matrices) > 1 or needs_float64(form.constant)
+        return Form.of(self.value(form), form.width) if once else form
 
     def value(self, form: Form) -> int:
         if form not in self._values:
@@ -94,10 +99,10 @@ class Builder:
     def _product(self, value: int, matrix: Matrix, bias: Doubles) -> int:
         square = sparse.issparse(matrix) and matrix.shape[0] == matrix.shape[1]
         if not (square and matrix.count_nonzero() == np.count_nonzero(diagonal := matrix.diagonal())):
-            return self._wire(Linear(single(matrix), single(bias)), value)
+            return self._wire(Linear(lossless(matrix), lossless(bias)), value)
         if (diagonal == 1).all() and not bias.any():
             return value
-        return self._wire(Scale(single(diagonal), single(bias)), value)
+        return self._wire(Scale(lossless(diagonal), lossless(bias)), value)
 
     def _wire(self, step: AnyStep, *inputs: int) -> int:
         self._widths.append(step.width(*(self._widths[value] for value in inputs)))
@@ -109,6 +114,22 @@ def single(array: Matrix) -> Floats:
     """In float32, as it is stored. The model names any step that overflows."""
     with np.errstate(over="ignore"):
         return np.array(array.toarray() if sparse.issparse(array) else array, np.float32, order="C", ndmin=1)
+
+
+def lossless(array: Matrix) -> Any:
+    """In float32 where that is the same, and otherwise in float64, which also marks a large bias as whole."""
+    short = single(array)
+    long = np.array(array.toarray() if sparse.issparse(array) else array, np.float64, order="C", ndmin=1)
+    same = (short == long).all() and np.abs(long).max(initial=0) <= LARGE_BIAS
+    return short if same or not np.isfinite(short).all() else long
+
+
+def needs_float64(bias: Doubles) -> bool:
+    """Whether a model with this bias must be wired, since stages hold and compute float32.
+
+    A large bias that float32 cannot hold comes from folding a shift, such as the mean of a column of times.
+    """
+    return bool((np.abs(bias) > np.where(single(bias) == bias, _HUGE_BIAS, LARGE_BIAS)).any())
 
 
 def _merged(first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Any]:

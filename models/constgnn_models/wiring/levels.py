@@ -24,13 +24,14 @@ Own = Bytes | Inputs
 
 
 class Level:
-    def __init__(self, model: Wired, info: GraphInfo | None, below: "Level | None") -> None:
+    def __init__(self, model: Wired, info: GraphInfo | None, below: "Level | None", precise: bool) -> None:
         self.number: int = below.number + 1 if below else 0
         self._types, self._width = info.types if info else (), model.widths[-1]
+        self._number = np.float64 if precise else np.float32
         self._relations = {each.key: number for number, each in enumerate(info.relations if info else ())}
         names = [each.name for each in self._types] or sorted(set(model.node_types[model.features == 0 :]))
         self.rows: dict[str, Row] = {
-            name: Row(model, self.number, name, below.rows if below else {}) for name in names
+            name: Row(model, self.number, name, below.rows if below else {}, precise) for name in names
         }
         self._kinds = kinds = list(self.rows.values())
         self.size = max(kind.type.itemsize for kind in kinds)
@@ -128,7 +129,9 @@ class Level:
         if not self._types:
             (only,) = self._kinds[0].read(rows).values()
             return only
-        out = Bounded(np.full((len(rows), self._width), np.nan, np.float32), np.full((2, len(rows)), np.inf))
+        out = Bounded(
+            np.full((len(rows), self._width), np.nan, self._number), np.full((2, len(rows)), np.inf)
+        )
         for kind, which, mine in self._by_type(rows, write=False):
             for values, errors in kind.read(mine).values():
                 out.rows[which], out.errors[:, which] = values, errors
@@ -157,9 +160,9 @@ def take(own: Own, which: slice | Ints) -> Own:
     return own.take(which) if isinstance(own, Inputs) else own[which]
 
 
-def levels_of(model: Embedder, info: GraphInfo | None) -> list[Level]:
-    """Without `info` they serve only to tell the rows' sizes."""
+def levels_of(model: Embedder, info: GraphInfo | None, *, precise: bool = False) -> list[Level]:
+    """`precise` rows hold float64. Without `info` they serve only to tell the rows' sizes."""
     wired, levels = with_summed_degrees(as_wired(model), not (info.simple if info else True)), list[Level]()
     for _ in range(max(wired.depths) + 1):
-        levels.append(Level(wired, info, levels[-1] if levels else None))
+        levels.append(Level(wired, info, levels[-1] if levels else None, precise))
     return levels

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_models.steps.aggregation import Aggregation, Arcs, Around
+from constgnn_models.steps.linear import has_rounded_bias
 from constgnn_models.steps.sources import Source
 from constgnn_models.steps.step import BOUND, ROUNDED, Bounded, lengths
 from constgnn_models.steps.wired import Wired
-from constgnn_storage.arrays import ROUNDING, Bools, Bytes, Doubles, Floats, Ints
-from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.arrays import ROUNDING, Bools, Bytes, Doubles, Ints
 from constgnn_storage.graph.relations import COPIES, RELATION, WEIGHT
 from constgnn_storage.graph.types import RelationKey
 
@@ -24,6 +24,7 @@ ALWAYS_PUBLISHES = 32
 """A node with no more neighbours than this may not drift. It is cheap to publish, and there are many."""
 _STALE = 4
 """A published bound or estimate of rounding that is off by this factor is published again."""
+_RESTART = 2.0**-40
 
 
 class Links(NamedTuple):
@@ -52,8 +53,15 @@ class Row:
                      bound, rounding and length
     """
 
-    def __init__(self, model: Wired, number: int, node_type: str, below: Mapping[str, "Row"]) -> None:
-        """`below` has the row of each type, one level down."""
+    def __init__(
+        self, model: Wired, number: int, node_type: str, below: Mapping[str, "Row"], precise: bool
+    ) -> None:
+        """`below` has the row of each type, one level down.
+
+        Vectors are worked out in float64. They are kept and sent in float32, unless the row is `precise`.
+        """
+        self._number = np.dtype("<f8" if precise else "<f4")
+        self._restarts = precise and not any(has_rounded_bias(step) for step, _ in model.wires)
         self.model, self._senders, self.below = model, below, below.get(node_type)
         depths, sizes, types = model.depths, model.sizes, model.node_types
         mine, needed = [value for value, each in enumerate(types) if each == node_type], _needed_until(model)
@@ -78,7 +86,7 @@ class Row:
         self.type = np.dtype(
             header(bool(node_type))
             + [(name, "<f8", (width,)) for name, width in doubles]
-            + [(name, "<f4", (width,)) for name, width in floats]
+            + [(name, self._number, (width,)) for name, width in floats]
         )
 
     @property
@@ -103,14 +111,18 @@ class Row:
     ) -> None:
         """See `Level.gather`. Rows of other types are left as they are, since no link of ours leads there."""
         assert self.below
-        records, floats = self.fields(rows), table.view(np.float32)
+        records, floats = self.fields(rows), table.view(self._number)
         floats.flags.writeable = False  # kernels are compiled anew for a writable array
         for value, step in self._gathered.items():
             state, inputs = records[f"state {value}"].copy(), self.model.wires[value - 1].inputs
             queries = self.below.fields(own)[f"kept {inputs[1]}"] if inputs[1:] else None
             sent = self._senders[step.edges.relation[0]].type.fields
             assert sent
-            place = sent[f"sent {value}"][1] // 4, self.model.sizes[value], sent[f"facts {value}"][1] // 8
+            place = (
+                sent[f"sent {value}"][1] // floats.itemsize,
+                self.model.sizes[value],
+                sent[f"facts {value}"][1] // 8,
+            )
             for links, sign in terms:
                 links = (
                     links.where(links.traits[:, RELATION] == relations[step.edges.relation])
@@ -144,21 +156,22 @@ class Row:
     def evaluate(self, rows: Bytes, own: Any, *, messages_only: bool = False) -> Values:
         """The nodes' values, from their states and `own`: their rows one level down, or their `Inputs`."""
         records, around = self.fields(rows), self._around(rows)
-        values = (
+        given = (
             self.below.read(own) if self.below else {0: Bounded.exact(own.features[:, : self.model.features])}
         )
+        values = {value: each.widened() for value, each in given.items()}
         with np.errstate(all="ignore"):
             for value in self._own:
                 step, inputs = self.model.wires[value - 1]
                 if messages_only and value not in self._for_messages:
                     continue
                 if isinstance(step, Aggregation):
-                    mine = [values[given] for given in inputs[not step.includes_self :]]
+                    mine = [values[each] for each in inputs[not step.includes_self :]]
                     values[value] = step.finish(records[f"state {value}"], around, mine)
                 elif isinstance(step, Source):
-                    values[value] = Bounded.exact(step.read(own))
+                    values[value] = Bounded.exact(step.read(own)).widened()
                 else:
-                    values[value] = step.apply([values[given] for given in inputs])
+                    values[value] = step.apply([values[each] for each in inputs])
         return values
 
     def read(self, rows: Bytes) -> Values:
@@ -169,10 +182,8 @@ class Row:
     def keep(self, rows: Bytes, values: Values) -> None:
         records = self.fields(rows)
         for value in self.kept:
-            records[f"kept {value}"], records[f"errors {value}"] = (
-                _finite(values[value].rows),
-                values[value].errors.T,
-            )
+            vectors, errors = self._held(values[value])
+            records[f"kept {value}"], records[f"errors {value}"] = vectors, errors.T
 
     def drifted(self, rows: Bytes, values: Values, drift: float) -> Bools:
         """The nodes whose published bounds no longer hold, or have become far too large."""
@@ -192,7 +203,9 @@ class Row:
             len(stored), self.read(stored), true
         )
         for value, (message, facts, carried) in self._messages(stored, true, 0).items():
-            allowed = self.fields(stored)[f"facts {value}"][:, BOUND] * (1 + 1e-3) + 2 * facts[:, ROUNDED]
+            held = self.fields(stored)[f"facts {value}"]
+            allowed = held[:, BOUND] * (1 + 1e-3) + 2 * (facts[:, ROUNDED] + held[:, ROUNDED])
+            allowed += ROUNDING * lengths(message)
             out |= ~(self._distance(stored, value, message) + carried <= allowed)
         return out
 
@@ -204,21 +217,31 @@ class Row:
 
     def _messages(
         self, rows: Bytes, values: Values, drift: float
-    ) -> dict[int, tuple[Floats, Doubles, Doubles]]:
+    ) -> dict[int, tuple[NDArray[Any], Doubles, Doubles]]:
         """Each as it is now, the facts to publish with it, and the error that it carries."""
         around, out = self._around(rows), {}
         for value, step in self._sent.items():
             message, errors = values[self.model.wires[value - 1].inputs[0]]
             if step.scales_by_degree:
                 scales = step.scales(around)
-                message, errors = message * scales[:, None].astype(np.float32), errors * scales
-            sizes = _finite(lengths(message))
+                message, errors = message * scales[:, None], errors * scales
+            message, errors = self._held(Bounded(message, errors))
+            sizes = lengths(message)
             allowance = drift * sizes * (around.degrees > ALWAYS_PUBLISHES) if value in self._may_drift else 0
-            facts = np.column_stack([errors[BOUND] + allowance, errors[ROUNDED] + ROUNDING * sizes, sizes])
+            facts = np.column_stack([errors[BOUND] + allowance, errors[ROUNDED], sizes])
             out[value] = message, facts, errors[BOUND]
         return out
 
-    def _distance(self, rows: Bytes, value: int, message: Floats) -> Doubles:
+    def _held(self, value: Bounded) -> Bounded:
+        """As a row holds it. "Rounding" in docs/proof-wired.md says why a tiny estimate starts again."""
+        rows, errors = value.kept_as(self._number)
+        if self._restarts:
+            sizes, errors = lengths(rows), errors.copy()
+            tiny = errors[ROUNDED] <= ROUNDING * sizes
+            np.minimum(errors[ROUNDED], _RESTART * sizes, out=errors[ROUNDED], where=tiny)
+        return Bounded(rows, errors)
+
+    def _distance(self, rows: Bytes, value: int, message: NDArray[Any]) -> Doubles:
         return lengths(message - self.fields(rows)[f"sent {value}"])
 
     def _around(self, rows: Bytes) -> Around:
@@ -235,7 +258,7 @@ def _differ(count: int, held: Values, true: Values) -> Bools:
     out = np.zeros(count, bool)
     for value, (rows, errors) in held.items():
         right, (bound, rounding) = true[value]
-        slack = 2 * rounding + 1e-6 * lengths(right)
+        slack = 2 * (rounding + errors[ROUNDED]) + 1e-6 * lengths(right)
         out |= ~((lengths(rows - right) <= slack) & (errors[BOUND] * (1 + 1e-3) + slack >= bound))
     return out
 
@@ -276,9 +299,3 @@ def _may_drift(model: Wired) -> set[int]:
     return {
         value for value, step in steps.items() if model.depths[value] > 1 or step.scales_by_degree
     } - exact
-
-
-def _finite(numbers: NDArray[Any]) -> NDArray[Any]:
-    if not np.isfinite(numbers).all():
-        raise InvalidRequest("these features and weights are so large that float32 overflows")
-    return numbers

@@ -10,7 +10,7 @@ from constgnn_models.steps.means import Mean
 from constgnn_models.steps.model import Chain, Gnn, Stage
 from constgnn_models.steps.step import LocalStep, NodeStep
 from constgnn_models.steps.wired import Embedder, Wire, Wired
-from constgnn_models.wiring.forms import Form, single
+from constgnn_models.wiring.forms import Form, lossless, needs_float64, single
 
 
 def as_wired(model: Embedder) -> Wired:
@@ -30,7 +30,7 @@ def as_wired(model: Embedder) -> Wired:
 
     for stage in model.stages:
         own, aggregation, bias = len(wires), stage.aggregation, stage.update.linear.bias
-        root, neighbor = map(single, stage.split(stage.update.linear.weight))
+        root, neighbor = map(lossless, stage.split(stage.update.linear.weight))
         product = Linear(neighbor, np.zeros_like(bias) if stage.shift is None else stage.shift)
         sent = chain(own, stage.message.linear, *stage.message.after) if stage.message else own
         if aggregation.tolerant:
@@ -84,12 +84,14 @@ def as_sampled(model: Wired) -> Gnn | None:
 
 
 def _stage(form: Form, base: int, width: int) -> Stage | None:
-    """Its linear part, if the form is one mean of `base`, beside `base` itself."""
+    """Its linear part, if the form is one mean of `base`, beside `base` itself, and float32 can hold it."""
     if len(form.aggregates) != 1:
         return None
     [((kind, _), inner)] = form.aggregates.items()
     assert issubclass(kind, Mean)
     if inner.aggregates or (kind.includes_self and form.matrices):
+        return None
+    if needs_float64(form.constant) or needs_float64(inner.constant):
         return None
     neighbor = single(inner.matrices[base])
     if kind.includes_self:

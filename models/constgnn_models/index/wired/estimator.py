@@ -8,6 +8,7 @@ import numpy as np
 
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.index.rows import missing_rows
+from constgnn_models.inference.precision import unsure
 from constgnn_models.inference.wired import Floor, WiredEstimator, WiredNetwork
 from constgnn_models.refusals import unknown_node
 from constgnn_models.steps.step import BOUND, ROUNDED, Bounded
@@ -37,26 +38,27 @@ class WiredIndexEstimator(WiredEstimator):
         if not ask.epsilon:
             return super().embed(nodes, ask, seeds, limits)
         out = self.rows(nodes, ask, seeds)
-        if further := out.too_loose(ask):
-            inner = self.levels[-2:0:-1]
-            floors = [
-                Floor(level.number, {"index": 2}, partial(self._current_rows, level)) for level in inner
-            ]
-            self._settle(out, further, [*floors, self._features], ask, limits)
-        return out
+        if not (further := _short(out, ask)):
+            return out
+        floors = [
+            Floor(self.levels[level.number :], {"index": 2}, partial(self._current_rows, level))
+            for level in self.levels[-2:0:-1]
+        ]
+        return self._settle(out, further, [*floors, self._features], ask, limits)
 
     def from_rows(
         self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None
     ) -> Answers | None:
         out = self.rows(nodes, ask, seeds) if ask.epsilon else None
-        return None if out is None or out.too_loose(ask) else out
+        return None if out is None or _short(out, ask) else out
 
     def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
         """The commonest answer, with the least work: a value, a degree and a bound, if a row gives them."""
         rows = self.graph.lookup(self.index.columns[-1], (node,))
         (values, errors), degree = self._last.embeddings(rows), self._last.fields(rows)["degree"].item()
         bound = errors.item(BOUND, 0)
-        return (values[0], degree, bound) if degree >= 0 and epsilon and bound <= epsilon else None
+        fits = epsilon and bound + errors.item(ROUNDED, 0) <= epsilon
+        return (values[0], degree, bound) if degree >= 0 and fits else None
 
     def rows(self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None) -> Answers:
         """Each node's answer from its last row, whether or not the bound meets the ask."""
@@ -97,3 +99,9 @@ class WiredIndexEstimator(WiredEstimator):
             raise missing_rows(self.graph.info.name)
         level.settle(rows, own, 0, messages_only=True)
         return np.asarray(rows)
+
+
+def _short(rows: Answers, ask: Ask) -> list[int]:
+    """The places of those whose bound, or whose bound and rounding, do not meet the ask."""
+    assert rows.rounding is not None
+    return sorted({*rows.too_loose(ask), *np.flatnonzero(unsure(rows, rows.rounding, ask)).tolist()})
