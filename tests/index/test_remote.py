@@ -73,7 +73,10 @@ def test_redis_answers_in_one_round_trip_and_keeps_no_stray_rows(primaries, monk
 
 
 def test_a_row_from_a_redis_node_that_lost_writes_is_not_served():
-    with deployment(3, appendonly="no") as started, indexing(RedisStore(started.url)) as store:
+    with (
+        deployment(3, appendonly="no") as started,
+        indexing(RedisStore(started.url + "?durable=no")) as store,
+    ):
         store.publish("g", mixed_graph())
         build(store, "g", MODEL, 0.05)
         (victim := started.servers[1]).client.save()

@@ -37,8 +37,12 @@ def test_attach_write_back_search_and_detach(cli, home, url, user, name):
     assert cli("check", *place).code == 0
 
     assert "constgnn reads" in cli("embed", "--all", "--write-property", "x", *place).err
+    user(f"MATCH (n:{name} {{uid: 3}}) SET n.z = 'mine'")
+    assert "would be lost" in cli("embed", "--all", "--write-property", "z", *place).err
+    user(f"MATCH (n:{name} {{uid: 3}}) SET n.z = [0.5]")
     wrote = cli("embed", "--all", "--epsilon", 0, "--write-property", "z", *place)
     assert "Wrote 80 embeddings" in wrote.out
+    assert cli("embed", 3, "--epsilon", 0, "--write-property", "z", *place).code == 0
     stored = [row[0] for row in user(f"MATCH (n:{name}) RETURN n.z ORDER BY n.uid")]
     np.testing.assert_allclose(stored, full_forward(MODEL, DATA), atol=1e-5)
     user(wrote.out.splitlines()[-1])
@@ -71,8 +75,10 @@ def test_a_mirror_writes_nothing_and_is_swapped_in_while_the_service_answers(cli
         np.testing.assert_allclose(first["embedding"], full_forward(MODEL, DATA)[0], atol=1e-5)
         user(f"CREATE (:{name} {{uid: 80, x: [1, 1, 1, 1, 1]}})")
         assert user.committed() != before
+        assert "pass --replace" in cli(*command).err
+        assert client.post("/embed/80", json={"graph": name}).status_code == 404
         with ThreadPoolExecutor(1) as pool:
-            mirroring = pool.submit(cli, *command)
+            mirroring = pool.submit(cli, *command, "--replace")
             while not mirroring.done():
                 assert client.post("/embed/0", json={"graph": name}).status_code == 200
         assert mirroring.result().code == 0

@@ -1,6 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 import pytest
@@ -141,6 +141,37 @@ def test_a_former_leaders_refusal_is_tried_again(url, store, user, name, scheme,
         assert writer.apply(name, Changes(add_edges=[("70", "71")], remove_nodes=["5"])).version == 2
         assert between.refusals == 0
     store.detach(name)
+
+
+@pytest.mark.slow
+def test_a_commit_whose_reply_is_lost_says_that_it_may_have_landed(url, store, name):
+    store.publish(name, DATA)
+    batch = Changes(remove_nodes=["5"], batch_id="once")
+    with relay(url) as between, Neo4jStore(between.url) as writer:
+        between.last_words, between.hang_up = b"\x00\x02\xb0\x12", True  # Bolt's COMMIT
+        with pytest.raises(Unavailable, match="may have landed"):
+            writer.apply(name, batch)
+    info, applied = store.accept(name, batch)
+    assert (info.version, info.nodes, applied) == (2, 79, False)
+    store.drop(name)
+
+
+def test_a_server_that_hangs_in_mid_stream_is_given_up(url):
+    with relay(url) as between, closing(Connection(between.url + "?timeout=1")) as connection:
+        records = connection.stream("UNWIND range(1, 30000) AS i RETURN i")
+        assert next(records)[0] == 1
+        between.silent = True
+        with pytest.raises(Unavailable, match="timed out"):
+            list(records)
+
+
+@pytest.mark.slow
+def test_a_full_pool_is_not_taken_for_a_stopped_server(url):
+    with closing(Connection(url + "?timeout=5")) as connection, ExitStack() as held:
+        for _ in range(100):
+            held.enter_context(connection.transaction("RETURN 1", {}, more_seconds=60))
+        with pytest.raises(Unavailable, match=r"no connection .* became ready"):
+            connection.run("RETURN 1")
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import torch
 from constgnn import Local
 from constgnn_models.synthetic import hub_graph
 from support import pyg, typed
+from support.redis_servers import deployment
 
 
 @pytest.fixture
@@ -156,6 +157,24 @@ def test_a_cursor_from_before_a_restore_gives_everything(cli, home, tmp_path, lo
             local.change(upsert_nodes={0: [0, value, 0, 0]})
             record, given = copy.refresh()
         assert not record["everything"] and 0 < len(given) < 5
+
+
+def test_a_redis_restart_costs_a_full_export_only_if_it_lost_writes(cli, home):
+    with deployment(appendonly="no") as (url, [server]), Local(home, store=f"{url}?durable=no") as local:
+        local.load(np.c_[np.arange(19), np.arange(1, 20)], np.eye(20, 4))
+        local.import_module(pyg.nn.GraphSAGE(4, 8, 2), index=True)
+        (copy := Copy(cli, 1, "--store", url)).refresh()
+        for node, saved in (5, True), (10, False):
+            local.change(upsert_nodes={node: [0, 2, 0, 0]})
+            copy.refresh()
+            if saved:
+                server.client.save()
+            server.kill()
+            server.start()
+            local.change(upsert_nodes={19 - node: [0, 0, 2, 0]})
+            assert copy.refresh()[0]["everything"] != saved
+            (fresh := Copy(cli, 1, "--store", url)).refresh()
+            assert copy.rows == fresh.rows
 
 
 def test_a_cursor_of_another_graph_gives_everything(cli, local, copy):

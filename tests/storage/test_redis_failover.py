@@ -47,6 +47,9 @@ def test_sentinels_lead_to_the_new_primary_while_the_old_one_knows_nothing_of_it
         assert old.client.info("replication")["role"] == "master"
         old.kill()
         wait_until(lambda: succeeds(lambda: writer.apply("g", spokes("last"))))
+        new.client.config_set("appendonly", "no")
+        with pytest.raises(Unavailable, match=r"primary 'main' .* has appendonly off"):
+            writer.apply("g", spokes("refused"))
         assert whole_spokes(reader) == {"before", "after", "last"}
 
         for wrong, cause in (
@@ -58,6 +61,22 @@ def test_sentinels_lead_to_the_new_primary_while_the_old_one_knows_nothing_of_it
                 store.names()
     with pytest.raises(InvalidRequest, match="/NAME"):
         RedisStore("redis+sentinel://127.0.0.1")
+
+
+def test_a_write_waits_for_a_replica_that_is_a_little_behind():
+    with deployment(repl_diskless_sync_delay=0) as first, deployment() as second:
+        [primary], [replica] = first.servers, second.servers
+        replica.client.replicaof("127.0.0.1", primary.port)
+        wait_until(lambda: primary.client.info("replication").get("slave0", {}).get("state") == "online")
+        with relay(primary) as between, RedisStore(between.url) as store:
+            store.publish("g", mixed_graph())
+            replica.client.client_pause(60_000, all=False)
+            between.meddle = lambda command: command[0] == b"WAIT" and replica.client.client_unpause()
+            store.apply("g", spokes("kept"))
+        primary.kill()
+        replica.client.replicaof("NO", "ONE")
+        with RedisStore(second.url) as store:
+            assert whole_spokes(store) == {"kept"}
 
 
 def test_idle_connections_that_were_dropped_in_silence_fail_no_request():

@@ -221,7 +221,7 @@ def test_a_node_killed_under_concurrent_writers_loses_no_acknowledged_batch(prim
 
 
 def test_a_node_that_comes_back_with_older_data_is_refused_and_not_served():
-    with deployment(3, appendonly="no") as started, RedisStore(started.url) as store:
+    with deployment(3, appendonly="no") as started, RedisStore(started.url + "?durable=no") as store:
         store.publish("g", mixed_graph())
         victim = started.servers[1]
         victim.client.save()
@@ -241,10 +241,13 @@ def test_a_snapshot_taken_in_mid_batch_restores_whole():
         if is_step(command) and next(applied) == 1:
             server.client.save()
 
-    with deployment(appendonly="no") as started, RedisStore(started.url + "?partitions=3") as store:
+    with (
+        deployment(appendonly="no") as started,
+        RedisStore(started.url + "?partitions=3&durable=no") as store,
+    ):
         [server], applied = started.servers, itertools.count()
         store.publish("g", mixed_graph())
-        with relay(server) as between, RedisStore(between.url) as writer:
+        with relay(server) as between, RedisStore(between.url + "?durable=no") as writer:
             between.meddle = save_at_second_step
             writer.apply("g", spokes("saved"))
             writer.apply("g", spokes("later"))

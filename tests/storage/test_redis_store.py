@@ -115,13 +115,30 @@ def test_an_eviction_policy_that_could_drop_graph_keys_is_refused(server):
         assert client.info("keyspace")["db0"]["expires"] == 0
 
 
-@pytest.mark.parametrize(("appendonly", "warnings"), [("no", 1), ("yes", 0)])
-def test_a_server_without_persistence_gets_one_warning(caplog, appendonly, warnings):
-    with deployment(appendonly=appendonly) as started, RedisStore(started.url) as store:
-        for _ in range(2):
-            store.names()
-            store.close()
-    assert caplog.text.count("appendonly off") == warnings
+@pytest.mark.parametrize("primaries", [1, 3])
+def test_a_server_without_appendonly_is_read_but_written_only_if_the_url_accepts_it(primaries):
+    with (
+        deployment(primaries) as started,
+        RedisStore(started.url) as store,
+        RedisStore(started.url + "?durable=no") as willing,
+    ):
+        store.publish("g", mixed_graph())
+        started.servers[-1].client.config_set("appendonly", "no")
+        for server in started.servers:
+            server.client.execute_command("ACL", "SETUSER", "default", "-config")
+        for write in (
+            lambda: store.apply("g", Changes(remove_nodes=["0"])),
+            lambda: store.apply("g", Changes(batch_id="empty")),
+            lambda: store.publish("other", mixed_graph()),
+            lambda: store.add_index("g", None),
+            lambda: store.drop("g"),
+        ):
+            with pytest.raises(Unavailable, match=r"appendonly yes.*durable=no"):
+                write()
+        assert store.names() == ["g"] and store.commit("g", lambda graph: None).version == 1
+        assert willing.apply("g", Changes(remove_nodes=["0"])).version == store.open("g").info.version == 2
+    with pytest.raises(InvalidRequest, match="yes or no"):
+        RedisStore(started.url + "?durable=0")
 
 
 def test_a_later_format_is_refused(server):
@@ -129,7 +146,7 @@ def test_a_later_format_is_refused(server):
     with RedisStore(server.url) as store:
         store.publish("g", mixed_graph())
         [key] = client.keys("*:g:manifest")
-        client.set(key, client.get(key).replace(b'"format": 1', b'"format": 99'))
+        client.set(key, client.get(key).replace(b'"format": 2', b'"format": 99'))
         with pytest.raises(Unavailable, match=r"format 99.*upgrade"):
             store.open("g")
 
@@ -273,7 +290,7 @@ def test_round_trips_do_not_grow_with_the_batch(secure_cluster, round_trips, pub
         for nodes in ["2999"], [str(node) for node in range(2000, 3000)], ["0"]:
             round_trips.clear()
             estimator = Estimator(store.open("trips"), network)
-            answers, expected = (side.embed(nodes, Ask(0.2)) for side in (estimator, embedded))
+            answers, expected = (side.embed(nodes, Ask(0.2), 1) for side in (estimator, embedded))
             assert estimator.graph.consistent()
             np.testing.assert_allclose(answers.values, expected.values, atol=1e-5)
             np.testing.assert_array_equal(answers.counts, expected.counts)

@@ -11,20 +11,29 @@ _REAL, _PLAYED = b"Neo.ClientError.Statement.SyntaxError", b"Neo.ClientError.Clu
 
 
 class Relay:
-    """The next `refusals` queries that hold `text` are refused."""
+    """The next `refusals` queries that hold `text` are refused. Once the client has sent `last_words`, the
+    server's replies are withheld, or with `hang_up` the connection is closed in their place.
+    """
 
     def __init__(self, url, port):
         self._server = urlsplit(url).port
         self.url, self.text, self.refusals = url.replace(f":{self._server}", f":{port}"), b"", 0
+        self.last_words, self.hang_up, self.silent = None, False, False
 
     def accept(self, listener):
         with suppress(OSError):
             while True:
                 client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", self._server))
-                for ends in (client, server, self._spoil), (server, client, _recode):
+                for ends in (client, server, self._spoil), (server, client, self._reply):
                     threading.Thread(target=_pass_on, args=ends, daemon=True).start()
 
+    def _reply(self, data):
+        if self.silent and self.hang_up:
+            raise ConnectionResetError
+        return b"" if self.silent else _recode(data)
+
     def _spoil(self, data):
+        self.silent |= bool(self.last_words and self.last_words in data)
         if not (self.refusals and self.text in data):
             return data
         self.refusals -= 1
@@ -45,8 +54,9 @@ def _recode(data):
 
 def _pass_on(source, target, change):
     with source, suppress(OSError):
-        while data := source.recv(1 << 20):
-            target.sendall(change(data))
+        with suppress(ConnectionResetError):
+            while data := source.recv(1 << 20):
+                target.sendall(change(data))
         target.shutdown(socket.SHUT_WR)
 
 

@@ -131,13 +131,14 @@ def mirror(
     duplicates: Duplicates = None,
     graph: GraphName = "default",
     neighbor_means: Annotated[bool, Option(help="Keep hubs' mean features: cheaper answers.")] = True,
+    replace: Annotated[bool, Option("--replace", help="Replace a graph of that name.")] = False,
     seed: Seed = None,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
     """Copy the graph into Redis or the embedded store, writing nothing to Neo4j.
 
-    The copy takes the place of any graph of that name, in one step, while the service keeps answering.
+    With --replace, the copy takes the place of a graph in one step, while the service keeps answering.
     """
     from constgnn_storage.stores.neo4j import Neo4jStore, read_source
     from constgnn_storage.stores.neo4j.choice import Choice
@@ -151,10 +152,11 @@ def mirror(
                 "--store or CONSTGNN_STORE names Neo4j, and a mirror goes to Redis or to the embedded store, "
                 "which is --store ''"
             )
-        store.names()  # a store that is down should be found before the long read
+        if graph in store.names() and not replace:  # this, or a store that is down, before the long read
+            raise InvalidRequest(f"graph {graph!r} exists: pass --replace to overwrite it, or name another")
         data, threshold = read_source(url, source, progress), MEAN_THRESHOLD if neighbor_means else None
         report = store.publish(
-            graph, data, mean_threshold=threshold, replace=True, seed=seed, progress=progress
+            graph, data, mean_threshold=threshold, replace=replace, seed=seed, progress=progress
         )
     _print_report("Mirrored", report.info, data.notes, report.duplicates)
 

@@ -7,6 +7,7 @@ from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.description import describe
 from constgnn_storage.graph.features import distances
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.receipts import REMEMBERED_BATCHES
 from constgnn_storage.graph.seeds import new_secret
 from constgnn_storage.stores.neo4j.catalog import SCHEMA, Catalog
 from constgnn_storage.stores.neo4j.connection import Connection
@@ -42,7 +43,7 @@ def additions(name: str, source: Source, means: bool) -> list[str]:
     ]
     lines += [f"label {layout.stem} on {labels} nodes"] * bool(source.kinds)
     lines.append(f"one ConstgnnGraph node, and later one for each of the last {FOOTPRINTS_KEPT} batches")
-    lines.append("a ConstgnnBatch node for each batch id you send")
+    lines.append(f"a ConstgnnBatch node for each of the last {REMEMBERED_BATCHES:,} batch ids")
     return lines + [f"{kind.lower()} {title} on those" for kind, title in SCHEMA]
 
 

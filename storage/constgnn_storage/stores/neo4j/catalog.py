@@ -78,12 +78,12 @@ class Entry:
         self.run("MATCH (b:ConstgnnBatch) WHERE b.id STARTS WITH $name + '/' DELETE b", name=self.name)
         self.run("MATCH (c:ConstgnnGraph) WHERE c.name STARTS WITH $name + '/~' DELETE c", name=self.name)
 
-    def keep(self, receipts: Sequence[Receipt], version: int) -> None:
-        """Remember batches, each in place of the oldest."""
+    def keep(self, receipts: Sequence[Receipt], version: int, *, first: bool = False) -> None:
+        """Remember batches, each in place of the oldest. A graph's `first` have no place to look for."""
         self.run(
             f"MATCH {NODE} WITH g, coalesce(g.batches, 0) AS before SET g.batches = before + size($rows) "
             "WITH before UNWIND range(1, size($rows)) AS at WITH before + at AS number, $rows[at - 1] AS row "
-            "MERGE (b:ConstgnnBatch {place: $name + '/' + number % $kept}) "
+            f"{'CREATE' if first else 'MERGE'} (b:ConstgnnBatch {{place: $name + '/' + number % $kept}}) "
             "SET b.id = $name + '/' + row[0], b.digest = row[1], b.version = $version",
             name=self.name,
             rows=[[each.batch_id, each.digest] for each in receipts],

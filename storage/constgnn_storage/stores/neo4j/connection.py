@@ -5,6 +5,8 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -12,15 +14,19 @@ import neo4j
 from neo4j.exceptions import (
     AuthError,
     ConfigurationError,
+    ConnectionAcquisitionTimeoutError,
     CypherSyntaxError,
     DriverError,
+    IncompleteCommit,
     Neo4jError,
     ServiceUnavailable,
+    SessionExpired,
     WriteServiceUnavailable,
 )
 
 from constgnn_storage.errors import InvalidRequest, Unavailable
-from constgnn_storage.stores.neo4j.patience import Patience
+from constgnn_storage.stores.neo4j.driver import OwnDriver
+from constgnn_storage.stores.neo4j.patience import Patience, Probe
 
 SCHEMES = ("bolt", "bolt+s", "bolt+ssc", "neo4j", "neo4j+s", "neo4j+ssc")
 _TIMEOUTS = {"timeout": 60.0, "scan_timeout": 6 * 3600.0}
@@ -28,6 +34,7 @@ _CONNECT_SECONDS = 5
 _GRACE_SECONDS = 1
 _ELECTION_PAUSES = (0.0, 0.1, 0.3, 1.0, 2.0)
 """Seconds before each further try, while a cluster has no leader."""
+_ROWS_A_FETCH = 10_000
 _OLDEST = "5.23"
 _Result = TypeVar("_Result")
 _HINTED_INDEX_NOT_FOUND = "01N31"
@@ -73,7 +80,8 @@ class Connection:
         self.address = f"[{parts.hostname}]:{port}" if ":" in parts.hostname else f"{parts.hostname}:{port}"
         self.timeout, self.scan_timeout = timeouts["timeout"], timeouts["scan_timeout"]
         user, password = unquote(parts.username or "neo4j"), parts.password
-        self._driver = neo4j.GraphDatabase.driver(
+        connect = partial(
+            neo4j.GraphDatabase.driver,
             f"{parts.scheme}://{self.address}",
             auth=None if password is None else (user, unquote(password)),
             connection_timeout=_CONNECT_SECONDS,
@@ -82,11 +90,12 @@ class Connection:
             notifications_disabled_classifications=["DEPRECATION", "UNRECOGNIZED"],
             telemetry_disabled=True,
         )
+        self._driver = OwnDriver(connect)
         self._session = {
             "database": unquote(parts.path.strip("/")) or None,
             # On a cluster, reads go to the leader as well: followers could each show another version.
             "default_access_mode": neo4j.READ_ACCESS if read_only else neo4j.WRITE_ACCESS,
-            "fetch_size": 10_000,
+            "fetch_size": _ROWS_A_FETCH,
         }
         self._recent_enough = False
         self.close = weakref.finalize(self, self._driver.close)
@@ -120,7 +129,7 @@ class Connection:
 
         Only the first query is ever tried again.
         """
-        patiently = Patience((timeout := self.timeout + more_seconds) + _GRACE_SECONDS)
+        patiently = self._patience(timeout := self.timeout + more_seconds)
 
         def begin() -> tuple[neo4j.Transaction, list[neo4j.Record]]:
             with ExitStack() as attempt:
@@ -135,29 +144,42 @@ class Connection:
         with self._translated(), ExitStack() as stack:
             transaction, rows = _retrying(begin)
             yield rows, run
-            patiently(transaction.commit)
+            try:
+                patiently(transaction.commit)
+            except (IncompleteCommit, TimeoutError, Unavailable) as error:
+                raise Unavailable(
+                    f"Neo4j at {self.address} did not confirm a commit, so the batch may have landed or not: "
+                    "send it again, under the same batch_id"
+                ) from error
 
     def stream(self, query: str, /, **parameters: Any) -> Iterator[neo4j.Record]:
-        with self._translated(), self._begin(self.scan_timeout, Patience(self.timeout)) as transaction:
-            yield from transaction.run(query, parameters)
+        patiently = self._patience(self.scan_timeout)
+        with self._translated(), self._begin(self.scan_timeout, patiently) as transaction:
+            records = iter(patiently(lambda: transaction.run(query, parameters)))
+            while rows := patiently(lambda: list(islice(records, _ROWS_A_FETCH))):
+                yield from rows
+
+    def _patience(self, timeout: float) -> Patience:
+        """Long work may rightly be silent for hours, so meanwhile the server must show that it lives."""
+        probe = Probe(lambda: self.run("RETURN 1"), self.timeout) if timeout > self.timeout else None
+        return Patience(timeout + _GRACE_SECONDS, probe)
 
     def _repeatable(self, query: str, parameters: dict[str, Any], timeout: float) -> list[neo4j.Record]:
         def attempt() -> list[neo4j.Record]:
-            with self._driver.session(**self._session) as session:  # type: ignore[arg-type]
+            with self._driver.value.session(**self._session) as session:  # type: ignore[arg-type]
                 return self._rows(session.run(neo4j.Query(query, timeout=timeout), parameters))
 
         with self._translated():
-            return _retrying(lambda: Patience(timeout + _GRACE_SECONDS)(attempt))
+            return _retrying(lambda: self._patience(timeout)(attempt))
 
     @contextmanager
     def _begin(self, timeout: float, patiently: Patience) -> Iterator[neo4j.Transaction]:
-        session = self._driver.session(**self._session)  # type: ignore[arg-type]
+        session = self._driver.value.session(**self._session)  # type: ignore[arg-type]
         try:
             yield patiently(lambda: session.begin_transaction(timeout=timeout))
         finally:
-            with suppress(
-                DriverError, Neo4jError, OSError
-            ):  # it must not hide the error that ended the block
+            # It must not hide the error that ended the block.
+            with suppress(DriverError, Neo4jError, OSError, Unavailable):
                 patiently(session.close)
 
     def _rows(self, result: neo4j.Result) -> list[neo4j.Record]:
@@ -189,10 +211,17 @@ class Connection:
             raise Unavailable(
                 f"{where} does not lead its cluster: a neo4j:// URL finds the leader"
             ) from error
-        except (DriverError, OSError) as error:
+        except ConnectionAcquisitionTimeoutError as error:
+            raise Unavailable(
+                f"no connection to {where} became ready in time, as it is busy or slow: try again, or raise "
+                "`timeout` in the URL"
+            ) from error
+        except (ServiceUnavailable, SessionExpired, OSError) as error:
             raise Unavailable(
                 f"cannot reach {where}: it is stopped, or the address or the TLS scheme is wrong"
             ) from error
+        except DriverError as error:
+            raise Unavailable(f"a query to {where} failed in the driver: {error}") from error
 
     def _too_old(self, version: str) -> Unavailable:
         return Unavailable(f"Neo4j at {self.address} is {version}, and constgnn needs {_OLDEST} or later")

@@ -1,5 +1,6 @@
 """Write a whole graph under a label of its own, where no reader looks until the record points there."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -19,7 +20,7 @@ from constgnn_storage.stores.store import graph_exists
 
 
 def install(catalog: Catalog, snapshot: Snapshot, may_replace: bool, progress: Progress) -> GraphInfo:
-    name = snapshot.info.name
+    name, process = snapshot.info.name, os.getpid()
     layout = Layout.loaded(snapshot.info)
     catalog.create(name)
     with catalog.locked(name) as entry:
@@ -37,16 +38,17 @@ def install(catalog: Catalog, snapshot: Snapshot, may_replace: bool, progress: P
         layout.create_indexes(catalog.connection, layout.edge_fields)
         progress("Indexing", 1, 1)
     except BaseException:
-        with suppress(Unavailable):  # else the next load sweeps it
-            catalog.sweep(name, [layout])
+        if os.getpid() == process:  # not in a child that was forked meanwhile, and now exits
+            with suppress(Unavailable):  # else the next load sweeps it
+                catalog.sweep(name, [layout])
         raise
-    with catalog.locked(name, builder) as entry:
+    with catalog.locked(name, builder, catalog.connection.scan_timeout) as entry:  # receipts can be many
         entry.leftovers.remove(layout)
         entry.retire()
         info = replace(snapshot.info, version=max(snapshot.info.version, entry.version + 1))
         entry.record = record = Record(info, layout)
         if snapshot.receipts:
-            entry.keep(snapshot.receipts, info.version)
+            entry.keep(snapshot.receipts, info.version, first=True)
     catalog.sweep(name, entry.leftovers)
     return record.info
 

@@ -29,24 +29,28 @@ from constgnn_storage.writes.footprint import footprint
 
 _PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 """Seconds that `open` waits, in turn, for a commit to end."""
+_TRUSTED_SECONDS = 5.0
+"""Restoring Neo4j takes longer than this, and may give a stamp that was seen before to another state."""
 
 
 class Neo4jStore(Store):
     def __init__(self, url: str) -> None:
         self._connection = Connection(url)
         self._catalog = Catalog(self._connection)
-        self._opened: dict[str, Record] = {}
+        self._opened: dict[str, tuple[Record, float]] = {}
 
     def names(self) -> list[str]:
         return sorted(name for name, text in self._catalog.records().items() if decode(name, text).ready)
 
     def open(self, name: str) -> StoredGraph:
         """One query while the graph is as it was last time: the look at its indexes also reads its stamp."""
-        indexed = None
-        if last := self._opened.get(name):
+        indexed, now = None, time.monotonic()
+        last, seen = self._opened.get(name, (None, 0.0))
+        if last and now < seen + _TRUSTED_SECONDS:
             graph = Neo4jGraph(self._connection.run, last)
             with suppress(Interrupted):
                 if graph.require_indexes():
+                    self._opened[name] = last, now
                     return graph
                 indexed = last.layout
             self._opened.pop(name, None)
@@ -60,7 +64,7 @@ class Neo4jStore(Store):
             except Interrupted:
                 settled = False
             if settled:
-                self._opened[name] = record
+                self._opened[name] = record, time.monotonic()
                 break
             time.sleep(pause)
         return graph
@@ -112,7 +116,7 @@ class Neo4jStore(Store):
 
     def drop(self, name: str) -> None:
         """An attached graph loses only what was added to it."""
-        with self._catalog.locked(check_name(name, "graph")) as entry:
+        with self._catalog.locked(check_name(name, "graph"), None, self._connection.scan_timeout) as entry:
             if not (entry.record or entry.leftovers):
                 raise unknown_graph(name, self.names())
             entry.claim(None)
@@ -163,7 +167,7 @@ class Neo4jStore(Store):
 
     def detach(self, name: str) -> None:
         """Remove all that `attach` added, even if it was interrupted. The name's versions then start anew."""
-        with self._catalog.locked(check_name(name, "graph")) as entry:
+        with self._catalog.locked(check_name(name, "graph"), None, self._connection.scan_timeout) as entry:
             if entry.record and not entry.record.layout.attached:
                 raise InvalidRequest(f"graph {name!r} was loaded, not attached: `constgnn drop` deletes it")
             if not (entry.record or entry.leftovers or entry.version):

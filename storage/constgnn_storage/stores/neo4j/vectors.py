@@ -17,6 +17,12 @@ class VectorProperty:
         }
         if check_token(name) in inputs or name.startswith(("constgnn_", "column:")):
             raise InvalidRequest(f"the property {name!r} is one that constgnn reads: write to another")
+        own = f"MATCH (n:{layout.label}) WHERE NOT n.{escape(name)} IS :: LIST<FLOAT> RETURN 1 LIMIT 1"
+        if connection.run_long(own):
+            raise InvalidRequest(
+                f"the property {name!r} holds values that are no embeddings, which would be lost: write to "
+                "another, or remove them first"
+            )
         self._connection, self._layout, self.name = connection, layout, name
 
     def write(self, vectors: Mapping[str, Sequence[float]]) -> int:

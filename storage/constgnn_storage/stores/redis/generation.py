@@ -83,7 +83,8 @@ def sweep(lease: Lease, progress: Progress = no_progress) -> None:
     """Delete the generations that are outdated, or whose load was cut short."""
     link, keys = lease.link, lease.keys
     reply = link.ask(HOME, "HGETALL", keys.generations)
-    lease.write([], even_if_full=True)  # still the only writer, so none of those is being loaded
+    # Still the only writer, so none of those is being loaded.
+    lease.write([("UNLINK", *keys.drafts)], even_if_full=True)
     listed = dict(zip(reply[::2], reply[1::2], strict=True))
     listed.pop(listed.pop(LIVE, None), None)
     for generation, count in listed.items():

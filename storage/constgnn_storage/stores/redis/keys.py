@@ -24,6 +24,10 @@ def names_key() -> bytes:
     return b"constgnn:{%s}:graphs" % tag(HOME)
 
 
+def replicated_key(partition: int) -> bytes:
+    return b"constgnn:{%s}:replicated" % tag(partition)
+
+
 class GraphKeys:
     """What a graph keeps across generations."""
 
@@ -39,6 +43,7 @@ class GraphKeys:
         self.journal = prefix + b"journal"
         self.batches = prefix + b"batches"
         self.receipts = prefix + b"receipts"
+        self.drafts = prefix + b"draft:batches", prefix + b"draft:receipts"
         self.footprints = prefix + b"footprints"
         self.generations = prefix + b"generations"
         self.loads = prefix + b"loads"

@@ -1,5 +1,6 @@
 """The right to write one graph. It expires if its holder dies, and then fences that holder's late writes."""
 
+import os
 import secrets
 import threading
 import time
@@ -8,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.forks import PerProcess
 from constgnn_storage.names import check_name
 from constgnn_storage.stores.indexing import patience
 from constgnn_storage.stores.redis import scripts
@@ -25,7 +27,12 @@ _POLL_SECONDS = 0.003
 class Lease:
     def __init__(self, link: Link, keys: GraphKeys) -> None:
         self.link, self.keys = link, keys
-        self.token = secrets.token_hex(16).encode()
+        self._secret = secrets.token_hex(16).encode()
+
+    @property
+    def token(self) -> bytes:
+        """A forked child has another, and so can neither use its parent's lease nor release it."""
+        return b"%s-%d" % (self._secret, os.getpid())
 
     def write(self, commands: Iterable[Command], *, even_if_full: bool = False) -> None:
         """Run commands on the home partition in one step, if the lease is still held."""
@@ -55,13 +62,13 @@ class Leases:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._queues = PerProcess[WeakValueDictionary[str, threading.Lock]](WeakValueDictionary)
 
     @contextmanager
     def hold(self, name: str) -> Iterator[Lease]:
         lease = Lease(self._link, GraphKeys(check_name(name, "graph")))
         busy = Unavailable(f"another writer is busy with graph {name!r}: try again shortly")
-        queue, done = self._queues.setdefault(name, threading.Lock()), threading.Event()
+        queue, done = self._queues.value.setdefault(name, threading.Lock()), threading.Event()
         deadline = time.monotonic() + WAIT_SECONDS
         with ExitStack() as stack:
             if not (queue.acquire(timeout=WAIT_SECONDS) or queue.acquire(timeout=self._patience(lease.keys))):

@@ -7,6 +7,7 @@ its pipelines are slower: "Redis" in docs/benchmarks.md.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import hiredis
@@ -14,6 +15,8 @@ from redis import exceptions
 from redis.sentinel import MasterNotFoundError
 
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.forks import PerProcess
+from constgnn_storage.stores.redis.keys import replicated_key
 from constgnn_storage.stores.redis.servers import Pool, Servers, check_eviction, fields
 from constgnn_storage.stores.redis.url import Address
 
@@ -31,13 +34,19 @@ _STALE = (
     exceptions.ReadOnlyError,
 )
 _ROLE = ("INFO", "replication")
+_SETTINGS = ("INFO", "server", "memory", "persistence", "replication")
+_REPLICA_SECONDS = 1.0
 
 
 class Link:
     """Safe to use from several threads: each round trip has its connections to itself."""
 
     def __init__(self, address: Address) -> None:
-        self.address, self._servers = address, Servers.at(address)
+        self.address, self._own_servers = address, PerProcess(lambda: Servers.at(address))
+
+    @property
+    def _servers(self) -> Servers:
+        return self._own_servers.value
 
     def ask(self, partition: int, *command: bytes | str | int) -> Any:
         return self.run([(partition, command)])[0]
@@ -58,10 +67,33 @@ class Link:
             self._servers.forget()
             raise self._explain(error) from None
 
-    def inspect(self, partitions: int) -> None:
-        """Check again the settings of the nodes that hold these partitions."""
-        for reply in self.run([(number, ("INFO", "memory")) for number in self._servers.holders(partitions)]):
-            check_eviction(fields(reply))
+    def admit_write(self, partitions: int) -> dict[int, int]:
+        """Check again the settings of the nodes that hold these partitions.
+
+        Returns a partition of each node that has replicas, with their number.
+        """
+        holders, replicas = self._servers.holders(partitions), {}
+        for number, reply in zip(holders, self.run([(number, _SETTINGS) for number in holders]), strict=True):
+            check_eviction(info := fields(reply))
+            if self.address.durable and info.get("aof_enabled") != "1":
+                which = f" (its port is {info['tcp_port']})" * self.address.cluster
+                raise Unavailable(
+                    f"{self._where()}{which} has appendonly off, so a crash would lose acknowledged writes: "
+                    "set appendonly yes on the server, or add ?durable=no to the store's URL to accept that"
+                )
+            if count := reply.count(b",state=online,"):
+                replicas[number] = count
+        return replicas
+
+    def await_replicas(self, replicas: dict[int, int]) -> None:
+        """Give them a moment to receive all that was written. One that lags further stops no write."""
+        limit = int(1000 * min(_REPLICA_SECONDS, self.address.connection["socket_timeout"] / 2))
+        calls: list[Call] = []
+        for number, count in replicas.items():  # WAIT covers what precedes its own connection's last write
+            calls += (number, ("SET", replicated_key(number), 1, "PX", 1)), (number, ("WAIT", count, limit))
+        if calls:
+            with suppress(Unavailable):
+                self.run(calls)
 
     def close(self) -> None:
         """The next round trip makes new connections."""
@@ -90,13 +122,16 @@ class Link:
             raise exceptions.ReadOnlyError
         return replies
 
-    def _explain(self, error: Exception) -> Unavailable:
+    def _where(self) -> str:
         (host, port), name = self.address.nodes[0], self.address.monitored
-        where = f"Redis at {host}:{port}"
         if self.address.cluster:
-            where = f"a node of the Redis cluster at {host}:{port}"
-        elif name:
-            where = f"the Redis primary {name!r} of the sentinel at {host}:{port}"
+            return f"a node of the Redis cluster at {host}:{port}"
+        if name:
+            return f"the Redis primary {name!r} of the sentinel at {host}:{port}"
+        return f"Redis at {host}:{port}"
+
+    def _explain(self, error: Exception) -> Unavailable:
+        where = self._where()
         if isinstance(error, MasterNotFoundError):
             return Unavailable(
                 f"{where} is not known: it is failing over, its name is wrong, or no sentinel answers to the "

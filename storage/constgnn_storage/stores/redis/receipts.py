@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from constgnn_storage.graph.receipts import REMEMBERED_BATCHES, Receipt
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys
+from constgnn_storage.stores.redis.lease import Lease
 from constgnn_storage.stores.redis.link import Command, Link
-from constgnn_storage.stores.redis.steps import spread
+from constgnn_storage.stores.redis.steps import in_steps, spread
 
 
 def find(link: Link, keys: GraphKeys, batch_id: str) -> Receipt | None:
@@ -30,15 +31,28 @@ def adding(link: Link, keys: GraphKeys, receipt: Receipt, version: int) -> list[
             (HOME, ("ZRANGE", keys.batches, 0, -REMEMBERED_BATCHES)),
         ]
     )
+    first = int(newest[1]) + 1 if newest else 0
     forget = [*spread(("ZREM", keys.batches), oldest), *spread(("HDEL", keys.receipts), oldest)]
-    return [*keeping(keys, [receipt], version, int(newest[1]) + 1 if newest else 0), *forget]
+    return [*_keeping((keys.batches, keys.receipts), [receipt], version, first), *forget]
 
 
-def keeping(keys: GraphKeys, receipts: Sequence[Receipt], version: int, first: int = 0) -> Iterator[Command]:
+def drafted(lease: Lease, receipts: Sequence[Receipt], version: int) -> list[Command]:
+    """Write a copy's receipts in short steps. Returns the commands that make them the graph's."""
+    keys = lease.keys
+    for step in in_steps([("UNLINK", *keys.drafts), *_keeping(keys.drafts, receipts, version, 0)]):
+        lease.write(step)
+    own = keys.batches, keys.receipts
+    # RENAME would be quicker, but could not be sent twice.
+    return [("UNLINK", *own), *(("COPY", *pair) for pair in zip(keys.drafts, own, strict=True))]
+
+
+def _keeping(
+    keys: tuple[bytes, bytes], receipts: Sequence[Receipt], version: int, first: int
+) -> Iterator[Command]:
     places = [(place, each.batch_id) for place, each in enumerate(receipts, first)]
     rests = [(each.batch_id, f"{version}:{each.digest}") for each in receipts]
-    yield from spread(("ZADD", keys.batches), [word for pair in places for word in pair])
-    yield from spread(("HSET", keys.receipts), [word for pair in rests for word in pair])
+    yield from spread(("ZADD", keys[0]), [word for pair in places for word in pair])
+    yield from spread(("HSET", keys[1]), [word for pair in rests for word in pair])
 
 
 def _decode(batch_id: str, rest: bytes | None) -> Receipt:

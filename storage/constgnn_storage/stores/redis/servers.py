@@ -1,6 +1,5 @@
 """Which server holds a partition. redis-py keeps the connections, maps a cluster and asks the sentinels."""
 
-import logging
 import time
 from abc import ABC, abstractmethod
 from typing import Any
@@ -18,7 +17,6 @@ from constgnn_storage.stores.redis.url import Address
 
 Pool = Any  # redis-py leaves most of its methods untyped
 _ASK_SENTINELS_SECONDS = 1.0
-_log = logging.getLogger("constgnn")
 
 
 class Servers(ABC):
@@ -26,7 +24,6 @@ class Servers(ABC):
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._warned: set[str] = set()
         self._options: dict[str, Any] = address.connection | {
             "protocol": 2,
             "retry": Retry(NoBackoff(), 0),
@@ -78,12 +75,6 @@ class Servers(ABC):
             )
             raise Unavailable(f"{where} is {kind} cluster node: {advice} the scheme of the store's URL")
         check_eviction(info)
-        if info.get("aof_enabled") == "0" and where not in self._warned:
-            self._warned.add(where)
-            _log.warning(
-                f"warning: {where} has appendonly off, so a restart loses every write since its last "
-                "snapshot. Set appendonly yes, and appendfsync always to keep every acknowledged write."
-            )
 
 
 class _Single(Servers):

@@ -50,7 +50,7 @@ class RedisStore(Store):
             existing, last_version = link.ask(HOME, "MGET", keys.manifest, keys.version)
             if existing is not None and not replace:
                 raise graph_exists(name)
-            link.inspect(partitions)
+            link.admit_write(partitions)
             sweep(lease, progress)
             version = max(snapshot.info.version, int(last_version or 0) + 1)
             info = dataclasses.replace(snapshot.info, version=version)
@@ -58,13 +58,15 @@ class RedisStore(Store):
             lease.write([("HSET", keys.generations, manifest.generation, partitions)])
             try:
                 write_generation(link, manifest, snapshot, progress)
+                remember = receipts.drafted(lease, snapshot.receipts, version)
+                replicas = link.admit_write(partitions)  # a long load may have met a failover
             except BaseException:
                 with suppress(Unavailable):  # then the next load or drop does it
                     sweep(lease)
                 raise
             switch: list[Command] = [
-                ("UNLINK", keys.pending, keys.journal, keys.batches, keys.receipts),
-                *receipts.keeping(keys, snapshot.receipts, version),
+                ("UNLINK", keys.pending, keys.journal),
+                *remember,
                 ("HSET", keys.generations, LIVE, manifest.generation),
                 ("SADD", names_key(), name),
                 manifest.publication(),
@@ -72,19 +74,28 @@ class RedisStore(Store):
             lease.write(switch, even_if_full=True)
             with suppress(Unavailable):
                 sweep(lease, progress)
+        link.await_replicas(replicas)
         return info
 
     def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
         with self._leases.hold(name) as lease:
             old = self._newest(lease.keys, patient=False)
-            self._link.inspect(old.partitions)
             effects = plan(graph := RedisGraph(self._link, old))
+            if not (effects or receipt):  # it only read
+                lease.write([])
+                return old.info
+            replicas = self._link.admit_write(old.partitions)
+            if effects and effects.removed_ids:  # a load or a build that was cut short may hold them too
+                sweep(lease)
+                sweep_columns(lease, old)
             version = (effects or old).info.version
             remember = receipts.adding(self._link, lease.keys, receipt, version) if receipt else []
-            if effects is None:
+            if effects:
+                _commit(lease, old, graph, effects, remember)
+            else:
                 lease.write(remember)
-                return old.info
-            return _commit(lease, old, graph, effects, remember)
+        self._link.await_replicas(replicas)
+        return (effects or old).info
 
     def receipt(self, name: str, batch_id: str) -> Receipt | None:
         return receipts.find(self._link, GraphKeys(name), batch_id)
@@ -95,15 +106,18 @@ class RedisStore(Store):
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         with self._leases.hold(name) as lease:
             old = self._swept(lease)
-            self._link.inspect(old.partitions)
+            self._link.admit_write(old.partitions)
             built = build(graph := RedisGraph(self._link, old))
             try:
                 stage(self._link, old, graph, built, progress)
-                return _commit(lease, old, graph, Effects.after(built.added_to(old.info)), [])
+                replicas = self._link.admit_write(old.partitions)
+                info = _commit(lease, old, graph, Effects.after(built.added_to(old.info)), [])
             except BaseException:
                 with suppress(Unavailable):  # then the next build does it
                     self._swept(lease)
                 raise
+        self._link.await_replicas(replicas)
+        return info
 
     def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
         dropped = super().drop_indexes(name, unwanted)
@@ -115,6 +129,9 @@ class RedisStore(Store):
         with self._leases.hold(name) as lease:
             keys = lease.keys
             existed = self._link.ask(HOME, "EXISTS", keys.manifest)
+            listed = self._link.ask(HOME, "HGETALL", keys.generations)
+            counts = [int(count) for key, count in zip(listed[::2], listed[1::2], strict=True) if key != LIVE]
+            replicas = self._link.admit_write(max(counts, default=1))
             forget: list[Command] = [
                 (
                     "UNLINK",
@@ -131,6 +148,7 @@ class RedisStore(Store):
             ]
             lease.write(forget, even_if_full=True)
             sweep(lease)
+        self._link.await_replicas(replicas)
         if not existed:
             raise unknown_graph(name, self.names())
 

@@ -13,7 +13,7 @@ Node = tuple[str, int]
 SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel")
 MAX_PARTITIONS = 1024
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_OPTIONS = ("timeout", "partitions", "sentinel_username", "sentinel_password", *_TLS_FILES)
+_OPTIONS = ("timeout", "partitions", "durable", "sentinel_username", "sentinel_password", *_TLS_FILES)
 _FORM = (
     "write it as redis://[USER:PASSWORD@]HOST[:PORT][/DB], redis+cluster://[USER:PASSWORD@]HOST:PORT,... or "
     "redis+sentinel://[USER:PASSWORD@]HOST:PORT,.../NAME[/DB], with rediss for TLS and with any of / ? # in "
@@ -31,6 +31,8 @@ class Address:
     tls: bool
     partitions: int
     """For graphs loaded from now on. A stored graph knows its own number."""
+    durable: bool
+    """Whether a server must keep an append-only file to be written to."""
     connection: dict[str, Any] = field(repr=False)
     """Keywords for redis-py's connections."""
     sentinel_login: dict[str, str | None] = field(repr=False)
@@ -75,7 +77,10 @@ def parse_url(url: str) -> Address:
     }
     partitions = int(_number(options, "partitions", 16 if cluster else 1, 1, MAX_PARTITIONS))
     login = {name: options.get(f"sentinel_{name}") for name in ("username", "password")}
-    return Address(nodes, cluster, monitored and unquote(monitored), tls, partitions, connection, login)
+    if (durable := options.get("durable", "yes")) not in ("yes", "no"):
+        raise InvalidRequest("durable in the store's URL must be yes or no")
+    monitored = monitored and unquote(monitored)
+    return Address(nodes, cluster, monitored, tls, partitions, durable == "yes", connection, login)
 
 
 def _number(options: dict[str, str], name: str, default: float, low: float, high: float) -> float:
