@@ -100,7 +100,11 @@ def test_an_answer_is_the_same_alone_in_a_batch_and_on_threads(on_hubs, device, 
 def test_seeds_drive_the_draws(on_hubs):
     own, same, other = on_hubs().embed(["0"] * 3, Ask(0.3), [1, 1, 2**64 - 1])
     assert (own.value == same.value).all() and (own.value != other.value).any()
-    np.testing.assert_allclose(on_hubs().embed(["0"], Ask(0.3))[0].value, own.value, atol=1e-6)
+    default = (estimator := on_hubs()).embed(["0"], Ask(0.3))[0]
+    assert default.seed == estimator.graph.info.default_seed
+    np.testing.assert_allclose(
+        estimator.embed(["0"], Ask(0.3), default.seed)[0].value, default.value, atol=1e-6
+    )
 
 
 def test_counts_on_a_path(publish):
