@@ -68,10 +68,10 @@ class Floor(NamedTuple):
 
 
 class WiredEstimator:
-    def __init__(self, graph: Graph, network: WiredNetwork) -> None:
+    def __init__(self, graph: Graph, network: WiredNetwork, *, precise: bool = True) -> None:
         self.graph, self.network = graph, network
-        self.levels = network.levels(graph.info)
-        """As an index has them."""
+        self.levels = network.levels(graph.info, precise=precise)
+        """Those that an answer tries first."""
 
     @property
     def _features(self) -> Floor:

@@ -25,7 +25,7 @@ class WiredIndexEstimator(WiredEstimator):
     """Epsilon 0 reads the graph and never the index, so exact answers can judge it."""
 
     def __init__(self, graph: Graph, network: WiredNetwork, index: Index) -> None:
-        super().__init__(graph, network)
+        super().__init__(graph, network, precise=False)
         self.index, self._last = index, self.levels[-1]
 
     def embed(
