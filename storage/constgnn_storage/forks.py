@@ -2,10 +2,11 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import ExitStack
 from functools import cached_property
-from threading import RLock
 from typing import Any, Generic, ParamSpec, TypeVar
 from weakref import WeakSet
 
@@ -13,6 +14,7 @@ from weakref import WeakSet
 import filelock  # noqa: F401
 from numba.core.compiler_lock import global_compiler_lock
 
+_LONGEST_WAIT = 60.0
 _Value = TypeVar("_Value")
 _Arguments = ParamSpec("_Arguments")
 
@@ -35,11 +37,62 @@ class PerProcessPool(PerProcess[Executor], Executor):
         return self.value.submit(work, *args, **kwargs)
 
 
+class _Products(threading.local):
+    """A fork waits for the threads in `with MULTIPLYING`, which is for work that takes seconds at most.
+
+    numpy's OpenBLAS stops its own threads at a fork. A product that was under way then hangs both processes.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        with _FORKING:
+            _MULTIPLIERS.add(self._lock)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+
+    def pausing(self, step: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+        """For longer work, which lets a fork through whenever it calls the result."""
+
+        def paused(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+            self._lock.release()
+            try:
+                step(*args, **kwargs)
+            finally:
+                with _FORKING:
+                    self._lock.acquire()
+
+        return paused
+
+
 _RENEWED: WeakSet[PerProcess[Any]] = WeakSet()
+_MULTIPLIERS: WeakSet[Any] = WeakSet()
+_FORKING, _HELD = threading.RLock(), ExitStack()
+MULTIPLYING = _Products()
+BEFORE_FORK: list[Callable[[ExitStack], None]] = []
+"""Each may put locks on the stack, which both processes release after the fork."""
+
+
+def _prepare() -> None:
+    """The order is that in which other threads take these locks."""
+    _HELD.enter_context(_FORKING)
+    for lock in list(_MULTIPLIERS):
+        if lock.acquire(timeout=_LONGEST_WAIT):
+            _HELD.callback(lock.release)
+    for hold in BEFORE_FORK:
+        hold(_HELD)
+    _HELD.enter_context(global_compiler_lock)
+
+
+def _resume() -> None:
+    _HELD.pop_all().close()
 
 
 def _start_afresh() -> None:
-    global_compiler_lock.release()
+    _resume()
     for each in list(_RENEWED):
         each.renew()
     # In Python 3.11, all instances share a lock for each cached property.
@@ -47,11 +100,7 @@ def _start_afresh() -> None:
     for owner in {part for module in modules for part in vars(module).values() if isinstance(part, type)}:
         for member in vars(owner).values():
             if isinstance(member, cached_property):
-                vars(member)["lock"] = RLock()
+                vars(member)["lock"] = threading.RLock()
 
 
-os.register_at_fork(
-    before=global_compiler_lock.acquire,
-    after_in_parent=global_compiler_lock.release,
-    after_in_child=_start_afresh,
-)
+os.register_at_fork(before=_prepare, after_in_parent=_resume, after_in_child=_start_afresh)

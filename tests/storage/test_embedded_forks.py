@@ -14,7 +14,7 @@ import torch
 from filelock import FileLock
 
 from constgnn.python.torch_modes import plain_torch
-from constgnn_storage.forks import PerProcessPool
+from constgnn_storage.forks import MULTIPLYING, PerProcessPool
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.writes import Changes
@@ -148,6 +148,24 @@ def test_a_process_that_copies_its_own_open_files_loses_no_later_batch(store, tm
         add(store, "before"), added(tmp_path)
         shutil.copytree(tmp_path / "graphs", tmp_path / "copy")
         turn.wait(), turn.wait(), add(store, "after"), turn.wait()
+
+
+def test_a_fork_waits_for_the_products_of_other_threads():
+    begun, products = threading.Event(), []
+
+    def multiply():
+        with MULTIPLYING:
+            begun.set()
+            products.extend((np.ones((400, 400)) @ np.ones((400, 400))).mean() for _ in range(20))
+
+    def work():
+        multiply()
+        assert products == [400] * 40
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(multiply), begun.wait(WAIT)
+        with child(work):
+            pass
 
 
 def test_a_child_has_threads_of_its_own_and_waits_for_none_of_torchs():

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-import constgnn_storage.forks  # noqa: F401 (its hook must run second: a connection's user may be compiling)
+from constgnn_storage.forks import BEFORE_FORK
 
 _IN_USE = {"": 0x4000_0002, "-shm": 128}
 """The byte of each file that its users hold a shared lock on: "WAL-mode File Format" in SQLite's manual."""
@@ -92,18 +92,14 @@ class _Pin:
 
 _CONNECTIONS: weakref.WeakSet[Connection] = weakref.WeakSet()
 _PINS: weakref.WeakValueDictionary[tuple[int, int], _Pin] = weakref.WeakValueDictionary()
-_LISTING, _OPENING, _FORKING = threading.RLock(), threading.RLock(), ExitStack()
+_LISTING, _OPENING = threading.RLock(), threading.RLock()
 
 
-def _before_fork() -> None:
-    _FORKING.enter_context(_LISTING)
+def _close_all(held: ExitStack) -> None:
+    held.enter_context(_LISTING)
     for connection in list(_CONNECTIONS):
-        _FORKING.enter_context(connection.lock)
+        held.enter_context(connection.lock)
         connection.close()
 
 
-def _after_fork() -> None:
-    _FORKING.pop_all().close()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+BEFORE_FORK.append(_close_all)
