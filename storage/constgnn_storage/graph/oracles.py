@@ -63,6 +63,8 @@ class GraphInfo:
     weighted: bool = False
     counted: bool = False
     """Whether a repeated edge counts each time."""
+    removed: int = 0
+    """How many nodes writes have removed since it was loaded."""
     seed_was_shown: bool = False
     """Whether it was stored by a release that put `seed` in its replies. The next write then replaces it."""
 

@@ -33,6 +33,7 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
     columns = [{"name": each.name, "dtype": each.dtype, "width": each.width} for each in info.extra_columns]
     indexes = [_encode_index(index) for index in info.indexes]
     further = {"columns": columns, "indexes": indexes, "weighted": info.weighted, "counted": info.counted}
+    further["removed"] = info.removed
     further["types"] = [dict(zip(_TYPE, each, strict=True)) for each in info.types]
     further["relations"] = [dict(zip(_RELATION, each, strict=True)) for each in info.relations]
     return stored | {name: part for name, part in further.items() if part}
@@ -58,6 +59,7 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             relations=tuple(Relation(*_fields(what, each, _RELATION)) for each in parts.pop("relations", ())),
             weighted=parts.pop("weighted", False),
             counted=parts.pop("counted", False),
+            removed=parts.pop("removed", 0),
         )
 
 

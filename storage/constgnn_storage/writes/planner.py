@@ -46,7 +46,7 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     nodes = info.nodes + len(names) - len(gaps)
     if (info.nodes + len(names)) * info.spread > MAX_NODES:
         raise InvalidRequest(f"this graph holds at most {MAX_NODES // info.spread:,} nodes")
-    after = _with_nodes(after, list(names.values()), removed_ids)
+    after = replace(_with_nodes(after, list(names.values()), removed_ids), removed=info.removed + len(gaps))
     moves = dict(zip(sorted(set(range(nodes, nodes + len(gaps))).difference(gaps)), gaps, strict=False))
 
     def lists(vertices: Iterable[int]) -> list[int]:
