@@ -1,7 +1,6 @@
 """Weights from a file, whose own code is never run, and the class that the user names for them."""
 
 import os
-import pickle
 import sys
 from collections.abc import Mapping
 from importlib import import_module
@@ -12,6 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from constgnn_models.importers import checkpoints
 from constgnn_storage.errors import InvalidRequest
 
 
@@ -19,31 +19,24 @@ def read_state_dict(path: Path) -> Mapping[str, torch.Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load(path.read_bytes())
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InvalidRequest(
-            f"{path} holds more than tensors, and is not unpickled: save it with "
-            "torch.save(model.state_dict(), path)"
-        ) from error
+        state = checkpoints.load(path.read_bytes())
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # the two loaders report a damaged file with many unrelated types
         raise InvalidRequest(f"{path} is cut short, or is not a .pt or .safetensors file") from error
     if not isinstance(state, Mapping):
         raise InvalidRequest(f"{path} holds a {type(state).__name__}, not a state_dict")
-    nested = [
-        part
-        for part in state.values()
-        if isinstance(part, Mapping) and part and all(map(torch.is_tensor, part.values()))
-    ]
-    if len(nested) == 1:  # a checkpoint, with an epoch or an optimiser beside the weights
-        return nested[0]
-    if others := [repr(key) for key, value in state.items() if not isinstance(value, torch.Tensor)]:
+    if len(found := checkpoints.state_dicts(state)) == 1:
+        return next(iter(found.values()))
+    if found:
         raise InvalidRequest(
-            f"{path} is a checkpoint, not a state_dict ({', '.join(others[:5])} are not tensors): "
-            "save the model's state_dict alone"
+            f"{path} is a checkpoint with several state_dicts, at {' and '.join(list(found)[:5])}: save the "
+            "one that you mean alone"
         )
-    return state
+    raise InvalidRequest(
+        f"{path} is a checkpoint that holds no state_dict. A whole module is not unpickled, since that would "
+        "run its code: save it with torch.save(model.state_dict(), path)"
+    )
 
 
 def read_module(target: str, arguments: Mapping[str, Any], weights: Path | None) -> torch.nn.Module:
@@ -70,9 +63,18 @@ def read_module(target: str, arguments: Mapping[str, Any], weights: Path | None)
         raise InvalidRequest(f"{name} gives a {type(module).__name__}, not a torch module")
     try:
         if state is not None:
-            module.load_state_dict(state)
+            module.load_state_dict(_unwrapped(state, module))
     except RuntimeError as error:
         raise InvalidRequest(
             f"{weights} does not fit {name}: {' '.join(str(error).split())[:600]}"
         ) from error
     return module
+
+
+def _unwrapped(state: Mapping[str, torch.Tensor], module: torch.nn.Module) -> Mapping[str, torch.Tensor]:
+    """Lightning, DataParallel and torch.compile put a name of their own before every key."""
+    own, first = module.state_dict().keys(), str(next(iter(state)))
+    for prefix in (first[: at + 1] for at, letter in enumerate(first) if letter == "."):
+        if state.keys() == {prefix + key for key in own}:
+            return {key.removeprefix(prefix): tensor for key, tensor in state.items()}
+    return state

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from constgnn_models.importers.checkpoints import state_dicts
 from constgnn_models.importers.convolutions import DGL_SAGE, PYG_GCN, PYG_SAGE, Kind
 from constgnn_storage.errors import InvalidRequest
 
@@ -33,12 +34,8 @@ class Found(NamedTuple):
 
 def weights_in(saved: Mapping[str, Any]) -> Mapping[str, Any]:
     """A checkpoint holds the `state_dict` under a name of its own, beside an epoch or an optimiser."""
-    nested = [
-        part
-        for part in saved.values()
-        if isinstance(part, Mapping) and part and all(map(torch.is_tensor, part.values()))
-    ]
-    return nested[0] if len(nested) == 1 else saved
+    found = state_dicts(saved)
+    return next(iter(found.values())) if len(found) == 1 else saved
 
 
 def sort_keys(state: Mapping[str, torch.Tensor]) -> Found:
