@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from constgnn_models.steps.decoder import Decoder
 from constgnn_models.steps.kinds import STEPS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Chain, Gnn, Stage
+from constgnn_models.steps.needs import NO_NEEDS, Needs
+from constgnn_models.steps.readout import Readout
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.steps.stage_aggregation import StageAggregation
 from constgnn_models.steps.step import NodeStep, Step
-from constgnn_models.steps.wired import Wire, Wired
+from constgnn_models.steps.wired import Embedder, Wire, Wired
 from constgnn_storage.formats import check_format, not_known, taking_all
 
 Model = Gnn | Wired | Rbs
@@ -28,6 +31,8 @@ KINDS = {
 }
 _Tensors = dict[str, NDArray[Any]]
 _FORMAT_1 = {"linear", "normalize", "relu", "sigmoid", "tanh", "none", "mean", "gcn", "pool", "symmetric"}
+
+_NEEDS = "weighs", "no_weights", "no_repeats", "numbered"
 
 
 def kind_of(model: Model) -> str:
@@ -74,6 +79,9 @@ def encode(model: Model) -> bytes:
                     tensors |= _weights(f"{i}.{place}", step)
                 tensors |= {} if stage.shift is None else {f"{i}.shift": stage.shift}
         header |= _classes(model)
+    if not isinstance(model, Rbs) and (model.returns or model.needs != NO_NEEDS):
+        needs = {name: getattr(model.needs, name) for name in _NEEDS}
+        header |= {"format": 2, "returns": model.returns, "needs": needs}
     tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in tensors.items()})
 
@@ -95,18 +103,31 @@ def decode(what: str, content: bytes) -> Model:
             names = [name for name in tensors if name.startswith("weights.")]
             weights = {name.removeprefix("weights."): tensors.pop(name) for name in names}
             return Rbs(shape, inputs, classes, header.pop("hidden"), header.pop("layers"), weights)
-        if number == 1:
-            forms = enumerate(zip(header.pop("activations"), header.pop("normalize"), strict=True))
-            layers = tuple(_layer(tensors, i, *form) for i, form in forms)
-            return Sage(layers, header.pop("aggregator"), _linear(tensors, "head"), classes)
-        ending = _linear(tensors, "head"), classes, header.pop("multilabel", False)
-        if "wires" in header:
-            named = enumerate(header.pop("wires"), 1)
-            wires = tuple(_decode_wire(what, tensors, i, *parts) for i, parts in named)
-            decoder = _decoder(what, tensors, header.pop("decoder")) if "decoder" in header else None
-            return Wired(header.pop("features"), wires, *ending, tuple(header.pop("outputs", ())), decoder)
-        stages = tuple(_stage(what, tensors, i, names) for i, names in enumerate(header.pop("stages")))
-        return Gnn(stages, *ending)
+        model = _embedder(what, header, tensors, classes)
+        if number == 1 or "needs" not in header:
+            return model
+        with taking_all(what, header.pop("needs")) as parts:
+            weighs, no_weights, no_repeats, numbered = map(parts.pop, _NEEDS)
+        if (returns := header.pop("returns")) not in ("", "logits", "probabilities"):
+            raise not_known(what, returns)
+        return replace(
+            model, returns=returns, needs=Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered))
+        )
+
+
+def _embedder(what: str, header: dict[str, Any], tensors: _Tensors, classes: tuple[str, ...]) -> Embedder:
+    if "aggregator" in header:
+        forms = enumerate(zip(header.pop("activations"), header.pop("normalize"), strict=True))
+        layers = tuple(_layer(tensors, i, *form) for i, form in forms)
+        return Sage(layers, header.pop("aggregator"), _linear(tensors, "head"), classes)
+    ending = _linear(tensors, "head"), classes, header.pop("multilabel", False)
+    if "wires" in header:
+        named = enumerate(header.pop("wires"), 1)
+        wires = tuple(_decode_wire(what, tensors, i, *parts) for i, parts in named)
+        decoder = _decoder(what, tensors, header.pop("decoder")) if "decoder" in header else None
+        return Wired(header.pop("features"), wires, *ending, tuple(header.pop("outputs", ())), decoder)
+    stages = tuple(_stage(what, tensors, i, names) for i, names in enumerate(header.pop("stages")))
+    return Gnn(stages, *ending)
 
 
 def _wire(wire: Wire) -> list[Any]:
@@ -159,6 +180,7 @@ def _step(what: str, tensors: _Tensors, prefix: str, name: str) -> Any:
 
 def _stage(what: str, tensors: _Tensors, i: int, names: list[str]) -> Stage:
     def chain(steps: list[Any]) -> Chain:
+        steps[1:] = (Readout(s.weight, s.bias) if isinstance(s, Linear) else s for s in steps[1:])
         if (
             not steps
             or not isinstance(steps[0], Linear)

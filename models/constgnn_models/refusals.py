@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from constgnn_models.answers import Ask
+from constgnn_models.steps.added_loop import AddedLoop
 from constgnn_models.steps.aggregation import Aggregation
-from constgnn_models.steps.sources import Features
+from constgnn_models.steps.sources import Features, Learned
 from constgnn_models.steps.wired import Embedder, Wired
 from constgnn_storage.arrays import Words
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
-from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.types import spelt, type_of
 
 
@@ -21,7 +22,7 @@ def check_fit(model: Embedder, info: GraphInfo) -> None:
 
 def misfit(model: Embedder, info: GraphInfo) -> str | None:
     """Why the model cannot run on the graph."""
-    if not (info.types or isinstance(model, Wired)) and info.width == model.widths[0]:
+    if not (info.types or info.valued or isinstance(model, Wired)) and info.width == model.widths[0]:
         return None  # every answer from one row comes here
     wires, graph = model.wires if isinstance(model, Wired) else (), f"graph {info.name!r}"
     wanted = {name for name in model.node_types if name} if isinstance(model, Wired) else set()
@@ -42,6 +43,48 @@ def misfit(model: Embedder, info: GraphInfo) -> str | None:
             return f"the model has the relation {spelt(step.edges.relation)}, but {graph} has only {known}"
         if isinstance(step, Aggregation) and step.edges.weighted and not info.weighted:
             return f"the model reads edge weights, but {graph} was loaded without any"
+    if needs_fitting(model, info):
+        return f"the model reads the weights or repeats of {graph}, and this has no meaning for those yet"
+    return unmet_need(model, info)
+
+
+def unmet_need(model: Embedder, info: GraphInfo) -> str | None:
+    if info.weighted and model.needs.no_weights:
+        return f"graph {info.name!r} has edge weights, and with those {model.needs.no_weights}"
+    if info.counted and model.needs.no_repeats:
+        return f"graph {info.name!r} counts repeated edges, and with those {model.needs.no_repeats}"
+    return None
+
+
+def needs_fitting(model: Embedder, info: GraphInfo) -> bool:
+    """Whether it runs on this graph only as `fitting.fitted` makes it."""
+    if info.weighted and model.needs.weighs:
+        return True
+    wires = model.wires if isinstance(model, Wired) and (info.valued or info.types) else ()
+    return any(isinstance(step, AddedLoop) and (step.edges.weighted or not info.simple) for step, _ in wires)
+
+
+def unmatched_rows(model: Embedder, graph: Graph) -> str | None:
+    """Why the model's learned rows are not for this graph's nodes. Nodes that writes removed do not count."""
+    for table in model.tables if isinstance(model, Wired) else ():
+        if cause := _unmatched(table, table.node_type in model.needs.numbered, graph):
+            return (
+                f"the model has learned rows for nodes that graph {graph.info.name!r} does not have, "
+                f"{cause}. Load the graph with those ids, or import the model again with ids= or --ids"
+            )
+    return None
+
+
+def _unmatched(table: Learned, numbered: bool, graph: Graph) -> str | None:
+    info, missing = graph.info, np.flatnonzero(graph.find(table.landmarks) < 0)
+    if not next((each.nodes for each in info.types if each.name == table.node_type), info.nodes):
+        return None
+    # Ids that count from 1 would shift every row, and only the absence of node 0 shows it.
+    if numbered and len(missing) > info.removed:
+        return f"such as {table.landmarks[missing[0]][:80]!r}"
+    all_missing = len(missing) == len(table.landmarks) and len(table.places) > info.removed
+    if all_missing and (graph.find(list(table.places)) < 0).all():
+        return f"such as {table.landmarks[0][:80]!r}, and for none that it has"
     return None
 
 

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from filelock import FileLock
 
 from constgnn_models.codec import KINDS, Model, decode, encode, kind_of, version_of
 from constgnn_storage.durable import replace_file, sync_folder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name
 
-_NEWEST, _VERIFIED = "newest", ".verified"
+_NEWEST, _VERIFIED, _FAILED = "newest", ".verified", ".failed"
 _VERSION = re.compile(r"[0-9a-f]{16}")
 
 
@@ -63,7 +65,9 @@ class Registry:
                 )
 
     def save(self, name: str, model: Model) -> ModelId:
-        self.promote(saved := self.put(name, model))
+        """A model that was made here, and so is verified."""
+        self.vouch(saved := self.put(name, model))
+        self.promote(saved)
         return saved
 
     def put(self, name: str, model: Model) -> ModelId:
@@ -87,9 +91,32 @@ class Registry:
         with _reaching(model.name):
             replace_file(self._path(model).with_suffix(_VERIFIED), b"")
 
-    def verified(self, model: ModelId) -> bool:
+    def revoke(self, model: ModelId) -> None:
+        """Record that this version differs from its owner's code."""
         with _reaching(model.name):
-            return self._path(model).with_suffix(_VERIFIED).exists()
+            self._path(model).with_suffix(_VERIFIED).unlink(missing_ok=True)
+            replace_file(self._path(model).with_suffix(_FAILED), b"")
+
+    def verified(self, model: ModelId) -> bool:
+        """It is never remembered, since another process may change it."""
+        return os.access(f"{self._prefix}{model.name}/{model.version}{_VERIFIED}", os.F_OK)
+
+    def failed(self, model: ModelId) -> bool:
+        """Of a version that is not verified: whether that is because a check has failed."""
+        return os.access(self._path(model).with_suffix(_FAILED), os.F_OK)
+
+    @contextmanager
+    def locked(self, kind: str, names: Iterable[str]) -> Iterator[None]:
+        """Wait for these models or graphs, among all who share the folder. Take a model before any graph."""
+        with ExitStack() as held:
+            for name in sorted(names):
+                path = self._folder / ".locks" / f"{kind}-{check_name(name, kind)}"
+                try:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(FileLock(path))
+                except OSError as error:
+                    raise Unavailable(f"cannot write in {self._folder}: {error.strerror}") from error
+            yield
 
     def load(self, wanted: ModelId) -> Model:
         return decode(f"model {wanted.name!r}", self.content(wanted))

@@ -52,6 +52,7 @@ AGGREGATES = {
     "gcn": lambda own, *others: (own + sum(others)) / (DEGREE + 1),
     "sum": lambda own, *others: sum(others),
     "symmetric": lambda own, *others: own / (DEGREE + 1) + sum(others) / (DEGREE + 1) ** 0.5,
+    "added_loop": lambda own, *others: own / (DEGREE + 1) + sum(others) / (DEGREE + 1) ** 0.5,
     "light": lambda own, *others: sum(others) / DEGREE**0.5,
 }
 """The neighbours' messages already hold their own scales."""

@@ -265,7 +265,12 @@ def test_dgls_weights_give_its_formulas(aggregator, biases):
     [
         (lambda: Written(lambda *a: F.log_softmax(body(*a), dim=1)), (), "0123", 4),
         (lambda: Written(lambda *a: a[0].fc(body(*a)).softmax(-1), fc=Linear(4, 3)), list("abc"), "abc", 4),
-        (lambda: Written(lambda *a: a[0].fc(body(*a)).squeeze(-1).sigmoid(), fc=Linear(4, 1)), (), "01", 4),
+        (
+            lambda: Written(lambda *a: a[0].fc(body(*a)).squeeze(-1).sigmoid(), fc=Linear(4, 1)),
+            [0, 1],
+            "01",
+            4,
+        ),
         (
             lambda: nn.Sequential("x, e", [(nn.SAGEConv(5, 1), "x, e -> x"), torch.nn.Sigmoid()]),
             ["n", "y"],
@@ -332,7 +337,7 @@ def test_the_module_is_left_as_it_was():
 
 
 def test_the_probe_has_every_kind_of_node():
-    linked = adjacency_matrix(Probe({"": 3}, (), False).graph()).toarray() > 0
+    linked = adjacency_matrix(Probe({"": 3}, ()).graph()).toarray() > 0
     incoming, outgoing = linked.sum(1), linked.sum(0)
     assert (incoming + outgoing == 0).any() and ((incoming == 0) & (outgoing > 0)).any()
     assert {1, 2} <= set(incoming[linked.diagonal()]) and not linked.diagonal().all()
@@ -377,7 +382,7 @@ class Subclass(nn.SAGEConv):
             r"convs.0.nn.norms.0 \(GraphNorm\).*whole graph.*Train with",
         ),
         (lambda: nn.GCN(5, 8, 2, norm="instance_norm"), "norms.0 .InstanceNorm"),
-        (lambda: nn.GCN(5, 8, 2, jk="lstm"), "jk.lstm .LSTM.*only max, mean or sum"),
+        (lambda: nn.GCN(5, 8, 2, jk="lstm"), "jk.lstm .LSTM.*only min, max, mean or sum"),
         (lambda: nn.GCN(5, 8, 2, act="softplus"), "`softplus` in act"),
         (lambda: nn.TransformerConv(5, 2), "TransformerConv.*use one of"),
         (lambda: nn.GraphSAGE(5, 8, 2, aggr="min"), "aggregator min"),
@@ -389,7 +394,10 @@ class Subclass(nn.SAGEConv):
         (lambda: Written(lambda m, x, e: m.conv2(m.conv1(x, e).softmax(1), e)), "can only end"),
         (lambda: Written(lambda m, x, e: m.conv1((x, torch.ones(x.shape)), e)), "vectors other than"),
         (lambda: Written(lambda m, x, e: m.fc(x).relu(), fc=Linear(5, 2)), "no convolution"),
-        (lambda: Written(lambda m, x, e: m.conv1(x, e, torch.ones(e.shape[1])), nn.GCNConv), "edge weights"),
+        (
+            lambda: Written(lambda m, x, e: m.conv1(x, e, torch.full(e.shape[1:], 2.0)), nn.GCNConv),
+            "edge weights",
+        ),
         (lambda: Written(lambda m, x, e: body(m, x, e.flip(0))), "change to edge_index"),
         (lambda: Written(lambda *a: F.dropout(body(*a))), "training=self.training"),
         (lambda: Written(lambda *a: F.normalize(body(*a), dim=0)), "across nodes"),

@@ -89,9 +89,3 @@ def test_a_hook_inside_a_convolution_may_only_look(local, hook):
     module.conv.lin_root.register_forward_hook(hook)
     with pytest.raises(InvalidRequest, match=r"a hook that changes conv\.lin_root"):
         local.import_module(module)
-
-
-def test_an_import_without_its_graph_says_that_it_reads_no_weights(local):
-    module = Net(lambda m, x, e, w: m.conv(x, e, w))
-    assert "It reads the edge weights." in local.import_module(module).notes
-    assert "does not read edge weights" in " ".join(local.import_module(module, graph="later").notes)

@@ -14,17 +14,18 @@ _PRODUCT = "a product"
 
 def decoder_meaning(use: Use, inputs: list[Call], pairs: torch.Tensor) -> tuple[Meaning, list[Call]] | None:
     """None for any other call. `pairs` is the `edge_label_index` that the module was given."""
-    index = use.given.get("index") if use.name == "getitem" or use.given.get("dim") == 0 else None
+    dimension = use.given.get("dim") if isinstance(use.given.get("dim"), int) else None
+    index = use.given.get("index") if use.name == "getitem" or dimension == 0 else None
     index = index[0] if isinstance(index, tuple) and repr(index[1:]) == repr((slice(None),)) else index
     for end in (0, 1):
         if use.name in ("getitem", "index_select") and index in use.structure and same(index, pairs[end]):
             twice = refusing(f"cannot reproduce {use.what}: the ends of pairs can be picked only once")
             return Meaning(("source", "target")[end], twice, end=end), inputs
-    if len(inputs[0].output) != pairs.shape[1]:
+    if inputs[0].output.shape[:1] != pairs.shape[1:]:
         return None
     if use.name == "mul" and len(inputs) == 2:
         return Meaning(_PRODUCT, _through(Product())), inputs
-    if use.name in ("sum", "mean") and use.given.get("dim") in (1, -1) and inputs[0].output.dim() == 2:
+    if use.name in ("sum", "mean") and dimension in (1, -1) and inputs[0].output.dim() == 2:
         width = inputs[0].output.shape[1]
         share = 1 / width if use.name == "mean" else 1
         if inputs[0].meaning.label == _PRODUCT:  # as one step it has the tighter bound

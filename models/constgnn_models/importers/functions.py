@@ -82,10 +82,11 @@ def parameters(name: str) -> list[str]:
 def reduction(use: Use, stacked_on: int) -> Meaning:
     """Of the branches that `torch.stack` has put side by side, as in jumping knowledge and LightGCN."""
     dimension = use.given.get("dim", use.given.get("other"))
-    if use.name not in ("max", "amax", "mean", "sum") or dimension not in (stacked_on, stacked_on - 3):
-        raise use.refusal("after torch.stack can come only max, mean or sum along its dimension")
-    if "max" in use.name:
-        return _step("the maximum of branches", Largest())
+    along = isinstance(dimension, int) and dimension in (stacked_on, stacked_on - 3)
+    if use.name not in ("max", "amax", "min", "amin", "mean", "sum") or not along:
+        raise use.refusal("after torch.stack can come only min, max, mean or sum along its dimension")
+    if use.name not in ("mean", "sum"):
+        return _extreme(use)
     return Meaning(
         f"the {use.name} of branches",
         lambda builder, *forms: reduce(add, forms).scaled(1 / len(forms) if use.name == "mean" else 1),
@@ -199,8 +200,17 @@ def _join(use: Use) -> Meaning:
 
 def _maximum(use: Use) -> Meaning:
     if not (use.traced(use.given["input"]) and use.traced(use.given.get("other"))):
-        raise use.refusal("a maximum can be taken only between branches")
-    return _step("the maximum of branches", Largest())
+        raise use.refusal("a maximum or a minimum can be taken only between branches")
+    return _extreme(use)
+
+
+def _extreme(use: Use) -> Meaning:
+    if "max" in use.name:
+        return _step("the maximum of branches", Largest())
+    return Meaning(
+        "the minimum of branches",
+        lambda builder, *forms: builder.through(Largest(), *(form.scaled(-1) for form in forms)).scaled(-1),
+    )
 
 
 def _columns(use: Use) -> Meaning:
@@ -237,7 +247,7 @@ _FUNCTIONS: dict[str, tuple[Callable[[Use], Meaning | None], str]] = {
     **dict.fromkeys(["add", "sub", "rsub"], (_add, "other")),
     **dict.fromkeys(["mul", "div", "neg"], (_multiply, "other")),
     **dict.fromkeys(["cat", "concat", "concatenate", "stack"], (_join, "dim")),
-    **dict.fromkeys(["max", "maximum"], (_maximum, "other")),
+    **dict.fromkeys(["max", "maximum", "min", "minimum"], (_maximum, "other")),
     "embedding": (_embedding, "weight"),
     "getitem": (_columns, "index"),
 }

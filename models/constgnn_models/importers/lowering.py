@@ -27,6 +27,8 @@ class Ending(NamedTuple):
     head: str
     scores: Call | None = None
     """A link decoder's. `logits` then has the sources' embeddings first, and the targets' last."""
+    outputs: tuple[Call, ...] = ()
+    """Only where the `head` is a guess from the last steps. Then these are the embeddings."""
 
 
 def ending_of(outputs: Sequence[Call], classes: Sequence[str], head: str | None) -> Ending:
@@ -45,7 +47,8 @@ def ending_of(outputs: Sequence[Call], classes: Sequence[str], head: str | None)
         raise InvalidRequest(
             "only some of the module's outputs end in a softmax or a sigmoid: choose among them"
         )
-    return Ending(logits, heads[0])
+    said = classes or head or any(each.meaning.label in SOFTMAXES for each in outputs)
+    return Ending(logits, heads[0], None, () if said or heads[0] == "values" else tuple(outputs))
 
 
 def _logits(output: Call, classes: Sequence[str], head: str | None, alone: bool) -> tuple[Call, str]:
@@ -62,7 +65,7 @@ def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) ->
 
     With outputs of several types there is no such one layer, and the embeddings are the logits.
     """
-    (lasts, kind, scores), names = ending, checked_classes(classes)
+    (lasts, kind, scores, _), names = ending, checked_classes(classes)
     dense = _dense(lasts[0]) if kind != "values" and len(lasts) == 1 else None
     calls = history(*(embeddings := lasts[0].inputs if dense else lasts))
     features *= any(call.meaning.plain == () for call in calls)

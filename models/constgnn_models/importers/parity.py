@@ -18,17 +18,17 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph
 
 
-def check_parity(model: Embedder, probe: Probe, ending: Ending) -> float:
+def check_parity(model: Embedder, probe: Probe, ending: Ending, weighted: bool) -> float:
     """The largest difference from the module's embeddings, logits or scores, over their typical norm."""
-    estimator = estimator_of(MemoryGraph("probe", probe.graph()), network_of(on_probe(model, probe)))
+    estimator = estimator_of(MemoryGraph("probe", probe.graph(weighted)), network_of(on_probe(model, probe)))
     types = [model.node_types[value] for value in model.embeddings] if isinstance(model, Wired) else [""]
     embeddings = [estimator.embed(probe.ids(name), Ask(0)).values for name in types]
     errors = []
     for rows, call in zip(embeddings, ending.logits, strict=True):
         values: NDArray[Any] = rows.astype(np.float64)
-        errors.append(
-            _difference(values @ model.head.weight.T + model.head.bias if model.head else values, call)
-        )
+        if model.head and not model.returns:
+            values = values @ model.head.weight.T + model.head.bias
+        errors.append(_difference(values, call))
     if ending.scores and (decoder := decoder_of(model)):
         ends = (Bounded.exact(embeddings[-end][probe.pairs[end].numpy()]) for end in (0, 1))
         errors.append(_difference(decoder.scores(*ends).rows, ending.scores))

@@ -16,6 +16,7 @@ from constgnn_models.importers.convolutions import PYG_GCN, PYG_SAGE, convolutio
 from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.steps import L2, Dense, Step, numbers
 from constgnn_models.steps.activations import Relu
+from constgnn_models.steps.added_loop import AddedLoop
 from constgnn_models.steps.aggregation import Edges
 from constgnn_models.steps.attention import Attention, AttentionV2
 from constgnn_models.steps.maximum import Maximum
@@ -37,6 +38,8 @@ class _Conv(NamedTuple):
     looped: bool
     """Whether its caller has added a self-loop to every node."""
     edges: Edges
+    sparse: bool
+    """Whether the edges came as a sparse matrix of torch's."""
 
     def dense(self, linear: Any) -> Dense:
         return Dense.of(self.name, linear.weight, linear.bias)
@@ -80,6 +83,13 @@ def takes_weights(module: Any) -> bool:
     return "edge_weight" in inspect.signature(module.forward).parameters
 
 
+def has_torch_sparse() -> bool:
+    """With that package, PyG makes an `adj_t` of its `SparseTensor`, which the layers read in another way."""
+    from torch_geometric import typing
+
+    return bool(typing.WITH_TORCH_SPARSE)
+
+
 def convolution_meaning(
     name: str, module: Any, ends: int, others: list[torch.Tensor], probe: Probe
 ) -> Meaning:
@@ -102,7 +112,11 @@ def convolution_meaning(
             f"cannot reproduce edge features, or vectors other than the nodes' own, in {name}. If they are "
             "an nn.Embedding's weight, give its rows' ids"
         )
-    conv = _Conv(name, module, _reductions(name, module, reductions), *_edges(name, others, probe))
+    sparse = any(each.layout != torch.strided for each in others)
+    looped, edges = _matrix_edges(name, others, probe) if sparse else _edges(name, others, probe)
+    if sparse and kind.startswith("GAT"):  # attention takes the places of a matrix's entries, and no values
+        edges = Edges(edges.relation)
+    conv = _Conv(name, module, _reductions(name, module, reductions), looped, edges, sparse)
     if conv.edges.weighted and "pool" in conv.reductions:
         raise InvalidRequest(
             f"cannot reproduce edge weights beside a maximum in {name}: train with mean or sum"
@@ -147,6 +161,8 @@ def _edges(name: str, tensors: list[torch.Tensor], probe: Probe) -> tuple[bool, 
         if weights and same(given, edges):
             if same(weights[0].flatten(), probe.weights[key]):
                 return False, Edges(key, True)
+            if (weights[0] == 1).all():
+                return False, Edges(key)
             raise changed_edges(name, in_weights=True)
         loops = torch.arange(probe.counts[key[0]] * (key[0] == key[2])).expand(2, -1)
         for looped, expected in (False, edges), (True, torch.cat([edges, loops], dim=1)):
@@ -154,6 +170,17 @@ def _edges(name: str, tensors: list[torch.Tensor], probe: Probe) -> tuple[bool, 
             if shaped and sorted(given.T.tolist()) == sorted(expected.T.tolist()):
                 return looped, Edges(key)
     raise changed_edges(name, in_weights=False)
+
+
+def _matrix_edges(name: str, tensors: list[torch.Tensor], probe: Probe) -> tuple[bool, Edges]:
+    for weighted, matrices in (False, probe.matrices), (True, probe.weighted_matrices):
+        for key, matrix in matrices.items():
+            if len(tensors) == 1 and same(tensors[0], matrix):
+                return False, Edges(key, weighted)
+    raise InvalidRequest(
+        f"cannot reproduce a change to adj_t before {name}: make it before you load the graph, and load the "
+        "result with its values"
+    )
 
 
 def changed_edges(name: str, in_weights: bool) -> InvalidRequest:
@@ -170,7 +197,7 @@ def changed_edges(name: str, in_weights: bool) -> InvalidRequest:
 
 def _plain(conv: _Conv, kind: str) -> tuple[Step, ...] | None:
     module, steps = conv.module, partial(convolution, name=conv.name, parts=conv.module.state_dict())
-    if kind == "GCNConv" and module.normalize and module.add_self_loops:
+    if kind == "GCNConv" and module.normalize and module.add_self_loops and not conv.sparse:
         return (steps(PYG_GCN, aggregator="symmetric"),)
     if kind == "SAGEConv" and len(conv.reductions) == 1:
         with suppress(InvalidRequest):  # such as a sum, or added loops beside a root weight
@@ -201,7 +228,8 @@ def _gin(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
 
 
 def _gcn(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    kind = Sum if not conv.module.normalize else Symmetric if conv.module.add_self_loops else Light
+    looped = AddedLoop if conv.sparse else Symmetric
+    kind = Sum if not conv.module.normalize else looped if conv.module.add_self_loops else Light
     return conv.biased(conv.through(conv.module.lin, x).aggregated(kind, conv.edges))
 
 

@@ -3,14 +3,17 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
 from constgnn_models.importers.convolutions import convolution
 from constgnn_models.importers.folding import Imported, fold
 from constgnn_models.importers.keys import sort_keys
+from constgnn_models.importers.outputs import LINE, uncut
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, Step
 from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS
+from constgnn_models.steps.needs import Needs
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_choice
 
@@ -62,7 +65,12 @@ def from_state_dict(
             after.insert(0 if l2_at == "before" else len(after), L2)
         steps += [convolution(found.kind, name or "the layer", found.convolutions[name], aggregator), *after]
     steps += [Dense.of(name, parts["weight"], parts.get("bias")) for name, parts in found.heads.items()]
-    return fold(steps + [final] * (final in SOFTMAXES), classes)
+    model, lines = fold(steps + [final] * (final in SOFTMAXES), classes)
+    if aggregator == "symmetric":  # GCNConv takes weights, and PyG's GCN passes them on
+        model = replace(model, needs=Needs(weighs=tuple(range(len(names)))))
+    if model.head and not classes and final not in SOFTMAXES:
+        return Imported(uncut(model, sigmoid=False), [*lines, LINE.format("logits")])
+    return Imported(model, lines)
 
 
 def _choice(what: str, value: str, choices: Collection[str]) -> str:

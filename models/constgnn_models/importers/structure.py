@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from constgnn_models.importers import functions
-from constgnn_models.importers.probes import Probe
 
 FRESH = {"zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "full_like"}
 """They take only a shape from their argument."""
@@ -22,12 +21,9 @@ _SORTING = {"sort", "argsort", "index_sort"}
 class Structure:
     """`tensor in structure` says that it is such a tensor, or such tensors moved about."""
 
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self) -> None:
         # The tensor is kept so that its id is not used again. A change in place raises its version.
         self._versions: dict[int, tuple[torch.Tensor, int]] = {}
-        self._add([probe.edges, probe.weights, probe.pairs])
-        # PyG's `coalesce` only sorts, until it meets a repeated edge.
-        self._sorting = set() if probe.counted else _SORTING
 
     def __contains__(self, value: Any) -> bool:
         return id(value) in self._versions and self._versions[id(value)][1] == value._version
@@ -36,11 +32,11 @@ class Structure:
         """Take note of a call of a torch function."""
         moves = name in _MOVING or (name == "getitem" and self._is_fixed(arguments[1]))
         if name in _MAKING or (moves and arguments and all(each in self for each in tensors(arguments[0]))):
-            self._add(result)
-        elif name in self._sorting:
-            self._add([*tensors(result)][-1])  # the order, and not the values
+            self.add(result)
+        elif name in _SORTING:
+            self.add([*tensors(result)][-1])  # the order, and not the values
 
-    def _add(self, value: Any) -> None:
+    def add(self, value: Any) -> None:
         self._versions.update((id(each), (each, each._version)) for each in tensors(value))
 
     def _is_fixed(self, index: Any) -> bool:

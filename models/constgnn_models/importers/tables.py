@@ -55,6 +55,11 @@ class RowIds:
 
         return Meaning(f"{name} (learned by id)", build)
 
+    def numbered(self, model: Embedder) -> tuple[str, ...]:
+        """The types whose rows have no ids but their numbers."""
+        types = {table.node_type for table in (model.tables if isinstance(model, Wired) else ())}
+        return tuple(sorted(types - self._ids.keys()))
+
     def lines(self, model: Embedder) -> Iterator[str]:
         for step, _ in model.wires if isinstance(model, Wired) else ():
             if isinstance(step, Learned) and self._graph:

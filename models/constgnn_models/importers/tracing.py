@@ -14,12 +14,15 @@ from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.pyg_layers import (
     changed_edges,
     convolution_meaning,
+    has_torch_sparse,
     inner_network,
     is_convolution,
     takes_weights,
 )
+from constgnn_models.importers.reads import Reads, in_coalesce
 from constgnn_models.importers.structure import FRESH, Structure, tensors
 from constgnn_models.importers.tables import RowIds, cut
+from constgnn_models.importers.watched import Watched, plain, watched_in
 from constgnn_models.steps.sources import Features
 from constgnn_models.wiring.forms import Form
 from constgnn_storage.errors import InvalidRequest
@@ -44,13 +47,16 @@ class Tracer(TorchFunctionMode):
     What cannot be reproduced only taints its result, since the output may not depend on it.
     """
 
-    def __init__(self, module: torch.nn.Module, probe: Probe, row_ids: RowIds) -> None:
+    def __init__(self, module: torch.nn.Module, probe: Probe, row_ids: RowIds, reads: Reads) -> None:
         super().__init__()
+        self.reads, self.touched_weights, self._weights = reads, False, list[torch.Tensor]()
+        self.coalesces = False
+        """PyG's `coalesce` only sorts a probe's edges, but would merge repeated ones."""
         self._probe, self._row_ids, self._running, self._noting = probe, row_ids, list[_Running](), False
         # The tensor is kept so that its id is not used again.
         self._seen: dict[int, tuple[torch.Tensor, Call | InvalidRequest]] = {}
         self._tables: dict[int, tuple[str, torch.Tensor]] = {}
-        self._structure, self._hooked = Structure(probe), list[str]()
+        self._structure, self._hooked = Structure(), list[str]()
         self.features = {
             name: self._start(x.clone(), _features(name, x.shape[1]))
             for name, x in probe.features.items()
@@ -66,6 +72,17 @@ class Tracer(TorchFunctionMode):
             )
             part.register_forward_hook(self._leave, prepend=True)  # so that the user's hooks are traced
 
+    @property
+    def has_tables(self) -> bool:
+        return bool(self._tables)
+
+    def take_inputs(self) -> None:
+        """All that `reads` knows of before the run: features, and otherwise edges, weights and numbers."""
+        for tensor in self.reads.tensors():
+            if not self._traced(tensor):
+                self._structure.add(tensor)
+                self._weights += [tensor] * self._is_weights(tensor)
+
     def call_of(self, output: torch.Tensor) -> Call:
         if self._hooked:
             raise InvalidRequest(f"cannot reproduce a hook that changes {self._hooked[0]}: remove it")
@@ -80,6 +97,16 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         spelt = getattr(func, "__name__", str(func))
+        spelt = getattr(func.__self__, "__name__", spelt) if spelt == "__get__" else spelt
+        if not self._noting:
+            self.touched_weights |= any(
+                each is own for each in tensors((args, kwargs)) for own in self._weights
+            )
+        self.coalesces |= spelt == "sort" and not self._in_convolution() and in_coalesce()
+        result = self._call(func, spelt, plain(args), plain(kwargs), watched_in((args, kwargs)))
+        return self.reads.follow(spelt.strip("_"), args, kwargs or {}, result)
+
+    def _call(self, func: Any, spelt: str, args: Any, kwargs: Any, number: Watched | None) -> Any:
         if spelt == "embedding" and (rows := self._learned_rows(args[0], args[1], kwargs or {})) is not None:
             return rows
         overwritten = spelt in ("add_", "sub_", "mul_") and not self._traced(args[0])
@@ -93,13 +120,14 @@ class Tracer(TorchFunctionMode):
         if not (self._noting or self._in_convolution() or constant):
             given = dict(zip(functions.parameters(name), before, strict=False)) | (kwargs or {})
             changed = args[0] if name == "setitem" else result
-            self._note((args, kwargs), changed, partial(self._function, name, given))
+            self._note((args, kwargs), changed, partial(self._function, name, given, number))
             self._spoil_views([tensor for tensor, version in versions if tensor._version != version])
             if name in _COUNTING and not self._traced(result):
                 self._spoil(result, f"a degree{self._place()}, which differs from node to node")
         return result
 
     def _start(self, tensor: torch.Tensor, meaning: Meaning) -> torch.Tensor:
+        self.reads.add(tensor)
         self._seen[id(tensor)] = tensor, Call(meaning, (), tensor.detach().clone())
         return tensor
 
@@ -132,6 +160,8 @@ class Tracer(TorchFunctionMode):
     def _spoil_views(self, changed: list[torch.Tensor]) -> None:
         for tensor in changed:
             for other, _ in list(self._seen.values()):
+                if torch.strided != other.layout or torch.strided != tensor.layout:
+                    continue
                 shared = other.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
                 if shared and other is not tensor:
                     self._spoil(other, f"a change in place to a slice or view{self._place()}")
@@ -150,24 +180,43 @@ class Tracer(TorchFunctionMode):
     def _watch(self, name: str, hook: Callable[..., Any], *arguments: Any) -> Any:
         """Nothing inside a convolution is traced, so a user's hook there may only look."""
         versions = [tensor._version for tensor in tensors(arguments)]
-        result = hook(*arguments)
+        lost, result = len(self.reads.lost), hook(*arguments)
         changes = result is not None or versions != [tensor._version for tensor in tensors(arguments)]
         if changes and self._in_convolution():
             self._hooked.append(name)
+        if not changes:  # it may keep a copy of what it sees
+            del self.reads.lost[lost:]
         return result
 
     def _enter(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
         if self._running and module is inner_network(self._running[-1].module):
             self._note_convolution(args[0])
-        # The probe has weights on every relation, and HeteroConv hands them to layers that take none.
-        if self._probe.typed and is_convolution(module) and not takes_weights(module):
-            args = tuple(each for each in args if not self._is_weights(each))
-            kwargs = {key: each for key, each in kwargs.items() if not self._is_weights(each)}
+        if is_convolution(module):
+            self._noting = True
+            args, kwargs = self._as_read(module, args, kwargs)
+            self._noting = False
         self._running.append(_Running(name, module, (args, kwargs)))
         return args, kwargs
 
+    def _as_read(self, conv: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """A convolution's arguments, without what would not reach it or would not count."""
+        # The probe has weights on every relation, and HeteroConv hands them to layers that take none.
+        # Attention without `edge_dim` takes them, and makes nothing of them.
+        if not takes_weights(conv) and (self._probe.typed or getattr(conv, "edge_dim", 1) is None):
+            args = tuple(each for each in args if not self._is_weights(each))
+            kwargs = {key: each for key, each in kwargs.items() if not self._is_weights(each)}
+        # A `SparseTensor` cannot be traced, but the layers read one as they do these edges and weights.
+        if has_torch_sparse() and len(args) == 2 and args[1] in self._structure and args[1].is_sparse_csr:
+            for key, edges in self._probe.edges.items():
+                weights = [self._probe.weights[key]] * same(args[1], self._probe.weighted_matrices[key])
+                if weights or same(args[1], self._probe.matrices[key]):
+                    self._structure.add(given := [each.clone() for each in (edges, *weights)])
+                    return (args[0], *given[: 1 + takes_weights(conv)]), kwargs
+        return args, kwargs
+
     def _is_weights(self, value: Any) -> bool:
-        return any(same(value, weights) for weights in self._probe.weights.values())
+        flat = value.flatten() if isinstance(value, torch.Tensor) and value.layout == torch.strided else None
+        return any(same(flat, weights) for weights in self._probe.weights.values())
 
     def _leave(self, module: torch.nn.Module, args: Any, output: Any) -> None:
         if is_convolution(module) and inner_network(module) is None:
@@ -217,7 +266,7 @@ class Tracer(TorchFunctionMode):
         self._seen.update((id(output), (output, rest if at else call)) for at, output in enumerate(outputs))
 
     def _function(
-        self, name: str, given: dict[str, Any], inputs: list[Call]
+        self, name: str, given: dict[str, Any], number: Watched | None, inputs: list[Call]
     ) -> tuple[Meaning | None, list[Call]]:
         if name in functions.KEEP_VALUES:
             return None, inputs
@@ -227,12 +276,25 @@ class Tracer(TorchFunctionMode):
         )
         if type(module).__module__.startswith("torch_geometric.nn.norm") and "norm" not in name:
             raise InvalidRequest(f"cannot reproduce {layer} ({type(module).__name__}): {_WHOLE_GRAPH}")
-        for call in inputs:
-            if call.meaning.stacked_on is not None:
-                return functions.reduction(use, call.meaning.stacked_on), list(call.inputs)
-        if decoding := decoder_meaning(use, inputs, self._probe.pairs):
-            return decoding
-        meaning = functions.meaning_of(use)
+        try:
+            for call in inputs:
+                if call.meaning.stacked_on is not None:
+                    return functions.reduction(use, call.meaning.stacked_on), list(call.inputs)
+            if decoding := decoder_meaning(use, inputs, self._probe.pairs):
+                return decoding
+            meaning = functions.meaning_of(use)
+        except (
+            LookupError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+        ) as error:  # torch has many ways to call each
+            raise use.refusal("it is not known with these arguments") from error
+        if number is not None:
+            raise use.refusal(f"it is given a number that depends on {number.what}")
+        others = (each for each in tensors(given) if not self._traced(each) and each not in self._structure)
+        if any(each in self.reads for each in others):
+            raise use.refusal("its other operand depends on the edges or the size of the graph")
         inside = any(is_convolution(each.module) for each in self._running)
         return meaning._replace(plain=None) if meaning and inside else meaning, inputs
 

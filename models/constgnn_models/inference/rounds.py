@@ -36,9 +36,9 @@ class Rounds:
         if max(self._degrees.tolist()) <= self._plan.checks[0].draws:  # the usual case needs no loop
             return self._whole(owners, self._roots, self._degrees)
 
-        inner, outer = self._sampled.last_inputs, self._width
+        inner, outer = self._sampled.last_inputs, len(self._radii.last_centre)
         out = Estimates(
-            np.zeros((len(owners), outer), np.float32),
+            np.zeros((len(owners), self._width), np.float32),
             np.full(len(owners), np.inf),
             np.zeros(len(owners), bool),
         )

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import log_expit, log_softmax
 
 from constgnn_models.answers import Answers, Ask
 from constgnn_models.inference.choice import AnyEstimator, AnyNetwork
@@ -18,11 +19,15 @@ from constgnn_storage.graph.oracles import sample_vertices
 
 TOLERANCE = 1e-4
 _BATCH = 16
+_ENOUGH = 100
+"""Fewer nodes may all be of a kind, such as isolated ones, that a wrong flag does not affect."""
+_SPREADS, _LEAST_SHARE = 100, 0.05
+_TINY = 1e-30
 _CAUSES = (
     "The architecture may differ: a state_dict does not record a skip connection, jumping knowledge, or an "
     "activation such as LeakyReLU. Import the live module if it has any.\n"
-    "Otherwise check --aggregator, --activation, --final-activation and --normalize at import; --directed "
-    "and duplicate edges at load; and that your model was in eval() mode, on the full graph."
+    "Otherwise check --aggregator, --activation, --final-activation and --normalize at import; --directed, "
+    "weights and duplicate edges at load; and that your model was in eval() mode, on the full graph."
 )
 
 
@@ -37,6 +42,10 @@ class Parity:
     worst_error: float
     nodes: int
 
+    @property
+    def enough(self) -> bool:
+        return self.compared >= min(_ENOUGH, self.nodes)
+
     def __str__(self) -> str:
         lines = [
             f"{self.skipped:,} nodes were skipped: their exact answers need more than --max-queries."
@@ -44,6 +53,9 @@ class Parity:
         worst = (
             f"The largest difference is {self.worst_error:.2g} of the typical norm, at {self.worst_node!r}."
         )
+        if not (self.different or self.enough):
+            few = f"It matches on {self.compared:,} of {self.nodes:,} nodes, too few to verify it. {worst}"
+            return "\n".join([*lines, few])
         if not self.different:
             return "\n".join([*lines, f"Verified on {self.compared:,} of {self.nodes:,} nodes. {worst}"])
         lines.append(
@@ -75,7 +87,8 @@ def compare(
     embedded = network.embedded if isinstance(network, WiredNetwork) else []
     lone = [each for each in graph.info.types if [each.name] == embedded]
     shape = (lone[0].nodes if lone else graph.info.nodes), network.widths[-1]
-    widths = {reading.shape[1] for reading in _readings(network, np.zeros((1, shape[1]), np.float32))}
+    blank = np.zeros((1, shape[1]), np.float32)
+    widths = {reading.shape[1] for reading, _ in _readings(network, blank, blank)}
     if expected.shape not in [(shape[0], width) for width in widths]:
         raise InvalidRequest(
             f"the expected embeddings have shape {expected.shape}, but this graph and model give {shape}"
@@ -93,29 +106,52 @@ def compare(
     wanted = expected[rows].astype(np.float64)
     if not np.isfinite(wanted).all():
         raise InvalidRequest("the expected embeddings hold NaN or infinite values")
-    batches = []
+    batches, answered = [], []
     for batch in _batches(estimator, nodes, Ask(0, max_queries=max_queries)):
         batches.append(batch.values)
-        progress("Comparing", sum(map(len, batches)), len(nodes))
-    norms = np.maximum(np.linalg.norm(wanted, axis=1), _root_mean_square(wanted) or 1)
-    readings = (rows for rows in _readings(network, np.concatenate(batches)) if rows.shape == wanted.shape)
-    errors = min((np.linalg.norm(rows - wanted, axis=1) / norms for rows in readings), key=np.nansum)
-    if (skipped := int(np.isnan(errors).sum())) == len(nodes):
+        answered += [place not in batch.errors for place in range(len(batch))]
+        progress("Comparing", len(answered), len(nodes))
+    if not any(answered):
         raise BudgetExceeded(f"no exact answer fits max_queries = {max_queries}: raise --max-queries")
-    worst = int(np.nanargmax(errors))
-    different = int((errors > TOLERANCE).sum())
-    return Parity(len(nodes) - skipped, skipped, different, nodes[worst], errors[worst], shape[0])
+    readings = _readings(network, np.concatenate(batches)[answered], wanted[answered])
+    errors = min(
+        (_errors(ours, theirs) for ours, theirs in readings if ours.shape == theirs.shape), key=np.sum
+    )
+    worst, different = int(errors.argmax()), int((errors > TOLERANCE).sum())
+    node = list(compress(nodes, answered))[worst]
+    return Parity(len(errors), len(nodes) - len(errors), different, node, errors[worst], shape[0])
 
 
-def _readings(network: AnyNetwork, values: Floats) -> list[NDArray[Any]]:
-    """The embeddings, and a classifier's logits and probabilities, as modules return them."""
-    if not network.head:
-        return [values]
+def _readings(
+    network: AnyNetwork, values: Floats, wanted: NDArray[Any]
+) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    """Ours beside theirs, for each thing that a module may return: embeddings, logits or probabilities.
+
+    Probabilities are compared by their logarithms, since those near 0 would match whatever the logits were.
+    """
+    if not network.head or network.model.returns:
+        return [(values, wanted)]
     logits = network.head.logits(values)
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    logs = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    binary = [logs[:, 1:] - logs[:, :1], np.exp(logs[:, 1:])] if logs.shape[1] == 2 else []
-    return [values, logits, logs, np.exp(logs), expit(logits), *binary]
+    logs = [log_expit(logits) if network.model.multilabel else log_softmax(logits, axis=1)]
+    plain: list[NDArray[Any]] = [values, logits, logs[0]]
+    if logits.shape[1] == 2 and not network.model.multilabel:
+        plain.append(logits[:, 1:] - logits[:, :1])
+        logs.append(logs[0][:, 1:])
+    readings = [(each, wanted) for each in plain]
+    if ((wanted >= 0) & (wanted <= 1)).all():
+        # One is taken off, since float32 holds a probability near 1, but not its logarithm, to many digits.
+        readings += [
+            (np.maximum(each, np.log(_TINY)) - 1, np.log(np.maximum(wanted, _TINY)) - 1) for each in logs
+        ]
+    return readings
+
+
+def _errors(ours: NDArray[Any], theirs: NDArray[Any]) -> Doubles:
+    """As shares of the norm. Outputs that are nearly all bias are held closer, as far as float32 allows."""
+    typical, spread = _root_mean_square(theirs) or 1, _root_mean_square(theirs - theirs.mean(axis=0))
+    share = np.clip(_SPREADS * spread / typical, _LEAST_SHARE, 1) if len(theirs) > 1 else 1
+    norms = share * np.maximum(np.linalg.norm(theirs, axis=1), typical)
+    return np.asarray(np.nan_to_num(np.linalg.norm(ours - theirs, axis=1) / norms, nan=np.inf))
 
 
 def scale(estimator: AnyEstimator, nodes: Sequence[str], max_queries: int) -> Scale:

@@ -1,6 +1,7 @@
 """Every kind of step, by its stored name. A model may hold no other."""
 
 from constgnn_models.steps.activations import Activation, Elu, Identity, LeakyRelu, Relu, Sigmoid, Tanh
+from constgnn_models.steps.added_loop import AddedLoop
 from constgnn_models.steps.attention import Attention, AttentionV2
 from constgnn_models.steps.decoder import Dot, Product
 from constgnn_models.steps.gated import Gelu, Silu, TanhGelu
@@ -23,7 +24,8 @@ AGGREGATORS: dict[str, StageAggregation] = {
 """These two hold what a flag or a recipe can name."""
 _OTHERS: tuple[type[Step], ...] = (
     *(Linear, Scale, Normalize, LayerNorm, LeakyRelu, Elu, Gelu, TanhGelu, Silu),
-    *(Add, Largest, Concat, Sum, Light, Attention, AttentionV2, Features, Learned, One, Product, Dot),
+    *(Add, Largest, Concat, Sum, Light, AddedLoop, Attention, AttentionV2),
+    *(Features, Learned, One, Product, Dot),
 )
 STEPS: dict[str, type[Step]] = {
     **{kind.name: kind for kind in _OTHERS},

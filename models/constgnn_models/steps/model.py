@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from constgnn_models.steps.linear import Linear
+from constgnn_models.steps.needs import NO_NEEDS, Needs
+from constgnn_models.steps.readout import Readout
 from constgnn_models.steps.stage_aggregation import StageAggregation
 from constgnn_models.steps.step import NodeStep, Step
 from constgnn_storage.arrays import Floats, Ints
@@ -24,6 +26,10 @@ class Chain(NamedTuple):
 
     linear: Linear
     after: tuple[NodeStep, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len([self.linear, *(step for step in self.after if isinstance(step, Readout))][-1].bias)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         rows = self.linear.forward(*inputs)
@@ -75,32 +81,40 @@ class Gnn:
     """A model with `classes` also classifies. Its logits are `head` of the embedding, or the embedding.
 
     With `multilabel` each logit decides its own class, through a sigmoid. Otherwise a softmax picks one.
+    `returns` is "logits" or "probabilities" where nobody said that the model classifies. Its embedding is
+    then the output of its module, which is taken for those.
     """
 
     stages: tuple[Stage, ...]
     head: Linear | None = None
     classes: tuple[str, ...] = ()
     multilabel: bool = False
+    returns: str = ""
+    needs: Needs = NO_NEEDS
 
     def __post_init__(self) -> None:
         if not self.stages:
             raise InvalidRequest("a model needs at least one layer")
         for number, (stage, inputs) in enumerate(zip(self.stages, self.widths, strict=False), 1):
             parts = 1 if stage.aggregation.includes_self else 2
-            stage.update.linear.check(f"layer {number}", (self.widths[number], parts * inputs))
+            stage.update.linear.check(
+                f"layer {number}", (width := len(stage.update.linear.bias), parts * inputs)
+            )
             if stage.message:
                 stage.message.linear.check(f"the projection of layer {number}", (inputs, inputs))
-            for step in stage.update.after:
-                step.width(self.widths[number])
             if stage.shift is not None:
-                stage.on_inputs.linear.check(f"layer {number}", (self.widths[number], 2 * inputs + 1))
+                stage.on_inputs.linear.check(f"layer {number}", (width, 2 * inputs + 1))
+            for step in stage.update.after:
+                width = step.width(width)
+                if isinstance(step, Readout) and number < len(self.stages):
+                    raise InvalidRequest(f"layer {number} has a second matrix, which only the last may have")
         check_classes(self.head, self.classes, self.widths[-1])
 
     @cached_property
     def widths(self) -> list[int]:
         """The width of the features, then of each layer's output."""
         _, neighbor = self.stages[0].split(self.stages[0].update.linear.weight)
-        return [neighbor.shape[1], *(len(stage.update.linear.bias) for stage in self.stages)]
+        return [neighbor.shape[1], *(stage.update.width for stage in self.stages)]
 
 
 def check_classes(head: Linear | None, classes: tuple[str, ...], width: int) -> None:

@@ -9,6 +9,7 @@ from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.maximum import Maximum
 from constgnn_models.steps.model import Chain, Gnn, Stage
+from constgnn_models.steps.needs import NO_NEEDS, Needs
 from constgnn_models.steps.normalize import Normalize
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
@@ -44,9 +45,12 @@ class Sage(Gnn):
         aggregator: str = "mean",
         head: Linear | None = None,
         classes: tuple[str, ...] = (),
+        returns: str = "",
+        needs: Needs = NO_NEEDS,
     ) -> None:
         vars(self).update(layers=layers, aggregator=check_choice("aggregator", aggregator, AGGREGATORS))
-        super().__init__(tuple(self._stage(n, layer) for n, layer in enumerate(layers, 1)), head, classes)
+        stages = tuple(self._stage(number, layer) for number, layer in enumerate(layers, 1))
+        super().__init__(stages, head, classes, False, returns, needs)
 
     def _stage(self, number: int, layer: Layer) -> Stage:
         aggregation, shape = AGGREGATORS[self.aggregator], layer.neighbor.shape

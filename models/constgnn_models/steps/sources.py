@@ -11,6 +11,8 @@ import numpy as np
 from constgnn_models.steps.step import Step
 from constgnn_storage.arrays import Bytes, Floats, Ints
 
+_LANDMARKS = 256
+
 
 class Inputs(NamedTuple):
     """Of some nodes."""
@@ -70,6 +72,12 @@ class Learned(Source):
     @cached_property
     def places(self) -> dict[str, int]:
         return {node: place for place, node in enumerate(json.loads(self.ids.tobytes()))}
+
+    @cached_property
+    def landmarks(self) -> list[str]:
+        """A few of the ids, from the first to the last."""
+        ids = list(self.places)
+        return [ids[at] for at in np.unique(np.linspace(0, len(ids) - 1, _LANDMARKS).astype(int))]
 
     def width(self, *widths: int) -> int:
         self._require(not widths and self.rows.ndim == 2 and len(self.rows) == len(self.places) + 1, widths)

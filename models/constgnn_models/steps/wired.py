@@ -10,7 +10,8 @@ from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.decoder import Decoder
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.model import Gnn, check_classes
-from constgnn_models.steps.sources import Features, Source
+from constgnn_models.steps.needs import NO_NEEDS, Needs
+from constgnn_models.steps.sources import Features, Learned, Source
 from constgnn_models.steps.step import LocalStep
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.types import spelt
@@ -28,8 +29,8 @@ class Wire(NamedTuple):
 class Wired:
     """Value 0 is a node's features, and value i + 1 the output of `wires[i]`. The last is the embedding.
 
-    `head`, `classes` and `multilabel` are as in `Gnn`. In a model with types each value is of one type, the
-    features come from `sources.Features` in place of value 0, and `outputs` has the embedding of each type.
+    In a model with types each value is of one type, the features come from `sources.Features` in place of
+    value 0, and `outputs` has the embedding of each type. The other fields are as in `Gnn`.
     """
 
     features: int
@@ -39,6 +40,8 @@ class Wired:
     multilabel: bool = False
     outputs: tuple[int, ...] = ()
     decoder: Decoder | None = None
+    returns: str = ""
+    needs: Needs = NO_NEEDS
 
     def __post_init__(self) -> None:
         for value, (step, inputs) in enumerate(self.wires, 1):
@@ -63,6 +66,10 @@ class Wired:
     @property
     def embeddings(self) -> tuple[int, ...]:
         return self.outputs or (len(self.wires),)
+
+    @cached_property
+    def tables(self) -> list[Learned]:
+        return [step for step, _ in self.wires if isinstance(step, Learned)]
 
     @cached_property
     def node_types(self) -> list[str]:

@@ -60,8 +60,10 @@ def evaluate(
     from constgnn.operations.certificates import class_number
     from constgnn.operations.evaluation import quality, trial
     from constgnn.operations.listings import describe_model
+    from constgnn.operations.saving import unverified_lines
     from constgnn.operations.schemas.balls import NodesBody
     from constgnn.python.interface import to_content
+    from constgnn_models.registry import ModelId
     from constgnn_storage.readers import Columns, read_labels
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
@@ -104,4 +106,7 @@ def evaluate(
         f"Certified is the share whose {claim} is proved to be the exact model's. "
         "The last two columns are queries an answer."
     )
+    if entry["kind"] == "sage":
+        for line in unverified_lines(engine, ModelId(entry["name"], entry["version"])):
+            print(line)
     print_table(list(rows[0]), (list(row.values()) for row in rows))

@@ -29,7 +29,9 @@ app = Typer()
 
 @app.command()
 def verify(
-    expected: Annotated[Path, Option(help="A .npy of your own code's outputs, one row a node.")],
+    expected: Annotated[
+        Path | None, Option(help="A .npy of your own code's outputs, one row a node.")
+    ] = None,
     graph: GraphName = "default",
     model: ModelName = "default",
     nodes: Sample = 2000,
@@ -37,22 +39,36 @@ def verify(
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,
+    trained_here: Annotated[
+        bool, Option("--trained-here", help="In place of --expected: `constgnn train` made this version.")
+    ] = False,
 ) -> None:
-    """Compare exact answers with embeddings that your own code computed. Fails when they differ."""
+    """Compare exact answers with your own code's outputs. If they differ, the model is no longer verified."""
     from constgnn_models.inference.survey import compare
     from constgnn_storage.readers import read_matrix
 
+    if (expected is not None) == trained_here:
+        raise InvalidRequest("give either your own code's outputs, with --expected, or --trained-here")
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
+    if expected is None:
+        engine.registry.vouch(model_id := engine.registry.resolve(model))
+        print(f"Model {'@'.join(model_id)} is recorded as trained here, and so as verified.")
+        return
     estimator, model_id = engine.estimator(graph, model)
     with progress_bars() as progress:
         parity = compare(estimator, read_matrix(expected), nodes, engine.settings.max_queries, progress)
     print(parity)
+    try:
+        if parity.different:
+            engine.registry.revoke(model_id)
+            print("The model is not verified, and certifies nothing until it is.")
+        elif parity.enough:
+            engine.registry.vouch(model_id)
+    except Unavailable as error:  # a home may be read-only
+        listed = "verified" if engine.registry.verified(model_id) else "unverified"
+        print(f"note: this is not recorded, so the model is still listed as {listed}: {error}.")
     if parity.different:
         raise Exit(1)
-    try:
-        engine.registry.vouch(model_id)
-    except Unavailable as error:  # a home may be read-only
-        print(f"note: this is not recorded, so the model is still listed as unverified: {error}.")
 
 
 @app.command()
@@ -70,9 +86,11 @@ def inspect(
     from constgnn.operations.advice import index_advice
     from constgnn.operations.indexing import index_line
     from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
-    from constgnn.operations.saving import UNVERIFIED
+    from constgnn.operations.saving import unverified_lines
     from constgnn.operations.schemas.balls import NodesBody
     from constgnn.python.interface import to_content
+    from constgnn_models.inference.heads import head_of
+    from constgnn_models.registry import ModelId
     from constgnn_storage.graph.description import type_lines
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
@@ -85,7 +103,7 @@ def inspect(
         entry = describe_model(engine.registry, model)
         print(model_line(entry))
         if not entry.get("verified", True):
-            print(UNVERIFIED)
+            print(*unverified_lines(engine, ModelId(entry["name"], entry["version"])))
         if reason := entry.get("not_approximable"):
             print(f"It has no query budget: {reason}.")
         else:
@@ -101,9 +119,9 @@ def inspect(
         if index := info.index_of(*model_id):
             print(index_line(graph, describe_index(info, index)))
         _print_costs(estimator, sample := _sample(estimator, nodes), delta, engine.settings.max_queries)
-        if estimator.network.head:
+        if head := head_of(estimator.network):
             body = {"nodes": sample, "delta": delta, "graph": graph, "model": "@".join(model_id)}
-            _print_classes(engine, NodesBody.parse(to_content(body)), estimator.network.head.gain)
+            _print_classes(engine, NodesBody.parse(to_content(body)), head.gain)
         if advice := index_advice(engine, graph, model_id, estimator.network.model):
             print(advice)
     elif len(missing) == 1 and (graph if isinstance(missing[0], UnknownGraph) else model) == "default":

@@ -15,9 +15,11 @@ def save_sage(
     """The line that describes the model, and notes to end with. `checks` go to `save_model`."""
     from constgnn.operations.advice import index_advice
     from constgnn.operations.listings import describe_model, model_line
-    from constgnn.operations.saving import save_model
+    from constgnn.operations.saving import graph_if_any, save_model
+    from constgnn_models.inference.fitting import fitted
 
     with progress_bars() as progress:
         saved, notes = save_model(place, name, model, graph, index, progress, **checks)
-    advice = index_advice(place, graph, saved, model)
+    stored = graph_if_any(place, graph)
+    advice = index_advice(place, graph, saved, fitted(model, stored.info) if stored else model)
     return model_line(describe_model(place.registry, "@".join(saved))), [*notes, advice] if advice else notes

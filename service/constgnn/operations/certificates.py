@@ -1,13 +1,23 @@
-"""What the classifiers of all kinds share: naming a class, and when a certificate is withheld."""
+"""What classes and scores share: naming a class, and when a certificate is withheld."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from constgnn.operations.work import Results
+from constgnn_models.registry import ModelId, Registry
 from constgnn_storage.errors import InvalidRequest
 
 _CLASSES_SHOWN = 20
+_CLAIMS = {"label_certified", "above_certified", "top_certified"}
+_UNCHECKED = (
+    "nothing shows that this model computes what your code does: a state_dict does not record skip "
+    "connections, jumping knowledge or activations. Run `constgnn verify --expected Z.npy`"
+)
+_FAILED = (
+    "`constgnn verify` found that this model differs from your outputs. Import it again with other flags, "
+    "or as a live module"
+)
 
 
 def class_number(model: str, classes: Sequence[str], label: str) -> int:
@@ -17,10 +27,18 @@ def class_number(model: str, classes: Sequence[str], label: str) -> int:
     return classes.index(label)
 
 
-def withholding(results: Results) -> Results:
-    """No bound is proved of a read that mixed versions, so it certifies nothing."""
-    claims = {"label_certified", "above_certified"} & {*results.shared, *results.columns}
-    kept = {name: np.logical_and(results.column(name), results.column("consistent")) for name in claims}
-    return results._replace(
-        columns={**results.columns, **{name: each.astype(bool) for name, each in kept.items()}}
-    )
+def doubt(registry: Registry, model: ModelId) -> str | None:
+    """Why the model is not verified, if it is not."""
+    if registry.verified(model):
+        return None
+    return _FAILED if registry.failed(model) else _UNCHECKED
+
+
+def withholding(results: Results, not_verified: str | None = None) -> Results:
+    """Nothing is certified by a read that mixed versions, or by a model that may not be its owner's."""
+    if not (claims := _CLAIMS & {*results.shared, *results.columns}):
+        return results
+    sound = np.logical_and(results.column("consistent"), not not_verified)
+    kept = {name: np.logical_and(results.column(name), sound).astype(bool) for name in claims}
+    verdict = {"verified": not not_verified, "not_verified": not_verified}
+    return results._replace(shared=results.shared | verdict, columns={**results.columns, **kept})

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from constgnn.operations.balls import ClassifyRooted
-from constgnn.operations.certificates import class_number, withholding
+from constgnn.operations.certificates import class_number, doubt, withholding
 from constgnn.operations.embeddings import Embed
 from constgnn.operations.engine import Engine
 from constgnn.operations.reading import Assumed
@@ -16,6 +16,8 @@ from constgnn.operations.work import Results, Work
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.bounds.classes import Head
 from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.inference.heads import head_of
+from constgnn_models.registry import ModelId
 from constgnn_storage.errors import InvalidRequest
 
 
@@ -54,7 +56,11 @@ class ClassifyEmbedded(Embed):
         """A class needs the head, so it goes the way of `at_once`."""
 
     def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:
-        return withholding(super().run(engine, items, limits))
+        return _judged(engine, super().run(engine, items, limits))
+
+    def at_once(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> Results | None:
+        results = super().at_once(engine, items)
+        return None if results is None else _judged(engine, results)
 
     def _ask(self, estimator: AnyEstimator) -> Ask:
         return replace(self.ask, gain=self._head(estimator).gain)
@@ -83,9 +89,14 @@ class ClassifyEmbedded(Embed):
         }
 
     def _head(self, estimator: AnyEstimator) -> Head:
-        if estimator.network.head is None:
+        if (head := head_of(estimator.network)) is None:
             raise InvalidRequest(
                 f"model {self.model!r} has no classes, and answers at /embed only: train one with --labels, "
                 "or import it again with --classes if its outputs are logits"
             )
-        return estimator.network.head
+        return head
+
+
+def _judged(engine: Engine, results: Results) -> Results:
+    model = ModelId(results.shared["model"], results.shared["model_version"])
+    return withholding(results, doubt(engine.registry, model))

@@ -17,11 +17,13 @@ from constgnn_models.balls.model import Rbs
 from constgnn_models.codec import KINDS, kind_of
 from constgnn_models.index.estimator import IndexedEstimator
 from constgnn_models.index.wired.estimator import WiredIndexEstimator
-from constgnn_models.inference.choice import AnyEstimator, AnyNetwork, estimator_of, network_of
+from constgnn_models.inference.choice import AnyEstimator, AnyNetwork, estimator_of, network_of, network_on
 from constgnn_models.inference.device import pick_device
 from constgnn_models.inference.network import Network
+from constgnn_models.refusals import unmatched_rows
 from constgnn_models.registry import ModelId
-from constgnn_storage.errors import InvalidRequest
+from constgnn_models.steps.wired import Wired
+from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
 
@@ -47,6 +49,7 @@ class Engine(Home):
         self._network = lru_cache(_MODELS_HELD)(self._load)
         self._loaded: WeakValueDictionary[ModelId, AnyNetwork] = WeakValueDictionary()
         self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
+        self._rows_checked: dict[tuple[str, ModelId], tuple[int, str | None]] = {}
         others = settings.threads - 1  # the caller's thread works too
         self._pool = ThreadPoolExecutor(others, "constgnn-block", lower_priority) if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
@@ -57,13 +60,16 @@ class Engine(Home):
         network = self._network(model_id)
         if isinstance(network, Classifier):
             raise _wrong_kind(model_id, network, "sage")
-        return estimator_on(handle, network, model_id), model_id
+        estimator = estimator_on(handle, network, model_id)
+        self._check_rows(handle, network, model_id)
+        return estimator, model_id
 
     def indexed_at_once(self, graph: str, model: str) -> tuple[AnyIndexed, ModelId] | None:
         """As `estimator`, but None unless there is an index, and nothing to load or to wait for."""
         if (handle := self.store.open_at_once(graph)) and handle.info.indexes:
             model_id = self.registry.resolve(model)
             if (index := handle.info.index_of(*model_id)) and (network := self._loaded.get(model_id)):
+                self._check_rows(handle, network, model_id)
                 return _indexed(handle, network, index), model_id
         return None
 
@@ -83,6 +89,22 @@ class Engine(Home):
             raise InvalidRequest(f"max_queries is {asked}, above this server's cap of {cap}")
         return Ask(body.epsilon, body.delta, asked, body.best_effort)
 
+    def _check_rows(self, graph: Graph, network: AnyNetwork, model_id: ModelId) -> None:
+        """Once for each version, since any version may be that of a replacement."""
+        if not (isinstance(network.model, Wired) and network.model.tables):
+            return
+        version, cause = self._rows_checked.get(key := (graph.info.name, model_id), (None, None))
+        if version != graph.info.version:
+            # Other programs remove nodes without anyone counting them.
+            if (cause := unmatched_rows(network.model, graph)) and self.store.has_other_writers(key[0]):
+                cause = None
+            if graph.consistent():
+                self._rows_checked[key] = graph.info.version, cause
+            elif cause:
+                raise Interrupted(f"graph {key[0]!r} was changed during the request: try again")
+        if cause:
+            raise InvalidRequest(cause)
+
     def _load(self, model_id: ModelId) -> AnyNetwork | Classifier:
         model = self.registry.load(model_id)
         if isinstance(model, Rbs):
@@ -98,7 +120,7 @@ def estimator_on(graph: Graph, network: AnyNetwork, model_id: ModelId) -> AnyEst
 
 
 def _indexed(graph: Graph, network: AnyNetwork, index: Index) -> AnyIndexed:
-    if not isinstance(network, Network):
+    if not isinstance(network := network_on(network, graph.info), Network):
         return WiredIndexEstimator(graph, network, index)
     if index.drift is None:
         return IndexedEstimator(graph, network, index)

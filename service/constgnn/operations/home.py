@@ -26,6 +26,7 @@ class Home:
     def store(self) -> Store:
         store = self._open_store()
         store.indexer = ModelIndexer(self.settings.device)
+        store.hold_indexes = lambda graph: self.registry.locked("graph", [graph])
         return store
 
     def _open_store(self) -> Store:

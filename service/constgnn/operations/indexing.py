@@ -1,17 +1,19 @@
 """Building and dropping indexes, also for a model's new version. Only a home's owner may."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rich.filesize import decimal
 
 from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_index
+from constgnn_models.inference.fitting import fitted
 from constgnn_models.refusals import misfit
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
-from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.stores.indexing import Order
 
 
@@ -24,14 +26,17 @@ def build_index(
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Build one for the model's newest version, or the one named, in place of any that it has."""
-    model_id = home.registry.resolve(model)
-    _check_writers(home, graph, sole_writer)
-    return _build(home, graph, Order(model_id.name, home.registry.content(model_id), tolerance), progress)
+    home.registry.resolve(model)  # an unknown name gets no lock
+    with _locked(home, model, graph):
+        model_id = home.registry.resolve(model)
+        _check_writers(home, graph, sole_writer)
+        return _build(home, graph, Order(model_id.name, home.registry.content(model_id), tolerance), progress)
 
 
 def drop_index(home: Home, graph: str, model: str) -> list[str]:
     """Drop those of every version of the model, or of the one named. Returns whose they were."""
-    dropped = home.store.drop_indexes(graph, lambda index: model in (index.model, index.owner))
+    with _locked(home, model, graph):
+        dropped = home.store.drop_indexes(graph, lambda index: model in (index.model, index.owner))
     if not dropped:
         known = ", ".join(index.owner for index in home.store.open(graph).info.indexes) or "none"
         raise InvalidRequest(f"graph {graph!r} has no index of model {model[:100]!r}; it has: {known}")
@@ -39,27 +44,44 @@ def drop_index(home: Home, graph: str, model: str) -> list[str]:
 
 
 def build_for_version(
-    home: Home, name: str, model: Embedder, graph: str, index: bool | None, progress: Progress = no_progress
+    home: Home,
+    name: str,
+    model: Embedder,
+    graph: str,
+    index: bool | None,
+    progress: Progress = no_progress,
+    verified: bool = False,
 ) -> tuple[ModelId, list[str]]:
-    """Store a model, index it as `saving.save_model` says, and then promote it. Returns notes too."""
+    """Store a model, index it as `saving.save_model` says, and then promote it. Returns notes too.
+
+    It ends by dropping the indexes of other versions, so two of these for one name must take turns.
+    """
     notes: list[str] = []
-    graphs = {} if index is False else _indexed_graphs(home, name, notes)
-    if index:
-        _check_writers(home, graph, False)
-        graphs.setdefault(graph, home.store.open(graph).info)
-    saved, built = home.registry.put(name, model), []
-    for info in graphs.values():
-        old = [each for each in info.indexes if each.model == name]
-        if not (index and info.name == graph) and misfit(model, info):
-            notes.append(f"This version cannot be indexed on graph {info.name!r}, which keeps the old index.")
-            continue
-        weights = home.registry.content(saved)
-        order = Order.like(old[-1], weights, info.nodes) if old else Order(name, weights, None)
-        notes.append(index_line(info.name, _build(home, info.name, order, progress)))
-        built.append(info.name)
-    home.registry.promote(saved)
-    for each in built:
-        home.store.drop_indexes(each, lambda old: old.model == name and old.model_version != saved.version)
+    with home.registry.locked("model", [name]):
+        graphs = [] if index is False else _indexed_graphs(home, name, notes)
+        if index:
+            _check_writers(home, graph, False)
+            graphs += [graph] * (graph not in graphs)
+        saved, built = home.registry.put(name, model), []
+        with home.registry.locked("graph", graphs):
+            for info in [home.store.open(each).info for each in graphs]:
+                old = [each for each in info.indexes if each.model == name]
+                if not (index and info.name == graph) and misfit(fitted(model, info), info):
+                    notes.append(
+                        f"This version cannot be indexed on graph {info.name!r}, which keeps the old index."
+                    )
+                    continue
+                weights = home.registry.content(saved)
+                order = Order.like(old[-1], weights, info.nodes) if old else Order(name, weights, None)
+                notes.append(index_line(info.name, _build(home, info.name, order, progress)))
+                built.append(info.name)
+            if verified:
+                home.registry.vouch(saved)
+            home.registry.promote(saved)
+            for each in built:
+                home.store.drop_indexes(
+                    each, lambda old: old.model == name and old.model_version != saved.version
+                )
     return saved, notes
 
 
@@ -68,6 +90,12 @@ def index_line(graph: str, entry: dict[str, Any]) -> str:
         f"Model {entry['model']}@{entry['model_version']} is indexed on graph {graph!r}, with tolerance "
         f"{entry['tolerance']:g}, in {decimal(entry['bytes'])}."
     )
+
+
+@contextmanager
+def _locked(home: Home, model: str, graph: str) -> Iterator[None]:
+    with home.registry.locked("model", [model.partition("@")[0]]), home.registry.locked("graph", [graph]):
+        yield
 
 
 def _build(home: Home, graph: str, order: Order, progress: Progress) -> dict[str, Any]:
@@ -85,7 +113,7 @@ def _check_writers(home: Home, graph: str, sole_writer: bool) -> None:
         )
 
 
-def _indexed_graphs(home: Home, name: str, notes: list[str]) -> dict[str, GraphInfo]:
+def _indexed_graphs(home: Home, name: str, notes: list[str]) -> list[str]:
     """A store that is down must not keep a model from being saved."""
     found = {}
     try:
@@ -96,4 +124,4 @@ def _indexed_graphs(home: Home, name: str, notes: list[str]) -> dict[str, GraphI
                 notes.append(f"Any index on graph {graph!r} still belongs to the old version: {error}.")
     except Unavailable as error:
         notes.append(f"Any index still belongs to the old version: {error}.")
-    return {graph: info for graph, info in found.items() if any(each.model == name for each in info.indexes)}
+    return [graph for graph, info in found.items() if any(each.model == name for each in info.indexes)]

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from constgnn.operations.candidates import Candidates, joined_to, of_type, type_number
+from constgnn.operations.certificates import doubt, withholding
 from constgnn.operations.engine import Engine
 from constgnn.operations.reading import Assumed, Reading
 from constgnn.operations.schemas.scores import ScoreBody
@@ -97,7 +98,7 @@ class Score(Task):
             "results": [
                 dict(zip(("node", "score", "error_bound", "exact"), row, strict=True)) for row in rows
             ],
-            "top_certified": ranked.certified and consistent,
+            "top_certified": ranked.certified,
             "candidates": int(allowed.sum()),
             "similarity": body.similarity,
             "indexed": bool(ranking.counts[INDEX]),
@@ -106,7 +107,8 @@ class Score(Task):
             **context(self.ask, graph.info, reading.model),
         }
         own_delta = {"delta": [reply.pop("delta")]}  # it covers every reading, and so must not be multiplied
-        return Results(reply, own_delta, ranking.counts + meter.counts + reading.spent)
+        results = Results(reply, own_delta, ranking.counts + meter.counts + reading.spent)
+        return withholding(results, doubt(engine.registry, reading.model))
 
     def _candidates(self, engine: Engine, reading: Reading, limits: Limits) -> Candidates:
         graph = reading.estimator.graph

@@ -5,7 +5,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -77,6 +77,8 @@ class Store(ABC):
 
     indexer: Indexer | None = None
     """Without one, a graph that has an index takes no changes."""
+    hold_indexes: Callable[[str], AbstractContextManager[object]] = nullcontext
+    """While it is held for a graph, nobody else builds or drops that graph's indexes."""
     on_upkeep: Callable[[list[Upkeep], float], None] | None = None
     """Hears what each batch asked of a graph's indexes, and the seconds taken to work it out."""
 
@@ -160,26 +162,29 @@ class Store(ABC):
         A replacement keeps the seed, raises the version, and has the old graph's indexes built for it.
         """
         check_name(name, "graph")
-        orders = []
-        if replace:
-            with suppress(UnknownGraph, Unavailable):  # a damaged graph can be replaced too
-                old = self.open(name)
-                seed = old.info.next_seed if seed is None else seed
-                held = ((index, old.weights(index)) for index in old.info.indexes)
-                orders = [Order.like(index, weights, len(data.ids)) for index, weights in held if weights]
-        if seed is None:
-            seed = new_secret()
-        features = checked_features(data, scratch, progress)
-        progress("Sorting edges", 0, 1)
-        edges = build_edges(data)
-        progress("Sorting edges", 1, 1)
-        info = describe(name, seed, data, edges, features, mean_threshold)
-        snapshot = Snapshot(info, data.ids, edges.incoming, features, values=edges.values)
-        built = [
-            self.need_indexer(name).build(Whole.of(snapshot, scratch), each, in_scratch(scratch), progress)
-            for each in orders
-        ]
-        info = self.install(with_indexes(snapshot, built), replace=replace, progress=progress)
+        with self.hold_indexes(name) if replace else nullcontext():
+            orders = []
+            if replace:
+                with suppress(UnknownGraph, Unavailable):  # a damaged graph can be replaced too
+                    old = self.open(name)
+                    seed = old.info.next_seed if seed is None else seed
+                    held = ((index, old.weights(index)) for index in old.info.indexes)
+                    orders = [Order.like(index, weights, len(data.ids)) for index, weights in held if weights]
+            if seed is None:
+                seed = new_secret()
+            features = checked_features(data, scratch, progress)
+            progress("Sorting edges", 0, 1)
+            edges = build_edges(data)
+            progress("Sorting edges", 1, 1)
+            info = describe(name, seed, data, edges, features, mean_threshold)
+            snapshot = Snapshot(info, data.ids, edges.incoming, features, values=edges.values)
+            built = [
+                self.need_indexer(name).build(
+                    Whole.of(snapshot, scratch), each, in_scratch(scratch), progress
+                )
+                for each in orders
+            ]
+            info = self.install(with_indexes(snapshot, built), replace=replace, progress=progress)
         return LoadReport(info, edges.duplicates, edges.self_loops, edges.one_way)
 
     def create(

@@ -66,7 +66,9 @@ function showClasses(subject, answer) {
   const label = answer.labels ? answer.labels.join(", ") || "no label" : answer.label;
   const verdict = answer.label_certified
     ? "Certified: within this bound, the exact model gives the same result. The model itself may still be wrong."
-    : "Not certified: the bound leaves room for another result. A smaller epsilon may settle it.";
+    : answer.not_verified
+      ? `Not certified, since the model is not verified: ${answer.not_verified}.`
+      : "Not certified: the bound leaves room for another result. A smaller epsilon may settle it.";
   say(
     "answer",
     element("h2", { id: "title" }, `${subject}: ${label}`),

@@ -20,6 +20,8 @@ _CLASSIFIED: dict[str, Any] = _SAMPLED | {
     "label": "ring",
     "probabilities": {"ordinary": 0.06, "ring": 0.94},
     "label_certified": True,
+    "verified": True,
+    "not_verified": None,
     "error_bound": 0.094,
     "draws": 131,
     "queries": Queries(
@@ -82,7 +84,14 @@ class Sampled(BaseModel):
     graph_version: int | None
 
 
-class GraphReply(Sampled):
+class Verdict(BaseModel):
+    verified: bool = Field(
+        True, description="Whether the model is known to be its owner's. If not, nothing is certified."
+    )
+    not_verified: str | None = Field(None, description="Why it is not verified, and what to do.")
+
+
+class GraphReply(Verdict, Sampled):
     model_config = example(**_CLASSIFIED)
 
     label: str

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, Field
 
 from constgnn.operations.schemas.assuming import Assuming
+from constgnn.operations.schemas.balls import Verdict
 from constgnn.operations.schemas.embeddings import EmbedBody, Many, NodeId, Queries, Versions, example
 
 SimilarityName: TypeAlias = Literal["dot", "cosine", "model"]
@@ -33,7 +34,7 @@ class Scored(BaseModel):
     exact: bool = Field(description="Whether both whole neighbourhoods were taken into account.")
 
 
-class ScoreReply(Versions):
+class ScoreReply(Verdict, Versions):
     model_config = example(
         source="0",
         results=[
@@ -41,6 +42,8 @@ class ScoreReply(Versions):
             {"node": "2", "score": 0.77, "error_bound": 0.02, "exact": False},
         ],
         top_certified=True,
+        verified=True,
+        not_verified=None,
         candidates=4,
         similarity="dot",
         epsilon=0.1,

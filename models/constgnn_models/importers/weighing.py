@@ -1,0 +1,148 @@
+"""Find how a module takes edge weights, and make a model that is right on any graph that it accepts.
+
+The module is run without weights, and with them wherever it might take them. Where the two runs differ only
+in which aggregations read weights, one model serves both kinds of graph.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from constgnn_models.importers.caches import cached_weights
+from constgnn_models.importers.calling import ADJACENCY, NEXT_PLACE, Offer, names_weights
+from constgnn_models.importers.making import Made, Maker, aggregations
+from constgnn_models.importers.parity import check_parity
+from constgnn_models.importers.probes import Probe, same
+from constgnn_models.importers.pyg_layers import has_torch_sparse
+from constgnn_models.importers.running import Run, Runner, cannot_run
+from constgnn_models.importers.structure import tensors
+from constgnn_models.refusals import unmet_need
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.oracles import GraphInfo
+
+_COALESCE = "a change to edge_index by `coalesce` cannot be reproduced: remove it, or load the graph merged"
+_MERGED = "an adj_t, which holds each pair once, cannot be reproduced: load the graph merged"
+_UNCLEAR = (
+    "it is unclear whether the module's `{0}` holds them. Name that parameter adj_t if it is a sparse "
+    "matrix, and otherwise edge_index, as in forward=lambda module, x, adj_t: module(x, adj_t)"
+)
+_CLEAR_IT = "Train it on such a graph, or empty the cache by loading the state_dict into a new module"
+
+
+def with_needs(maker: Maker, probes: Sequence[Probe], info: GraphInfo | None) -> Made:
+    """It is refused now if the graph is one that it would be refused on."""
+    signature = maker.runner.signature
+    # An `adj_t` may be meant for an edge_index, and `data` may have to hold an adj_t.
+    sparse = signature.adjacency == ADJACENCY
+    forms = (sparse, not sparse) if sparse or signature.takes_data else (False,)
+    return _made(maker, _first_run(maker.runner, probes, forms), info)
+
+
+def _first_run(runner: Runner, probes: Sequence[Probe], forms: Sequence[bool]) -> Run:
+    """The first that the module gets through: without weights, unless it cannot do without."""
+    slots, failures = filter(names_weights, runner.signature.slots(probes[0].typed)), []
+    weighted = [Offer(False, (slot,), column) for slot in slots for column in (False, True)]
+    for offer in [*map(Offer, forms), *weighted]:
+        for probe in probes:
+            if not (run := runner.run(probe, offer)).error:
+                return run
+            failures.append(run)
+    raise cannot_run(failures[0]) from failures[0].error
+
+
+def _made(maker: Maker, first: Run, info: GraphInfo | None) -> Made:
+    runner = maker.runner
+    cached = cached_weights(runner.module)
+    if first.offer.slots or first.tracer.touched_weights:
+        made = maker.make(first)
+    elif (second := _weighted_run(runner, first)) is None:
+        made = maker.make(first)
+        if name := runner.signature.adjacency:
+            made = _needing(made, no_weights=_UNCLEAR.format(name))
+    elif any(cached.values()) or (first.offer.sparse and _expects_normalised(runner)):
+        made = maker.make(second)
+    else:
+        made = _either(maker, first, second, info)
+    for name, weighted in cached.items():
+        if weighted and not made.weighted:
+            raise InvalidRequest(
+                f"the cache of {name} holds a graph with edge weights, which forward does not pass on: give "
+                "it a parameter edge_weight, or empty the cache by loading the state_dict into a new module"
+            )
+    if cached and not any(cached.values()) and made.model.needs.weighs:
+        why = f"{next(iter(cached))} would not read them: its cache holds a graph without any. {_CLEAR_IT}"
+        made = _needing(made, weighs=(), no_weights=why)
+    if made.run.tracer.coalesces:
+        made = _needing(made, no_repeats=_COALESCE)
+    elif first.offer.sparse and not (first.probe.typed or has_torch_sparse()):
+        made = _needing(made, no_repeats=_MERGED)
+    if info and (cause := unmet_need(made.model, info)):
+        raise InvalidRequest(cause)
+    return made
+
+
+def _weighted_run(runner: Runner, plain: Run) -> Run | None:
+    """With the weights in every slot that takes them. None if there is no such slot."""
+    if plain.offer.sparse:
+        return runner.run(plain.probe, Offer(True, (ADJACENCY,)))
+    taking, failed = list[Run](), list[Run]()
+    for slot in runner.signature.slots(plain.probe.typed):
+        if slot == NEXT_PLACE and taking:
+            break
+        run = runner.run(plain.probe, Offer(False, (slot,)))
+        if run.error and run.tracer.touched_weights:
+            run = (
+                column if not (column := runner.run(plain.probe, Offer(False, (slot,), True))).error else run
+            )
+        if run.error:  # as `batch` does, given weights. But a slot that is named for them must not be skipped
+            failed += [run] * (names_weights(slot) and run.tracer.touched_weights)
+        elif run.tracer.touched_weights or (names_weights(slot) and _differ(run, plain)):
+            taking.append(run)
+    if len(taking) > 1:
+        slots = tuple(run.offer.slots[0] for run in taking)
+        return runner.run(plain.probe, taking[0].offer._replace(slots=slots))
+    return next(iter(taking + failed), None)
+
+
+def _differ(first: Run, second: Run) -> bool:
+    ours, theirs = (list(tensors(run.output)) for run in (first, second))
+    return len(ours) != len(theirs) or not all(map(same, ours, theirs))
+
+
+def _expects_normalised(runner: Runner) -> bool:
+    """`GCNConv(normalize=False)` is given an `adj_t` that was normalised beforehand, and so has values."""
+    parts = (part for part in runner.module.modules() if type(part).__name__ in ("GCNConv", "LGConv"))
+    return any(not part.normalize for part in parts)
+
+
+def _either(maker: Maker, without: Run, given: Run, info: GraphInfo | None) -> Made:
+    """One model for both runs if there is one. Otherwise that which suits the graph, refusing the other."""
+    weighted: Made | None = None
+    try:
+        weighted, why = maker.make(given), "the module takes other steps: import it again on that graph"
+    except InvalidRequest as error:
+        if info and info.weighted:
+            raise
+        why = f"constgnn {error}" if str(error).startswith("cannot") else str(error)
+    try:
+        plain = maker.make(without)
+    except InvalidRequest:
+        if weighted and weighted.weighted and not (info and not info.weighted):
+            return weighted
+        raise
+    if weighted:
+        steps = aggregations(weighted.model)
+        both = _needing(plain, weighs=tuple(at for at, step in enumerate(steps) if step.edges.weighted))
+        if [step.name for step in steps] == [step.name for step in aggregations(plain.model)]:
+            with suppress(InvalidRequest):
+                worst = max(plain.worst, *(check_parity(both.model, *each, True) for each in weighted.checks))
+                return both._replace(worst=worst, lines=(weighted if info and info.weighted else plain).lines)
+        if info and info.weighted:
+            if not weighted.weighted:
+                raise InvalidRequest("the module takes other steps when it is given weights, but reads none")
+            return weighted
+    return _needing(plain, no_weights=why)
+
+
+def _needing(made: Made, **needs: object) -> Made:
+    return made._replace(model=replace(made.model, needs=made.model.needs._replace(**needs)))  # type: ignore[arg-type]
