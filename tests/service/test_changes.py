@@ -67,7 +67,7 @@ def test_a_graph_from_creation_to_drop(served, store):
     assert client.put("/graphs/new", json={"features": 5}).status_code == 422
     nodes = [{"id": "a/b", "features": [1, 0, 0, 0, 0]}, {"id": big, "features": [0, 1, 0, 0, 0]}]
     changed = client.post("/graphs/new/changes", json={"upsert_nodes": nodes, "add_edges": [["a/b", big]]})
-    assert changed.json() == {"graph": "new", "graph_version": 2, "nodes": 2, "edges": 1}
+    assert changed.json() == {"graph": "new", "graph_version": 2, "applied": True, "nodes": 2, "edges": 1}
     plain = PlainGraph(graph_data([0], [1], np.eye(2, 5), True, ["a/b", str(big)]))
     plain.assert_equals(store.open("new")), assert_answers(client, "new", plain)
     elsewhere = Changes([("c", np.ones(5))], [("c", "a/b")])

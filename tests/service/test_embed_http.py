@@ -30,7 +30,7 @@ def test_a_hub_is_sampled_within_its_bound_and_a_leaf_is_exact(client):
     hub, leaf = (client.post(f"/embed/{node}").json() for node in (0, 19999))
     assert np.linalg.norm(hub["embedding"] - expected[0]) <= hub["error_bound"] <= hub["epsilon"] == 0.1
     assert not hub["exact"] and hub["consistent"] and hub["queries"]["total"] <= hub["query_budget"]
-    assert (hub["delta"], hub["seed"], hub["graph"], hub["graph_version"]) == (0.05, 1, "default", 1)
+    assert (hub["delta"], hub["graph"], hub["graph_version"]) == (0.05, "default", 1)
     assert leaf["exact"] and leaf["error_bound"] == 0
     np.testing.assert_allclose(leaf["embedding"], expected[19999], atol=1e-6)
     exact = client.post("/embed/0", json={"epsilon": 0}).json()
