@@ -139,12 +139,12 @@ class Tracker:
         """With the rows that do not meet epsilon. It reads by id, so writes may go on meanwhile."""
         nodes, index = embedded_nodes(self._engine.store, first.graph, self._types), first.index
 
-        def read(batch: slice, limits: Limits) -> tuple[Words, Ints, list[int]]:
+        def read(batch: range, limits: Limits) -> tuple[Words, Ints, list[int]]:
             if (estimator := self._estimator()).index != index:
                 raise Unavailable(f"the index of graph {self._graph!r} was built again just now: try again")
             # In this order, no row is taken for older than it is.
-            stored = estimator.graph.lookup(index.columns[-1], nodes[batch])
-            rows = estimator.rows(nodes[batch], self._ask)
+            stored = estimator.graph.lookup(index.columns[-1], some := nodes[batch.start : batch.stop])
+            rows = estimator.rows(some, self._ask)
             assert rows.row_versions is not None
             return (
                 ledger.hashes(row.tobytes() for row in stored),
@@ -152,12 +152,12 @@ class Tracker:
                 rows.too_loose(self._ask),
             )
 
-        batches = [slice(start, start + _BATCH) for start in range(0, len(nodes), _BATCH)]
+        batches = Selection(first.graph, nodes, Shard(1, 1), True).batches(_BATCH)
         digests, versions, loose = (np.zeros(len(nodes), kind) for kind in (np.uint64, np.int64, bool))
         with closing(in_order(read, batches, self._threads)) as results:
             for done, (batch, result) in enumerate(zip(batches, results, strict=True), 1):
                 digests[batch], versions[batch], places = result
-                loose[batch][places] = True
+                loose[batch.start :][places] = True
                 self._progress("Looking for changes", done, len(batches))
         return Scan(index.build, first.graph.info.version, nodes, digests, versions), loose
 
