@@ -67,6 +67,8 @@ def test_a_size_that_is_used_as_a_number_is_refused(forward):
 
 
 def checked(conv, x, e):
+    assert e.min() >= 0
+    assert x.size(0) > 0
     if x.isnan().any() or e.max() >= len(x):
         raise ValueError(f"bad input of {len(x):,} nodes")
     if x.size(0) > 10**6:

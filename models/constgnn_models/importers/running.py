@@ -78,7 +78,8 @@ class Runner:
                 trace = trace.tb_next
             code = decisions[number].code
             raised = trace and trace.tb_frame.f_code is code and dis.opname[code.co_code[trace.tb_lasti]]
-            return raised == "RAISE_VARARGS" and len(reads.decisions) == number + 1
+            later = reads.decisions[number + 1 :]  # then it may be another test that has raised
+            return raised == "RAISE_VARARGS" and all(each.code is not code for each in later)
         try:
             again = _outputs(other)
         except InvalidRequest:

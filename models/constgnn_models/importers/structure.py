@@ -42,7 +42,9 @@ class Structure:
     def _is_fixed(self, index: Any) -> bool:
         """As in `[0]`, `[:, None]` and `[:, order]`. But `[:1000]` would cut only a larger graph."""
         return all(
-            isinstance(part, int) or part in self or repr(part) in map(repr, (None, ..., slice(None)))
+            part in self
+            if isinstance(part, torch.Tensor)
+            else isinstance(part, int) or repr(part) in map(repr, (None, ..., slice(None)))
             for part in (index if isinstance(index, tuple) else (index,))
         )
 
