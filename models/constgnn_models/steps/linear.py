@@ -62,7 +62,7 @@ class Linear(MapStep):
         return len(self.bias)
 
     def on_host(self, values: NDArray[Any]) -> Any:
-        out = values @ self._matrix
+        out = values @ (self._matrix if values.dtype == np.float64 else self.weight.T)
         out += self.bias
         return out
 
