@@ -107,6 +107,20 @@ def test_optional_weights_are_read_wherever_a_graph_has_them(gnn, make, call):
         assert_gives(gnn, call(module, weights))
 
 
+@pytest.mark.parametrize("name", ["PyG's GCN", "a mean", "adj_t"])
+def test_an_index_follows_a_replacement_that_gains_or_loses_weights(gnn, name):
+    load(gnn, None)
+    gnn.import_module(module := OPTIONAL[name][0](), index=True)
+    for weights in WEIGHTS, None:
+        load(gnn, weights)
+        edge = {"source": EDGES[0, 9].item(), "target": EDGES[1, 9].item()}
+        gnn.change(remove_edges=[edge])
+        gnn.change(add_edges=[edge | ({} if weights is None else {"weight": weights[9].item()})])
+        found = gnn.embed_many(range(NODES))
+        errors = np.linalg.norm(found.matrix - OPTIONAL[name][1](module, weights).detach().numpy(), axis=1)
+        assert found[0].indexed and (errors <= found.error_bounds + 1e-4).all()
+
+
 def test_the_version_does_not_depend_on_the_graph_and_a_plain_model_stays_plain(gnn):
     first = gnn.import_module(module := nn.GCN(4, 6, 2)).version
     for weights in WEIGHTS, None:

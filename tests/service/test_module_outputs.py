@@ -63,3 +63,17 @@ def test_a_mean_that_ends_in_a_linear_layer_is_sampled_within_its_bound(gnn, out
         found = gnn.embed(0, epsilon=0.1, seed=seed)
         assert not found.exact and found.queries.total < exact.queries.total / 2
         assert np.linalg.norm(found.embedding - exact.embedding) <= found.error_bound <= 0.1
+
+
+@pytest.mark.parametrize("outputs", [3, 12])
+def test_and_its_index_answers_from_one_row_or_samples_residuals(gnn, outputs):
+    leaves, random = np.arange(1, 5000), np.random.default_rng(0)
+    gnn.load(np.stack([0 * leaves, leaves]), random.random((5000, 5)), replace=True)
+    gnn.import_module(nn.GraphSAGE(5, 8, 2, outputs, jk="last"))
+    gnn.index(tolerance=0.05)
+    gnn.change(upsert_nodes=dict(enumerate(random.random((50, 5)), 1)))
+    exact = gnn.embed(0, epsilon=0)
+    for epsilon, most in (0.06, 1), (0.03, exact.queries.total / 2):
+        found = gnn.embed(0, epsilon=epsilon)
+        assert found.indexed and found.queries.total <= min(most, found.query_budget)
+        assert np.linalg.norm(found.embedding - exact.embedding) <= found.error_bound <= epsilon

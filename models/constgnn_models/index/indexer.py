@@ -17,6 +17,7 @@ from constgnn_models.index import passes, upkeep
 from constgnn_models.index.rows import Layout, indexed_part
 from constgnn_models.index.wired import passes as wired_passes
 from constgnn_models.index.wired import upkeep as wired_upkeep
+from constgnn_models.inference.fitting import fitted
 from constgnn_models.refusals import misfit
 from constgnn_models.steps.wired import Embedder
 from constgnn_models.wiring.levels import levels_of
@@ -46,7 +47,7 @@ class ModelIndexer:
         self._prepared: dict[Index, _Prepared] = {}
 
     def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
-        model = _model(order.model, order.weights)
+        model = fitted(_model(order.model, order.weights), graph.info)
         _check_order(model, order, graph.info)
         if staged := indexed_part(model, graph.info):
             index = _new_index(order, len(staged.stages))
@@ -79,7 +80,7 @@ class ModelIndexer:
                 f"the weights that the graph holds for an index are damaged: run `constgnn index --model "
                 f"{index.owner}`, or the same with --drop"
             )
-        model = _model(index.model, weights)
+        model = fitted(_model(index.model, weights), info)
         if index.drift is None:
             layout = Layout(model)
             taus = allowances(norms := gains(layout.model), index.tolerance)

@@ -110,7 +110,7 @@ def _sums(
     offsets, fields = graph.incoming.offsets[part[0] : part[-1] + 2], layout.types[level - 1].fields
     assert fields
     table, first = columns[level - 1].view(np.float32), fields["message"][1] // 4
-    width = layout.model.widths[level]
+    width = len(layout.layers[level].shift)
     return np.diff(offsets), kernels.sum_lists(offsets, graph.incoming.items, table, first, width)
 
 

@@ -35,7 +35,7 @@ class ResidualNetwork(SampledNetwork):
         degrees: Ints,
     ) -> None:
         super().__init__(network, radii, meter, plan, seeds, roots, degrees)
-        self._layout, self._index, self.last_inputs = layout, index, 2 * network.widths[-1]
+        self._layout, self._index, self.last_inputs = layout, index, 2 * len(radii.last_centre)
         self._root_rows: Records | None = None
 
     def layer(self, level: int, owners: Ints, reads: Reads) -> Floats:

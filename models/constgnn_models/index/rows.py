@@ -9,6 +9,7 @@ from constgnn_models.bounds.approximability import before_unit, obstacle
 from constgnn_models.index import kernels
 from constgnn_models.steps.activations import Activation, Identity
 from constgnn_models.steps.model import Gnn, Stage
+from constgnn_models.steps.readout import Readout
 from constgnn_models.steps.wired import Embedder, Wired
 from constgnn_models.wiring.levels import levels_of
 from constgnn_storage.arrays import Bytes, Floats, Ints
@@ -24,7 +25,7 @@ def indexed_part(model: Embedder, info: GraphInfo | None = None) -> Gnn | None:
     if isinstance(model, Wired) or (info and not info.simple):
         return None
     part = before_unit(model) or model
-    plain = all(isinstance(step, Activation) for stage in part.stages for step in stage.update.after)
+    plain = all(isinstance(step, Activation | Readout) for s in part.stages for step in s.update.after)
     return part if plain and not obstacle(part) else None
 
 
@@ -61,14 +62,13 @@ class Layer:
         self.shift = np.zeros(len(neighbor), np.float32) if stage.shift is None else stage.shift
         """A message is the value times its matrix, plus this."""
         self._bias = np.array(stage.update.linear.bias, np.float32)
-        steps = (step for step in stage.update.after if not isinstance(step, Identity))
-        self._activations = [step for step in steps if isinstance(step, Activation)]
+        self._after = [step for step in stage.update.after if not isinstance(step, Identity)]
 
     def read(self, rows: Bytes) -> tuple[Floats, Ints, Ints, int]:
         """The values, degrees and versions of this layer's rows, and how many are blank."""
         values, degrees, versions, blank = kernels.read_rows(rows, self._includes_self, self._bias)
-        for step in self._activations:
-            values = step.on_host(values)
+        for step in self._after:
+            values = step.on_host(values).astype(np.float32, copy=False)
         return values, degrees, versions, blank
 
     def values(self, records: Records) -> Floats:
@@ -81,7 +81,8 @@ class Layout:
     def __init__(self, model: Embedder) -> None:
         part = indexed_part(model)
         assert part
-        self.model, self.depth, widths = part, len(part.stages), part.widths[1:]
+        self.model, self.depth = part, len(part.stages)
+        widths = [len(stage.update.linear.bias) for stage in part.stages]  # before any readout
         self.layers = {level: Layer(stage) for level, stage in enumerate(part.stages, 1)}
         self.types = [record_type(*pair) for pair in zip([0, *widths], [*widths, 0], strict=True)]
 
