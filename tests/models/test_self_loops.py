@@ -7,10 +7,7 @@ import pytest
 import torch
 
 from constgnn import InvalidRequest, Local
-from constgnn_models.importers import from_module
-from constgnn_models.wiring.loops import check_loops
 from constgnn_storage.graph.loops import uneven
-from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.stores.embedded.store import EmbeddedStore
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
@@ -108,9 +105,7 @@ def test_a_graph_remembers_that_copies_differed_even_if_their_mean_is_round(stor
         assert uneven(*store.open(name).edge_values(loop, loop).T)
 
 
-def test_the_loop_is_found_before_any_answer():
-    even, other = (MemoryGraph("g", counted(weights)) for weights in (EVEN, with_loop(1.0, 3.0, 2.0)))
-    model = from_module(LAYERS["gcn"](), graph=even).model
-    check_loops(model, even)
+def test_the_import_is_refused_if_the_graph_has_such_a_loop(local):
+    local.load(EDGES, X, weights=with_loop(1.0, 3.0, 2.0), directed=True, duplicates="count")
     with pytest.raises(InvalidRequest, match="self-loop at node '0'"):
-        check_loops(model, other)
+        local.import_module(LAYERS["gcn"](), head="values")

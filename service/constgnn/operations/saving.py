@@ -15,6 +15,7 @@ from constgnn_models.inference.fitting import fitted
 from constgnn_models.refusals import misfit
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import Embedder
+from constgnn_models.wiring.loops import check_loops
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.oracles import Graph
@@ -72,7 +73,7 @@ def _check_servable(home: Home, graph: str, model: Embedder) -> None:
         stored = home.store.open(graph)
         if not misfit(fitted(model, stored.info), stored.info):
             try:
-                estimator_of(stored, network_of(model))
+                check_loops(estimator_of(stored, network_of(model)).network.model, stored)
             except InvalidRequest as error:
                 raise InvalidRequest(
                     f"the model is not saved, since graph {graph!r} cannot serve it: {error}"

@@ -17,9 +17,7 @@ from constgnn.operations.work import READINGS, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits, Postponed
 from constgnn_models.bounds.scores import Similarity, cosine, decoded, dot
 from constgnn_models.inference.choice import AnyEstimator
-from constgnn_models.inference.estimator import Estimator
 from constgnn_models.inference.ranking import Looks, Ranking, Scanned
-from constgnn_models.inference.wired import WiredEstimator
 from constgnn_models.refusals import unknown_node
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import decoder_of
@@ -66,7 +64,7 @@ class Score(Task):
     def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
         body = self.body
         reading = Reading.open(engine, body.graph, body.model, self.assumed, self.ask, limits)
-        estimator, graph = _with_rounding(reading.estimator), reading.estimator.graph
+        estimator, graph = reading.estimator, reading.estimator.graph
         source, candidates = _listed(graph, [body.source]), self._candidates(engine, reading, limits)
         similarity, meter = self._similarity(estimator), Meter(graph, 1, checkpoint=limits.checkpoint)
         allowed = (candidates.vertices != source.vertices) | (body.targets is not None)
@@ -144,10 +142,3 @@ def _listed(graph: Graph, nodes: list[str]) -> Candidates:
     if len(unknown := np.flatnonzero((vertices := graph.find(nodes)) < 0)):
         raise unknown_node(graph.info, nodes[unknown[0]])
     return Candidates(vertices, nodes)
-
-
-def _with_rounding(estimator: AnyEstimator) -> AnyEstimator:
-    """A model that normalises an inner layer is exact either way. Only the wired way knows its rounding."""
-    if isinstance(estimator, Estimator) and estimator.network.normalises_inside:
-        return WiredEstimator(estimator.graph, estimator.network.wired)
-    return estimator
