@@ -14,7 +14,9 @@ from constgnn_models.inference.choice import estimator_of, network_of
 from constgnn_models.steps.linear import Linear, Scale
 from constgnn_models.wiring.forms import single
 from constgnn_storage.memory import MemoryGraph
+from constgnn_storage.stores.check import check_graph
 from support.graphs import graph_data
+from support.indexes import embedded
 from support.pyg import data, nn
 
 NODES, FAR = 60, 1e7
@@ -104,8 +106,7 @@ def test_batch_normalisation_of_raw_features(local, order):
     local.import_module(module, head="values")
     assert_right(local, wanted := truth(module, x, edges))
     local.index()
-    answers = local.embed_many(range(NODES), epsilon=0.01)
-    assert np.linalg.norm(answers.matrix - wanted, axis=1).max() <= 0.01
+    assert assert_right(local, wanted) == 1
 
 
 @pytest.mark.parametrize("indexed", [False, True])
@@ -208,3 +209,15 @@ def test_deep_attention_is_answered_and_certifies_its_exact_labels(local, layers
     labels = local.classify_many(range(NODES), epsilon=0)
     assert all(each.label_certified for each in labels)
     assert [int(each.label) for each in labels] == truth(module, NEAR).argmax(axis=1).tolist()
+
+
+def test_deep_attention_answers_from_one_row_through_writes(local, tmp_path):
+    local.load(EDGES, x := 8 * NEAR, directed=True)
+    local.import_module(module := deep_attention(3), head="values", index=True)
+    x[3] += 1
+    local.change(upsert_nodes={3: x[3]}, remove_edges=EDGES.T[:20])
+    wanted, alone = truth(module, x, EDGES[:, 20:]), local.embed(3).embedding
+    assert assert_right(local, wanted) == 1 and alone.dtype == np.float32
+    np.testing.assert_allclose(alone, wanted[3], rtol=1e-4)
+    with embedded(tmp_path / "graphs") as store:
+        assert store.open("default").info.indexes[0].precise and not check_graph(store, "default").findings

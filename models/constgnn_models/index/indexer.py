@@ -59,9 +59,14 @@ class ModelIndexer:
         if order.tolerance != 0 and any(level.drifts for level in levels):
             norm, cost = wired_passes.trial(levels, graph, in_scratch(graph.scratch), progress)
             drift = wired_passes.drift_for(_tolerance(order, norm), norm, cost)
-        index = replace(_new_index(order, len(levels) - 1), drift=drift)
-        columns = wired_passes.build(levels, graph, drift, index.columns, keep, progress)
-        return _built(order, index, columns, norm or wired_passes.typical_norm(levels[-1], columns[-1]))
+        for precise in (False, True):
+            levels = levels_of(model, graph.info, precise=precise)
+            index = replace(_new_index(order, len(levels) - 1), drift=drift, precise=precise)
+            columns = wired_passes.build(levels, graph, drift, index.columns, keep, progress)
+            norm = norm or wired_passes.typical_norm(levels[-1], columns[-1])
+            if wired_passes.usual_rounding(levels[-1], columns[-1], norm) <= _room(order, norm):
+                break
+        return _built(order, index, columns, norm)
 
     def follow(self, index: Index, difference: Difference) -> Upkeep:
         return self._prepare(index, difference.after, difference.before.weights).follow(index, difference)
@@ -88,7 +93,7 @@ class ModelIndexer:
                 partial(upkeep.follow, layout, taus), partial(passes.faults, layout, norms, taus)
             )
         else:
-            levels = levels_of(model, info)
+            levels = levels_of(model, info, precise=index.precise)
             prepared = _Prepared(partial(wired_upkeep.follow, levels), partial(wired_passes.faults, levels))
         self._prepared = (self._prepared if len(self._prepared) < _HELD else {}) | {index: prepared}
         return prepared

@@ -28,6 +28,8 @@ class Index:
     drift: float | None = None
     """Where rows carry their own bounds: the share of its length by which a message may drift."""
     history: History | None = field(default=None, compare=False)
+    precise: bool = False
+    """Whether rows that carry their own bounds hold their vectors in float64."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "history", self.history and History())

@@ -85,6 +85,7 @@ def _encode_index(index: Index) -> dict[str, Any]:
         "automatic": index.automatic,
         "build": index.build,
     }
+    stored |= {"precise": True} if index.precise else {}
     if index.history:
         history = {"start": index.history.start, "removed": index.history.removed}
         return stored | {"format": 3, "drift": index.drift, "history": history}
@@ -96,6 +97,7 @@ def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
         number = check_format(f"an index of {what}", parts.pop("format"), _INDEX_FORMATS)
         names = "model", "model_version", "layers", "tolerance", "automatic", "build"
         index = Index(*map(parts.pop, names + ("drift",) * (number > 1)))
+        index = replace(index, precise=parts.pop("precise", False))
         if number < 3:
             return index
         start, removed = _fields(what, parts.pop("history"), ("start", "removed"))

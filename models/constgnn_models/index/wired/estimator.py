@@ -25,7 +25,7 @@ class WiredIndexEstimator(WiredEstimator):
     """Epsilon 0 reads the graph and never the index, so exact answers can judge it."""
 
     def __init__(self, graph: Graph, network: WiredNetwork, index: Index) -> None:
-        super().__init__(graph, network, precise=False)
+        super().__init__(graph, network, precise=index.precise)
         self.index, self._last = index, self.levels[-1]
 
     def embed(
@@ -58,7 +58,7 @@ class WiredIndexEstimator(WiredEstimator):
         (values, errors), degree = self._last.embeddings(rows), self._last.fields(rows)["degree"].item()
         bound = errors.item(BOUND, 0)
         fits = epsilon and bound + errors.item(ROUNDED, 0) <= epsilon
-        return (values[0], degree, bound) if degree >= 0 and fits else None
+        return (values[0].astype(np.float32, copy=False), degree, bound) if degree >= 0 and fits else None
 
     def rows(self, nodes: Sequence[str], ask: Ask, seeds: int | Sequence[int] | None = None) -> Answers:
         """Each node's answer from its last row, whether or not the bound meets the ask."""
@@ -66,7 +66,7 @@ class WiredIndexEstimator(WiredEstimator):
         (values, errors), records = self._last.embeddings(rows), self._last.fields(rows)
         out = replace(
             self._blank(nodes, seeds),
-            values=values.copy(),
+            values=values.copy() if ask.has_head else values.astype(np.float32),
             bounds=errors[BOUND].copy(),
             exact=errors[BOUND] == 0,
             degrees=np.maximum(records["degree"], 0),
@@ -88,7 +88,7 @@ class WiredIndexEstimator(WiredEstimator):
             raise missing_rows(self.graph.info.name)
         ((values, errors),) = self._last.rows[self.graph.info.types[number].name].read(rows).values()
         own = records["type"] == number
-        return own, Bounded(values[own], errors[:, own])
+        return own, Bounded(values[own].astype(np.float32, copy=False), errors[:, own])
 
     def _current_rows(self, level: Level, meter: Meter, vertices: Ints, messages_only: bool) -> Bytes:
         """The stored rows, with each message as the node would publish it now."""

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from constgnn_models.steps.step import BOUND, lengths
+from constgnn_models.steps.step import BOUND, ROUNDED, lengths
 from constgnn_models.wiring.levels import Level, Own
 from constgnn_models.wiring.rows import Links
 from constgnn_storage.arrays import Bytes, Doubles, Ints
@@ -43,10 +43,16 @@ def typical_norm(last: Level, column: Bytes) -> float:
     return math.sqrt(np.square(sizes).sum() / max(len(sizes), 1))
 
 
-def _sizes_and_bounds(last: Level, column: Bytes) -> tuple[Doubles, Doubles]:
+def usual_rounding(last: Level, column: Bytes, norm: float) -> float:
+    """That of nearly all nodes, if those with a longer embedding than `norm` are allowed as much more."""
+    sizes, rounding = _sizes_and_bounds(last, column, ROUNDED)
+    return float(np.quantile(rounding / np.maximum(sizes / norm, 1), _COVERED)) if norm else 0.0
+
+
+def _sizes_and_bounds(last: Level, column: Bytes, kind: int = BOUND) -> tuple[Doubles, Doubles]:
     """Of the nodes that have an embedding."""
     rows, errors = last.embeddings(column)
-    return lengths(rows)[embedded := errors[BOUND] < np.inf], errors[BOUND, embedded]
+    return lengths(rows)[embedded := errors[BOUND] < np.inf], errors[kind, embedded]
 
 
 def trial(levels: Sequence[Level], graph: Whole, scratch: Keep, progress: Progress) -> tuple[float, float]:
