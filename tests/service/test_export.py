@@ -157,6 +157,18 @@ def test_a_resume_reports_the_failures_of_the_first_run(cli, interrupt):
     assert f"{NODES - errors.null_count:,} of 3,000 nodes failed" in outcome.err
 
 
+def test_a_resume_is_refused_where_a_restore_gave_its_version_to_another_state(
+    cli, interrupt, store, home, tmp_path
+):
+    with EmbeddedStore(tmp_path / "restored" / "graphs") as restored:
+        store.copy("default", restored)
+        for each, node in (store, "1"), (restored, "2"):
+            assert each.apply("default", Changes([(node, DATA.features[3])])).version == 2
+    interrupt(*ALL)
+    shutil.copytree(home / "models", tmp_path / "restored" / "models")
+    assert "graph_fingerprint was" in cli(*ALL, "--home", tmp_path / "restored").err
+
+
 def test_a_killed_export_resumes_to_the_same_rows(cli, home):
     """The child stops saving after three parts, so that the kill always finds it at work."""
     stall = (

@@ -177,7 +177,7 @@ def test_a_version_never_restarts(store, replica, name):
     written = store.apply(name, Changes([("a", [1e6, 2])]))
     assert written.ball.radius == 0 and replica.open(name).info.nodes == 1
     replaced = store.publish(name, mixed_graph(nodes=80), replace=True).info
-    assert replaced.seed == created.seed and replica.open(name).info.nodes == 80
+    assert replaced.seed == written.seed != created.seed and replica.open(name).info.nodes == 80
     store.drop(name)
     assert name not in replica.names()
     for refused in (replica.open, replica.drop, lambda name: replica.apply(name, Changes())):

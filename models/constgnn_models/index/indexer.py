@@ -24,7 +24,7 @@ from constgnn_models.wiring.levels import levels_of
 from constgnn_storage.arrays import Bytes, Floats, Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
-from constgnn_storage.graph.index import History, Index
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.stores.indexing import Built, Keep, Order, Upkeep, Whole, in_scratch
@@ -123,7 +123,7 @@ def _new_index(order: Order, layers: int) -> Index:
 
 
 def _built(order: Order, index: Index, columns: list[Bytes], norm: float) -> Built:
-    index = replace(index, tolerance=_tolerance(order, norm), history=History())
+    index = replace(index, tolerance=_tolerance(order, norm))
     return Built(index, order.weights, dict(zip(index.columns, columns, strict=True)))
 
 

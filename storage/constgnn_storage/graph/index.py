@@ -1,18 +1,10 @@
 """What a graph knows of an index: whose it is, and which columns hold it. Their meaning is the models'."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 OLDER_THAN_ANY = 0
 """The version in a row that no batch has written since the build."""
-
-
-class History(NamedTuple):
-    """A part of an index of format 3, in which a release listed removed ids. It is now stored empty."""
-
-    start: int | None = None
-    removed: tuple[tuple[int, tuple[str, ...]], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -27,12 +19,6 @@ class Index:
     """Random, and part of each column's name. So no row of one build can pass for a row of another."""
     drift: float | None = None
     """Where rows carry their own bounds: the share of its length by which a message may drift."""
-    history: History | None = field(default=None, compare=False)
-    precise: bool = False
-    """Whether rows that carry their own bounds hold their vectors in float64."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "history", self.history and History())
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

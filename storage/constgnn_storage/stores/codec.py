@@ -1,12 +1,11 @@
 """A graph's description as every store keeps it. The names here are stored: docs/graph-format.md."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column
-from constgnn_storage.graph.index import History, Index
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
 
@@ -14,7 +13,7 @@ GRAPH_FORMATS = (1, 2)
 GRAPH_FORMAT = 2
 """The one that is written."""
 _INDEX_FORMATS = (1, 2, 3)
-"""The rows of format 2 carry their own bounds. Format 3 has either kind of row, and a history."""
+"""The rows of format 2 carry their own bounds. Format 3 has either kind, and a history that is dropped."""
 _TYPE = ("name", "features", "nodes", "radius", "radius_limit")
 _RELATION = ("source", "name", "target", "reverse", "edges")
 
@@ -86,9 +85,6 @@ def _encode_index(index: Index) -> dict[str, Any]:
         "build": index.build,
     }
     stored |= {"precise": True} if index.precise else {}
-    if index.history:
-        history = {"start": index.history.start, "removed": index.history.removed}
-        return stored | {"format": 3, "drift": index.drift, "history": history}
     return stored if index.drift is None else stored | {"format": 2, "drift": index.drift}
 
 
@@ -96,9 +92,6 @@ def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
     with taking_all(what, stored) as parts:
         number = check_format(f"an index of {what}", parts.pop("format"), _INDEX_FORMATS)
         names = "model", "model_version", "layers", "tolerance", "automatic", "build"
-        index = Index(*map(parts.pop, names + ("drift",) * (number > 1)))
-        index = replace(index, precise=parts.pop("precise", False))
-        if number < 3:
-            return index
-        start, removed = _fields(what, parts.pop("history"), ("start", "removed"))
-        return replace(index, history=History(start, tuple((at, tuple(ids)) for at, ids in removed)))
+        if number == 3:
+            del parts["history"]  # it lists removed ids, which must not be stored again
+        return Index(*map(parts.pop, names + ("drift",) * (number > 1)))

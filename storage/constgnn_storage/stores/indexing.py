@@ -135,14 +135,6 @@ def followed(effects: Effects, upkeep: Upkeep) -> Effects:
     return replace(effects, rows=effects.rows | upkeep.rows)
 
 
-def with_history(effects: Effects) -> Effects:
-    return effects
-
-
-def without_past(info: GraphInfo) -> GraphInfo:
-    return info
-
-
 def patience(info: GraphInfo) -> float:
     """The seconds that a writer waits on top of the usual: one batch may rewrite most rows of each index."""
     return sum(map(info.index_bytes, info.indexes)) / _SLOWEST_BYTES_A_SECOND

@@ -21,7 +21,7 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.receipts import Receipt
-from constgnn_storage.graph.seeds import new_secret
+from constgnn_storage.graph.seeds import derived, new_secret
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
 from constgnn_storage.stores.indexing import (
@@ -34,9 +34,7 @@ from constgnn_storage.stores.indexing import (
     Whole,
     followed,
     in_scratch,
-    with_history,
     with_indexes,
-    without_past,
 )
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.changes import check_id
@@ -214,8 +212,9 @@ class Store(ABC):
             if self.is_repeat(graph.info, changes):
                 raise _Repeat(graph.info)
             effects = plan_changes(graph, changes)
-            if effects and graph.info.seed_was_shown:
-                info = dataclasses.replace(effects.info, seed=graph.info.next_seed, seed_was_shown=False)
+            if effects:  # so a version number that comes back, after a failover, brings other draws
+                seed = derived(graph.info.next_seed, b"after " + changes.digest.encode())
+                info = dataclasses.replace(effects.info, seed=seed, seed_was_shown=False)
                 effects = dataclasses.replace(effects, info=info)
             return self._with_upkeep(graph, effects) if effects and graph.info.indexes else effects
 
@@ -243,7 +242,7 @@ class Store(ABC):
         upkeeps = [indexer.follow(index, difference) for index in graph.info.indexes]
         if self.on_upkeep:
             self.on_upkeep(upkeeps, time.perf_counter() - started)
-        return with_history(reduce(followed, upkeeps, effects))
+        return reduce(followed, upkeeps, effects)
 
     def add_index(
         self, name: str, order: Order, scratch: Path | None = None, progress: Progress = no_progress
@@ -320,7 +319,7 @@ class Store(ABC):
             return dataclasses.replace(take_snapshot(graph, scratch, progress), receipts=held)
 
         snapshot = self.read_whole(name, read).sound()
-        info = dataclasses.replace(without_past(snapshot.info), name=new_name)
+        info = dataclasses.replace(snapshot.info, name=new_name)
         return target.install(dataclasses.replace(snapshot, info=info), replace=replace, progress=progress)
 
 
