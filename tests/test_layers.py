@@ -11,7 +11,8 @@ ROOT = Path(__file__).parent.parent
 # From the bottom up. Names that share a line may not import each other.
 LAYERS = {
     "storage/constgnn_storage": [
-        "__init__ arrays durable errors jit",
+        "__init__ arrays durable errors forks",
+        "jit scratch",
         "formats names graph",
         "memory writes",
         "sampling stores",

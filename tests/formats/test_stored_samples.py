@@ -47,7 +47,7 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             names.append(neo4j_sample.ATTACHED)
             expected |= {key.replace("undirected", names[-1]): value for key, value in expected.items()}
         elif kind == "redis":
-            store = RedisStore(stack.enter_context(single(dir=tmp_path, appendonly="no")))
+            store = RedisStore(stack.enter_context(single(dir=tmp_path, appendonly="no")) + "?durable=no")
         else:
             store = EmbeddedStore(tmp_path / "graphs")
         stack.enter_context(indexing(store))

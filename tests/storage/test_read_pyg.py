@@ -60,7 +60,7 @@ def test_a_tensor_is_undirected_or_merged_on_request(local):
     "attributes",
     [
         lambda: {"edge_index": INDEX, "edge_weight": WEIGHTS},
-        lambda: {"edge_index": edge_index(INDEX), "edge_attr": WEIGHTS[:, None]},
+        lambda: {"edge_index": edge_index(INDEX), "edge_weight": WEIGHTS[:, None]},
         lambda: {"edge_index": INDEX, "edge_weight": WEIGHTS, "adj_t": adj_t()},
         lambda: {"adj_t": adj_t()},
         lambda: {"adj_t": adj_t().to_sparse_csr()},
@@ -72,6 +72,16 @@ def test_a_data_keeps_its_weights(local, attributes):
     assert not local.load(Data(X, **attributes())).info.counted
     assert edges_of(local) == WEIGHED
     assert not local.load(Data(X, **attributes()), weight_column=False, replace=True).info.weighted
+    assert edges_of(local) == ONCE
+
+
+def test_an_edge_attr_that_may_be_weights_stops_and_asks(local):
+    data = Data(X, INDEX, edge_attr=WEIGHTS[:, None])
+    with pytest.raises(constgnn.InvalidRequest, match=r'weight_column="edge_attr".*weight_column=False'):
+        local.load(data)
+    local.load(data, weight_column="edge_attr")
+    assert edges_of(local) == WEIGHED
+    local.load(data, weight_column=False, replace=True)
     assert edges_of(local) == ONCE
 
 

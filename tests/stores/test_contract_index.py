@@ -76,7 +76,7 @@ def test_a_copy_keeps_the_index_and_one_history_gives_one_answer(store, replica,
     row_errors(store, name, MODEL, plain)
     for epsilon in (0.05, 0.04):
         here, there = (
-            estimator(each, name, MODEL).embed(["0", "1"], Ask(epsilon)) for each in (store, reference)
+            estimator(each, name, MODEL).embed(["0", "1"], Ask(epsilon), 1) for each in (store, reference)
         )
         np.testing.assert_allclose(here.values, there.values, atol=ROUNDING)
         assert np.array_equal(here.counts, there.counts) and here.indexed.all()

@@ -48,7 +48,7 @@ def answers(store, registry, names=("directed", "undirected")):
     found = {}
     for name in names:
         graph = store.open(name)
-        found[name] = [graph.info.version, graph.info.seed, graph.info.nodes, graph.info.edges]
+        found[name] = [graph.info.version, graph.info.seed % 2**20, graph.info.nodes, graph.info.edges]
         for index in graph.info.indexes:
             network, owner = (
                 network_of(decode("it", graph.weights(index))),

@@ -23,6 +23,7 @@ from constgnn_models.steps.wired import Embedder
 from constgnn_models.wiring.levels import levels_of
 from constgnn_storage.arrays import Bytes, Floats, Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.forks import MULTIPLYING
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo
@@ -47,6 +48,10 @@ class ModelIndexer:
         self._prepared: dict[Index, _Prepared] = {}
 
     def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
+        with MULTIPLYING:
+            return self._build(graph, order, keep, MULTIPLYING.pausing(progress))
+
+    def _build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
         model = fitted(_model(order.model, order.weights), graph.info)
         _check_order(model, order, graph.info)
         if staged := indexed_part(model, graph.info):
@@ -69,7 +74,8 @@ class ModelIndexer:
         return _built(order, index, columns, norm)
 
     def follow(self, index: Index, difference: Difference) -> Upkeep:
-        return self._prepare(index, difference.after, difference.before.weights).follow(index, difference)
+        with MULTIPLYING:
+            return self._prepare(index, difference.after, difference.before.weights).follow(index, difference)
 
     def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
         self._prepared.pop(index, None)  # so that the stored weights are checked too

@@ -43,7 +43,7 @@ def create(engine: Engine, progress: Progress) -> None:
         weight = np.random.default_rng(_SEED).standard_normal((len(_CLASSES), _WIDTHS[-1]), np.float32)
         head = Linear(weight, np.zeros(len(_CLASSES), np.float32))
         model = Sage(random_sage(_WIDTHS).layers, head=head, classes=_CLASSES)
-        engine.registry.vouch(engine.registry.save("default", model))
+        engine.registry.save("default", model)
     if not engine.store.open("default").info.index_of(*engine.registry.resolve("default")):
         build_index(engine, "default", "default", progress=progress)
     if generated:
@@ -86,9 +86,7 @@ def _check_home(engine: Engine) -> None:
 
 
 def _is_generated(graph: Graph, generate: Callable[[], GraphData]) -> bool:
-    """A write may replace a graph's secret. Random features that the first nodes still have then tell."""
-    if graph.info.seed == _SEED:
-        return True
+    """Whether any of its first nodes still has the random features that it was generated with."""
     nodes = np.flatnonzero((vertices := graph.find([str(node) for node in range(100)])) >= 0)
     if not len(nodes) or graph.info.width != _WIDTHS[0]:
         return False

@@ -9,6 +9,7 @@ from constgnn.cli.display import progress_bars
 from constgnn.cli.graphs import summary
 from constgnn.cli.options import GraphName, Home, StoreUrl, open_home
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.scratch import sweep_scratch
 
 app = Typer()
 _WORTH_SHRINKING = 0.95
@@ -100,11 +101,12 @@ def limit(
 
 @app.command()
 def compact(graph: GraphName = "default", home: Home = None, store_url: StoreUrl = None) -> None:
-    """Fold an embedded graph's log into its arrays now. Writers do so by themselves as the log grows."""
+    """Fold an embedded graph's log into its arrays now, and erase every trace of removed nodes."""
     from constgnn_storage.stores.embedded import EmbeddedStore
 
-    with open_home(home, store_url).store as store, progress_bars() as progress:
+    with (place := open_home(home, store_url)).store as store, progress_bars() as progress:
         if not isinstance(store, EmbeddedStore):
             raise InvalidRequest("only the embedded store has a log to compact")
+        sweep_scratch(place.folder)
         info = store.compact(graph, progress)
     print(f"Compacted {summary(info)}.")

@@ -5,6 +5,7 @@ from typing import Any
 from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_graph
 from constgnn.operations.schemas.stores import ChangesBody, CreateBody, LimitBody
+from constgnn_storage.scratch import sweep_scratch
 from constgnn_storage.stores.store import MEAN_THRESHOLD
 from constgnn_storage.writes import Changes, Edge
 
@@ -44,5 +45,6 @@ def limit_radius(home: Home, body: LimitBody, graph: str) -> dict[str, Any]:
 
 def drop_graph(home: Home, graph: str) -> dict[str, Any]:
     """Delete a graph. A later one of this name goes on from its version number."""
+    sweep_scratch(home.folder)
     home.store.drop(graph)
     return {}

@@ -3,7 +3,7 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from weakref import WeakValueDictionary
 
 import torch
@@ -24,6 +24,7 @@ from constgnn_models.refusals import unmatched_rows
 from constgnn_models.registry import ModelId
 from constgnn_models.steps.wired import Wired
 from constgnn_storage.errors import Interrupted, InvalidRequest
+from constgnn_storage.forks import PerProcessPool
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
 
@@ -51,7 +52,8 @@ class Engine(Home):
         self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
         self._rows_checked: dict[tuple[str, ModelId], tuple[int, str | None]] = {}
         others = settings.threads - 1  # the caller's thread works too
-        self._pool = ThreadPoolExecutor(others, "constgnn-block", lower_priority) if others else None
+        pool = partial(ThreadPoolExecutor, others, "constgnn-block", lower_priority)
+        self._pool = PerProcessPool(pool) if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
 
     def estimator(self, graph: str, model: str) -> tuple[AnyEstimator, ModelId]:

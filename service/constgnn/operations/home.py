@@ -1,15 +1,14 @@
 """Where the settings say that graphs and models are. It is all that an operation without a model needs."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
 from constgnn.settings import Settings
 from constgnn_models.index.indexer import ModelIndexer
 from constgnn_models.registry import Registry
-from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.scratch import scratch_in
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.store import Store
 
@@ -48,13 +47,6 @@ class Home:
             "the embedded store takes none, and lives in --home"
         )
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self) -> AbstractContextManager[Path]:
         """For large temporary files. It is in the home, since the system's own may live in memory."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            folder = tempfile.TemporaryDirectory(prefix=".scratch-", dir=self.folder)
-        except OSError as error:
-            raise Unavailable(f"cannot write in {self.folder}: {error.strerror}") from error
-        with folder as scratch:
-            yield Path(scratch)
+        return scratch_in(self.folder)

@@ -34,6 +34,7 @@ from constgnn_models.training import trainer
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage import readers
 from constgnn_storage.errors import ConstgnnError, InvalidRequest
+from constgnn_storage.forks import MULTIPLYING
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.names import check_name
 from constgnn_storage.readers.labels import typed_ids
@@ -282,7 +283,7 @@ class Local(Interface):
     def gradient(self, node: Node, cotangent: ArrayLike, **options: Unpack[Options]) -> gradients.Gradient:
         """The gradient of `cotangent` . z(node) with respect to the stored weights, within `epsilon`."""
         body, name = EmbedBody.parse(to_content(options)), node_id(node)
-        with plain_torch():
+        with MULTIPLYING, plain_torch():
             sage = self._engine.estimator(body.graph, body.model)[0].network.model
             ask = self._engine.ask(body)
             # A gradient has no `consistent` to warn of a racing write, so it must read one version.
@@ -303,10 +304,11 @@ class Local(Interface):
         return self._remembered(**options) if plain else _checked_task(self._engine, **options)
 
     def _run(self, work: Work) -> Results:
-        if (found := work.at_once(self._engine)) is not None:
-            return found
-        with plain_torch():
-            return work.run(self._engine)
+        with MULTIPLYING:
+            if (found := work.at_once(self._engine)) is not None:
+                return found
+            with plain_torch():
+                return work.run(self._engine)
 
     def _send(self, route: str, name: str, content: bytes) -> Reply:
         operation = OPERATIONS[route]

@@ -36,9 +36,13 @@ def weight_name(stores: Sequence[Any], weight: Weighting, owner: str) -> Weighti
     listed = [store for store in stores if getattr(store, "edge_index", None) is not None]
     if any("edge_weight" in store for store in listed):
         return "edge_weight"
-    # Modules often hand such an edge_attr to a layer as its weights. Integers in it are categories.
     attributes = [store["edge_attr"] for store in listed if "edge_attr" in store]
-    return "edge_attr" if attributes and all(map(_is_one_real_column, attributes)) else None
+    if attributes and all(map(_is_one_real_column, attributes)):  # integers in it are categories
+        raise InvalidRequest(
+            f"{owner} has an edge_attr of one number for each edge, which some modules take as weights and "
+            'others ignore: pass weight_column="edge_attr" if yours reads it, or else weight_column=False'
+        )
+    return None
 
 
 def pyg_edges(store: Any, weight: Weighting, owner: str, used: Set[str] = frozenset()) -> PygEdges:

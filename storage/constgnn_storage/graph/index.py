@@ -19,6 +19,8 @@ class Index:
     """Random, and part of each column's name. So no row of one build can pass for a row of another."""
     drift: float | None = None
     """Where rows carry their own bounds: the share of its length by which a message may drift."""
+    precise: bool = False
+    """Whether rows that carry their own bounds hold their vectors in float64."""
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

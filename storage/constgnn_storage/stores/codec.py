@@ -94,4 +94,5 @@ def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
         names = "model", "model_version", "layers", "tolerance", "automatic", "build"
         if number == 3:
             del parts["history"]  # it lists removed ids, which must not be stored again
-        return Index(*map(parts.pop, names + ("drift",) * (number > 1)))
+        drift = parts.pop("drift") if number > 1 else None
+        return Index(*map(parts.pop, names), drift=drift, precise=parts.pop("precise", False))  # type: ignore[misc]

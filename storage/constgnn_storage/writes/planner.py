@@ -11,7 +11,7 @@ from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.errors import InvalidRequest, UnknownNode
 from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import MAX_NODES
-from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.oracles import Ball, GraphInfo, StoredGraph
 from constgnn_storage.graph.types import type_of
 from constgnn_storage.writes.balls import with_grown_balls
 from constgnn_storage.writes.changes import Changes, Checked, checked_edges, checked_removals, checked_upserts
@@ -84,6 +84,8 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     # In any other column a row follows its node, and a new node has none. Indexes are left to the store.
     for name in (column.name for column in info.without(info.indexes).extra_columns):
         rows[name] = Rows(renumbered(movers.tolist()), graph.rows(name, movers), renumbered(names))
+    if not (nodes or info.types):  # the centre may be the last node's features
+        after = replace(after, ball=Ball(np.zeros(info.width), 0.0))
     if len(movers):
         names.update(zip(movers.tolist(), graph.ids(movers), strict=True))
     names = {moves.get(vertex, vertex): node for vertex, node in names.items()}

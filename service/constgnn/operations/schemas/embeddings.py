@@ -184,7 +184,7 @@ class PlanReply(Versions):
     paper_samples: list[int] | None = Field(description="Draws by layer in Algorithms 2 and 3 of Sato et al.")
     paper_total: int | None = Field(description="Their product: the feature vectors that the paper reads.")
     rounding: float = Field(
-        description="A generous estimate of float32 rounding, which no bound counts. "
+        description="A generous estimate of rounding, which no bound counts. "
         "Normalising a short vector magnifies it. "
         "With a wired model it grows with the neighbourhood, and this is a lone node's."
     )
