@@ -77,7 +77,7 @@ def test_a_data_keeps_its_weights(local, attributes):
 
 def test_an_edge_attr_that_may_be_weights_stops_and_asks(local):
     data = Data(X, INDEX, edge_attr=WEIGHTS[:, None])
-    with pytest.raises(constgnn.InvalidRequest, match=r'weight_column="edge_attr".*weight_column=False'):
+    with pytest.raises(InvalidRequest, match=r'weight_column="edge_attr".*weight_column=False'):
         local.load(data)
     local.load(data, weight_column="edge_attr")
     assert edges_of(local) == WEIGHED

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from constgnn.operations.engine import estimator_on
 from constgnn_models.answers import Ask
@@ -32,6 +33,7 @@ from support.architectures import ARCHITECTURES, encoded, shaken
 from support.balls import untrained
 from support.graphs import graph_data, mixed_model, with_rows
 from support.indexes import build, indexing
+from support.pyg import nn
 from support.redis_servers import deployment
 
 NODES = ["0", "1", "39", "Zoë"]
@@ -73,6 +75,17 @@ def imported(make, **options):
     return from_module(shaken(make, 2, 4, 3, 2), **options).model
 
 
+class Far(torch.nn.Module):
+    """Its weights are stored in float64, and it reads a graph's weights through an `adj_t`."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.GCNConv(2, 3)
+
+    def forward(self, x, adj_t):
+        return self.conv((x - 1000.1) / 1000, adj_t)
+
+
 def sample_data(directed):
     features = np.random.default_rng(0).normal(size=(40, 2))
     return graph_data([*range(38), 2], [0] * 38 + [1], features, directed)
@@ -97,6 +110,8 @@ def change(store, name):
     build(indexing(store), name, INDEXED, 0.05)
     for title in WIRED:
         build(store, name, imported(ARCHITECTURES[title], head="values"), 0.05)
+    deep = imported(ARCHITECTURES["`GAT(heads=4)`"], head="values")
+    assert build(store, name, deep, 1e-6).precise
     store.apply(name, CHANGES)
 
 
@@ -113,6 +128,8 @@ def write(path):
         registry.save("encoded", imported(encoded, head="labels"))
         for number, make in enumerate(ARCHITECTURES.values()):
             registry.vouch(registry.save(f"imported{number}", imported(make)))
+        for title, module in (("far", Far()), ("readout", nn.GraphSAGE(2, 4, 2, jk="last"))):
+            registry.save(title, from_module(module).model)
         registry.save("rbs", untrained())
         with EmbeddedStore(folder / "graphs") as embedded, RedisStore(redis.url) as remote:
             fill(embedded)
