@@ -60,7 +60,8 @@ def test_nodes_may_come_in_any_order(tmp_path):
     [
         ({"A": None}, "not a TUDataset folder"),
         ({"A": "0, 1\n"}, "count from 1"),
-        ({"A": "1, 3\n"}, "two different graphs"),
+        ({"A": "1, 5\n"}, "two different graphs"),
+        ({"A": "1, 3\n"}, "numbered in each graph"),
         ({"A": "1; 2\n"}, "separated by commas"),
         ({"graph_labels": None}, "no such file"),
         ({"graph_labels": "0.5\n1\n"}, "whole numbers"),

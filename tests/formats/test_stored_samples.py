@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from constgnn import Local
 from constgnn_models.registry import Registry
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
@@ -23,7 +24,7 @@ from support.stored_sample import CHANGES, answers
 HERE = Path(__file__).parent
 LATER = [
     pytest.param(name, marks=pytest.mark.slow_on_neo4j)
-    for name in ("format-2", "index-1", "index-2", "types")
+    for name in ("format-2", "index-1", "index-2", "types", "receipts")
 ]
 
 
@@ -58,8 +59,10 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             np.testing.assert_allclose(found[key], values, atol=1e-5)
         for name in names:
             version = store.open(name).info.version
-            assert store.apply(name, CHANGES).version == version
-            assert store.apply(name, Changes([], [("1", "39")], [], [])).version == version + 1
+            info, applied = store.accept(name, CHANGES)
+            assert info.version == version and not applied
+            assert store.apply(name, Changes([], [("1", "39")], [], [], "second")).version == version + 1
+            assert [each.batch_id for each in store.receipts(name)] == ["first", "second"]
             assert not check_graph(store, name).findings
             if name != neo4j_sample.ATTACHED:
                 store.drop(name)
@@ -75,3 +78,11 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             left = "MATCH (g:ConstgnnGraph) WHERE split(g.name, '/')[0] IN $names"
             assert sorted(user(f"{left} RETURN g.name", names=names)) == [["directed"], ["undirected"]]
             user(f"{left} DELETE g", names=names)
+
+
+def test_a_stored_ledger_still_gives_only_what_changed(cli, home):
+    shutil.unpack_archive(HERE / "ledger-1.zip", home)
+    with Local(home) as gnn:
+        gnn.change(upsert_nodes={"new": [0.5, 1]})
+    record, *replies = map(json.loads, cli("embed", "--all", "--changed-since", 2).out.splitlines())
+    assert not record["everything"] and [reply["node"] for reply in replies] == ["new"]

@@ -32,7 +32,7 @@ def stored(engine):
     "fill",
     [
         *(lambda engine, name=name: engine.store.create(name, 2) for name in ["payments", "ring", "other"]),
-        lambda engine: engine.store.publish("default", hub_graph(300, 900, 32, seed=5)),
+        lambda engine: engine.store.publish("default", hub_graph(300, 900, 32)),
         lambda engine: engine.registry.save("other", random_sage([2, 2])),
         lambda engine: (engine.folder / "notes").mkdir(parents=True),
     ],
@@ -59,10 +59,18 @@ def test_an_interrupted_start_is_finished_by_the_next(engine, monkeypatch, step)
 
 def test_its_own_home_is_known_after_changes_a_new_secret_or_a_drop(engine):
     demo.create(engine, no_progress)
-    engine.store.publish("default", demo._hubs(), seed=5, replace=True)
+    engine.store.publish("default", hub_graph(300, 900, 32), seed=5, replace=True)
     engine.store.apply("default", Changes(remove_nodes=["0"]))
     demo.create(engine, no_progress)
     assert engine.store.open("default").info.nodes == 299
     engine.store.drop("default")
+    demo.create(engine, no_progress)
+    assert stored(engine) == WHOLE
+
+
+def test_a_home_that_an_earlier_demo_made_is_its_own(engine):
+    engine.store.publish("default", hub_graph(300, 900, 32), seed=demo._SEED)
+    demo.create(engine, no_progress)
+    engine.store.apply("default", Changes(remove_nodes=["0"]))
     demo.create(engine, no_progress)
     assert stored(engine) == WHOLE

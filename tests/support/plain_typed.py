@@ -114,7 +114,9 @@ class PlainTypedGraph:
         assert sorted(arcs := named(neighbors, owners)) == sorted(self.edges)
         assert np.array_equal(graph.slot(owners, neighbors), np.arange(len(owners)) - offsets[owners])
         if info.valued:
-            found = map(tuple, graph.edge_values(owners, neighbors).tolist())
+            values, loops = graph.edge_values(owners, neighbors), owners == neighbors
+            values[loops] = values[loops].round(12)  # the last bit marks copies that differ in weight
+            found = map(tuple, values.tolist())
             assert dict(zip(arcs, found, strict=True)) == self.edges
         offsets, targets = graph.out_lists(lists)
         assert sorted(named(lists.repeat(np.diff(offsets)), targets)) == sorted(self.edges)

@@ -110,7 +110,7 @@ def change(store, name):
     build(indexing(store), name, INDEXED, 0.05)
     for title in WIRED:
         build(store, name, imported(ARCHITECTURES[title], head="values"), 0.05)
-    deep = imported(ARCHITECTURES["`GAT(heads=4)`"], head="values")
+    deep = from_module(shaken(ARCHITECTURES["`GAT(heads=4)`"], 2, 16, 5, 4), head="values").model
     assert build(store, name, deep, 1e-6).precise
     store.apply(name, CHANGES)
 
@@ -139,6 +139,7 @@ def write(path):
             (folder / "typed.json").write_text(json.dumps(typed_sample.answers(embedded)))
         redis.servers[0].client.save()
         shutil.copy(redis.servers[0].folder / "dump.rdb", folder)
+        (folder / "graphs/.reserve").unlink()
         shutil.make_archive(str(path.with_suffix("")), "zip", folder)
 
 

@@ -1,7 +1,7 @@
 """The demo's generated graphs and models, and its table of cost against degree."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +16,9 @@ from constgnn_models.inference.choice import AnyEstimator
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.sage import Sage
 from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_storage.durable import replace_file
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph.data import GraphData, Progress
+from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.writes import Changes
 
@@ -26,6 +27,7 @@ _NODES, _EDGES, _LATE_EDGES, _WIDTHS = 300_000, 3_000_000, 10_000, [32, 32, 32]
 _EXAMPLES, _RECIPE = 192, RbsRecipe(epochs=10, hidden=32, layers=2, batch=32, learning_rate=0.01)
 _SEED = 20_190_123
 """A fixed secret, so that every demo prints the same table."""
+_MARKER = "made-by-the-demo"
 _RING_NODES, _CLASSES = 10_000, ("red", "green", "blue")
 _SHOWN = (range(_NODES - 1, _NODES - 101, -1), range(100, 200), range(100))
 
@@ -36,9 +38,9 @@ def create(engine: Engine, progress: Progress) -> None:
     The graph `default` has hubs, and an indexed GraphSAGE of the same name. `rbs` is trained to tell it from
     `ring`. The empty `payments` takes the example writes of /docs.
     """
-    _check_home(engine)
-    if generated := "default" not in engine.store.names():  # first, since it marks the home as the demo's
-        engine.store.publish("default", _hubs(), seed=_SEED, progress=progress)
+    _claim_home(engine)
+    if generated := "default" not in engine.store.names():
+        engine.store.publish("default", hub_graph(_NODES, _EDGES, _WIDTHS[0]), seed=_SEED, progress=progress)
     if "default" not in engine.registry.names():
         weight = np.random.default_rng(_SEED).standard_normal((len(_CLASSES), _WIDTHS[-1]), np.float32)
         head = Linear(weight, np.zeros(len(_CLASSES), np.float32))
@@ -51,7 +53,10 @@ def create(engine: Engine, progress: Progress) -> None:
         edges = zip(map(str, late.sources), map(str, late.targets), strict=True)
         engine.store.apply("default", Changes(add_edges=list(edges)))
     if "ring" not in engine.store.names():
-        engine.store.publish("ring", _ring(), seed=_SEED)
+        features = hub_graph(_RING_NODES, 0, _WIDTHS[0]).features
+        engine.store.publish(
+            "ring", replace(family_graph("ring", _RING_NODES, 5), features=features), seed=_SEED
+        )
     if "payments" not in engine.store.names():
         engine.store.create("payments", 2, directed=True)
     if "rbs" not in engine.registry.names():
@@ -59,38 +64,20 @@ def create(engine: Engine, progress: Progress) -> None:
         engine.registry.save("rbs", train(examples, Shape(), "degree", _RECIPE, "cpu", progress).model)
 
 
-def _hubs() -> GraphData:
-    return hub_graph(_NODES, _EDGES, _WIDTHS[0])
-
-
-def _ring() -> GraphData:
-    features = hub_graph(_RING_NODES, 0, _WIDTHS[0]).features
-    return replace(family_graph("ring", _RING_NODES, 5), features=features)
-
-
-def _check_home(engine: Engine) -> None:
+def _claim_home(engine: Engine) -> None:
     """The examples of /docs write to a graph and drop it, so they must never reach one of the user's."""
-    graphs = engine.store.names()
-    if "default" in graphs:
-        own = _is_generated(engine.store.open("default"), _hubs)
-    elif "ring" in graphs:
-        own = _is_generated(engine.store.open("ring"), _ring)
-    else:  # an interrupted start leaves only the store's folders
-        files = {path.name for path in engine.folder.glob("[!.]*")} - {"graphs", "models"}
-        own = not (graphs or engine.registry.names() or files)
-    if not own:
+    if (marker := engine.folder / _MARKER).exists():
+        return
+    graphs, files = engine.store.names(), {path.name for path in engine.folder.glob("[!.]*")}
+    # An earlier release marked its demo's home by the graph's seed alone.
+    marked = "default" in graphs and engine.store.open("default").info.seed == _SEED
+    if not marked and (graphs or engine.registry.names() or files - {"graphs", "models"}):
         raise InvalidRequest(
             f"{engine.settings.home} holds graphs, models or files that the demo did not make: "
             "give the demo another --home, which is new or empty"
         )
-
-
-def _is_generated(graph: Graph, generate: Callable[[], GraphData]) -> bool:
-    """Whether any of its first nodes still has the random features that it was generated with."""
-    nodes = np.flatnonzero((vertices := graph.find([str(node) for node in range(100)])) >= 0)
-    if not len(nodes) or graph.info.width != _WIDTHS[0]:
-        return False
-    return bool((graph.feature(vertices[nodes]) == generate().features[nodes]).all(axis=1).any())
+    engine.folder.mkdir(parents=True, exist_ok=True)
+    replace_file(marker, b"")
 
 
 def shown_nodes(graph: Graph) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -40,11 +41,11 @@ class Changes:
 
     @cached_property
     def digest(self) -> str:
-        """Of what the batch means: an order that makes no difference to the graph makes none here."""
+        """Of what the batch means, whatever the order of its nodes and of edges between different pairs."""
         with np.errstate(over="ignore"):
             rows = {node: np.asarray(row, "<f4").tobytes().hex() for node, row in self.upsert_nodes}
         edges = [
-            sorted((Edge(*edge) for edge in listed), key=lambda edge: (*edge[:2], edge.relation or ""))
+            sorted([(*edge, None, None)[:4] for edge in listed], key=itemgetter(0, 1))
             for listed in (self.add_edges, self.remove_edges)
         ]
         text = json.dumps([rows, *edges, sorted(set(self.remove_nodes))], sort_keys=True, default=float)
