@@ -1,5 +1,6 @@
 """`Client` against a real server, behind a relay on loopback that loses replies or acts as a proxy."""
 
+import multiprocessing
 import socket
 import subprocess
 import threading
@@ -78,6 +79,24 @@ def test_a_client_that_gives_up_names_the_id_to_send_again(port):
     ):
         gnn.change(add_edges=[(0, 3)])
     assert caught.value.batch_id is None
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+def test_processes_that_inherit_a_client_each_get_their_own_replies(port):
+    fork = multiprocessing.get_context("fork")
+    start = fork.Barrier(4, timeout=60)
+
+    def ask(node):
+        start.wait()
+        assert {gnn.neighbors(node).node for _ in range(20)} == {node}
+
+    with constgnn.Client(f"http://127.0.0.1:{port}", timeout=10) as gnn:
+        gnn.graphs()  # its connection stays open
+        children = [fork.Process(target=ask, args=[node]) for node in "123"]
+        for child in children:
+            child.start()
+        ask("0")
+        assert [child.join() or child.exitcode for child in children] == [0, 0, 0]
 
 
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "http_proxy", "ALL_PROXY"])

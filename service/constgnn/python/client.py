@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import secrets
 import socket
@@ -24,7 +25,7 @@ _PAUSES = (0.2, 1.0)
 
 
 class Client(Interface):
-    """A running `constgnn serve`. Threads may share it. The only requests that it repeats are changes."""
+    """A running `constgnn serve`. Threads and forked processes may share it. It repeats only changes."""
 
     def __init__(
         self, url: str = "http://127.0.0.1:8000", key: str | None = None, timeout: float = 60
@@ -37,14 +38,21 @@ class Client(Interface):
             if not key.isprintable():
                 raise InvalidRequest("the key holds a line break or another control character")
             headers[b"Authorization"] = f"Bearer {key}".encode()
-        base = _base_url(url)
+        self._base, self._headers, self._timeout = _base_url(url), headers, timeout
+        self._place = f"{self._base.scheme}://{self._base.netloc.decode()}"
+        self._connect()
+
+    def _connect(self) -> None:
         # With a transport of its own, httpx uses no proxy. To a proxy, loopback is the proxy's machine.
-        direct = httpx.HTTPTransport() if getproxies() and _is_this_machine(base.host) else None
-        self._http = httpx.Client(base_url=base, headers=headers, timeout=timeout, transport=direct)
-        self._place, self._timeout = f"{base.scheme}://{base.netloc.decode()}", timeout
+        direct = httpx.HTTPTransport() if getproxies() and _is_this_machine(self._base.host) else None
+        self._http = httpx.Client(
+            base_url=self._base, headers=self._headers, timeout=self._timeout, transport=direct
+        )
+        self._process = os.getpid()
 
     def close(self) -> None:
-        self._http.close()
+        if self._process == os.getpid():
+            self._http.close()
 
     def _change(self, graph: str, body: Mapping[str, object]) -> dict[str, Any]:
         """A batch may have landed though no reply says so. Under an id it is safe to send again."""
@@ -72,6 +80,8 @@ class Client(Interface):
         path = re.sub(
             r"{(\w+)}", lambda gap: quote(query.pop(gap[1], name), safe="").replace(".", "%2E"), path
         )
+        if self._process != os.getpid():  # on its parent's connections, a child would read others' replies
+            self._connect()
         try:
             response = self._http.request(method, path, content=content, params=query or None)
         except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
