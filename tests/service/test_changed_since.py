@@ -185,6 +185,13 @@ def test_a_cursor_of_another_graph_gives_everything(cli, local, copy):
     assert other.refresh()[0]["everything"] and other.rows.keys() == set(map(str, range(10)))
 
 
+def test_dropping_a_graph_deletes_its_ledgers_and_no_others(home, local, copy):
+    [own] = home.glob("ledgers/*.parquet")
+    other = shutil.copy(own, own.with_name(own.name.replace("default", "default-2")))
+    local.drop("default")
+    assert list(home.glob("ledgers/*.parquet")) == [other]
+
+
 def test_a_file_that_is_no_ledger_is_left_alone(cli, copy, tmp_path):
     (path := tmp_path / "notes").write_text("mine")
     assert "not a ledger" in cli("embed", "--all", "--changed-since", 0, "--ledger", path).err

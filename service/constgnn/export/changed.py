@@ -85,7 +85,7 @@ class Tracker:
         self._engine, self._graph, self._model, self._types, self._ask = engine, graph, model, types, ask
         self._own, self._threads, self._progress = own is not None, threads, progress
         title = hashlib.sha256(json.dumps([model.name, *types]).encode()).hexdigest()[:16]
-        self._path = own or engine.folder / "ledgers" / f"{graph}-{title}.parquet"
+        self._path = own or engine.ledgers / f"{graph}-{title}.parquet"
 
     @contextmanager
     def since(self, since: int) -> Iterator[Changed]:
@@ -126,7 +126,9 @@ class Tracker:
             ledger.forget(then)
         removals = ledger.removals(self._logged_removals() if ledger.has_removals() else [])
         if then < ledger.start:
-            cause = ledger.cause if then else f"no export that named version {since} is noted in {self._path}"
+            cause = ledger.cause if then else f"{self._path} does not know what version {since} held"
+            if since == version:  # a consumer that has this export sends the same number as one that has not
+                cause += " (exports stay whole until the graph has a new version)"
             return Changed(since, estimator, scan.nodes, np.ones(len(runs), bool), (), cause)
         # An earlier scan may have seen a row that was newer than the version which its export gave.
         moved = (runs > then) | (scan.row_versions > since)

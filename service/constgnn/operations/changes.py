@@ -1,5 +1,6 @@
 """Creating, changing and dropping graphs."""
 
+from contextlib import suppress
 from typing import Any
 
 from constgnn.operations.home import Home
@@ -47,4 +48,7 @@ def drop_graph(home: Home, graph: str) -> dict[str, Any]:
     """Delete a graph. A later one of this name goes on from its version number."""
     sweep_scratch(home.folder)
     home.store.drop(graph)
+    for ledger in home.ledgers.glob(f"{graph}-{'?' * 16}.parquet"):  # they hold hashes of its ids
+        with suppress(OSError):  # the home of a remote store may be read-only
+            ledger.unlink()
     return {}

@@ -19,7 +19,7 @@ _NEO4J = ("bolt", "bolt+s", "bolt+ssc", "neo4j", "neo4j+s", "neo4j+ssc")
 class Home:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.folder = settings, settings.home.expanduser()
-        self.registry = Registry(self.folder / "models")
+        self.registry, self.ledgers = Registry(self.folder / "models"), self.folder / "ledgers"
 
     @cached_property
     def store(self) -> Store:
