@@ -3,9 +3,9 @@
 Where folding leaves a bias that needs float64, the model is wired instead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from constgnn_models.steps.kinds import ACTIVATIONS
 from constgnn_models.steps.linear import Linear
 from constgnn_models.steps.sage import Layer, Sage
 from constgnn_models.steps.wired import Embedder
-from constgnn_models.wiring.forms import lossless, needs_float64, single
+from constgnn_models.wiring.forms import lossless, needs_float64
 from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.errors import InvalidRequest
 
@@ -53,8 +53,7 @@ def fold(steps: Sequence[Step], classes: Sequence[str]) -> Imported:
     dense = head if isinstance(head, Dense) else None
     parts = [part for draft in drafts for part in (draft.conv, draft.conv.projection)]
     wired = any(needs_float64(part.bias) for part in (*parts, dense) if part)
-    layers = tuple(_layer(draft, lossless if wired else single) for draft in drafts)
-    linear = two_or_more_logits(dense, lossless if wired else single) if dense else None
+    layers, linear = tuple(map(_layer, drafts)), two_or_more_logits(dense) if dense else None
     names = classes or tuple(map(str, range(len((linear or layers[-1]).bias) if dense or classifies else 0)))
     model = Sage(layers, drafts[0].conv.aggregator, linear, names)
     return Imported(as_wired(model) if wired else model, lines)
@@ -162,16 +161,16 @@ def _after(norm: BatchNorm, dense: Dense) -> Dense:
     return Dense(dense.name, dense.weight * norm.scale, dense.bias + dense.weight @ norm.shift)
 
 
-def two_or_more_logits(head: Dense, stored: Callable[[Any], Any] = single) -> Linear:
+def two_or_more_logits(head: Dense) -> Linear:
     """The softmax of (0, z) is (1 - sigmoid(z), sigmoid(z)), so one output makes two classes."""
     more = int(len(head.bias) == 1)
-    return Linear(stored(np.pad(head.weight, ((more, 0), (0, 0)))), stored(np.pad(head.bias, (more, 0))))
+    return Linear(lossless(np.pad(head.weight, ((more, 0), (0, 0)))), lossless(np.pad(head.bias, (more, 0))))
 
 
-def _layer(draft: _Draft, stored: Callable[[Any], Any]) -> Layer:
+def _layer(draft: _Draft) -> Layer:
     conv, dense = draft.conv, draft.conv.projection
-    projection = Linear(stored(dense.weight), stored(dense.bias)) if dense else None
-    root, neighbor, bias = map(stored, (conv.root, conv.neighbor, conv.bias))
+    projection = Linear(lossless(dense.weight), lossless(dense.bias)) if dense else None
+    root, neighbor, bias = map(lossless, (conv.root, conv.neighbor, conv.bias))
     return Layer(root, neighbor, bias, draft.activation, draft.normalize, projection)
 
 

@@ -59,7 +59,7 @@ class Layer:
         self.own: Floats = np.array((neighbor if self._includes_self else root).T, np.float32, order="C")
         self.message: Floats = np.array(neighbor.T, np.float32, order="C")
         """Both have shape (inputs, outputs)."""
-        self.shift = np.zeros(len(neighbor), np.float32) if stage.shift is None else stage.shift
+        self.shift = np.array(np.zeros(len(neighbor)) if stage.shift is None else stage.shift, np.float32)
         """A message is the value times its matrix, plus this."""
         self._bias = np.array(stage.update.linear.bias, np.float32)
         self._after = [step for step in stage.update.after if not isinstance(step, Identity)]

@@ -28,7 +28,9 @@ class _Placed:
     """A chain of steps, with its weights on the device."""
 
     def __init__(self, chain: Chain, device: torch.device) -> None:
-        self._weight, self._bias = chain.linear.weight.copy(order="C"), chain.linear.bias.copy()
+        # Merged weights are saved in float64, for the answers that are worked out again.
+        chain = chain.converted(lambda array: np.array(array, np.float32, order="C"))
+        self._weight, self._bias = chain.linear.weight, chain.linear.bias
         self._on_host = [step for step in chain.after if isinstance(step, Activation)]
         self._few_rows = min(64, _FEW_PRODUCTS // self._weight.size) * (
             len(self._on_host) == len(chain.after)

@@ -125,7 +125,7 @@ def lossless(array: Matrix) -> Any:
 
 
 def needs_float64(bias: Doubles) -> bool:
-    """Whether a model with this bias must be wired, since stages hold and compute float32.
+    """Whether a model with this bias must be wired, since stages compute in float32.
 
     A large bias that float32 cannot hold comes from folding a shift, such as the mean of a column of times.
     """

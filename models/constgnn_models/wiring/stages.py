@@ -10,7 +10,7 @@ from constgnn_models.steps.means import Mean
 from constgnn_models.steps.model import Chain, Gnn, Stage
 from constgnn_models.steps.step import LocalStep, NodeStep
 from constgnn_models.steps.wired import Embedder, Wire, Wired
-from constgnn_models.wiring.forms import Form, lossless, needs_float64, single
+from constgnn_models.wiring.forms import Form, lossless, needs_float64
 
 
 def as_wired(model: Embedder) -> Wired:
@@ -84,7 +84,7 @@ def as_sampled(model: Wired) -> Gnn | None:
 
 
 def _stage(form: Form, base: int, width: int) -> Stage | None:
-    """Its linear part, if the form is one mean of `base`, beside `base` itself, and float32 can hold it."""
+    """Its linear part, if the form is one mean of `base`, beside `base` itself, and float32 can compute it."""
     if len(form.aggregates) != 1:
         return None
     [((kind, _), inner)] = form.aggregates.items()
@@ -93,9 +93,9 @@ def _stage(form: Form, base: int, width: int) -> Stage | None:
         return None
     if needs_float64(form.constant) or needs_float64(inner.constant):
         return None
-    neighbor = single(inner.matrices[base])
+    neighbor = lossless(inner.matrices[base])
     if kind.includes_self:
-        return Stage(kind(), Chain(Linear(neighbor, single(form.constant + inner.constant))))
-    weight = np.hstack([single(form.matrices.get(base, np.zeros((form.width, width)))), neighbor])
-    shift = single(inner.constant) if inner.constant.any() else None
-    return Stage(kind(), Chain(Linear(weight, single(form.constant))), None, shift)
+        return Stage(kind(), Chain(Linear(neighbor, lossless(form.constant + inner.constant))))
+    weight = np.hstack([lossless(form.matrices.get(base, np.zeros((form.width, width)))), neighbor])
+    shift = lossless(inner.constant) if inner.constant.any() else None
+    return Stage(kind(), Chain(Linear(weight, lossless(form.constant))), None, shift)
