@@ -8,6 +8,7 @@ import numpy as np
 from constgnn_models.steps.activations import Activation
 from constgnn_models.steps.linear import operator_norm, product_rounding
 from constgnn_models.steps.model import Gnn, Stage
+from constgnn_models.steps.readout import Readout
 from constgnn_models.steps.step import lengths
 from constgnn_storage.arrays import ROUNDING, SAFE_SIDE, Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
@@ -15,8 +16,8 @@ from constgnn_storage.graph.oracles import Ball
 
 SHRINK = "If far-out features have been removed or corrected, run `constgnn check --shrink`"
 _LARGEST = 1e30
-GENEROSITY = 16
-"""`Radii.rounding` charges each operation this many times what float32 can lose in it."""
+_UNIT = 2.0**-24
+"""The most that float32 loses in one operation, as a share of the result."""
 SPARE = 1 / 16
 """A sampled model's rounding counts against its bound only above this share of epsilon: see docs/proof.md."""
 
@@ -47,13 +48,15 @@ class Radii:
     includes_self: bool
     rounding: float
     """A generous estimate of float32 rounding in an output. It follows the size of each product's inputs."""
+    likely: float
+    """A sober one, which decides when float64 is needed: "Rounding" in docs/proof.md."""
     signal: float
     """How large an output can be for reasons other than the features' distance from zero."""
 
 
 def row_is_sure(radii: Radii, bound: float, epsilon: float) -> bool:
     """Whether a row of an index with this bound, and its rounding, meet a positive epsilon."""
-    return 0 < epsilon >= bound and radii.rounding / GENEROSITY <= max(epsilon - bound, SPARE * epsilon)
+    return 0 < epsilon >= bound and radii.likely <= max((epsilon - bound) / 2, SPARE * epsilon)
 
 
 def gains(model: Gnn) -> tuple[Gain, ...]:
@@ -62,6 +65,7 @@ def gains(model: Gnn) -> tuple[Gain, ...]:
 
 def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
     ball, balls, messages, rounding, reach = features, [], [], 0.0, features.radius
+    fresh, older = 0.0, 0.0
     for stage, gain in zip(model.stages, layer_gains, strict=True):
         (root, neighbor), bias = stage.split(stage.update.linear.weight), stage.update.linear.bias
         shift = np.zeros_like(bias) if stage.shift is None else stage.shift
@@ -72,8 +76,11 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
                 f"these features and weights are so large that float32 could overflow. {SHRINK}"
             )
         # A huge column that barely varies costs little where its weights are tiny.
-        by_column = np.abs(ball.centre) @ (lengths(root.T) + lengths(neighbor.T))
-        terms = min(both * longest, float(by_column) + both * ball.radius)
+        columns = lengths(root.T) + lengths(neighbor.T)
+        terms = min(both * longest, float(np.abs(ball.centre) @ columns) + both * ball.radius)
+        # Coordinates round independently, so their errors do not line up with the next matrix.
+        older = gain.slope * (both * older + float(columns.max()) * fresh)
+        fresh = gain.slope * _UNIT * (math.sqrt(product_rounding(len(columns), 1)) * terms + constants)
         rounding = both * rounding + product_rounding(len(ball.centre)) * terms
         rounding = gain.slope * (rounding + ROUNDING * constants)
         reach *= gain.slope * both
@@ -87,10 +94,16 @@ def radii(model: Gnn, layer_gains: tuple[Gain, ...], features: Ball) -> Radii:
             spread = max(spread, gain.root * ball.radius + _length(aggregate))
         ball = Ball(root @ ball.centre + aggregate + bias, spread * SAFE_SIDE)
         for step in stage.update.after:
+            if isinstance(step, Readout):
+                terms = step.slope * ball.extent + _length(step.bias)
+                rounding, fresh = rounding + product_rounding(len(ball.centre)) * terms, fresh + _UNIT * terms
             ball = step.image(ball)
     rounding += ROUNDING * _length(ball.centre)
+    likely = older + fresh + _UNIT * _length(ball.centre)
     includes_self, signal = stage.aggregation.includes_self, _length(ball.centre) + reach
-    return Radii(layer_gains, tuple(balls), tuple(messages), message_centre, includes_self, rounding, signal)
+    return Radii(
+        layer_gains, tuple(balls), tuple(messages), message_centre, includes_self, rounding, likely, signal
+    )
 
 
 def _gain(stage: Stage) -> Gain:

@@ -11,7 +11,7 @@ import numpy as np
 
 from constgnn_models.balls.model import Rbs
 from constgnn_models.bounds.index import allowances
-from constgnn_models.bounds.radii import GENEROSITY, SPARE, gains, radii
+from constgnn_models.bounds.radii import SPARE, gains, radii
 from constgnn_models.codec import KINDS, decode, kind_of, version_of
 from constgnn_models.index import passes, upkeep
 from constgnn_models.index.rows import Layout, indexed_part
@@ -31,7 +31,7 @@ from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.stores.indexing import Built, Keep, Order, Upkeep, Whole, in_scratch
 from constgnn_storage.writes.difference import Difference
 
-_SHARE_OF_THE_NORM = 0.01
+_SHARE_OF_THE_NORM, _LEAST_SHARE = 0.01, 1e-4
 _HELD = 32
 
 
@@ -58,7 +58,7 @@ class ModelIndexer:
             index = _new_index(order, len(staged.stages))
             columns, norm = passes.build(Layout(model), graph, self._times, index.columns, keep, progress)
             # These rows share one estimate of rounding, which one far-out column spoils for all of them.
-            if radii(staged, gains(staged), graph.info.ball).rounding / GENEROSITY <= _room(order, norm):
+            if radii(staged, gains(staged), graph.info.ball).likely <= _room(order, norm):
                 return _built(order, index, columns, norm)
         levels, drift, norm = levels_of(model, graph.info), 0.0, 0.0
         if order.tolerance != 0 and any(level.drifts for level in levels):
@@ -134,8 +134,9 @@ def _built(order: Order, index: Index, columns: list[Bytes], norm: float) -> Bui
 
 
 def _room(order: Order, norm: float) -> float:
-    """How much rounding a row may have, if it is to answer at the usual epsilons."""
-    return SPARE * max(order.tolerance or 0, _SHARE_OF_THE_NORM * norm) or math.inf
+    """How much rounding a row may have, if it is to answer at the tolerance. A tiny one is meant as zero."""
+    tiny = (order.tolerance or 0) <= _LEAST_SHARE * norm
+    return SPARE * _tolerance(order._replace(tolerance=None) if tiny else order, norm) or math.inf
 
 
 def _check_order(model: Embedder, order: Order, info: GraphInfo) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
-from constgnn_models.bounds.radii import GENEROSITY, SHRINK, SPARE
+from constgnn_models.bounds.radii import SHRINK, SPARE
 from constgnn_models.inference import groups, ladder
 from constgnn_models.inference.planner import Planner
 from constgnn_models.inference.precision import own_up, unsure
@@ -56,10 +56,10 @@ class Estimator(Planner):
         return out
 
     def _spoilt(self, answers: Answers, ask: Ask) -> list[int]:
-        likely = (rounding := self.rounding(answers)) / GENEROSITY
+        likely = (rounding := self.rounding(answers)) * (self.radii.likely / (self.radii.rounding or 1))
         if self.network.before_unit:  # a sample's bound counts rounding, and a lost direction has no margin
             likely = np.where(rounding < 0.5, likely, rounding) * answers.exact.astype(float)
-        spoilt = unsure(answers, likely, ask) & (likely > SPARE * ask.distance)
+        spoilt = unsure(answers, 2 * likely, ask) & (likely > SPARE * ask.distance)
         read = answers.exact if answers.row_versions is None else answers.exact & (answers.row_versions < 0)
         if read.any():
             spoilt |= read & (likely > _OF_A_LENGTH * lengths(answers.values))

@@ -84,7 +84,7 @@ def as_sampled(model: Wired) -> Gnn | None:
 
 
 def _stage(form: Form, base: int, width: int) -> Stage | None:
-    """Its linear part, if the form is one mean of `base`, beside `base` itself, and float32 can compute it."""
+    """Its linear part, if the form is one mean of `base`, beside `base` itself, and float32 will do."""
     if len(form.aggregates) != 1:
         return None
     [((kind, _), inner)] = form.aggregates.items()
