@@ -3,6 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_graph
 from constgnn.operations.schemas.stores import ChangesBody, CreateBody, LimitBody
@@ -22,7 +24,8 @@ def change_graph(home: Home, body: ChangesBody, graph: str) -> dict[str, Any]:
 
 
 def changes_of(body: ChangesBody) -> Changes:
-    upserts = [(node.id, node.features) for node in body.upsert_nodes]
+    with np.errstate(over="ignore"):  # the planner names a number that is too large
+        upserts = [(node.id, np.array(node.features, np.float32)) for node in body.upsert_nodes]
     added, removed = (
         [edge if isinstance(edge, tuple) else Edge(**dict(edge)) for edge in edges]
         for edges in (body.add_edges, body.remove_edges)
