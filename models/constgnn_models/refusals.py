@@ -8,7 +8,9 @@ from constgnn_models.answers import Ask
 from constgnn_models.steps.added_loop import AddedLoop
 from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.sources import Features, Learned
+from constgnn_models.steps.symmetric import Symmetric
 from constgnn_models.steps.wired import Embedder, Wired
+from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import Words
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.graph.oracles import Graph, GraphInfo
@@ -22,7 +24,10 @@ def check_fit(model: Embedder, info: GraphInfo) -> None:
 
 def misfit(model: Embedder, info: GraphInfo) -> str | None:
     """Why the model cannot run on the graph."""
-    if not (info.types or info.valued or isinstance(model, Wired)) and info.width == model.widths[0]:
+    if (
+        not (info.types or info.valued or info.adj_t or isinstance(model, Wired))
+        and info.width == model.widths[0]
+    ):
         return None  # every answer from one row comes here
     wires, graph = model.wires if isinstance(model, Wired) else (), f"graph {info.name!r}"
     wanted = {name for name in model.node_types if name} if isinstance(model, Wired) else set()
@@ -53,7 +58,18 @@ def unmet_need(model: Embedder, info: GraphInfo) -> str | None:
         return f"graph {info.name!r} has edge weights, and with those {model.needs.no_weights}"
     if info.counted and model.needs.no_repeats:
         return f"graph {info.name!r} counts repeated edges, and with those {model.needs.no_repeats}"
+    other_form = model.needs.edges_as not in ("either", "adj_t" if info.adj_t else "edge_index")
+    if other_form and (info.weighted or _adds_loops(model)):
+        return (
+            f"the model was made for an {model.needs.edges_as}, but graph {info.name!r} was loaded "
+            f"{'from' if info.adj_t else 'without'} an adj_t that has values or self-loops, which PyG's "
+            "layers read differently in the two forms: import the live module, or train, on this graph"
+        )
     return None
+
+
+def _adds_loops(model: Embedder) -> bool:
+    return any(isinstance(step, Symmetric | AddedLoop) for step, _ in as_wired(model).wires)
 
 
 def needs_fitting(model: Embedder, info: GraphInfo) -> bool:

@@ -61,3 +61,8 @@ def test_a_wrappers_name_before_every_key_is_dropped(tmp_path, monkeypatch):
     torch.save({"state_dict": wrapper.state_dict()}, path := tmp_path / "last.ckpt")
     module = read_module("torch.nn:Linear", {"in_features": 3, "out_features": 2}, path)
     assert torch.equal(module.weight, wrapper.model.weight)
+
+
+def test_a_checkpoint_may_be_a_tuple(tmp_path):
+    torch.save((state := torch.nn.Linear(3, 2).state_dict(), np.float64(0.8)), tmp_path / "last.pt")
+    torch.testing.assert_close(read_state_dict(tmp_path / "last.pt"), state, rtol=0, atol=0)

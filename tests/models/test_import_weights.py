@@ -227,3 +227,42 @@ def test_learned_rows_are_refused_on_other_ids_but_outlive_a_removal(gnn, ids, o
     load(gnn, None, ids=others)
     with pytest.raises(InvalidRequest, match=f"learned rows .* such as '{own[0]}'"):
         gnn.embed(others[1])
+
+
+def test_weights_reach_the_attribute_that_from_networkx_makes(gnn):
+    gnn.load(graph := data.Data(X, EDGES, weight=WEIGHTS), weight_column="weight")
+    gnn.import_module(module := net(lambda m, d: m.both(d.x, d.edge_index, d.weight)))
+    assert_gives(gnn, module(graph))
+
+
+def test_a_tensor_for_a_default_does_not_hide_the_weights(gnn):
+    module = net(lambda m, x, e, w=torch.tensor(1.0): m.both(x, e, w if w.dim() else None))  # noqa: B008
+    load(gnn, WEIGHTS)
+    gnn.import_module(module)
+    assert_gives(gnn, by_place(module, WEIGHTS))
+
+
+def test_dropping_nodes_in_training_changes_nothing(gnn):
+    load(gnn, None)
+    gnn.import_module(module := net(lambda m, x, e: m.both(x, utils.dropout_node(e, training=m.training)[0])))
+    assert_gives(gnn, module(X, EDGES))
+
+
+def test_loops_that_would_miss_the_last_node_are_refused(gnn):
+    gnn.load(EDGES, more := torch.cat([X, X[:1]]))
+    with pytest.raises(InvalidRequest, match="no loop to the last node, '30'"):
+        gnn.import_module(net(lambda m, x, e: m.both(x, utils.add_self_loops(e)[0]), nn.SAGEConv))
+    gnn.import_module(module := net(lambda m, x, e: m.both(x, utils.add_self_loops(e)[0])))
+    assert_gives(gnn, module(more, EDGES))
+
+
+def test_a_dict_of_matrices_is_refused_on_a_graph_with_types_that_holds_a_repeat(gnn):
+    module = net(lambda m, x_dict, adj_t_dict: m.both(x_dict["n"], adj_t_dict["n", "to", "n"]), nn.SAGEConv)
+    gnn.load(graph := data.HeteroData({"n": {"x": X}, ("n", "to", "n"): {"edge_index": EDGES}}))
+    gnn.import_module(module)
+    found = gnn.embed_many([f"n:{i}" for i in range(NODES)], epsilon=0).matrix
+    np.testing.assert_allclose(found, module.both(X, adj_t(None)).detach(), atol=1e-4)
+    graph["to"].edge_index = torch.cat([EDGES, EDGES[:, -1:]], 1)
+    gnn.load(graph, replace=True)
+    with pytest.raises(InvalidRequest, match="holds each pair once"):
+        gnn.import_module(module)

@@ -134,3 +134,19 @@ def test_weights_that_differ_by_direction_are_both_kept(local):
     for source in (Data(X, both, edge_weight=torch.tensor([2.0, 3])), sparse.csr_array([[0, 2], [3, 0]])):
         local.load(source, replace=True)
         assert edges_of(local) == {("0", "1"): (1, 2), ("1", "0"): (1, 3)}
+
+
+def test_a_matrix_keeps_its_direction_and_repeats_unless_it_is_one_triangle(local):
+    local.load(sparse.coo_array((np.ones(8), REPEATED.numpy()), (5, 5)))
+    assert edges_of(local) == ONCE | dict.fromkeys([("0", "1"), ("0", "2"), ("2", "2")], (2, 2))
+    whole = sparse.coo_array((np.ones(5), INDEX.numpy()), (5, 5))
+    for matrix, options in (whole, {"directed": False}), (sparse.triu(whole), {}):
+        with pytest.warns(UserWarning, match="one way only"):
+            assert not local.load(matrix, replace=True, **options).info.directed
+
+
+def test_an_edge_attr_that_differs_from_the_edge_weight_beside_it_stops_the_load(local):
+    local.load(Data(X, INDEX, WEIGHTS[:, None], edge_weight=WEIGHTS))
+    assert edges_of(local) == WEIGHED
+    with pytest.raises(InvalidRequest, match='or else weight_column="edge_weight"'):
+        local.load(Data(X, INDEX, 2 * WEIGHTS, edge_weight=WEIGHTS), replace=True)

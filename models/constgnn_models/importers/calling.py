@@ -40,7 +40,12 @@ class Signature:
         """The parameter whose name suggests a sparse matrix."""
         code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
         texts = [each for each in (code.co_consts if code else ()) if isinstance(each, str)]
+        texts += [name for name in (code.co_names if code and self.takes_data else ()) if "weight" in name]
         self._keys = [text for text in texts if text.isidentifier() and _stem(text) not in {*_KNOWN, *names}]
+
+    @property
+    def requires_weights(self) -> bool:
+        return any(self._role(place, each) == "edge_weight" for place, each in enumerate(self._all))
 
     def slots(self, typed: bool) -> list[str]:
         """All that might take the weights, and would otherwise be None or absent."""
@@ -73,7 +78,7 @@ class Signature:
         }
         if offer.sparse:
             matrices = probe.weighted_matrices if ADJACENCY in offer.slots else probe.matrices
-            parts[ADJACENCY] = {key: matrix.clone() for key, matrix in matrices.items()}
+            parts["edge_index"] = parts[ADJACENCY] = {key: matrix.clone() for key, matrix in matrices.items()}
         given = parts if probe.typed else {name: next(iter(each.values())) for name, each in parts.items()}
         given = given | {"edge_label_index": probe.pairs.clone()}
         reads.add(given)
@@ -128,7 +133,7 @@ def _may_be_a_tensor(each: Parameter) -> bool:
     """Each slot costs a run, and PyG's own models have several that count or list."""
     spelt = str(each.annotation)
     counts = "int]" in spelt and "Tensor" not in spelt
-    return names_weights(each.name) or (each.default is None and not counts)
+    return names_weights(each.name) or torch.is_tensor(each.default) or (each.default is None and not counts)
 
 
 def _data(probe: Probe, offer: Offer, given: dict[str, Any], reads: Reads) -> Any:

@@ -60,7 +60,7 @@ def load(content: bytes) -> Any:
         return torch.load(io.BytesIO(content), map_location="cpu", pickle_module=_PICKLE, weights_only=False)
 
 
-def state_dicts(saved: Mapping[Any, Any]) -> dict[str, Mapping[str, torch.Tensor]]:
+def state_dicts(saved: Any) -> dict[str, Mapping[str, torch.Tensor]]:
     """By where they lie. Scores and an optimiser's state are tensors too, but have no key for a weight."""
     found = dict(_tensor_maps(saved, "", _DEPTH))
     return {
@@ -68,9 +68,9 @@ def state_dicts(saved: Mapping[Any, Any]) -> dict[str, Mapping[str, torch.Tensor
     } or found
 
 
-def _tensor_maps(saved: Mapping[Any, Any], place: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if saved and all(map(torch.is_tensor, saved.values())):
+def _tensor_maps(saved: Any, place: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if isinstance(saved, Mapping) and saved and all(map(torch.is_tensor, saved.values())):
         yield place, saved
-    for key, part in saved.items():
+    for key, part in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
         if depth and isinstance(part, Mapping):
             yield from _tensor_maps(part, f"{place}[{key!r}]", depth - 1)

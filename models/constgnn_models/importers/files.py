@@ -24,7 +24,7 @@ def read_state_dict(path: Path) -> Mapping[str, torch.Tensor]:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # the two loaders report a damaged file with many unrelated types
         raise InvalidRequest(f"{path} is cut short, or is not a .pt or .safetensors file") from error
-    if not isinstance(state, Mapping):
+    if not isinstance(state, Mapping | list | tuple):
         raise InvalidRequest(f"{path} holds a {type(state).__name__}, not a state_dict")
     if len(found := checkpoints.state_dicts(state)) == 1:
         return next(iter(found.values()))

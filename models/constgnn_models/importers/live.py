@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from constgnn_models.importers.folding import Imported
@@ -16,9 +17,11 @@ from constgnn_models.importers.pyg_layers import is_convolution
 from constgnn_models.importers.running import Forward, Runner
 from constgnn_models.importers.tables import RowIds
 from constgnn_models.importers.weighing import with_needs
+from constgnn_models.steps.attention import Attention
+from constgnn_models.steps.symmetric import Symmetric
 from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.oracles import Graph, GraphInfo, StoredGraph
 from constgnn_storage.graph.types import spelt
 from constgnn_storage.names import check_choice
 
@@ -46,7 +49,9 @@ def from_module(
     _check_relations(module, info)
     row_ids = RowIds(graph, ids or {})
     maker = Maker(Runner(module, forward or "forward", row_ids), classes, head)
-    made = with_needs(maker, list(_probes(module, info)), info)
+    made = with_needs(maker, list(_probes(module, info)), graph)
+    if made.run.tracer.guesses_nodes and isinstance(graph, StoredGraph) and not graph.info.types:
+        _check_loops(made.model, graph)
     model = replace(made.model, needs=made.model.needs._replace(numbered=row_ids.numbered(made.model)))
     lines, worst, (probe, ending) = made.lines, made.worst, made.checks[0]
     if ending.outputs:
@@ -86,6 +91,18 @@ def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
                 raise InvalidRequest(
                     f"the model has the relation {spelt((names[0], names[1], names[2]))}, but {but}"
                 )
+
+
+def _check_loops(model: Embedder, graph: StoredGraph) -> None:
+    """GCN and attention add the loops that are missing."""
+    if not graph.info.nodes or all(isinstance(step, Symmetric | Attention) for step in aggregations(model)):
+        return
+    last = np.array([graph.info.nodes - 1])
+    if not (graph.degree(last)[0] or len(graph.out_lists(last)[1])):
+        raise InvalidRequest(
+            f"cannot reproduce add_self_loops without num_nodes, which gives no loop to the last node, "
+            f"{graph.ids(last)[0]!r:.80}, since that has no edges: pass it num_nodes=x.size(0)"
+        )
 
 
 def _unread(model: Embedder, info: GraphInfo | None) -> Iterator[str]:

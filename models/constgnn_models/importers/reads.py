@@ -21,7 +21,13 @@ _COPIES = {"int", "float", "complex", "index", "tolist", "numpy", "array", "dlpa
 _READING = {"size", "shape", "len", "item", *_TESTS, *_COUNTS, *_COPIES}
 _FROM_THE_FIRST = {"to", "type_as"}
 _PASSING = ("torch.overrides", "torch._tensor", "torch.utils._device", __name__, Watched.__module__)
-_KNOWN_UTILITIES = {"add_self_loops", "add_remaining_self_loops", "coalesce", "sort_edge_index"}
+_KNOWN_UTILITIES = {
+    "add_self_loops",
+    "add_remaining_self_loops",
+    "coalesce",
+    "dropout_node",
+    "sort_edge_index",
+}
 """Those of PyG whose own tests are accounted for. Any other, such as `is_undirected`, is watched."""
 
 
@@ -123,9 +129,9 @@ def watching_len(namespaces: list[dict[str, Any]]) -> Iterator[None]:
             names.pop("len", None)
 
 
-def in_coalesce() -> bool:
-    """Whether the torch function that is being called was called by PyG's `coalesce`."""
-    return any(frame.f_code.co_name == "coalesce" for frame in _libraries())
+def called_by(utility: str) -> bool:
+    """Whether the torch function that is being called was called by that function of PyG's."""
+    return any(frame.f_code.co_name == utility for frame in _libraries())
 
 
 def _length(value: Any) -> Any:

@@ -15,6 +15,7 @@ from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.reads import Reads, watching_len
 from constgnn_models.importers.tables import RowIds
 from constgnn_models.importers.tracing import Tracer
+from constgnn_models.importers.watched import Watched
 from constgnn_storage.errors import InvalidRequest
 
 Forward = Callable[..., Any] | str
@@ -105,6 +106,9 @@ def _outputs(run: Run) -> list[Call]:
 
 
 def cannot_run(run: Run) -> InvalidRequest:
+    if isinstance(run.error, TypeError) and f"not {Watched.__name__}" in str(run.error):
+        function = str(run.error).partition("(")[0]
+        return InvalidRequest(f"cannot reproduce the use of the size of the graph in `{function}`: {_ADVICE}")
     probe = run.probe
     types = ", ".join(f"{name} ({width or 'no'} features)" for name, width in probe.widths.items())
     whole = ". An nn.Embedding that is used whole needs a row for each node of just one type"

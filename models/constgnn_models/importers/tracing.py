@@ -19,7 +19,7 @@ from constgnn_models.importers.pyg_layers import (
     is_convolution,
     takes_weights,
 )
-from constgnn_models.importers.reads import Reads, in_coalesce
+from constgnn_models.importers.reads import Reads, called_by
 from constgnn_models.importers.structure import FRESH, Structure, tensors
 from constgnn_models.importers.tables import RowIds, cut
 from constgnn_models.importers.watched import Watched, plain, watched_in
@@ -52,6 +52,8 @@ class Tracer(TorchFunctionMode):
         self.reads, self.touched_weights, self._weights = reads, False, list[torch.Tensor]()
         self.coalesces = False
         """PyG's `coalesce` only sorts a probe's edges, but would merge repeated ones."""
+        self.guesses_nodes = False
+        """Without `num_nodes`, PyG's `add_self_loops` stops at the last node that has an edge."""
         self._probe, self._row_ids, self._running, self._noting = probe, row_ids, list[_Running](), False
         # The tensor is kept so that its id is not used again.
         self._seen: dict[int, tuple[torch.Tensor, Call | InvalidRequest]] = {}
@@ -102,7 +104,8 @@ class Tracer(TorchFunctionMode):
             self.touched_weights |= any(
                 each is own for each in tensors((args, kwargs)) for own in self._weights
             )
-        self.coalesces |= spelt == "sort" and not self._in_convolution() and in_coalesce()
+        self.coalesces |= spelt == "sort" and not self._in_convolution() and called_by("coalesce")
+        self.guesses_nodes |= spelt == "max" and not self._in_convolution() and called_by("add_self_loops")
         result = self._call(func, spelt, plain(args), plain(kwargs), watched_in((args, kwargs)))
         return self.reads.follow(spelt.strip("_"), args, kwargs or {}, result)
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from constgnn_models.importers.caches import cached_weights
 from constgnn_models.importers.calling import ADJACENCY, NEXT_PLACE, Offer, names_weights
 from constgnn_models.importers.making import Made, Maker, aggregations
@@ -18,10 +20,12 @@ from constgnn_models.importers.running import Run, Runner, cannot_run
 from constgnn_models.importers.structure import tensors
 from constgnn_models.refusals import unmet_need
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.reads import Reads
 
 _COALESCE = "a change to edge_index by `coalesce` cannot be reproduced: remove it, or load the graph merged"
-_MERGED = "an adj_t, which holds each pair once, cannot be reproduced: load the graph merged"
+_MERGED = "an adj_t, which holds each pair once, cannot be reproduced: load the data that holds the adj_t"
+_LISTS = 1 << 14
 _UNCLEAR = (
     "it is unclear whether the module's `{0}` holds them. Name that parameter adj_t if it is a sparse "
     "matrix, and otherwise edge_index, as in forward=lambda module, x, adj_t: module(x, adj_t)"
@@ -29,18 +33,46 @@ _UNCLEAR = (
 _CLEAR_IT = "Train it on such a graph, or empty the cache by loading the state_dict into a new module"
 
 
-def with_needs(maker: Maker, probes: Sequence[Probe], info: GraphInfo | None) -> Made:
+def with_needs(maker: Maker, probes: Sequence[Probe], graph: Graph | None) -> Made:
     """It is refused now if the graph is one that it would be refused on."""
-    signature = maker.runner.signature
-    # An `adj_t` may be meant for an edge_index, and `data` may have to hold an adj_t.
-    sparse = signature.adjacency == ADJACENCY
+    signature, info = maker.runner.signature, graph.info if graph else None
+    # An `adj_t` may be meant for an edge_index, and `data` may have to hold an adj_t. PyG's own models take
+    # either as `edge_index`, so there the graph tells which.
+    named, loaded = signature.adjacency == ADJACENCY, bool(info and info.adj_t)
+    sparse = named or (loaded and not signature.requires_weights)
     forms = (sparse, not sparse) if sparse or signature.takes_data else (False,)
-    return _made(maker, _first_run(maker.runner, probes, forms), info)
+    made = _made(maker, first := _first_run(maker.runner, probes, forms), info)
+    if named or first.offer.sparse != loaded:  # it takes only one form, so its caller converts the other
+        made = _needing(made, edges_as="either")
+    elif loaded:
+        made = _needing(made, edges_as=ADJACENCY)
+    if made.run.tracer.coalesces:
+        made = _needing(made, no_repeats=_COALESCE)
+    # A graph with types always counts repeats, whether or not it holds any.
+    elif (
+        first.offer.sparse
+        and not has_torch_sparse()
+        and (not (graph and first.probe.typed) or _repeats(graph))
+    ):
+        made = _needing(made, no_repeats=_MERGED)
+    if info and (cause := unmet_need(made.model, info)):
+        raise InvalidRequest(cause)
+    return made
+
+
+def _repeats(graph: Graph) -> bool:
+    for start in range(0, graph.info.lists * graph.info.counted, _LISTS):
+        lists = np.arange(start, min(start + _LISTS, graph.info.lists))
+        offsets, neighbors = graph.draw(Reads.whole(lists, graph.degree(lists)))
+        if (graph.edge_values(lists.repeat(np.diff(offsets)), neighbors)[:, 0] > 1).any():
+            return True
+    return False
 
 
 def _first_run(runner: Runner, probes: Sequence[Probe], forms: Sequence[bool]) -> Run:
     """The first that the module gets through: without weights, unless it cannot do without."""
-    slots, failures = filter(names_weights, runner.signature.slots(probes[0].typed)), []
+    slots, failures = runner.signature.slots(probes[0].typed), []
+    slots = [slot for slot in slots if names_weights(slot) or "weight" in slot]
     weighted = [Offer(False, (slot,), column) for slot in slots for column in (False, True)]
     for offer in [*map(Offer, forms), *weighted]:
         for probe in probes:
@@ -72,12 +104,6 @@ def _made(maker: Maker, first: Run, info: GraphInfo | None) -> Made:
     if cached and not any(cached.values()) and made.model.needs.weighs:
         why = f"{next(iter(cached))} would not read them: its cache holds a graph without any. {_CLEAR_IT}"
         made = _needing(made, weighs=(), no_weights=why)
-    if made.run.tracer.coalesces:
-        made = _needing(made, no_repeats=_COALESCE)
-    elif first.offer.sparse and not (first.probe.typed or has_torch_sparse()):
-        made = _needing(made, no_repeats=_MERGED)
-    if info and (cause := unmet_need(made.model, info)):
-        raise InvalidRequest(cause)
     return made
 
 

@@ -44,6 +44,7 @@ class WiredNetwork:
             info.width,
             info.weighted,
             info.counted,
+            info.adj_t,
             *(each[:2] for each in info.types),
             *(each.key for each in info.relations),
         )

@@ -12,6 +12,8 @@ class Needs(NamedTuple):
     """The same for a graph that counts repeated edges."""
     numbered: tuple[str, ...] = ()
     """The types whose learned row i was taken to be for node i, since no ids were given."""
+    edges_as: str = "edge_index"
+    """Or "adj_t": the form that the module was given. "either" if it does the same whichever was loaded."""
 
 
 NO_NEEDS = Needs()

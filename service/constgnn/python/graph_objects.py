@@ -68,6 +68,13 @@ def from_object(
         data = replace(data, counted=source.is_multigraph() and has_repeats(data))
     elif sparse.issparse(source):
         data = _renamed(from_sparse(source, directed=bool(directed), weight=weight), names)
+        # One triangle is the usual way to list each undirected edge once.
+        if (
+            directed is not False
+            and (data.sources < data.targets).any()
+            and (data.sources > data.targets).any()
+        ):
+            data = _as_in_pyg(data, bool(directed), duplicates, "The matrix")
     else:
         data = _from_edges(source, names, rows or max(declared_sizes(source)) or None, bool(directed), by_id)
         data = data if weights is None else _weighted(data, weights)
@@ -91,7 +98,7 @@ def _from_pyg(
     else:  # PyG would guess, with a warning.
         count = rows or max(len(names or ()), implied_nodes(source), *edges.sizes) or None
     data = _from_edges(edges.ends, names, count, False)
-    return replace(data, weights=edges.weights, notes=tuple(edges.notes))
+    return replace(data, weights=edges.weights, notes=tuple(edges.notes), adj_t=edges.adj_t)
 
 
 def _as_in_pyg(data: GraphData, directed: bool, duplicates: Duplicates | None, owner: str) -> GraphData:

@@ -50,7 +50,8 @@ def from_hetero(
     }
     links = [_links(key, each, nodes) for key, each in edges.items()]
     notes += [note for each in edges.values() for note in each.notes]
-    return replace(typed_graph(nodes, links if directed else _paired(links), notes, scratch), counted=True)
+    data = typed_graph(nodes, links if directed else _paired(links), notes, scratch)
+    return replace(data, counted=True, adj_t=any(each.adj_t for each in edges.values()))
 
 
 def _nodes(

@@ -24,6 +24,8 @@ class PygEdges(NamedTuple):
     sizes: tuple[int, int]
     """How many sources and targets the edges are known to be among. There may be more."""
     notes: list[str]
+    adj_t: bool
+    """See `GraphInfo.adj_t`."""
 
 
 def weight_name(stores: Sequence[Any], weight: Weighting, owner: str) -> Weighting:
@@ -34,15 +36,19 @@ def weight_name(stores: Sequence[Any], weight: Weighting, owner: str) -> Weighti
     if weight is not None:
         return weight
     listed = [store for store in stores if getattr(store, "edge_index", None) is not None]
-    if any("edge_weight" in store for store in listed):
-        return "edge_weight"
-    attributes = [store["edge_attr"] for store in listed if "edge_attr" in store]
+    otherwise = "edge_weight" if any("edge_weight" in store for store in listed) else None
+    attributes = [
+        store["edge_attr"]
+        for store in listed
+        if "edge_attr" in store and not _same(store["edge_attr"], store.get("edge_weight"))
+    ]
     if attributes and all(map(_is_one_real_column, attributes)):  # integers in it are categories
         raise InvalidRequest(
             f"{owner} has an edge_attr of one number for each edge, which some modules take as weights and "
-            'others ignore: pass weight_column="edge_attr" if yours reads it, or else weight_column=False'
+            'others ignore: pass weight_column="edge_attr" if yours reads it, or else weight_column='
+            + (f'"{otherwise}"' if otherwise else "False")
         )
-    return None
+    return otherwise
 
 
 def pyg_edges(store: Any, weight: Weighting, owner: str, used: Set[str] = frozenset()) -> PygEdges:
@@ -68,9 +74,9 @@ def pyg_edges(store: Any, weight: Weighting, owner: str, used: Set[str] = frozen
             notes.append(f"{owner}: the weights are its {name}; weight_column=False leaves them out.")
     if index is not None and adjacency is not None:
         _check_agree(edges, weights, entries, None if weight is False else held, owner)
-    return PygEdges(
-        edges, weights, sizes, notes + left_out(owner, store, {"edge_index", "adj_t", name, *used})
-    )
+    notes += left_out(owner, store, {"edge_index", "adj_t", name, *used})
+    adj_t = index is None and (weights is not None or bool((edges[0] == edges[1]).any()))
+    return PygEdges(edges, weights, sizes, notes, adj_t)
 
 
 def declared_sizes(index: Any) -> tuple[int, int]:
@@ -93,6 +99,10 @@ def left_out(owner: str, store: Any, used: Set[str]) -> list[str]:
 
 def _is_one_real_column(attribute: Any) -> bool:
     return torch.is_tensor(attribute) and attribute.is_floating_point() and attribute.shape[1:] in ((), (1,))
+
+
+def _same(one: Any, other: Any) -> bool:
+    return torch.is_tensor(one) and torch.is_tensor(other) and torch.equal(one.flatten(), other.flatten())
 
 
 def _entries(adj_t: Any, owner: str) -> tuple[NDArray[Any], NDArray[Any] | None, tuple[int, int]]:

@@ -45,3 +45,5 @@ class GraphData:
     relations: tuple[Relation, ...] = ()
     edge_relations: Ints32 | None = None
     """The relation of each listed edge. One that has a reverse is listed one way only."""
+    adj_t: bool = False
+    """See `GraphInfo.adj_t`."""

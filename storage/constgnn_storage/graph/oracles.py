@@ -65,6 +65,8 @@ class GraphInfo:
     """Whether a repeated edge counts each time."""
     removed: int = 0
     """How many nodes writes have removed since it was loaded."""
+    adj_t: bool = False
+    """Whether it came from an `adj_t` with values or self-loops, which PyG reads unlike an `edge_index`."""
     seed_was_shown: bool = False
     """Whether it was stored by a release that put `seed` in its replies. The next write then replaces it."""
 
