@@ -82,6 +82,8 @@ def encode(model: Model) -> bytes:
     if not isinstance(model, Rbs) and (model.returns or model.needs != NO_NEEDS):
         needs = {name: getattr(model.needs, name) for name in _NEEDS}
         header |= {"format": 2, "returns": model.returns, "needs": needs}
+    if not isinstance(model, Rbs) and any(array.dtype == np.float64 for array in tensors.values()):
+        header["float64"] = True  # so that a release which cannot compute with them refuses the model
     tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in tensors.items()})
 
@@ -103,6 +105,7 @@ def decode(what: str, content: bytes) -> Model:
             names = [name for name in tensors if name.startswith("weights.")]
             weights = {name.removeprefix("weights."): tensors.pop(name) for name in names}
             return Rbs(shape, inputs, classes, header.pop("hidden"), header.pop("layers"), weights)
+        header.pop("float64", None)
         model = _embedder(what, header, tensors, classes)
         if number == 1 or "needs" not in header:
             return model

@@ -40,6 +40,20 @@ def test_an_encoder_that_takes_differences_of_huge_features(local, indexed):
         assert_within(local.embed_many(range(NODES), epsilon=epsilon), module, x, 1e-5)
 
 
+def test_a_folded_batch_normalisation_is_marked_and_has_its_gradient(local, tmp_path):
+    module, x = nn.GraphSAGE(3, 8, 2, norm="batch_norm"), torch.randn(NODES, 3)
+    module(x, EDGES)
+    local.load(EDGES, x, directed=True)
+    local.import_module(module.eval())
+    (file,) = tmp_path.rglob("*.safetensors")
+    assert b'"float64": true' in file.read_bytes()
+    assert_within(local.embed_many(range(NODES), epsilon=0), module, x, 1e-5)
+    module.zero_grad()
+    module(x, EDGES)[1].sum().backward()
+    found = local.gradient(1, np.ones(8), epsilon=0.01).layers[1].neighbor
+    np.testing.assert_allclose(found, module.convs[1].lin_l.weight.grad, atol=1e-5)
+
+
 def test_three_layers_on_wide_features_keep_the_sampled_index(local):
     """As training leaves it, the first matrix is near rank one, and its norm is far above its columns'."""
     module, x = nn.GraphSAGE(4096, 16, 3), (torch.rand(NODES, 4096) < 0.01).float()
