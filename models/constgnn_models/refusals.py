@@ -10,7 +10,6 @@ from constgnn_models.steps.aggregation import Aggregation
 from constgnn_models.steps.sources import Features, Learned
 from constgnn_models.steps.symmetric import Symmetric
 from constgnn_models.steps.wired import Embedder, Wired
-from constgnn_models.wiring.stages import as_wired
 from constgnn_storage.arrays import Words
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, UnknownNode
 from constgnn_storage.graph.oracles import Graph, GraphInfo
@@ -69,7 +68,9 @@ def unmet_need(model: Embedder, info: GraphInfo) -> str | None:
 
 
 def _adds_loops(model: Embedder) -> bool:
-    return any(isinstance(step, Symmetric | AddedLoop) for step, _ in as_wired(model).wires)
+    if isinstance(model, Wired):
+        return any(isinstance(step, Symmetric | AddedLoop) for step, _ in model.wires)
+    return any(isinstance(stage.aggregation, Symmetric) for stage in model.stages)
 
 
 def needs_fitting(model: Embedder, info: GraphInfo) -> bool:
