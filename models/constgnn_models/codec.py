@@ -81,6 +81,7 @@ def encode(model: Model) -> bytes:
         header |= _classes(model)
     if not isinstance(model, Rbs) and (model.returns or model.needs != NO_NEEDS):
         needs = {name: getattr(model.needs, name) for name in _NEEDS}
+        needs |= {} if model.needs.edges_as == NO_NEEDS.edges_as else {"edges_as": model.needs.edges_as}
         header |= {"format": 2, "returns": model.returns, "needs": needs}
     if not isinstance(model, Rbs) and any(array.dtype == np.float64 for array in tensors.values()):
         header["float64"] = True  # so that a release which cannot compute with them refuses the model
@@ -111,10 +112,13 @@ def decode(what: str, content: bytes) -> Model:
             return model
         with taking_all(what, header.pop("needs")) as parts:
             weighs, no_weights, no_repeats, numbered = map(parts.pop, _NEEDS)
+            edges_as = parts.pop("edges_as", NO_NEEDS.edges_as)
         if (returns := header.pop("returns")) not in ("", "logits", "probabilities"):
             raise not_known(what, returns)
         return replace(
-            model, returns=returns, needs=Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered))
+            model,
+            returns=returns,
+            needs=Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered), edges_as),
         )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from constgnn import InvalidRequest, Local
+from constgnn import InvalidRequest, Local, Recipe
 from constgnn_models.importers import pyg_layers
 from support.pyg import data, nn, utils
 
@@ -266,3 +266,24 @@ def test_a_dict_of_matrices_is_refused_on_a_graph_with_types_that_holds_a_repeat
     gnn.load(graph, replace=True)
     with pytest.raises(InvalidRequest, match="holds each pair once"):
         gnn.import_module(module)
+
+
+@pytest.mark.parametrize(("kind", "weights"), [(nn.GraphSAGE, WEIGHTS), (nn.GCN, None)])
+def test_a_module_that_takes_either_form_gets_the_one_that_was_loaded(gnn, kind, weights):
+    gnn.import_module(module := kind(4, 3, 1).eval())
+    gnn.load(data.Data(X, adj_t=adj_t(weights)))
+    with pytest.raises(InvalidRequest, match="made for an edge_index"):
+        gnn.embed(0)
+    gnn.import_module(module)
+    assert_gives(gnn, as_matrix(module, weights))
+    load(gnn, weights)
+    with pytest.raises(InvalidRequest, match="made for an adj_t"):
+        gnn.embed(0)
+
+
+def test_a_model_that_is_trained_on_an_adj_t_is_served_there(gnn):
+    gnn.load(data.Data(X, adj_t=adj_t(WEIGHTS)))
+    gnn.train({node: node % 2 for node in range(NODES)}, Recipe(steps=1), index=False)
+    found = gnn.embed_many(range(NODES), epsilon=0).matrix
+    load(gnn, None)
+    assert_gives(gnn, torch.tensor(found))

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Any, NamedTuple, TypeVar
@@ -164,6 +165,8 @@ class Trainer:
                 progress("Training", step, step)
                 break
         assert model
+        if self._info.adj_t:  # no module of PyG's stands behind it, to read that form in its own way
+            model = replace(model, needs=model.needs._replace(edges_as="either"))
         if not best:
             return Trained(model, kept, step, 0, None, None, None, self._notes)
         return Trained(model, kept, step, *best, self.objective.baseline, self._notes)

@@ -32,7 +32,7 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
     columns = [{"name": each.name, "dtype": each.dtype, "width": each.width} for each in info.extra_columns]
     indexes = [_encode_index(index) for index in info.indexes]
     further = {"columns": columns, "indexes": indexes, "weighted": info.weighted, "counted": info.counted}
-    further["removed"] = info.removed
+    further |= {"removed": info.removed, "adj_t": info.adj_t}
     further["types"] = [dict(zip(_TYPE, each, strict=True)) for each in info.types]
     further["relations"] = [dict(zip(_RELATION, each, strict=True)) for each in info.relations]
     return stored | {name: part for name, part in further.items() if part}
@@ -59,6 +59,7 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             weighted=parts.pop("weighted", False),
             counted=parts.pop("counted", False),
             removed=parts.pop("removed", 0),
+            adj_t=parts.pop("adj_t", False),
         )
 
 
