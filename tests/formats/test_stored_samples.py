@@ -77,12 +77,16 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             user(f"MATCH (n:{neo4j_sample.ATTACHED}) DETACH DELETE n")
             left = "MATCH (g:ConstgnnGraph) WHERE split(g.name, '/')[0] IN $names"
             assert sorted(user(f"{left} RETURN g.name", names=names)) == [["directed"], ["undirected"]]
-            user(f"{left} DELETE g", names=names)
+            user(f"{left} DELETE g", names=[*names, typed_sample.NAME])
+            user(f"MATCH (n) WHERE labels(n)[0] STARTS WITH '{typed_sample.ATTACHED}' DETACH DELETE n")
 
 
 def test_a_stored_ledger_still_gives_only_what_changed(cli, home):
+    """Its graph was loaded from an `adj_t`, and its GCN was imported there."""
     shutil.unpack_archive(HERE / "ledger-1.zip", home)
     with Local(home) as gnn:
+        found = gnn.embed_many(range(10), epsilon=0).matrix
+        np.testing.assert_allclose(found, np.load(home / "expected.npy"), atol=1e-5)
         gnn.change(upsert_nodes={"new": [0.5, 1]})
     record, *replies = map(json.loads, cli("embed", "--all", "--changed-since", 2).out.splitlines())
     assert not record["everything"] and [reply["node"] for reply in replies] == ["new"]
