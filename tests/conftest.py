@@ -26,7 +26,11 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("slow_on_neo4j") and item.get_closest_marker("neo4j"):
             item.add_marker(pytest.mark.slow)
         shared = item.path.parent if item.path.parent.name == "stores" else item.path
-        item.add_marker(pytest.mark.xdist_group("neo4j" if item.get_closest_marker("neo4j") else shared.stem))
+        group = "neo4j" if item.get_closest_marker("neo4j") else shared.stem
+        # The slow tests on Neo4j take long enough to pay for a second server.
+        if group == "neo4j" and item.get_closest_marker("slow") and item.path.parent.name == "neo4j_store":
+            group = "neo4j-second"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 class Outcome(NamedTuple):

@@ -154,6 +154,7 @@ def test_unusable_data_is_named_and_nothing_is_written(user, store, name, second
         ("CREATE (:L {uid: 9, x: [0, 0]})", "6 nodes"),
     ],
 )
+@pytest.mark.slow
 def test_another_writer_is_noticed_and_attach_repairs(url, user, store, name, publish, write, message):
     source = user.put(name, PATH)
     version = store.attach(name, source).info.version

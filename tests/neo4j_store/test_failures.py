@@ -134,6 +134,7 @@ def test_a_query_times_out(url):
 
 
 @pytest.mark.parametrize(("scheme", "text"), [("neo4j", b"SET g.lock"), ("bolt", b"WITH g.record AS record")])
+@pytest.mark.slow
 def test_a_former_leaders_refusal_is_tried_again(url, store, user, name, scheme, text):
     store.attach(name, user.put(name, DATA))
     with relay(url) as between, Neo4jStore(between.url.replace("bolt", scheme)) as writer:

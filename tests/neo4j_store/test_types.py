@@ -71,6 +71,7 @@ def contents(user, name):
         pytest.param(shop(BOTH, counted=True), id="copies", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_changes_reach_the_users_own_data(cli, home, url, store, name, attach, data):
     plain, random = PlainTypedGraph(data), np.random.default_rng(2)
     assert "type movie: 10 nodes, 3 features" in attach(data)
@@ -167,6 +168,7 @@ def test_mistakes_are_named_before_anything_is_written(cli, url, user, name):
     assert "has both the labels" in refusal()
 
 
+@pytest.mark.slow
 def test_db_hits_do_not_depend_on_the_degree_in_any_relation(store, user, name, attach, sent):
     """Movies 0 and 1 have 10 and 1,000 ratings, and as many tags. The last tag marks each once."""
     data = shop(BOTH, nodes=3000, weighted=True)

@@ -148,6 +148,7 @@ def test_on_a_full_disk_writes_get_503_and_reads_go_on(served, store, shared_hom
     assert served.client.put("/graphs/unmade", json={"features": 2**16}).status_code == 201
 
 
+@pytest.mark.slow
 def test_a_service_killed_while_it_writes_and_compacts_loses_nothing(served, store, shared_home):
     """One graph takes a stream of batches. The other's compaction is held just before its switch."""
     random, folder = np.random.default_rng(0), shared_home / "graphs" / "wide"

@@ -136,6 +136,7 @@ def test_help_imports_nothing_slow():
     )
 
 
+@pytest.mark.slow
 def test_the_demo_prints_its_table_and_curl_lines_that_work(tmp_path):
     with (tmp_path / "printed").open("w") as file, service(command="demo", stdout=file):
         printed = (tmp_path / "printed").read_text()

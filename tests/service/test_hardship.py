@@ -138,6 +138,7 @@ def test_thousands_of_unknown_fields_are_not_listed():
         BatchBody.parse(b"{%s}" % b",".join(b'"%d": 0' % number for number in range(2000)))
 
 
+@pytest.mark.slow
 def test_workers_stop_when_their_parent_is_killed(hub_home):
     def refused():
         try:

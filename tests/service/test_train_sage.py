@@ -98,6 +98,7 @@ def test_a_refusal_names_its_cause_and_leaves_the_model_as_it_was(cli, home, lab
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupted_run_leaves_the_model_as_it_was(cli, home, labels, number):
     assert cli("train", "sage", "--labels", labels(), "--steps", 1).code == 0
     before, endless = files(home), ["--steps", "100000", "--validation", "0"]

@@ -26,6 +26,7 @@ def star(width):
 
 
 @pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.slow
 def test_new_features_for_a_hub_hold_memory_and_the_log_to_a_multiple_of_the_arrays(
     tmp_path, monkeypatch, indexed
 ):

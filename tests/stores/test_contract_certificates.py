@@ -55,6 +55,7 @@ def classify(gnn, name, kind):
 
 
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.slow_on_neo4j
 def test_writes_that_keep_changing_what_is_read_take_the_certificate_away(settings, gnn, name, kind, race):
     calm = classify(gnn, name, kind)
     race(around_the_hub())

@@ -145,6 +145,7 @@ def test_a_writer_with_no_indexer_is_refused(store, name, plain, monkeypatch):
     plain.assert_equals(store.open(name))
 
 
+@pytest.mark.slow_on_neo4j
 def test_under_writes_each_row_is_true_of_the_version_that_it_names(settings, store, name):
     engine, model, done = Engine(settings), random_sage([5, 6, 3]), threading.Event()
     saved = engine.registry.save(f"m{secrets.token_hex(4)}", model)

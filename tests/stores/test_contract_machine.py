@@ -26,6 +26,7 @@ UPSERTS = st.lists(st.tuples(NODES, ROWS), max_size=4)
 
 
 @pytest.mark.parametrize("share", [0.2, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow_on_neo4j
 def test_random_changes(store, reference, name, settings, share):
     class Machine(RuleBasedStateMachine):
         @initialize(directed=st.booleans(), threshold=st.sampled_from([2, 0, None]), edges=EDGES)

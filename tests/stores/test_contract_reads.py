@@ -54,6 +54,7 @@ def test_draws_are_uniform_also_after_deletes(store, name):
 
 
 @pytest.mark.parametrize("threshold", [32, None])
+@pytest.mark.slow_on_neo4j
 def test_the_same_seed_gives_the_same_draws_on_every_store(store, reference, name, threshold):
     change_alike([store, reference], name, hub_graph(1500, 9000, 4), mean_threshold=threshold)
     reference.compact(name)

@@ -33,6 +33,7 @@ def test_a_seed_gives_one_model_on_every_store(store, reference, name, labels, t
     assert results[0].loss == pytest.approx(results[1].loss, rel=1e-4)
 
 
+@pytest.mark.slow_on_neo4j
 def test_labels_follow_their_nodes_through_removals(store, replica, name):
     """Each removal moves the last vertex, of another class, into the gap. Some land during a step's reads."""
     store.publish(name, DATA)

@@ -51,6 +51,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("finding", DAMAGE)
+@pytest.mark.slow_on_neo4j
 def test_check_finds_and_repairs_damage(store, name, finding, directed):
     data = mixed_graph(directed, nodes=150)
     store.publish(name, data)

@@ -38,6 +38,7 @@ def test_every_change_is_seen_by_the_next_read_on_another_replica(store, replica
         ({"upsert_nodes": [("new", ONES), ("\ud800", ONES)]}, InvalidRequest, "UTF-8"),
     ],
 )
+@pytest.mark.slow_on_neo4j
 def test_a_bad_batch_changes_nothing_and_does_not_spend_its_id(store, name, bad, error, message):
     data = mixed_graph(nodes=80)
     version = store.publish(name, data).info.version
