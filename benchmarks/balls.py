@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.balls.classifier import Classifier
-from constgnn_models.balls.families import family_collection, family_graph
-from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, RbsRecipe, train
+from constgnn_models.random_balls.classifier import Classifier
+from constgnn_models.random_balls.families import family_collection, family_graph
+from constgnn_models.random_balls.model import Shape
+from constgnn_models.random_balls.training import Examples, RbsRecipe, train
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.stores.embedded import EmbeddedStore
 from gin_peer import whole_graph_seconds

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
+from constgnn_models.answers.estimator import Estimator
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from pyg_peer import PygPeer
 from workload import arguments, prepare, print_row, processor, tenth_of_the_norm

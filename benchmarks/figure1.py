@@ -8,15 +8,15 @@ import math
 from pathlib import Path
 
 import numpy as np
+from constgnn_models.model.steps.sage import Layer, Sage
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds import concentration as bounds
-from constgnn_models.bounds.paper import paper_samples
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
+from constgnn_models.sampler import concentration as bounds
+from constgnn_models.sampler.paper import paper_samples
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.oracles import Ball

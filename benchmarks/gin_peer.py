@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch_geometric.nn import GINConv
 
-from constgnn_models.balls.gnn import RbsGnn, make_batch
-from constgnn_models.balls.model import Rbs
-from constgnn_models.balls.sampling import Draws
+from constgnn_models.random_balls.gnn import RbsGnn, make_batch
+from constgnn_models.random_balls.model import Rbs
+from constgnn_models.random_balls.sampling import Draws
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import Reads
 

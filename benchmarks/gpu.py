@@ -14,14 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from constgnn_models.model.steps.sage import Sage
 from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import to_undirected
 
-from constgnn_models.answers import MAX_QUERIES, Ask
-from constgnn_models.inference import survey
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.steps.sage import Sage
+from constgnn_models.answers import MAX_QUERIES, Ask, survey
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.graph.data import GraphData

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 import torch_geometric.typing
+from constgnn_models.model.steps.sage import Sage
 from torch_geometric.data import Data
 from torch_geometric.nn.models import GraphSAGE
 from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
 from torch_geometric.utils import to_undirected
 
-from constgnn_models.steps.sage import Sage
 from constgnn_storage.arrays import Floats, Ints
 
 

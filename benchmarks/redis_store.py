@@ -8,8 +8,8 @@ import numpy as np
 import redis
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph
 from constgnn_storage.arrays import Floats, Ints
 from constgnn_storage.graph.data import GraphData

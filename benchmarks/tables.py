@@ -13,9 +13,9 @@ import scipy.sparse
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.balls.classifier import Classifier
-from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, RbsRecipe, predict, train
+from constgnn_models.random_balls.classifier import Classifier
+from constgnn_models.random_balls.model import Shape
+from constgnn_models.random_balls.training import Examples, RbsRecipe, predict, train
 from constgnn_storage.arrays import Doubles, Ints, Ints32
 from constgnn_storage.graph.collection import Collection
 from constgnn_storage.graph.data import GraphData

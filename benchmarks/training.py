@@ -17,16 +17,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from constgnn_models.model.steps.sage import Sage
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.optim import Adam
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.classes import Head
-from constgnn_models.inference.device import pick_device
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.steps.sage import Sage
+from constgnn_models.answers.classes import Head
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.device import pick_device
+from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import Trainer

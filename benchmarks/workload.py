@@ -12,8 +12,7 @@ import scipy.sparse
 
 from constgnn.operations.engine import Engine
 from constgnn.settings import Settings
-from constgnn_models.answers import MAX_QUERIES, Ask
-from constgnn_models.inference import survey
+from constgnn_models.answers import MAX_QUERIES, Ask, survey
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.oracles import sample_vertices

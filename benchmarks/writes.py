@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
+from constgnn_models.answers.estimator import Estimator
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.oracles import StoredGraph
 from constgnn_storage.stores.embedded import EmbeddedStore

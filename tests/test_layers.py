@@ -19,14 +19,16 @@ LAYERS = {
         "readers",
     ],
     "models/constgnn_models": [
-        "__init__ answers steps",
-        "bounds refusals synthetic",
-        "wiring",
-        "inference",
+        "__init__ model",
+        "device synthetic",
+        "sampler",
+        "index",
+        "network",
+        "answers",
         "gradients importers training",
-        "balls",
+        "random_balls",
         "codec",
-        "index registry",
+        "indexer registry",
         "warmup",
     ],
     "service/constgnn": [
@@ -79,7 +81,7 @@ def test_no_import_runs_against_the_layers():
     [
         ("constgnn.python.local", "from constgnn.http import wire"),
         ("constgnn.operations.table", "def later():\n    from constgnn import Local"),
-        ("constgnn_storage.graph.lists", "import constgnn_models.steps.step"),
+        ("constgnn_storage.graph.lists", "import constgnn_models.model.steps.step"),
     ],
 )
 def test_one_that_does_is_noticed(module, source):
@@ -103,7 +105,7 @@ def test_the_worker_knows_no_operation():
 def test_local_loads_no_web_framework_and_the_bounds_no_torch():
     script = """
 import sys
-import constgnn_models.bounds.plan, constgnn_models.registry
+import constgnn_models.answers.estimator, constgnn_models.indexer, constgnn_models.registry
 assert "torch" not in sys.modules
 from constgnn import Local
 assert not {"constgnn.http", "fastapi", "starlette", "uvicorn"} & sys.modules.keys()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from constgnn_models.codec import KINDS, Model, decode, encode, kind_of, version_of
+from constgnn_models.codec import KINDS, AnyModel, decode, encode, kind_of, version_of
 from constgnn_storage.durable import replace_file, sync_folder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name
@@ -64,13 +64,13 @@ class Registry:
                     f"model {name!r} is {KINDS[held]}: give this one another name with --model"
                 )
 
-    def save(self, name: str, model: Model) -> ModelId:
+    def save(self, name: str, model: AnyModel) -> ModelId:
         """A model that was made here, and so is verified."""
         self.vouch(saved := self.put(name, model))
         self.promote(saved)
         return saved
 
-    def put(self, name: str, model: Model) -> ModelId:
+    def put(self, name: str, model: AnyModel) -> ModelId:
         """Store a version, which only `name@hash` reaches until it is promoted."""
         self.check_kind(name, kind_of(model))
         content = encode(model)
@@ -118,7 +118,7 @@ class Registry:
                     raise Unavailable(f"cannot write in {self._folder}: {error.strerror}") from error
             yield
 
-    def load(self, wanted: ModelId) -> Model:
+    def load(self, wanted: ModelId) -> AnyModel:
         return decode(f"model {wanted.name!r}", self.content(wanted))
 
     def content(self, wanted: ModelId) -> bytes:

@@ -5,10 +5,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from constgnn_models.steps.kinds import AGGREGATORS
-from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.model.model import Model
+from constgnn_models.model.stack import Stack, Stage
 from constgnn_storage.graph.data import GraphData
-from constgnn_storage.names import check_choice
 
 _CLUSTERS = 16
 _ROWS_AT_ONCE = 1 << 16
@@ -31,15 +30,18 @@ def hub_graph(nodes: int, edges: int, width: int, seed: int = 0) -> GraphData:
     return GraphData(pa.array(np.arange(nodes)).cast(pa.large_string()), sources, targets, features, False)
 
 
-def random_sage(widths: list[int], activation: str = "relu", aggregator: str = "mean", seed: int = 0) -> Sage:
+def random_sage(
+    widths: list[int], activation: str = "relu", aggregator: str = "mean", seed: int = 0
+) -> Model:
     """Weights uniform within 1 / sqrt(inputs), as torch starts them. The last layer has no activation."""
     random = np.random.default_rng(seed)
-    layers = []
+    stages = []
     for number, (inputs, outputs) in enumerate(pairwise(widths), 2):
         root, neighbor, bias = (
             (random.uniform(-1, 1, shape) / np.sqrt(inputs)).astype(np.float32)
             for shape in ((outputs, inputs), (outputs, inputs), outputs)
         )
-        root *= not AGGREGATORS[check_choice("aggregator", aggregator, AGGREGATORS)].includes_self
-        layers.append(Layer(root, neighbor, bias, activation if number < len(widths) else "none"))
-    return Sage(tuple(layers), aggregator)
+        stages.append(
+            Stage.of(aggregator, root, neighbor, bias, activation if number < len(widths) else "none")
+        )
+    return Stack(tuple(stages)).model()

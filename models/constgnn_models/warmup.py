@@ -7,21 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from constgnn_models.answers import Ask
-from constgnn_models.balls.classifier import Classifier
-from constgnn_models.balls.model import Inputs, Rbs, Shape
-from constgnn_models.balls.parameters import PARAMETERS, estimate
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.codec import encode
-from constgnn_models.index.estimator import IndexedEstimator
-from constgnn_models.index.indexer import ModelIndexer
-from constgnn_models.index.wired.estimator import WiredIndexEstimator
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.inference.wired import WiredNetwork
-from constgnn_models.steps.attention import AttentionV2
-from constgnn_models.steps.kinds import AGGREGATORS
-from constgnn_models.steps.maximum import Maximum
-from constgnn_models.steps.total import Sum
-from constgnn_models.steps.wired import Wire, Wired
+from constgnn_models.indexer import ModelIndexer
+from constgnn_models.model.model import Applied, Model
+from constgnn_models.model.steps.attention import AttentionV2
+from constgnn_models.model.steps.maximum import Maximum
+from constgnn_models.model.steps.total import Sum
+from constgnn_models.network import Network
+from constgnn_models.random_balls.classifier import Classifier
+from constgnn_models.random_balls.model import Inputs, Rbs, Shape
+from constgnn_models.random_balls.parameters import PARAMETERS, estimate
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
@@ -35,7 +31,7 @@ from constgnn_storage.writes import Changes
 def warm_up(device: str) -> None:
     with tempfile.TemporaryDirectory() as folder, EmbeddedStore(Path(folder)) as store:
         store.publish("warm", hub_graph(500, 5000, 4), mean_threshold=None, seed=0)
-        for aggregator, widths in product(AGGREGATORS, ([4, 4], [4, 4, 4])):
+        for aggregator, widths in product(("mean", "gcn"), ([4, 4], [4, 4, 4])):
             network = Network(random_sage(widths, aggregator=aggregator), device)
             Estimator(store.open("warm"), network).embed(["0", "499"], Ask(epsilon=1.0))
             Estimator(store.open("warm"), network).embed(["498", "499"], Ask(epsilon=0))
@@ -47,18 +43,18 @@ def warm_up(device: str) -> None:
         (index,) = store.add_index("live", Order("warm", encode(model), 0.1)).indexes
         store.apply("live", Changes([("0", [0] * 4)], [("0", "0")], [], ["1"]))
         for epsilon in (0.1, 0.05):
-            IndexedEstimator(store.open("live"), Network(model, device), index).embed(["0"], Ask(epsilon))
-        _warm_wired(store)
+            Estimator(store.open("live"), Network(model, device), index).embed(["0"], Ask(epsilon))
+        _warm_other_aggregations(store)
 
 
-def _warm_wired(store: EmbeddedStore) -> None:
+def _warm_other_aggregations(store: EmbeddedStore) -> None:
     ones = np.ones((1, 4), np.float32)
     steps = Maximum(), AttentionV2(ones, ones[0, :1], ones[0, :1]), Sum()
-    model = Wired(4, tuple(Wire(step, (at,) * (1 + (at == 1))) for at, step in enumerate(steps)))
-    index = store.add_index("live", Order("wired", encode(model), 0.1)).indexes[-1]
+    model = Model(4, tuple(Applied(step, (at,) * (1 + (at == 1))) for at, step in enumerate(steps)))
+    index = store.add_index("live", Order("other", encode(model), 0.1)).indexes[-1]
     store.apply("live", Changes(add_edges=[("0", "2")], remove_nodes=["3"]))
     for epsilon in (0, 1e-9):
-        WiredIndexEstimator(store.open("live"), WiredNetwork(model), index).embed(["0", "2"], Ask(epsilon))
+        Estimator(store.open("live"), Network(model), index).embed(["0", "2"], Ask(epsilon))
 
 
 def _warm_balls(stored: Graph, device: str) -> None:

@@ -21,6 +21,11 @@ def reordering_kernel(function: _Function) -> _Function:
     return _compiled(function, fastmath={"contract", "reassoc"})
 
 
+def borrowing_kernel(function: _Function) -> _Function:
+    """One that also makes no array, and so counts no references. Those cost more than a short inner loop."""
+    return _compiled(function, _nrt=False, forceinline=True, fastmath={"reassoc"})
+
+
 def _compiled(function: _Function, **options: Any) -> _Function:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself

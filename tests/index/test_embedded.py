@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.stores import indexing
 from constgnn_storage.stores.check import check_graph
@@ -16,6 +15,7 @@ from constgnn_storage.writes import Changes
 from support.graphs import mixed_graph
 from support.indexes import build, embedded, row_errors
 from support.plain_graph import PlainGraph
+from support.sage import random_sage
 
 MODEL = random_sage([5, 6, 5, 3])
 
@@ -79,7 +79,7 @@ def test_a_writer_waits_out_a_batch_that_rewrites_the_index(store, tmp_path, mon
     store.publish("g", mixed_graph())
     build(store, "g", MODEL, 0.02)
     begun = threading.Event()
-    store.on_upkeep = lambda *work: (begun.set(), time.sleep(0.5))
+    store.on_index_update = lambda *work: (begun.set(), time.sleep(0.5))
     with ThreadPoolExecutor(1) as pool, embedded(tmp_path / "graphs") as other:
         hub = pool.submit(store.apply, "g", Changes([("0", [2.0] * 5)]))
         assert begun.wait(60)

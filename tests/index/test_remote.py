@@ -10,7 +10,6 @@ import pytest
 
 import constgnn
 from constgnn_models.answers import Ask
-from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.stores.neo4j import Neo4jStore
 from constgnn_storage.stores.neo4j.connection import Connection
@@ -23,6 +22,7 @@ from support.neo4j_user import User
 from support.plain_graph import PlainGraph
 from support.processes import need
 from support.redis_servers import deployment
+from support.sage import random_sage
 
 MODEL = random_sage([5, 6, 3])
 RELEASE = """

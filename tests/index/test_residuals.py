@@ -5,17 +5,16 @@ import pytest
 from scipy.stats import ortho_group
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.index import allowances
-from constgnn_models.bounds.radii import gains
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.steps.sage import Layer, Sage
-from constgnn_models.synthetic import random_sage
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.index.allowances import distances
+from constgnn_models.sampler.radii import gains
 from constgnn_storage.errors import BudgetExceeded
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
 from support.graphs import full_forward, graph_data, mixed_graph, unit
 from support.indexes import ROUNDING, build, estimator
 from support.plain_graph import PlainGraph
+from support.sage import Layer, Sage, random_sage
 
 DELTA, TRIALS = 0.05, 200
 
@@ -41,7 +40,7 @@ def drifted(store, model, sizes, lean=0.0):
     store.publish("g", data := graph_data(*edges, features, True), replace=True)
     build(store, "g", model, 1.0)
     half = unit(np.random.default_rng(0).standard_normal((sizes[-1] // 2, width)))
-    moves = 0.999 * allowances(gains(model), 1.0)[1] * unit(np.concatenate([half, -half]) + lean)
+    moves = 0.999 * distances(gains(model.stack), 1.0)[1] * unit(np.concatenate([half, -half]) + lean)
     store.apply("g", Changes(list(zip(map(str, range(starts[-2], starts[-1])), moves, strict=True))))
     data.features[starts[-2] : -1] = moves
     return full_forward(model, data)[0]
@@ -125,4 +124,4 @@ def test_a_huge_tolerance_makes_no_answer_dearer_or_less_exact(store):
     data.features[2:, 0], indexed = (0.77, 0.5), estimator(store, "g", model)
     answer = indexed.embed(["0"], Ask(1e-3))[0]
     assert answer.value == pytest.approx(full_forward(model, data)[0], abs=1e-6)
-    assert answer.query_budget == Estimator(indexed.graph, indexed.network).plan(1e-3, DELTA).budget
+    assert answer.query_budget == Estimator(indexed.graph, indexed.network).sampler.plan(1e-3, DELTA).budget

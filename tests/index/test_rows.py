@@ -5,14 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from constgnn_models import network
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.index import allowances
-from constgnn_models.bounds.radii import gains
-from constgnn_models.index import indexer, kernels
-from constgnn_models.index.rows import as_bytes, record_type
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.sage import Layer, Sage
-from constgnn_models.synthetic import random_sage
+from constgnn_models.index.allowances import distances
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.sampler.radii import gains
 from constgnn_storage.errors import InvalidRequest, UnknownNode
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
@@ -20,6 +17,7 @@ from constgnn_storage.writes.difference import Difference
 from support.graphs import full_forward, graph_data, mixed_graph
 from support.indexes import ROUNDING, build, estimator, row_errors
 from support.plain_graph import PlainGraph
+from support.sage import Layer, Sage, random_sage
 
 
 def churn(store, plain, batches=8):
@@ -77,9 +75,10 @@ def test_one_skipped_push_is_noticed(store, monkeypatch):
 
     def all_but_one(difference, vertices):
         arcs = whole(difference, vertices)
-        if len(arcs) and not skipped:
-            skipped.append(arcs[-1])
-            return arcs[:-1]
+        staying = np.flatnonzero(difference.stay(np.column_stack([arcs[:, 0], vertices[arcs[:, 1]]])))
+        if len(staying) and not skipped:
+            skipped.append(staying[-1])
+            return np.delete(arcs, staying[-1], axis=0)
         return arcs
 
     monkeypatch.setattr(Difference, "old_arcs_from", all_but_one)
@@ -92,7 +91,7 @@ def test_one_skipped_push_is_noticed(store, monkeypatch):
 def test_allowances_twice_too_large_are_noticed(store, monkeypatch):
     model = random_sage([5, 7, 4])
     with monkeypatch.context() as patch:
-        patch.setattr(indexer, "allowances", lambda *given: [2 * tau for tau in allowances(*given)])
+        patch.setattr(network, "distances", lambda *given: [2 * tau for tau in distances(*given)])
         plain = changed(store, model, 0.05, True)
     with pytest.raises(AssertionError):
         row_errors(store, "g", model, plain)
@@ -100,7 +99,7 @@ def test_allowances_twice_too_large_are_noticed(store, monkeypatch):
 
 
 def test_with_two_layers_no_norm_enters_the_allowance():
-    assert allowances(gains(random_sage([5, 7, 4])), 0.3) == pytest.approx([0, 0.3])
+    assert distances(gains(random_sage([5, 7, 4]).stack), 0.3) == pytest.approx([0, 0.3])
 
 
 def test_a_huge_message_that_comes_and_goes_leaves_nothing_behind(store):
@@ -123,28 +122,9 @@ def test_features_that_would_overflow_a_row_are_refused(store):
     assert store.open("g").info.nodes == 0
 
 
-def test_the_kernels_equal_numpy():
-    random = np.random.default_rng(0)
-    records, terms = np.zeros(6, record_type(3, 2)), random.normal(size=(4, 3))
-    records["degree"], records["own"] = np.arange(6), random.normal(size=(6, 3))
-    places, which, sums = random.integers(1, 6, 20), random.integers(4, size=20), np.zeros((6, 3))
-    assert not len(kernels.add_terms(as_bytes(records), places, terms, which))
-    np.add.at(sums, places, terms[which])
-    assert np.array_equal(records["sum"], sums)
-
-    bias, degrees = np.float32([1, 2, 3]), records["degree"][:, None]
-    plain, with_self = (kernels.read_rows(as_bytes(records), own, bias)[0] for own in (False, True))
-    np.testing.assert_allclose(plain, records["own"] + sums / np.maximum(degrees, 1) + bias, rtol=1e-6)
-    np.testing.assert_allclose(with_self, (records["own"] + sums) / (degrees + 1) + bias, rtol=1e-6)
-
-    table, items = random.normal(size=(5, 7)).astype(np.float32), np.int32([4, 0, 0, 2])
-    found = kernels.sum_lists(np.array([0, 3, 3, 4]), items, table, 2, 3)
-    np.testing.assert_allclose(found, [table[items[:3], 2:5].sum(axis=0), [0] * 3, table[2, 2:5]], rtol=1e-6)
-
-
 @pytest.mark.parametrize("place", ["before", "after"])
 def test_a_normalised_last_layer_reads_further_only_where_the_vector_is_short(store, place):
-    first, last = random_sage([5, 7, 3]).layers
+    first, last = random_sage([5, 7, 3]).plain
     model = Sage((first, replace(last, normalize=place, activation="tanh")))
     data = changed(store, model, 0.03).data()
     answers = estimator(store, "g", model).embed(data.ids.to_pylist(), Ask(0.055))

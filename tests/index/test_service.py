@@ -11,11 +11,12 @@ import pytest
 import torch
 
 import constgnn
+from constgnn_models.model.steps.linear import Linear
 from constgnn_models.registry import Registry
-from constgnn_models.steps.linear import Linear
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from support.indexes import embedded
 from support.processes import free_port, scrape, service, wait_until
+from support.sage import random_sage
 
 FLAGS = {"source": "pyg", "aggregator": "mean", "activation": "relu"}
 HEAD = Linear(np.float32([[9, 0, 0, 0], [0, 9, 0, 0]]), np.zeros(2, np.float32))
@@ -29,7 +30,7 @@ def fill(home):
 
 
 def weights(seed, width=8):
-    layers = enumerate(random_sage([width, 8, 4], seed=seed).layers)
+    layers = enumerate(random_sage([width, 8, 4], seed=seed).plain)
     named = {"lin_l.weight": "neighbor", "lin_l.bias": "bias", "lin_r.weight": "root"}
     return {
         f"convs.{at}.{k}": torch.tensor(getattr(layer, v)) for at, layer in layers for k, v in named.items()
@@ -48,9 +49,9 @@ def owners(gnn):
 
 def test_the_commands_advise_build_check_export_and_drop(cli, gnn, tmp_path):
     assert re.search(
-        r"`constgnn index` would answer any node from one row, and take 1.2 MB", cli("inspect").out
+        r"`constgnn index` would answer any node from one row, and take 2.1 MB", cli("inspect").out
     )
-    tolerance = float(re.search(r"with tolerance ([\d.]+), in 1.2 MB", cli("index").out)[1])
+    tolerance = float(re.search(r"with tolerance ([\d.]+), in 2.1 MB", cli("index").out)[1])
     exact = gnn.embed_many(range(5000), epsilon=0).matrix
     assert tolerance == pytest.approx(np.sqrt((exact**2).sum(axis=1).mean()) / 100, rel=0.05)
     assert "is indexed on graph 'default'" in (shown := cli("inspect").out) and "would" not in shown
@@ -95,8 +96,8 @@ def test_an_empty_graph_is_indexed_as_it_fills(gnn):
 
 
 def test_plans_and_classes_use_it(gnn):
-    assert (gnn.plan().indexed, gnn.plan().tolerance, gnn.plan().index_bytes) == (False, None, 1_200_000)
-    assert gnn.index(tolerance=0.01).bytes == 1_200_000
+    assert (gnn.plan().indexed, gnn.plan().tolerance, gnn.plan().index_bytes) == (False, None, 2_120_000)
+    assert gnn.index(tolerance=0.01).bytes == 2_120_000
     row, below, exact = (gnn.plan(epsilon=epsilon) for epsilon in (0.01, 0.001, 0))
     assert (row.indexed, row.query_budget, row.checks, row.exact, row.tolerance) == (True, 1, [], False, 0.01)
     assert below.indexed and below.samples[0] is None and 100 < below.checks[0] < 300
@@ -151,7 +152,7 @@ def test_import_model_advises_or_indexes_and_survives_a_store_that_is_down(cli, 
         "relu",
     ]
     assert "`constgnn index --model other` would" in cli(*line, "--model", "other").out
-    assert "would take 240 bytes a node" in cli(*line, "--graph", "absent").out
+    assert "would take 424 bytes a node" in cli(*line, "--graph", "absent").out
     assert "is indexed on graph 'default'" in cli(*line, "--index").out
     down = cli(*line, "--store", f"redis://127.0.0.1:{free_port()}")
     assert down.code == 0 and "Any index still belongs to the old version" in down.out
@@ -184,7 +185,7 @@ def test_over_http_a_row_skips_the_worker_sees_other_writers_and_is_audited(gnn,
         after, kind = scrape(client), 'constgnn_answers_total{kind="indexed"}'
         assert after[kind] == before[kind] + 5
         assert after["constgnn_batch_size_count"] == before["constgnn_batch_size_count"]
-        assert after['constgnn_index_bytes{graph="default"}'] == 1_200_000
+        assert after['constgnn_index_bytes{graph="default"}'] == 2_120_000
         assert client.post("/embed/nobody").status_code == 404
 
         version = gnn.change(upsert_nodes={0: [0.3] * 8}).graph_version

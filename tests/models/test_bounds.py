@@ -5,15 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from constgnn_models.bounds import concentration as bounds
-from constgnn_models.bounds.paper import paper_samples
-from constgnn_models.bounds.plan import make_plan, smallest_epsilon
-from constgnn_models.bounds.radii import gains, radii
-from constgnn_models.steps.kinds import ACTIVATIONS
-from constgnn_models.steps.sage import Layer, Sage
-from constgnn_models.synthetic import random_sage
+from constgnn_models.model.steps.kinds import ACTIVATIONS
+from constgnn_models.sampler import concentration as bounds
+from constgnn_models.sampler.paper import paper_samples
+from constgnn_models.sampler.plan import make_plan, smallest_epsilon
+from constgnn_models.sampler.radii import gains, radii
 from constgnn_storage.graph.oracles import Ball
 from support.graphs import full_forward, mixed_graph
+from support.sage import Layer, Sage, random_sage
 
 UNIT = Ball(np.zeros(5), 1.0)
 
@@ -50,8 +49,8 @@ def test_radii_hold_every_message_also_of_isolated_nodes(publish, aggregator, ac
     ball = publish(data).info.ball
     for depth in (2, 3):
         model = random_sage([5] + [4] * depth, activation, aggregator)
-        found = radii(model, gains(model), ball)
-        messages = full_forward(Sage(model.layers[:-1], aggregator), data) @ model.layers[-1].neighbor.T
+        found = radii(model.stack, gains(model.stack), ball)
+        messages = full_forward(Sage(model.plain[:-1], aggregator), data) @ model.plain[-1].neighbor.T
         assert np.linalg.norm(messages - found.last_centre, axis=1).max() <= found.messages[-1]
 
 
@@ -63,7 +62,7 @@ def test_radii_hold_every_message_also_of_isolated_nodes(publish, aggregator, ac
 )
 def test_a_plan_spends_no_more_epsilon_or_delta_than_it_has(depth, threshold, epsilon, delta):
     model = random_sage([5] * (depth + 1))
-    plan = make_plan(radii(model, gains(model), UNIT), threshold, epsilon, delta)
+    plan = make_plan(radii(model.stack, gains(model.stack), UNIT), threshold, epsilon, delta)
     assert plan.last_error + plan.deep_error + (plan.second_last.error if plan.second_last else 0) <= epsilon
     if sampling := depth - (threshold is not None):
         checks = sum(math.exp(-check.log_term - math.log(delta)) for check in plan.checks)
@@ -76,7 +75,7 @@ def test_a_plan_spends_no_more_epsilon_or_delta_than_it_has(depth, threshold, ep
 
 def test_the_smallest_epsilon_fits_and_a_slightly_smaller_one_does_not():
     model = random_sage([5, 5, 5])
-    found = radii(model, gains(model), UNIT)
+    found = radii(model.stack, gains(model.stack), UNIT)
     epsilon = smallest_epsilon(found, 32, 0.05, 10**6)
     assert (
         make_plan(found, 32, epsilon, 0.05).budget
@@ -89,11 +88,11 @@ def test_the_smallest_epsilon_fits_and_a_slightly_smaller_one_does_not():
 def test_the_papers_counts_are_those_of_algorithms_2_and_3():
     layer = Layer(np.zeros((5, 5), np.float32), np.eye(5, dtype=np.float32), np.zeros(5, np.float32), "relu")
     one, two = Sage((layer,), "gcn"), Sage((layer, layer), "gcn")
-    assert paper_samples(one, gains(one), UNIT, 0.1, 0.05) == [
+    assert paper_samples(one.stack, gains(one.stack), UNIT, 0.1, 0.05) == [
         math.ceil(2 * 5 / 0.1**2 * math.log(10 / 0.05))
     ]
-    assert paper_samples(two, gains(two), UNIT, 0.1, 0.05) == [
+    assert paper_samples(two.stack, gains(two.stack), UNIT, 0.1, 0.05) == [
         math.ceil(2 * 5 / 0.025**2 * math.log(10 / (0.1 * 0.05 / 16))),
         math.ceil(8 * 5 / 0.1**2 * math.log(20 / 0.05)),
     ]
-    assert paper_samples(two, gains(two), UNIT, 0, 0.05) is None
+    assert paper_samples(two.stack, gains(two.stack), UNIT, 0, 0.05) is None

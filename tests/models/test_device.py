@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from constgnn_models.inference import device
-from constgnn_models.inference.device import launch, pick_device
+from constgnn_models import device
+from constgnn_models.device import launch, pick_device
 from constgnn_storage.errors import InvalidRequest, Unavailable
 
 BLOCK = np.arange(300, dtype=np.float32).reshape(100, 3)
@@ -57,8 +57,8 @@ AFTER_WARM_UP = """
 import pathlib, sys
 from numba.core.dispatcher import Dispatcher
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_models.warmup import warm_up
 from constgnn_storage.stores.embedded import EmbeddedStore

@@ -8,16 +8,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from constgnn_models.steps.activations import Elu, Identity, LeakyRelu, Relu, Sigmoid, Tanh
-from constgnn_models.steps.aggregation import TALLY, Aggregation, Arcs, Around
-from constgnn_models.steps.decoder import Dot, Product
-from constgnn_models.steps.gated import Gelu, Silu, TanhGelu
-from constgnn_models.steps.joins import Add, Concat, Largest
-from constgnn_models.steps.kinds import STEPS
-from constgnn_models.steps.layer_norm import LayerNorm
-from constgnn_models.steps.linear import Linear, Scale
-from constgnn_models.steps.normalize import Normalize
-from constgnn_models.steps.step import BOUND, Bounded
+from constgnn_models.model.steps.activations import Elu, Identity, LeakyRelu, Relu, Sigmoid, Tanh
+from constgnn_models.model.steps.aggregation import TALLY, Aggregation, Arcs, Around, States
+from constgnn_models.model.steps.gated import Gelu, Silu, TanhGelu
+from constgnn_models.model.steps.joins import Add, Concat, Largest
+from constgnn_models.model.steps.kinds import STEPS
+from constgnn_models.model.steps.layer_norm import LayerNorm
+from constgnn_models.model.steps.linear import Linear, Scale
+from constgnn_models.model.steps.normalize import Normalize
+from constgnn_models.model.steps.products import Dot, Product
+from constgnn_models.model.steps.step import BOUND, Bounded
 
 WIDTH, CASES, DEGREE = 6, 96, 3
 RANDOM = np.random.default_rng(0)
@@ -102,7 +102,7 @@ def assert_sound_and_tight(function, given, found):
 
 @pytest.mark.parametrize(("step", "function"), LOCAL, ids=[step.name for step, _ in LOCAL])
 def test_a_local_steps_rule_holds_and_cannot_be_halved(step, function):
-    given = inputs(2 if isinstance(step, Add | Concat) else 1)
+    given = inputs(2 if isinstance(step, Add | Concat | Product) else 1)
     if isinstance(step, Product):  # its worst case needs both factors to be largest in one place
         for each in given:
             each.rows[::2, 0] = 3 * np.abs(each.rows[::2]).max(axis=1)
@@ -110,19 +110,20 @@ def test_a_local_steps_rule_holds_and_cannot_be_halved(step, function):
 
 
 @pytest.mark.parametrize("name", AGGREGATES)
-def test_so_does_an_aggregations(name):
+def test_an_aggregations_rule_holds_and_cannot_be_halved(name):
     step, (own, *others) = STEPS[name](), (given := inputs(1 + DEGREE))
-    state, nodes = np.zeros((CASES, TALLY + WIDTH)), np.arange(CASES)
+    states, nodes = States(np.zeros((CASES, TALLY + WIDTH)), 0, TALLY + WIDTH), np.arange(CASES)
     for rows, errors in others:
-        facts = np.column_stack([*errors, np.linalg.norm(rows, axis=1)])
-        table, once = np.hstack([facts.view(np.float32), rows]), np.ones(CASES)
-        step.add(state, Arcs(nodes, nodes, once, table, 6, WIDTH, 0, once, once == 0), None)
+        facts, none = np.column_stack([*errors, np.linalg.norm(rows, axis=1)]), np.empty(0)
+        rows = rows.copy()
+        rows.flags.writeable = facts.flags.writeable = False
+        step.add(states, Arcs(nodes, nodes, nodes[:0], none, none, none > 0, rows, 0, WIDTH, facts, 0), None)
     around = Around(np.full(CASES, DEGREE), np.zeros(CASES, np.int64))
-    assert_sound_and_tight(AGGREGATES[name], given, step.finish(state, around, [own]))
+    assert_sound_and_tight(AGGREGATES[name], given, step.finish(states, around, [own], np.float64))
 
 
 def test_every_step_is_tested_here_or_is_given_only_exact_messages():
     untested = STEPS.keys() - {step.name for step, _ in LOCAL} - AGGREGATES.keys()
     assert untested == {"features", "learned", "one"} | {
-        name for name, kind in STEPS.items() if issubclass(kind, Aggregation) and not kind.tolerant
+        name for name, kind in STEPS.items() if issubclass(kind, Aggregation) and not kind.linear
     }

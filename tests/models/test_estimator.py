@@ -6,16 +6,16 @@ import pytest
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.steps.kinds import ACTIVATIONS
-from constgnn_models.steps.sage import Layer, Sage
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.model.steps.kinds import ACTIVATIONS
+from constgnn_models.network import Network
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.streams import substreams
 from constgnn_storage.sampling.meter import Queries
 from support.graphs import ACTIVATE, full_forward, graph_data, mixed_graph
+from support.sage import Layer, Sage, random_sage
 
 EVERY = [str(node) for node in range(400)]
 DEVICES = [
@@ -56,7 +56,11 @@ def test_exact_answers_equal_the_full_forward(publish, device, aggregator, activ
 @pytest.mark.parametrize(("epsilon", "last_check"), [(1.0, 0), (2.0, 1)])
 def test_a_sampled_answer_is_the_sampled_network_of_the_proof(on_hubs, epsilon, last_check):
     estimator, ask, seed = on_hubs(3, None), Ask(epsilon), 5
-    graph, plan, layers = estimator.graph, estimator.plan(epsilon, 0.05), estimator.network.model.layers
+    graph, plan, layers = (
+        estimator.graph,
+        estimator.sampler.plan(epsilon, 0.05),
+        estimator.network.model.plain,
+    )
     counts = dict.fromkeys(["degree", "neighbor"], 0)
 
     @cache

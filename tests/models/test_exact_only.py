@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.network import Network
 from constgnn_models.registry import Registry
-from constgnn_models.steps.linear import Linear
-from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import NotApproximable
 from support.graphs import full_forward, mixed_graph
+from support.sage import random_sage
 
 
 def changed(model, **parts):
-    return replace(model, layers=tuple(replace(layer, **parts) for layer in model.layers))
+    return replace(model, plain=tuple(replace(layer, **parts) for layer in model.plain))
 
 
 def projecting(depth):
-    square = random_sage([5, 5], seed=3).layers[0]
+    square = random_sage([5, 5], seed=3).plain[0]
     return changed(
         random_sage([5] * (depth + 1), aggregator="pool"), projection=Linear(square.root, square.bias)
     )

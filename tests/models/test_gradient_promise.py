@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.radii import gains, radii
 from constgnn_models.gradients import gradient, spread
 from constgnn_models.gradients.constants import constants
-from constgnn_models.steps.sage import Layer, Sage
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.sampler.radii import gains, radii
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.streams import substreams
 from constgnn_storage.memory import MemoryGraph
 from support.autograd import flat, full_gradient
 from support.graphs import full_forward, graph_data
+from support.sage import Layer, Sage, random_sage
 
 DELTA, TRIALS = 0.05, 60
 STEEPEST = 0.6585
@@ -116,7 +116,9 @@ def test_no_choice_of_neighbours_moves_the_gradient_past_the_constants(aggregato
             *activations, root=root * (aggregator == "mean"), weight=weight, bias=bias, aggregator=aggregator
         )
         data = tiers(*[1] * (depth - level), slots, values=[1, -1, -1])
-        known = constants(model, radii(model, gains(model), MemoryGraph("", data).info.ball), np.ones(1))
+        known = constants(
+            model.stack, radii(model.stack, gains(model.stack), MemoryGraph("", data).info.ball), np.ones(1)
+        )
         before = full_gradient(model, data, 0, [1])
         data.features[-1] *= -1
         moved = np.linalg.norm(full_gradient(model, data, 0, [1]) - before)
@@ -134,7 +136,7 @@ def test_bound_2_is_given_no_less_than_the_true_spread(publish, monkeypatch, agg
     random, leaves = np.random.default_rng(0), np.arange(1, 201)
     edges = np.append(leaves, np.roll(leaves, 1)), np.append(0 * leaves, leaves)
     data = graph_data(*edges, random.normal(1, 1, (201, 3)), True)
-    layers = random_sage([3] * (len(activations) + 1), aggregator=aggregator).layers
+    layers = random_sage([3] * (len(activations) + 1), aggregator=aggregator).plain
     layers = tuple(replace(layer, activation=name) for layer, name in zip(layers, activations, strict=True))
     model, lower, cotangent = Sage(layers, aggregator), Sage(layers[:-1], aggregator), np.array([1, -2, 0.5])
     graph = publish(data)
@@ -145,7 +147,9 @@ def test_bound_2_is_given_no_less_than_the_true_spread(publish, monkeypatch, agg
     _, drawn = graph.draw(Reads(np.array([0]), np.array([200]), np.array([draws]), streams))
     output = full_forward(model, data)[0]
     backward = cotangent * (1 - output**2 if activations[-1] == "tanh" else 1)
-    centred = full_forward(lower, data) - radii(model, gains(model), graph.info.ball).balls[-1].centre
+    centred = (
+        full_forward(lower, data) - radii(model.stack, gains(model.stack), graph.info.ball).balls[-1].centre
+    )
     pulled = backward @ layers[-1].neighbor
     shares = np.array(
         [np.append(np.outer(backward, centred[w]), full_gradient(lower, data, w, pulled)) for w in drawn]

@@ -10,22 +10,22 @@ import torch
 
 from constgnn_models.answers import Ask
 from constgnn_models.gradients import gradient, tape
-from constgnn_models.steps.kinds import AGGREGATORS
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.sage import Sage
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.model.steps.kinds import AGGREGATORS
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.errors import BudgetExceeded, InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.memory import MemoryGraph
 from support.autograd import flat, full_gradient
 from support.graphs import graph_data, mixed_graph
+from support.sage import Sage, random_sage
 
 COTANGENT = [0.5, -1, 2]
 
 
 def model_of(aggregator, activations, normalize="none", project=False):
     random, widths = np.random.default_rng(1), [5, *[6] * (len(activations) - 1), 3]
-    drawn = random_sage(widths, aggregator="mean" if aggregator == "pool" else aggregator).layers
+    drawn = random_sage(widths, aggregator="mean" if aggregator == "pool" else aggregator).plain
     layers = []
     for layer, activation, width in zip(drawn, activations, widths, strict=False):
         projection = Linear(*(random.normal(size=shape).astype("f") for shape in ((width, width), width)))

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.importers import from_module
-from constgnn_models.inference.choice import estimator_of, network_of
+from constgnn_models.network import Network
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph
 from support.graphs import mixed_graph
@@ -93,7 +94,7 @@ def checked(conv, x, e):
 )
 def test_checks_and_shapes_that_change_nothing_import(forward):
     model, conv = imported(forward)
-    found = estimator_of(MemoryGraph("g", GRAPH), network_of(model)).embed(GRAPH.ids.to_pylist(), Ask(0))
+    found = Estimator(MemoryGraph("g", GRAPH), Network(model)).embed(GRAPH.ids.to_pylist(), Ask(0))
     np.testing.assert_allclose(found.values, embeddings(conv, GRAPH), atol=1e-4)
     assert "len" not in globals()
 
@@ -103,7 +104,7 @@ def test_checks_and_shapes_that_change_nothing_import(forward):
 )
 def test_a_minimum_of_branches_imports(function):
     model, conv = imported(lambda conv, x, e: function(conv(x, e), conv(-x, e)))
-    found = estimator_of(MemoryGraph("g", GRAPH), network_of(model)).embed(GRAPH.ids.to_pylist(), Ask(0))
+    found = Estimator(MemoryGraph("g", GRAPH), Network(model)).embed(GRAPH.ids.to_pylist(), Ask(0))
     plus, middle = embeddings(conv, GRAPH), conv.lin_l.bias.detach().numpy()
     np.testing.assert_allclose(found.values, np.minimum(plus, 2 * middle - plus), atol=1e-4)
 

@@ -40,13 +40,13 @@ def test_an_encoder_that_takes_differences_of_huge_features(local, indexed):
         assert_within(local.embed_many(range(NODES), epsilon=epsilon), module, x, 1e-5)
 
 
-def test_a_folded_batch_normalisation_is_marked_and_has_its_gradient(local, tmp_path):
+def test_a_folded_batch_normalisation_is_kept_in_float64_and_has_its_gradient(local, tmp_path):
     module, x = nn.GraphSAGE(3, 8, 2, norm="batch_norm"), torch.randn(NODES, 3)
     module(x, EDGES)
     local.load(EDGES, x, directed=True)
     local.import_module(module.eval())
     (file,) = tmp_path.rglob("*.safetensors")
-    assert b'"float64": true' in file.read_bytes()
+    assert b'"F64"' in file.read_bytes()
     assert_within(local.embed_many(range(NODES), epsilon=0), module, x, 1e-5)
     module.zero_grad()
     module(x, EDGES)[1].sum().backward()

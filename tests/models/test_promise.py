@@ -12,12 +12,12 @@ import pytest
 from scipy.stats import ortho_group
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.inference.rounds import Rounds
-from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
+from constgnn_models.sampler.rounds import Rounds
 from constgnn_storage.sampling.meter import Meter
 from support.graphs import full_forward, graph_data, unit
+from support.sage import Layer, Sage
 
 DELTA, TRIALS = 0.05, 300
 
@@ -168,11 +168,11 @@ def test_charging_only_the_nodes_reached_would_miss(publish):
     """Coarse inner samples under a fine outer one: the kink's bias lies in all neighbours, seen or not."""
     degree, data = 20_000, tiers(20_000, 40)
     estimator = Estimator(publish(data, mean_threshold=None), Network(chain("relu", "none")))
-    fine = estimator.plan(0.04, DELTA)
-    plan = replace(estimator.plan(1.0, DELTA), checks=fine.checks[:1], last_error=math.inf)
+    fine = estimator.sampler.plan(0.04, DELTA)
+    plan = replace(estimator.sampler.plan(1.0, DELTA), checks=fine.checks[:1], last_error=math.inf)
     roots, meter = np.zeros(50, np.int64), Meter(estimator.graph, 50)
     seeds = np.arange(50, dtype=np.uint64)
-    rounds = Rounds(estimator, meter, plan, seeds, roots, roots + degree)
+    rounds = Rounds(estimator.sampler.draws(meter, plan, seeds, roots, roots + degree))
     values, bounds, _ = rounds.run(0)
 
     reached = plan.checks[0].draws / degree
@@ -188,7 +188,7 @@ def test_squaring_weights_path_by_path_would_miss(publish):
     answers, errors = trials(estimator, data, 0.5)
     assert_promise(errors, answers.bounds)
     path_by_path = (1 + math.sqrt(2 * math.log(3 / DELTA) / 50)) / math.sqrt(
-        estimator.plan(0.5, DELTA).slots[0]
+        estimator.sampler.plan(0.5, DELTA).slots[0]
     )
     assert np.mean(errors > path_by_path) > 2 * DELTA
 
@@ -205,7 +205,7 @@ def test_cost_is_flat_in_degree_and_graph_size(publish, threshold):
         )
         answers = estimator.embed(["0"] * 100, Ask(0.5, DELTA), range(100))
         assert answers.counts.sum(axis=1).max() <= answers.budgets[0]
-        return answers.counts.sum(axis=1).mean(), estimator.plan(0.5, DELTA)
+        return answers.counts.sum(axis=1).mean(), estimator.sampler.plan(0.5, DELTA)
 
     plan = run(1000)[1]
     sample = max(plan.checks[-1].draws, plan.second_last.own_draws if plan.second_last else 0)

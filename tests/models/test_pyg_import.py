@@ -10,9 +10,10 @@ from torch.nn import BatchNorm1d, Linear, ModuleDict, ModuleList
 from constgnn.cli import app
 from constgnn_models import codec
 from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.importers import from_module, from_state_dict, read_state_dict
 from constgnn_models.importers.probes import Probe
-from constgnn_models.inference.choice import estimator_of, network_of
+from constgnn_models.network import Network
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph
@@ -72,9 +73,7 @@ def trained(build):
 
 
 def outputs(model, data=GRAPH):
-    values = (
-        estimator_of(MemoryGraph("g", data), network_of(model)).embed(data.ids.to_pylist(), Ask(0)).values
-    )
+    values = Estimator(MemoryGraph("g", data), Network(model)).embed(data.ids.to_pylist(), Ask(0)).values
     return values @ model.head.weight.T + model.head.bias if model.head else values
 
 

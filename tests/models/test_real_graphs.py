@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.importers import from_state_dict
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.network import Network
 from support.graphs import adjacency_matrix, graph_data
 from support.pyg import nn, utils
 from support.real_data import real_graph

@@ -9,10 +9,11 @@ import torch
 
 from constgnn import Local, NotApproximable
 from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.importers import from_module
-from constgnn_models.inference.choice import estimator_of, network_of
-from constgnn_models.steps.linear import Linear, Scale
-from constgnn_models.wiring.forms import single
+from constgnn_models.model.folding import single
+from constgnn_models.model.steps.linear import Linear, Scale
+from constgnn_models.network import Network
 from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.stores.check import check_graph
 from support.graphs import graph_data
@@ -185,8 +186,8 @@ def test_a_model_saved_with_its_shift_folded_into_float32_is_refused():
 
     module = Standardised(nn.GCN(6, 8, 2), x := NEAR + FAR)
     model = from_module(module, head="values").model
-    model = replace(model, wires=tuple(wire._replace(step=rounded(wire.step)) for wire in model.wires))
-    estimator = estimator_of(MemoryGraph("g", graph_data(*EDGES.numpy(), x.numpy(), True)), network_of(model))
+    model = replace(model, steps=tuple(wire._replace(step=rounded(wire.step)) for wire in model.steps))
+    estimator = Estimator(MemoryGraph("g", graph_data(*EDGES.numpy(), x.numpy(), True)), Network(model))
     with pytest.raises(NotApproximable, match="import the model again"):
         estimator.embed(["0"], Ask(0.1))[0]
     answer = estimator.embed(["0"], Ask(0.1, best_effort=True))[0]

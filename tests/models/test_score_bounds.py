@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from constgnn_models.bounds.classes import Head
-from constgnn_models.bounds.scores import Vectors, contenders, cosine, dot, undecided
-from constgnn_models.steps.activations import Sigmoid
-from constgnn_models.steps.decoder import Decoder, Dot
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.model import Gnn
-from constgnn_models.steps.normalize import Normalize
-from constgnn_models.steps.step import Bounded
-from constgnn_models.synthetic import random_sage
+from constgnn_models.answers.classes import Head
+from constgnn_models.answers.scores import Vectors, contenders, cosine, dot, undecided
+from constgnn_models.model.decoder import Decoder
+from constgnn_models.model.steps.activations import Sigmoid
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.model.steps.normalize import Normalize
+from constgnn_models.model.steps.products import Dot
+from constgnn_models.model.steps.step import Bounded
 from support.graphs import unit
+from support.sage import random_sage
 
 ANGLES = np.linspace(0, 2 * np.pi, 90, endpoint=False)
 CIRCLE = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
@@ -52,7 +52,7 @@ def test_a_certified_side_holds_all_round_the_radius(kind, threshold):
     if kind == "one logit":
         weight, bias = weight[:2] * np.float32([[0], [1]]), bias[:2] * np.float32([0, 1])
     model = replace(random_sage([2, 2]), head=Linear(weight, bias), classes=tuple("abc"[: len(bias)]))
-    head = Head.of(model if kind != "several labels" else Gnn(model.stages, model.head, model.classes, True))
+    head = Head.of(model if kind != "several labels" else replace(model, multilabel=True))
     values, radii = random.normal(0, 2, (3000, 2)).astype(np.float32), random.random(3000)
     above, certified = head.against(1, threshold, values, radii)
     logits = (values[:, None] + radii[:, None, None] * CIRCLE) @ weight.T + bias

@@ -12,22 +12,22 @@ import torch
 import constgnn_models
 from constgnn_models import codec, importers
 from constgnn_models.answers import Ask
-from constgnn_models.balls.classifier import Classifier
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.importers import functions
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.steps.activations import Activation
-from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS, STEPS
-from constgnn_models.steps.model import Gnn
-from constgnn_models.steps.stage_aggregation import StageAggregation
-from constgnn_models.steps.step import NodeStep
-from constgnn_models.synthetic import hub_graph, random_sage
-from constgnn_models.wiring.stages import as_wired
+from constgnn_models.model.stack import Stack, stack_of
+from constgnn_models.model.steps.activations import Activation
+from constgnn_models.model.steps.aggregation import Aggregation
+from constgnn_models.model.steps.kinds import ACTIVATIONS, AGGREGATORS, STEPS
+from constgnn_models.model.steps.step import NodeStep
+from constgnn_models.network import Network
+from constgnn_models.random_balls.classifier import Classifier
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.errors import NotApproximable, Unavailable
 from constgnn_storage.memory import MemoryGraph
 from support import pyg
 from support.balls import untrained
 from support.graphs import adjacency_matrix, aggregate, full_forward, mixed_graph, mixed_model, unit
+from support.sage import random_sage
 
 DATA = mixed_graph()
 
@@ -55,9 +55,9 @@ def test_an_activation_is_what_the_proofs_take_it_for(name):
         assert np.abs(np.diff(slopes)).max() / 0.001 == pytest.approx(step.curvature, abs=1e-4)
 
 
-def test_layers_may_differ_in_format_2():
+def test_layers_may_differ():
     model, matrix = mixed_model(5), adjacency_matrix(DATA)
-    first, second = model.stages
+    first, second = stack_of(model).stages
 
     def linear(chain, rows):
         return rows @ chain.linear.weight.T + chain.linear.bias
@@ -66,17 +66,18 @@ def test_layers_may_differ_in_format_2():
     pooled = aggregate("pool", matrix, np.tanh(linear(second.message, hidden)))
     expected = np.tanh(unit(linear(second.update, np.hstack([hidden, pooled]))))
     np.testing.assert_allclose(answers(model).values, expected, atol=1e-5)
-    assert header(content := codec.encode(model))["format"] == 2
+    assert header(content := codec.encode(model))["format"] == 3
     assert codec.encode(codec.decode("it", content)) == content
     assert answers(model, ask=Ask(0.5)).exact.all()
 
 
-def test_a_graphsage_answers_alike_in_both_formats():
-    sage, data = random_sage([4, 8, 3]), hub_graph(20_000, 100_000, 4)
-    models = sage, Gnn(sage.stages)
-    assert [header(codec.encode(model))["format"] for model in models] == [1, 2]
-    old, new = (answers(model, data, Ask(0.3), ["0"])[0] for model in models)
-    assert not old.exact and (old.value == new.value).all() and old[2:] == new[2:]
+@pytest.mark.parametrize("aggregator", AGGREGATORS)
+def test_the_stack_of_a_stored_model_has_the_matrices_that_it_was_made_of(aggregator):
+    sage = random_sage([4, 8, 3], aggregator=aggregator)
+    stages = stack_of(codec.decode("it", codec.encode(sage))).stages
+    for made, read in zip(sage.stack.stages, stages, strict=True):
+        assert made.aggregation.name == read.aggregation.name and read.shift is read.message is None
+        assert all((a == b).all() for a, b in zip(made.update.linear, read.update.linear, strict=True))
 
 
 class Softsign(Activation):
@@ -97,7 +98,7 @@ def test_a_new_activation_is_imported_stored_and_sampled(monkeypatch):
     module, data = pyg.nn.GraphSAGE(4, 8, 2, act=torch.nn.Softsign()), hub_graph(20_000, 100_000, 4)
     model = importers.from_module(module).model
     answer = answers(model, data, Ask(0.5), ["0"])[0]
-    assert header(codec.encode(model))["stages"][0] == ["mean", "linear", "softsign"]
+    assert "softsign" in [name for name, _ in header(codec.encode(model))["steps"]]
     assert not answer.exact
     assert np.linalg.norm(answer.value - pyg.embeddings(module, data)[0]) <= answer.error_bound <= 0.5
 
@@ -114,18 +115,15 @@ class Negate(NodeStep):
         return type(ball)(-ball.centre, ball.radius)
 
 
-class Total(StageAggregation):
+class Total(Aggregation):
     name = title = "total"
-
-    def coefficients(self, lists, meter, owners):
-        return (np.arange(len(owners)) >= len(lists.degrees)).astype(float)
 
 
 def test_any_other_new_step_is_exact_or_refused(monkeypatch):
     monkeypatch.setitem(STEPS, "negate", Negate)
     monkeypatch.setitem(STEPS, "total", Total)
     sage = random_sage([5, 3])
-    (stage,), (layer,), features = sage.stages, sage.layers, DATA.features
+    (stage,), (layer,), features = sage.stack.stages, sage.plain, DATA.features
     sums = features @ layer.root.T + adjacency_matrix(DATA) @ features @ layer.neighbor.T + layer.bias
     for name, changed, expected in [
         (
@@ -135,17 +133,17 @@ def test_any_other_new_step_is_exact_or_refused(monkeypatch):
         ),
         ("total", stage._replace(aggregation=Total()), sums),
     ]:
-        found = answers(Gnn((changed,)), ask=Ask(100))
+        found = answers(Stack((changed,)).model(), ask=Ask(100))
         assert found.exact.all()
         np.testing.assert_allclose(found.values, expected, atol=1e-4)
         with pytest.raises(NotApproximable, match=f"no constant-time bound is known for {name}"):
-            answers(Gnn((changed,)), ask=Ask(100, max_queries=1), nodes=["0"])[0]
+            answers(Stack((changed,)).model(), ask=Ask(100, max_queries=1), nodes=["0"])[0]
 
 
 @pytest.mark.parametrize(
     "model",
-    [random_sage([5, 3]), mixed_model(5), as_wired(mixed_model(5)), untrained()],
-    ids=["1", "2", "wired", "rbs"],
+    [mixed_model(5), untrained()],
+    ids=["gnn", "rbs"],
 )
 @pytest.mark.parametrize(
     ("tensors", "fields", "named"),
@@ -153,7 +151,7 @@ def test_any_other_new_step_is_exact_or_refused(monkeypatch):
         ({"0.gate": np.ones(1, np.float32)}, {}, "holds '0.gate'"),
         ({}, {"residual": True}, "holds 'residual'"),
         ({}, {"kind": "transformer"}, "holds 'transformer'"),
-        ({}, {"format": 3}, "format 3"),
+        ({}, {"format": 4}, "format 4"),
     ],
 )
 def test_what_a_reader_does_not_know_is_refused_by_name(model, tensors, fields, named):
@@ -161,9 +159,9 @@ def test_what_a_reader_does_not_know_is_refused_by_name(model, tensors, fields, 
         codec.decode("it", altered(model, tensors, fields))
 
 
-def test_so_are_an_unknown_step_and_an_unknown_weight_of_a_classifier():
+def test_an_unknown_step_and_an_unknown_weight_of_a_classifier_are_refused_by_name():
     with pytest.raises(Unavailable, match="holds 'mish'"):
-        codec.decode("it", altered(mixed_model(5), {}, {"stages": [["gcn", "linear", "mish"]]}))
+        codec.decode("it", altered(mixed_model(5), {}, {"steps": [["gcn", [0]], ["mish", [1]]]}))
     model = codec.decode("it", altered(untrained(), {"weights.gate": np.ones(1, np.float32)}, {}))
     with pytest.raises(Unavailable, match="holds 'gate'"):
         Classifier(model)
@@ -177,7 +175,11 @@ def altered(model, tensors, fields):
 
 def test_nothing_that_answers_knows_a_step_by_name():
     root, names = Path(constgnn_models.__file__).parent, {*ACTIVATIONS, *AGGREGATORS} - {"none"}
-    paths = [path for folder in ("bounds", "inference", "gradients") for path in (root / folder).glob("*.py")]
+    paths = [
+        path
+        for folder in ("sampler", "answers", "index", "gradients")
+        for path in (root / folder).glob("*.py")
+    ]
     assert len(paths) > 20
     for path in paths:
         texts = {

@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.gradients import gradient
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.network import Network
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
 from constgnn_storage.writes import Changes
 from support import indexes
 from support.autograd import flat, full_gradient
 from support.graphs import full_forward, graph_data
+from support.sage import Layer, Sage
 
 NODES, FEW, SEEDS, ROUNDING = 20_000, 2000, range(5), 1e-6
 

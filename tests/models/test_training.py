@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from constgnn_models.bounds.classes import Head
-from constgnn_models.bounds.radii import gains, radii
+from constgnn_models.answers.classes import Head
+from constgnn_models.sampler.radii import gains, radii
 from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.blocks import Sampler
 from constgnn_models.training.labels import hold_out, number_classes
@@ -19,6 +19,7 @@ from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.sampling.meter import Meter
 from support.communities import communities
 from support.graphs import full_forward, graph_data, mixed_graph
+from support.sage import Sage
 
 DATA, LABELS = communities()
 KNOWN = dict(list(LABELS.items())[:300])
@@ -36,7 +37,10 @@ def unseen_accuracy(model, data=DATA):
 
 
 def matrices(model):
-    return [model.head.weight, *(part for layer in model.layers for part in (layer.root, layer.neighbor))]
+    return [
+        model.head.weight,
+        *(part for layer in Sage.of(model).plain for part in (layer.root, layer.neighbor)),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +110,7 @@ def test_the_weight_bound_holds_and_tightens_the_radii():
         model = fit(max_norm=bound, steps=50, learning_rate=0.05).model
         largest = max(np.linalg.norm(matrix.astype(float), 2) for matrix in matrices(model))
         assert 0.8 * bound < largest <= bound if bound < math.inf else largest > 1
-        reach.append(radii(model, gains(model), ball).messages[-1])
+        reach.append(radii(Sage.of(model).stack, gains(Sage.of(model).stack), ball).messages[-1])
     assert reach[0] < reach[1] / 2 < reach[2] / 4
 
 

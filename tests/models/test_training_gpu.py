@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import train
 from constgnn_storage.memory import MemoryGraph
+from support.sage import Sage
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -45,5 +46,5 @@ def test_both_devices_learn_the_same(graph, labels, aggregator, supervised):
 def test_dropout_and_the_weight_bound(graph, labels):
     trained = train(lambda: graph, labels, replace(RECIPE, max_norm=1.5), "cuda")
     assert trained.score > 0.85 > trained.baseline
-    for layer in trained.model.layers:
+    for layer in Sage.of(trained.model).plain:
         assert max(np.linalg.norm(matrix, 2) for matrix in (layer.root, layer.neighbor)) <= 1.5

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.nn import Embedding, Linear, ModuleList, ReLU, Sequential
 
 from constgnn import InvalidRequest, Local
-from constgnn_models.wiring import rows
+from constgnn_models.index import allowances
 from support import typed
 from support.architectures import shaken
 from support.pyg import data, nn
@@ -85,7 +85,7 @@ def made(name, graph):
     ("name", "duplicates"), [*((name, None) for name in MODELS), ("weighted mean and gcn", "merge")]
 )
 def test_after_random_changes_every_answer_is_within_its_bound(local, monkeypatch, name, duplicates):
-    monkeypatch.setattr(rows, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
+    monkeypatch.setattr(allowances, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
     graph, random = typed.small(weighted="weighted" in name), np.random.default_rng(0)
     local.load(graph, duplicates=duplicates)
     local.import_module(module := made(name, graph))

@@ -8,8 +8,9 @@ import torch
 
 from constgnn import InvalidRequest, Local
 from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.codec import decode, encode
-from constgnn_models.inference.choice import estimator_of, network_of
+from constgnn_models.network import Network
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import Trainer
 from constgnn_models.training.typed_blocks import Task, TypedSampler
@@ -68,7 +69,7 @@ def test_the_saved_model_computes_what_was_trained(tmp_path, counted):
             Meter(graph, 1), random := np.random.default_rng(0), Task.of(graph.info, None, recipe.relation)
         )
         trained = trainer.average(sampler.block(roots := random.permutation(graph.info.nodes), 2, 1000))
-        served = estimator_of(graph, network_of(decode("it", encode(trainer.average.export()))))
+        served = Estimator(graph, Network(decode("it", encode(trainer.average.export()))))
         assert served.embed(graph.ids(roots), Ask(0)).values == pytest.approx(
             trained.detach().numpy(), abs=1e-5
         )

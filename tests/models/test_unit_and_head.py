@@ -5,15 +5,14 @@ import pytest
 from scipy.special import softmax
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.classes import Head
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.model import Gnn
-from constgnn_models.steps.normalize import unit_error
-from constgnn_models.steps.sage import Layer, Sage
+from constgnn_models.answers.classes import Head
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.model.steps.normalize import unit_error
+from constgnn_models.network import Network
 from constgnn_storage.errors import NotApproximable
 from support.graphs import full_forward, graph_data, unit
+from support.sage import Layer, Sage
 
 DELTA, TRIALS, EYE = 0.05, 200, np.eye(2, dtype=np.float32)
 
@@ -73,9 +72,11 @@ def star(features):
 
 
 def certified(estimator, answers):
-    return estimator.network.head.classify(
-        answers.values, answers.bounds, estimator.rounding(answers)
-    ).certified
+    return (
+        Head.of(estimator.network.model)
+        .classify(answers.values, answers.bounds, estimator.rounding(answers))
+        .certified
+    )
 
 
 ULP = 2.0**-23
@@ -106,7 +107,7 @@ def test_a_hidden_vector_that_nearly_cancels_gets_its_true_label(publish):
 
 
 def test_a_clear_direction_is_certified(publish):
-    model = Sage(normalising().layers, classes=("a", "b"))
+    model = Sage(normalising().plain, classes=("a", "b"))
     estimator = Estimator(publish(star([[0, 0], [1, 0.5], [1, 1]])), Network(model))
     assert certified(estimator, estimator.embed(["0"], Ask(0.02)))[0]
 
@@ -127,7 +128,7 @@ def test_the_bound_on_probabilities_is_attained_and_never_passed():
     for classes in (2, 5):
         weight = random.normal(size=(classes, 2)).astype(np.float32)
         linear = Linear(weight, np.zeros(classes, np.float32))
-        head = Head(Sage(normalising().layers, "mean", linear, tuple("abcde"[:classes])))
+        head = Head(Sage(normalising().plain, "mean", linear, tuple("abcde"[:classes])))
         values = random.normal(0, 0.1, (20_000, 2)).astype(np.float32)
         moved = (values + 0.05 * unit(random.normal(size=values.shape))) @ weight.T
         found = head.classify(values, np.full(len(values), 0.05), 0)
@@ -139,7 +140,13 @@ def test_the_bound_on_probabilities_is_attained_and_never_passed():
 
 def test_several_labels_are_certified_only_if_no_logit_can_change_its_sign():
     head = Head.of(
-        Gnn(normalising().stages, Linear(np.float32([[3, 4], [0, 1]]), np.float32([0, -1])), ("a", "b"), True)
+        Sage(
+            normalising().plain,
+            "mean",
+            Linear(np.float32([[3, 4], [0, 1]]), np.float32([0, -1])),
+            ("a", "b"),
+            multilabel=True,
+        )
     )
     values = np.float32([[1, 0]] * 2)  # logits 3 and -1, which are 0.6 and 1 away from zero
     found = head.classify(values, np.array([0.59, 0.61]), np.zeros(2))

@@ -7,11 +7,11 @@ import torch
 
 from constgnn_models.importers import from_state_dict
 from constgnn_models.registry import Registry
-from constgnn_models.synthetic import random_sage
 from support.graphs import full_forward, graph_data, mixed_graph
 from support.processes import service
 from support.pyg import embeddings, nn
 from support.real_data import real_graph
+from support.sage import random_sage
 
 pytestmark = pytest.mark.neo4j
 DATA, MODEL = mixed_graph(nodes=80), random_sage([5, 8, 4])

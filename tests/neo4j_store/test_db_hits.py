@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
 from constgnn_models.synthetic import random_sage
 from support.graphs import graph_data
 

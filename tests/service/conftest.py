@@ -1,8 +1,9 @@
 import pytest
 
 from constgnn_models.registry import Registry
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
+from support.sage import random_sage
 
 
 @pytest.fixture(scope="module")

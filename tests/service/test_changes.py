@@ -14,7 +14,6 @@ import pytest
 from filelock import FileLock
 
 from constgnn_models.registry import Registry
-from constgnn_models.synthetic import random_sage
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.embedded.log import Log
@@ -23,6 +22,7 @@ from constgnn_storage.writes import Changes, Effects
 from support.graphs import full_forward, graph_data, mixed_graph
 from support.plain_graph import PlainGraph, numbering
 from support.processes import service, wait_until
+from support.sage import random_sage
 
 MODEL = random_sage([5, 8, 3])
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

@@ -7,11 +7,12 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from constgnn.operations.schemas.balls import NodeReply
+from constgnn_models.model.steps.linear import Linear
 from constgnn_models.registry import Registry
-from constgnn_models.steps.linear import Linear
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from support.graphs import full_forward
 from support.processes import service
+from support.sage import random_sage
 
 PLAIN = random_sage([8, 8, 4])
 HEAD = Linear(np.random.default_rng(0).normal(0, 3, (3, 4)).astype(np.float32), np.ones(3, np.float32))
@@ -21,11 +22,11 @@ LOGITS = EMBEDDINGS @ HEAD.weight.T + HEAD.bias
 
 @pytest.fixture(scope="module")
 def home(hub_home):
-    registry, last = Registry(hub_home / "models"), replace(PLAIN.layers[1], normalize="before")
+    registry, last = Registry(hub_home / "models"), replace(PLAIN.plain[1], normalize="before")
     registry.save("headed", replace(PLAIN, head=HEAD, classes=("a", "b", "c")))
     registry.save("logits", replace(PLAIN, classes=tuple("wxyz")))
     registry.save("pool", random_sage([8, 8, 4], aggregator="pool"))
-    registry.save("unit", replace(PLAIN, layers=(PLAIN.layers[0], last)))
+    registry.save("unit", replace(PLAIN, plain=(PLAIN.plain[0], last)))
     return hub_home
 
 

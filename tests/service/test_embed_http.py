@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from constgnn_models.registry import Registry
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.graph.oracles import ORACLES
 from constgnn_storage.stores.embedded import EmbeddedStore
 from support.graphs import full_forward, graph_data
 from support.processes import scrape, service
+from support.sage import random_sage
 
 IDS = ["007", "a/b", "Zoë", "123456789012345678901", "5", "a b?#%"]
 

@@ -16,13 +16,14 @@ import pytest
 from constgnn.export import files, formats, lines, threads
 from constgnn.export.parts import Parts
 from constgnn_models.registry import Registry
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support.graphs import full_forward, graph_data
 from support.processes import wait_until
 from support.redis_servers import single
+from support.sage import random_sage
 
 NODES, PART = 3000, 256
 DATA, MODEL = hub_graph(NODES, 30_000, 8), random_sage([8, 8, 4])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from constgnn_models.balls.model import Shape
+from constgnn_models.random_balls.model import Shape
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.stores.embedded import EmbeddedStore

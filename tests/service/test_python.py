@@ -12,14 +12,15 @@ import pytest
 import torch
 
 import constgnn
-from constgnn_models.balls.families import family_collection
-from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, RbsRecipe, train
+from constgnn_models.random_balls.families import family_collection
+from constgnn_models.random_balls.model import Shape
+from constgnn_models.random_balls.training import Examples, RbsRecipe, train
 from constgnn_models.registry import Registry
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from support import pyg  # noqa: F401 (the manual imports PyG, which needs its shim)
 from support.graphs import full_forward
 from support.processes import service
+from support.sage import random_sage
 
 ODD_IDS = ["007", "a/b", "..", ".", "Zoë", "50% off?#", "two\nlines", " ", "1" * 21]
 

@@ -10,11 +10,12 @@ from constgnn import BudgetExceeded, Client, InvalidRequest, Local, TooLarge, Un
 from constgnn.operations import candidates
 from constgnn.operations.schemas.scores import ScoreReply
 from constgnn_models.registry import Registry
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from support import typed
 from support.graphs import adjacency_matrix, full_forward, mixed_graph, unit
 from support.processes import scrape, service
+from support.sage import random_sage
 from support.twins import DEGREE, HUBS, MODEL, twin_hubs
 
 TWINS = {"graph": "twins", "model": "twins"}
@@ -104,8 +105,8 @@ def test_every_kind_of_estimator_gives_the_true_top(tmp_path, form, indexed):
         random_sage([5, 6, 4], aggregator=form if form in ("gcn", "pool") else "mean"),
     )
     if "unit" in form:
-        first, last = (replace(layer, normalize="before") for layer in model.layers)
-        model = replace(model, layers=(first if "inside" in form else model.layers[0], last))
+        first, last = (replace(layer, normalize="before") for layer in model.plain)
+        model = replace(model, plain=(first if "inside" in form else model.plain[0], last))
     Registry(tmp_path / "models").save("default", model)
     edges, z = np.c_[data.sources, data.targets], full_forward(model, data)
     with Local(tmp_path) as gnn:

@@ -8,10 +8,9 @@ import pytest
 from scipy.special import expit, softmax
 
 from constgnn import InvalidRequest, Local, UnknownNode
-from constgnn_models.balls.model import Shape
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.random_balls.model import Shape
 from constgnn_models.registry import Registry
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.model import Gnn
 from constgnn_storage.stores.embedded import EmbeddedStore
 from support.balls import untrained
 from support.graphs import full_forward, mixed_graph
@@ -23,7 +22,10 @@ ONE_LOGIT = Linear(WEIGHT[:2] * np.float32([[0], [1]]), BIAS[:2])
 MODELS = {
     "default": (replace(MODEL, head=ONE_LOGIT, classes=("a", "b")), expit(LOGITS[:, 1])),
     "three": (replace(MODEL, head=Linear(WEIGHT, BIAS), classes=tuple("abc")), softmax(LOGITS, axis=1)[:, 1]),
-    "several": (Gnn(MODEL.stages, Linear(WEIGHT, BIAS), tuple("abc"), multilabel=True), expit(LOGITS[:, 1])),
+    "several": (
+        replace(MODEL, head=Linear(WEIGHT, BIAS), classes=tuple("abc"), multilabel=True),
+        expit(LOGITS[:, 1]),
+    ),
 }
 
 
@@ -36,9 +38,9 @@ def home(tmp_path_factory):
     registry = Registry(home / "models")
     for name, (model, _) in MODELS.items():
         registry.save(name, model)
-    (layer,) = MODEL.layers
+    (layer,) = MODEL.plain
     dead = replace(layer, root=0 * layer.root, neighbor=0 * layer.neighbor)
-    registry.save("constant", replace(MODEL, layers=(dead,)))
+    registry.save("constant", replace(MODEL, plain=(dead,)))
     registry.save("flat", replace(MODEL, head=Linear(WEIGHT / 1000, BIAS), classes=tuple("abc")))
     registry.save("rooted", untrained(Shape(rooted=True)))
     return home
@@ -93,7 +95,7 @@ def test_the_command_classifies_under_an_assumed_batch(cli, gnn, tmp_path):
     (path := tmp_path / "batch.json").write_text(json.dumps(batch), encoding="utf-8-sig")
     done = cli("classify-node", "new", "nobody", "--assume", path, "--threshold", 0.5, "--label", "b")
     new, nobody = map(json.loads, done.out.splitlines())
-    (layer,) = MODEL.layers
+    (layer,) = MODEL.plain
     z = layer.root @ [1, -1, 1, 1] + layer.neighbor @ twin_hubs().features[20] + layer.bias
     assert (
         new["probabilities"]["b"] == pytest.approx(expit(z @ WEIGHT[1]), abs=1e-6) and new["above_certified"]

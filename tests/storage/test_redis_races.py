@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.inference.reach import reach
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.answers.reach import reach
+from constgnn_models.network import Network
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted
 from constgnn_storage.graph.reads import Reads

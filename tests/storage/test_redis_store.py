@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.reads import Reads
@@ -294,7 +294,7 @@ def test_round_trips_do_not_grow_with_the_batch(secure_cluster, round_trips, pub
             assert estimator.graph.consistent()
             np.testing.assert_allclose(answers.values, expected.values, atol=1e-5)
             np.testing.assert_array_equal(answers.counts, expected.counts)
-            rounds = len(estimator.plan(0.2, 0.05).checks) if nodes == ["0"] else 1
+            rounds = len(estimator.sampler.plan(0.2, 0.05).checks) if nodes == ["0"] else 1
             assert len(round_trips) <= 3 + 4 * rounds
         round_trips.clear()
         store.apply("trips", Changes(add_edges=[(str(node), str(node + 1000)) for node in range(1000)]))

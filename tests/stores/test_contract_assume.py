@@ -12,7 +12,7 @@ from constgnn.operations.reading import Assumed
 from constgnn.operations.work import Work
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.importers import from_module
-from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.stores.indexing import Order
 from constgnn_storage.writes import Changes, Edge, plan_changes
@@ -22,6 +22,7 @@ from support.architectures import ARCHITECTURES, shaken
 from support.graphs import full_forward, mixed_graph
 from support.plain_graph import PlainGraph
 from support.plain_typed import PlainTypedGraph, shop
+from support.sage import random_sage
 
 pytestmark = pytest.mark.slow_on_neo4j
 SAGE = random_sage([5, 6, 3])
@@ -59,7 +60,7 @@ def oracles(graph):
     sampled = graph.draw(Reads(lists, degrees, np.full(len(lists), 2), lists.astype(np.uint64)))[1]
     some = info.lists_of(np.r_[vertices[:5], vertices[-5:]])
     sources, targets = (ends.ravel() for ends in np.meshgrid(some, some))
-    alike = sources % info.spread == targets % info.spread
+    alike = sources % info.relation_count == targets % info.relation_count
     yield from (ids, graph.find(ids), graph.feature(vertices), degrees, neighbors, sampled)
     yield graph.adjacency(np.r_[sources[alike], neighbors], np.r_[targets[alike], owners])
     yield [info.nodes, info.edges, info.ball.radius]

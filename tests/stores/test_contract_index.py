@@ -15,7 +15,6 @@ from constgnn.operations.engine import Engine
 from constgnn.operations.work import Work
 from constgnn_models.answers import Ask
 from constgnn_models.importers import from_module
-from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.indexing import Order
@@ -25,6 +24,7 @@ from support.graphs import full_forward, mixed_graph, with_rows
 from support.indexes import ROUNDING, build, estimator, row_errors
 from support.plain_graph import PlainGraph
 from support.pyg import embeddings
+from support.sage import random_sage
 
 MODEL = random_sage([5, 6, 5, 3])
 VICTIM = """
@@ -32,7 +32,7 @@ import os, signal, sys
 from constgnn.operations.home import Home
 from constgnn.settings import Settings
 from constgnn_models.codec import encode
-from constgnn_models.synthetic import random_sage
+from support.sage import random_sage
 from constgnn_storage.stores.indexing import Order
 from constgnn_storage.writes import Changes
 

@@ -10,13 +10,13 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import UnknownNode
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
 from support.indexes import build, row_errors
 from support.plain_graph import PlainGraph, numbering
+from support.sage import random_sage
 
 MODEL = random_sage([2, 3, 3, 2])
 NODES = st.sampled_from("01234567")

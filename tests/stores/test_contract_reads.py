@@ -4,11 +4,11 @@ import torch
 from scipy.stats import chisquare
 
 from constgnn_models.answers import Ask
-from constgnn_models.balls.model import Shape
-from constgnn_models.balls.sampling import draw_keys, sample
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.importers import from_state_dict
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
+from constgnn_models.network import Network
+from constgnn_models.random_balls.model import Shape
+from constgnn_models.random_balls.sampling import draw_keys, sample
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.sampling.meter import Meter

@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from support.graphs import adjacency_matrix
+from support.sage import Sage
 
 ACTIVATE = {"relu": torch.relu, "sigmoid": torch.sigmoid, "tanh": torch.tanh, "none": lambda x: x}
 
@@ -20,6 +21,7 @@ def flat(answer):
 
 def full_gradient(model, data, node, cotangent):
     """Laid out as `flat` lays out an answer."""
+    model = Sage.of(model)
     rooted, matrix = model.aggregator in ("mean", "pool"), adjacency_matrix(data)
     if not rooted:
         matrix = matrix + scipy.sparse.eye_array(matrix.shape[0])
@@ -34,7 +36,7 @@ def full_gradient(model, data, node, cotangent):
     )
 
     hidden, leaves = torch.tensor(data.features, dtype=torch.float64), []
-    for layer in model.layers:
+    for layer in model.plain:
         own = [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays(layer)]
         root, neighbor, bias, *projection = own
         leaves += own

@@ -6,10 +6,10 @@ import networkx as nx
 import numpy as np
 import torch
 
-from constgnn_models.balls.families import family_collection
-from constgnn_models.balls.gnn import RbsGnn
-from constgnn_models.balls.model import Inputs, Rbs, Shape
-from constgnn_models.balls.training import Examples, RbsRecipe, train
+from constgnn_models.random_balls.families import family_collection
+from constgnn_models.random_balls.gnn import RbsGnn
+from constgnn_models.random_balls.model import Inputs, Rbs, Shape
+from constgnn_models.random_balls.training import Examples, RbsRecipe, train
 from constgnn_storage.memory import MemoryGraph
 from support.graphs import graph_data
 

@@ -5,13 +5,13 @@ import pyarrow as pa
 import scipy.sparse
 from scipy.special import expit
 
-from constgnn_models.steps.activations import Relu, Tanh
-from constgnn_models.steps.model import Chain, Gnn
-from constgnn_models.steps.normalize import Normalize
-from constgnn_models.synthetic import random_sage
+from constgnn_models.model.stack import Chain, Stack
+from constgnn_models.model.steps.activations import Relu, Tanh
+from constgnn_models.model.steps.normalize import Normalize
 from constgnn_storage.graph.columns import Rows
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.writes import Effects
+from support.sage import Sage, random_sage
 
 ACTIVATE = {"relu": lambda x: np.maximum(x, 0), "sigmoid": expit, "tanh": np.tanh, "none": lambda x: x}
 
@@ -37,13 +37,15 @@ def mixed_graph(directed=False, nodes=400, width=5, seed=0):
 
 
 def mixed_model(width):
-    """Its layers have different aggregators, so only format 2 can hold it."""
-    (first,) = random_sage([width, 3], aggregator="gcn").stages
-    (second,) = random_sage([3, 2], aggregator="pool").stages
-    (square,) = random_sage([3, 3], aggregator="gcn", seed=1).stages
+    """Its layers have different aggregators."""
+    (first,) = random_sage([width, 3], aggregator="gcn").stack.stages
+    (second,) = random_sage([3, 2], aggregator="pool").stack.stages
+    (square,) = random_sage([3, 3], aggregator="gcn", seed=1).stack.stages
     first = first._replace(update=Chain(first.update.linear, (Relu(),)))
     update = Chain(second.update.linear, (Normalize(), Tanh()))
-    return Gnn((first, second._replace(update=update, message=Chain(square.update.linear, (Tanh(),)))))
+    return Stack(
+        (first, second._replace(update=update, message=Chain(square.update.linear, (Tanh(),))))
+    ).model()
 
 
 def adjacency_matrix(data):
@@ -73,8 +75,9 @@ def unit(rows):
 
 
 def full_forward(model, data):
+    model = Sage.of(model)
     matrix, hidden = adjacency_matrix(data), np.asarray(data.features, np.float64)
-    for layer in model.layers:
+    for layer in model.plain:
         offered = hidden
         if layer.projection:
             offered = np.maximum(hidden @ layer.projection.weight.T + layer.projection.bias, 0)

@@ -5,8 +5,8 @@ import numpy as np
 from constgnn.operations.engine import estimator_on
 from constgnn_models.answers import Ask
 from constgnn_models.codec import encode
-from constgnn_models.index.indexer import ModelIndexer
-from constgnn_models.inference.choice import network_of
+from constgnn_models.indexer import ModelIndexer
+from constgnn_models.network import Network
 from constgnn_models.registry import ModelId
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.indexing import Order
@@ -32,7 +32,7 @@ def estimator(store, name, model):
     """Through the graph's newest index."""
     graph = store.open(name)
     index = graph.info.indexes[-1]
-    return estimator_on(graph, network_of(model), ModelId(index.model, index.model_version))
+    return estimator_on(graph, Network(model), ModelId(index.model, index.model_version))
 
 
 def row_errors(store, name, model, plain):

@@ -105,8 +105,13 @@ class PlainTypedGraph:
         assert info.edges == counts.total() and all(r.edges == counts[r.key] for r in info.relations)
 
         def named(sources, targets):
-            ends = zip(sources // info.spread, targets // info.spread, targets % info.spread, strict=True)
-            assert np.array_equal(sources % info.spread, targets % info.spread)
+            ends = zip(
+                sources // info.relation_count,
+                targets // info.relation_count,
+                targets % info.relation_count,
+                strict=True,
+            )
+            assert np.array_equal(sources % info.relation_count, targets % info.relation_count)
             return [(ids[u], ids[v], keys[relation]) for u, v, relation in ends]
 
         offsets, neighbors = graph.in_lists(lists := np.arange(info.lists))

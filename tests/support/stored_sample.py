@@ -15,13 +15,14 @@ import torch
 
 from constgnn.operations.engine import estimator_on
 from constgnn_models.answers import Ask
-from constgnn_models.balls.classifier import Classifier
+from constgnn_models.answers.classes import Head
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.codec import decode
 from constgnn_models.importers import from_module
-from constgnn_models.inference.choice import estimator_of, network_of
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.network import Network
+from constgnn_models.random_balls.classifier import Classifier
 from constgnn_models.registry import ModelId, Registry
-from constgnn_models.steps.linear import Linear
-from constgnn_models.synthetic import random_sage
 from constgnn_storage.graph.columns import Column
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.sampling.subgraphs import inline_graph
@@ -35,6 +36,7 @@ from support.graphs import graph_data, mixed_model, with_rows
 from support.indexes import build, indexing
 from support.pyg import nn
 from support.redis_servers import deployment
+from support.sage import random_sage
 
 NODES = ["0", "1", "39", "Zoë"]
 INDEXED = random_sage([2, 3, 3, 2])
@@ -53,7 +55,7 @@ def answers(store, registry, names=("directed", "undirected")):
         found[name] = [graph.info.version, graph.info.seed % 2**20, graph.info.nodes, graph.info.edges]
         for index in graph.info.indexes:
             network, owner = (
-                network_of(decode("it", graph.weights(index))),
+                Network(decode("it", graph.weights(index))),
                 ModelId(index.model, index.model_version),
             )
             rows = estimator_on(graph, network, owner).embed(NODES, Ask(1e30))
@@ -61,9 +63,11 @@ def answers(store, registry, names=("directed", "undirected")):
         for column in graph.info.without(graph.info.indexes).extra_columns:
             found[f"{name} {column.name}"] = graph.rows(column.name, graph.find(NODES)).tolist()
         for model in {*registry.names()} - {"rbs"}:
-            network = network_of(registry.load(registry.resolve(model)))
-            values = estimator_of(graph, network).embed(NODES, Ask(0)).values
-            found[f"{name} {model}"] = (network.head.logits(values) if network.head else values).tolist()
+            network = Network(registry.load(registry.resolve(model)))
+            values = Estimator(graph, network).embed(NODES, Ask(0)).values
+            found[f"{name} {model}"] = (
+                Head.of(network.model).logits(values) if Head.of(network.model) else values
+            ).tolist()
     # Every draw from a graph of one node is the same.
     classifier = Classifier(registry.load(registry.resolve("rbs")))
     result = classifier.classify(Meter(inline_graph([], ["a"], None, False), 1), Ask(), 0)
@@ -116,14 +120,14 @@ def change(store, name):
 
 
 def write(path):
-    plain, square = random_sage([2, 3, 2], aggregator="pool"), random_sage([2, 2]).layers[0]
+    plain, square = random_sage([2, 3, 2], aggregator="pool"), random_sage([2, 2]).plain[0]
     linear = Linear(square.root, square.bias)
-    layers = replace(plain.layers[0], projection=linear), replace(plain.layers[1], normalize="before")
+    layers = replace(plain.plain[0], projection=linear), replace(plain.plain[1], normalize="before")
     with tempfile.TemporaryDirectory() as name, deployment() as redis:
         folder = Path(name)
         registry = Registry(folder / "models")
         registry.save("mean", random_sage([2, 3, 2]))
-        registry.save("pool", replace(plain, layers=layers, head=linear, classes=("a", "b")))
+        registry.save("pool", replace(plain, plain=layers, head=linear, classes=("a", "b")))
         registry.save("mixed", mixed_model(2))
         registry.save("encoded", imported(encoded, head="labels"))
         for number, make in enumerate(ARCHITECTURES.values()):

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from constgnn_models.steps.sage import Sage
-from constgnn_models.synthetic import random_sage
 from support.graphs import graph_data
+from support.sage import Sage, random_sage
 
 HUBS, DEGREE, _LEAVES = 12, 20_000, 40_000
-(_LAYER,) = random_sage([4, 4], seed=3).layers
+(_LAYER,) = random_sage([4, 4], seed=3).plain
 MODEL = Sage((replace(_LAYER, root=4 * _LAYER.root, neighbor=_LAYER.neighbor / 4),))
 """A hub's own features set the pairs well apart."""
 

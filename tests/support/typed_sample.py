@@ -6,10 +6,10 @@ from torch.nn import Embedding, Linear
 
 from constgnn.operations.engine import estimator_on
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.scores import Vectors, decoded
+from constgnn_models.answers.scores import Vectors, decoded
 from constgnn_models.codec import decode
 from constgnn_models.importers import from_module
-from constgnn_models.inference.choice import network_of
+from constgnn_models.network import Network
 from constgnn_models.registry import ModelId
 from constgnn_storage.graph.types import Relation
 from constgnn_storage.writes import Changes, Edge
@@ -60,7 +60,7 @@ def answers(store, name=NAME):
     graph, found = store.open(name), []
     (index,) = graph.info.indexes
     model = decode("it", graph.weights(index))
-    estimator = estimator_on(graph, network_of(model), ModelId(index.model, index.model_version))
+    estimator = estimator_on(graph, Network(model), ModelId(index.model, index.model_version))
     for epsilon in (1e30, 0):
         rows = Vectors.of(estimator.embed(NODES, Ask(epsilon)).values, np.zeros(len(NODES)))
         scores, _ = decoded(model.decoder, False, rows.take([1]), rows.take([2, 3]))

@@ -1,25 +1,10 @@
 """What comes back: the guarantee travels with the gradient."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from constgnn_models.steps.linear import Linear
+from constgnn_models.model.steps.linear import Linear
 from constgnn_storage.arrays import Floats
-
-
-class Queries(NamedTuple):
-    """What a gradient cost. It never reads an index, and callers may unpack exactly these six counts."""
-
-    degree: int = 0
-    neighbor: int = 0
-    feature: int = 0
-    neighbor_mean: int = 0
-    vertex: int = 0
-    adjacency: int = 0
-
-    @property
-    def total(self) -> int:
-        return sum(self)
+from constgnn_storage.sampling.meter import Queries
 
 
 @dataclass(frozen=True, eq=False)

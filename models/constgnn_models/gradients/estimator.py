@@ -7,9 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from constgnn_models.answers import Ask
-from constgnn_models.bounds.approximability import gradient_obstacle
-from constgnn_models.bounds.plan import Plan, smallest_fitting
-from constgnn_models.bounds.radii import gains, radii
+from constgnn_models.answers.refusals import far_features, too_dear
 from constgnn_models.gradients.answers import Gradient
 from constgnn_models.gradients.constants import constants
 from constgnn_models.gradients.plan import budget, exact_plan, make_plan
@@ -17,9 +15,12 @@ from constgnn_models.gradients.queries import OutOfQueries, Queried
 from constgnn_models.gradients.rounds import sample_last_layer
 from constgnn_models.gradients.spread import Spread
 from constgnn_models.gradients.tape import Tape
-from constgnn_models.refusals import check_fit, far_features, too_dear
-from constgnn_models.steps.sage import Sage
-from constgnn_models.steps.wired import Embedder
+from constgnn_models.gradients.view import gradient_obstacle, plain_stack
+from constgnn_models.model.fitting import check_fit, fitted
+from constgnn_models.model.model import Model
+from constgnn_models.model.stack import Stack
+from constgnn_models.sampler.plan import Plan, smallest_fitting
+from constgnn_models.sampler.radii import gains, radii
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest, NotApproximable, UnknownNode
 from constgnn_storage.graph.oracles import Graph
@@ -32,7 +33,7 @@ _FAR = 100
 
 def gradient(
     graph: Graph,
-    model: Embedder,
+    model: Model,
     node: str | int,
     cotangent: ArrayLike,
     ask: Ask = _DEFAULT,
@@ -44,15 +45,15 @@ def gradient(
     computed from the draws of an embedding or of another gradient.
     """
     node, info = str(node), graph.info
-    if not isinstance(model, Embedder):
+    if not isinstance(model, Model):
         raise InvalidRequest(f"gradients are for a GraphSAGE or GCN model, not {type(model).__name__}")
-    if not isinstance(model, Sage):
-        raise InvalidRequest(
-            "gradients are for a plain GraphSAGE or GCN, as `import-model` or `train` makes one: this model "
-            "has other steps"
-        )
     info.require_simple("gradients")
     check_fit(model, info)
+    if any(step.edges.weighted for step in fitted(model, info).aggregations):
+        raise InvalidRequest(
+            f"the model reads the weights of graph {info.name!r}, and gradients have no meaning for those yet"
+        )
+    stack = plain_stack(model)
     vector, what = _cotangent(cotangent, model.widths[-1]), f"gradient at node {node!r}"
     if seed is None:
         seed = seed_of(derived(info.seed, b"gradient " + vector.tobytes()), info.version)
@@ -60,16 +61,16 @@ def gradient(
         raise InvalidRequest("seed must be an integer from 0 to 2^64 - 1")
     if ask.best_effort:
         raise InvalidRequest("gradients have no best_effort: a refusal names the smallest epsilon that fits")
-    if obstacle := gradient_obstacle(model):
+    if obstacle := gradient_obstacle(stack):
         try:
-            return _run(graph, model, node, vector, exact_plan(len(model.layers)), None, ask, int(seed))
+            return _run(graph, stack, node, vector, exact_plan(len(stack.stages)), None, ask, int(seed))
         except OutOfQueries:
             raise NotApproximable(
                 f"the exact {what} needs more than max_queries = {ask.max_queries}, and {obstacle}"
             ) from None
 
-    balls = radii(model, gains(model), info.ball)
-    known = constants(model, balls, vector)
+    balls = radii(stack, gains(stack), info.ball)
+    known = constants(stack, balls, vector)
     far = np.linalg.norm(info.ball.centre) > _FAR * (info.ball.radius or 1)
     if far and 0 < ask.epsilon <= known.rounding:
         raise far_features(known.rounding)
@@ -79,7 +80,7 @@ def gradient(
 
     try:
         return _run(
-            graph, model, node, vector, plan(ask.epsilon), Spread(model, balls, known), ask, int(seed)
+            graph, stack, node, vector, plan(ask.epsilon), Spread(stack, balls, known), ask, int(seed)
         )
     except OutOfQueries:
         fits = smallest_fitting(lambda epsilon: budget(plan(epsilon)), ask.max_queries)
@@ -88,7 +89,7 @@ def gradient(
 
 def _run(
     graph: Graph,
-    model: Sage,
+    model: Stack,
     node: str,
     cotangent: Doubles,
     plan: Plan,
@@ -105,7 +106,7 @@ def _run(
         bound = sample_last_layer(tape, store, spread, plan, whole, cotangent) if spread else None
         exact = False
         if bound is None:
-            tape.layer(len(model.layers), whole)
+            tape.layer(len(model.stages), whole)
             bound, exact = 0.0 if tape.exact else plan.deep_error, tape.exact
         return Gradient(node, tape.backward(cotangent), bound, exact, store.spent, budget(plan), seed)
 

@@ -2,9 +2,9 @@
 
 import math
 
-from constgnn_models.bounds import concentration as bounds
-from constgnn_models.bounds.plan import Check, Plan, series
 from constgnn_models.gradients.constants import Constants
+from constgnn_models.sampler import concentration as bounds
+from constgnn_models.sampler.plan import Check, Plan, series
 from constgnn_storage.arrays import SAFE_SIDE
 from constgnn_storage.graph.reads import WHOLE
 

@@ -5,13 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from constgnn_models.gradients.answers import Queries
-from constgnn_models.steps.stage_aggregation import Lists, StageAggregation
-from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.arrays import Bools, Floats, Ints
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.graph.reads import WHOLE, Reads
 from constgnn_storage.graph.streams import substreams
-from constgnn_storage.sampling.meter import INDEX, Meter
+from constgnn_storage.sampling.meter import Meter, Queries
 
 _Result = TypeVar("_Result")
 
@@ -27,7 +25,7 @@ class Queried:
 
     @property
     def spent(self) -> Queries:
-        return Queries(*self._meter.counts[0, :INDEX].tolist())
+        return Queries(*self._meter.counts[0].tolist())
 
     def reads(self, level: int, vertices: Ints, degrees: Ints, limit: int, skip: int = 0) -> Reads:
         streams = substreams(self._seeds, np.zeros_like(vertices), level)
@@ -47,8 +45,8 @@ class Queried:
         """The same for features alone."""
         return self._paid(self._meter.features(np.zeros_like(vertices), vertices))
 
-    def coefficients(self, aggregation: StageAggregation, lists: Lists) -> Doubles:
-        return self._paid(aggregation.coefficients(lists, self._meter, np.zeros_like(lists.vertices)))
+    def looped(self, vertices: Ints) -> Bools:
+        return self._paid(self._meter.adjacency(np.zeros_like(vertices), vertices, vertices))
 
     def _paid(self, result: _Result) -> _Result:
         if self._meter.refused:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from constgnn_models.bounds.plan import Plan
 from constgnn_models.gradients.queries import Queried
 from constgnn_models.gradients.spread import Spread
 from constgnn_models.gradients.tape import Tape
+from constgnn_models.sampler.plan import Plan
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import Reads

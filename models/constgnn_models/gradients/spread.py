@@ -4,26 +4,26 @@ import math
 
 import numpy as np
 
-from constgnn_models.bounds.concentration import empirical_error
-from constgnn_models.bounds.radii import Radii
 from constgnn_models.gradients.constants import Constants, share_radius
-from constgnn_models.steps.kinds import ACTIVATIONS
-from constgnn_models.steps.sage import Sage
+from constgnn_models.gradients.view import activation
+from constgnn_models.model.stack import Stack
+from constgnn_models.sampler.concentration import empirical_error
+from constgnn_models.sampler.radii import Radii
 from constgnn_storage.arrays import Doubles, Floats
 
 
 class Spread:
     """Running sums over the draws. None of them depends on the backward vector, which moves each round."""
 
-    def __init__(self, model: Sage, radii: Radii, constants: Constants) -> None:
+    def __init__(self, model: Stack, radii: Radii, constants: Constants) -> None:
         self.axis: Doubles | None = None
         """A fixed unit vector near the inputs of layer L-1, but for `_lift`, its entry against the bias."""
-        if len(model.layers) > 1:
+        if len(model.stages) > 1:
             centre = np.tile(radii.balls[-2].centre, 1 if radii.includes_self else 2)
             self._lift = 1 / math.hypot(1, np.linalg.norm(centre))
             self.axis = centre * self._lift
-        self._layers, self._radii, self._constants = model.layers, radii, constants
-        self._matrix, self._ball = model.layers[-1].neighbor.astype(np.float64), radii.balls[-1]
+        self._layers, self._radii, self._constants = model.stages, radii, constants
+        self._matrix, self._ball = model.stages[-1].neighbor.astype(np.float64), radii.balls[-1]
         self._draws, self._squares, self._message_squares = 0, 0.0, 0.0
         self._sums, self._slope_squares, self._slopes_along = np.zeros((3, len(self._ball.centre)))
 
@@ -40,7 +40,7 @@ class Spread:
         if self._constants.bend:
             self._message_squares += np.square(centred @ self._matrix.T).sum()
         if measures is not None:
-            slopes = ACTIVATIONS[self._layers[-2].activation].derivative(values.astype(np.float64))
+            slopes = activation(self._layers[-2]).derivative(values.astype(np.float64))
             self._slope_squares += (measures[:, 0] + 1 + self._constants.carried[-2] ** 2) @ slopes**2
             self._slopes_along += (measures[:, 1] + self._lift) @ slopes
 
@@ -54,7 +54,7 @@ class Spread:
             radius = self._radii.messages[-1]
             turn = constants.bend * empirical_error(radius, offset, variance, draws, log_term)
 
-        backward = ACTIVATIONS[self._layers[-1].activation].derivative(output) * cotangent
+        backward = activation(self._layers[-1]).derivative(output) * cotangent
         pulled, length, slack = backward @ self._matrix, backward @ backward, turn * constants.spread
         lower = pulled**2 @ self._slope_squares / draws
         lower_mean = np.square(pulled * self._slopes_along / draws).sum()

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from constgnn_models.bounds.approximability import averages
+from constgnn_models.gradients import aggregates
+from constgnn_models.gradients.aggregates import Lists
 from constgnn_models.gradients.answers import LayerGradient
 from constgnn_models.gradients.queries import Queried
-from constgnn_models.inference import kernels
-from constgnn_models.steps.model import Stage
-from constgnn_models.steps.sage import Sage
-from constgnn_models.steps.stage_aggregation import Lists
+from constgnn_models.model.stack import Stack, Stage
+from constgnn_models.sampler import kernels
+from constgnn_models.sampler.approximability import averages
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import block_rows
@@ -39,7 +39,7 @@ class _Block(NamedTuple):
 
 
 class Tape:
-    def __init__(self, model: Sage, store: Queried, slots: tuple[int, ...], axis: Doubles | None) -> None:
+    def __init__(self, model: Stack, store: Queried, slots: tuple[int, ...], axis: Doubles | None) -> None:
         """With an `axis`, the inputs of layer L-1 are measured: see `measures`."""
         self.exact = True
         """Whether every list under the last layer has been read whole."""
@@ -97,14 +97,16 @@ class Tape:
                 return self.values[level - 1].take(rows[run], axis=0)
 
         lists = Lists(vertices, reads.degrees, offsets, block_rows(2 * width, _BLOCK_BYTES))
-        weights = self._store.coefficients(aggregation, lists)
+        weights = aggregates.coefficients(aggregation, lists, self._store)
         column, send = torch.from_numpy(weights)[:, None], message.forward if message else torch.clone
 
         def sent(run: slice) -> Doubles:
             return send(_tensor(fetch(run))).detach().numpy()
 
         def inputs(part: slice) -> Tensor:
-            total = aggregation.forward(lists, weights, part, own := fetch(part), sent if message else fetch)
+            total = aggregates.forward(
+                aggregation, lists, weights, part, own := fetch(part), sent if message else fetch
+            )
             return _tensor(total if aggregation.includes_self else np.hstack([own, total]))
 
         def give(run: slice, pull: Tensor) -> None:
@@ -116,8 +118,8 @@ class Tape:
             total, pull = given[:, -width:], pull[:, -width:]
             for run, readers in lists.edges(part):
                 messages = send(vectors := _tensor(fetch(run)).requires_grad_())
-                share = aggregation.backward(
-                    column[run], torch.from_numpy(readers), messages.detach(), total, pull
+                share = aggregates.backward(
+                    aggregation, column[run], torch.from_numpy(readers), messages.detach(), total, pull
                 )
                 torch.autograd.backward(messages, share)
                 assert vectors.grad is not None
@@ -165,7 +167,8 @@ class Tape:
             self.measures = np.concatenate(measures)
 
     def _joined(self, block: Floats, degrees: Ints) -> Tensor:
-        return _tensor(self._stages[1].aggregation.inputs_on_host(block, degrees))
+        includes_self = self._stages[1].aggregation.includes_self
+        return _tensor(kernels.with_self(block, degrees) if includes_self else block)
 
     def _keep(self, count: int) -> int:
         kept = min(count, self._room)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from constgnn_models.importers.steps import Step
-from constgnn_models.wiring.forms import Form
+from constgnn_models.model.folding import Form
 from constgnn_storage.errors import InvalidRequest
 
 Build = Callable[..., Form]

@@ -6,8 +6,8 @@ import torch
 from constgnn_models.importers.calls import Build, Call, Meaning, refusing
 from constgnn_models.importers.functions import Use
 from constgnn_models.importers.probes import same
-from constgnn_models.steps.decoder import Dot, Product
-from constgnn_models.wiring.forms import Builder, Form
+from constgnn_models.model.folding import Builder, Form
+from constgnn_models.model.steps.products import Dot, Product
 
 _PRODUCT = "a product"
 

@@ -1,7 +1,4 @@
-"""Turn a chain of steps into a `Sage` that computes the same on every graph, or say why there is none.
-
-Where folding leaves a bias that needs float64, the model is wired instead.
-"""
+"""Turn a chain of steps into a `Sage` that computes the same on every graph, or say why there is none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Convolution, Dense, Step, label
-from constgnn_models.steps.kinds import ACTIVATIONS
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.sage import Layer, Sage
-from constgnn_models.steps.wired import Embedder
-from constgnn_models.wiring.forms import lossless, needs_float64
-from constgnn_models.wiring.stages import as_wired
+from constgnn_models.model.folding import lossless
+from constgnn_models.model.model import Model
+from constgnn_models.model.stack import Stack, Stage
+from constgnn_models.model.steps.kinds import ACTIVATIONS
+from constgnn_models.model.steps.linear import Linear
 from constgnn_storage.errors import InvalidRequest
 
 
 class Imported(NamedTuple):
-    model: Embedder
+    model: Model
     steps: list[str]
     """How the model was understood, a line each, for the user to check."""
 
@@ -51,12 +47,11 @@ def fold(steps: Sequence[Step], classes: Sequence[str]) -> Imported:
     elif classifies and len(drafts[-1].conv.bias) == 1:
         head = Dense("", np.ones((1, 1)), np.zeros(1))
     dense = head if isinstance(head, Dense) else None
-    parts = [part for draft in drafts for part in (draft.conv, draft.conv.projection)]
-    wired = any(needs_float64(part.bias) for part in (*parts, dense) if part)
     layers, linear = tuple(map(_layer, drafts)), two_or_more_logits(dense) if dense else None
-    names = classes or tuple(map(str, range(len((linear or layers[-1]).bias) if dense or classifies else 0)))
-    model = Sage(layers, drafts[0].conv.aggregator, linear, names)
-    return Imported(as_wired(model) if wired else model, lines)
+    names = classes or tuple(
+        map(str, range(len((linear or layers[-1].update.linear).bias) if dense or classifies else 0))
+    )
+    return Imported(Stack(layers).model(head=linear, classes=names), lines)
 
 
 def checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
@@ -167,11 +162,11 @@ def two_or_more_logits(head: Dense) -> Linear:
     return Linear(lossless(np.pad(head.weight, ((more, 0), (0, 0)))), lossless(np.pad(head.bias, (more, 0))))
 
 
-def _layer(draft: _Draft) -> Layer:
+def _layer(draft: _Draft) -> Stage:
     conv, dense = draft.conv, draft.conv.projection
     projection = Linear(lossless(dense.weight), lossless(dense.bias)) if dense else None
     root, neighbor, bias = map(lossless, (conv.root, conv.neighbor, conv.bias))
-    return Layer(root, neighbor, bias, draft.activation, draft.normalize, projection)
+    return Stage.of(conv.aggregator, root, neighbor, bias, draft.activation, draft.normalize, projection)
 
 
 def _check_widths(steps: Sequence[Step]) -> None:

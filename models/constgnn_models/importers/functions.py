@@ -11,14 +11,14 @@ from scipy import sparse
 
 from constgnn_models.importers.calls import Meaning, refusing
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, label
-from constgnn_models.steps.activations import Elu, LeakyRelu
-from constgnn_models.steps.gated import Gelu, Silu, TanhGelu
-from constgnn_models.steps.joins import Concat, Largest
-from constgnn_models.steps.kinds import ACTIVATIONS
-from constgnn_models.steps.layer_norm import LayerNorm
-from constgnn_models.steps.normalize import Normalize
-from constgnn_models.steps.step import LocalStep
-from constgnn_models.wiring.forms import single
+from constgnn_models.model.folding import single
+from constgnn_models.model.steps.activations import Elu, LeakyRelu
+from constgnn_models.model.steps.gated import Gelu, Silu, TanhGelu
+from constgnn_models.model.steps.joins import Concat, Largest
+from constgnn_models.model.steps.kinds import ACTIVATIONS
+from constgnn_models.model.steps.layer_norm import LayerNorm
+from constgnn_models.model.steps.normalize import Normalize
+from constgnn_models.model.steps.step import LocalStep
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest
 

@@ -9,7 +9,7 @@ import torch
 
 from constgnn_models.importers.folding import Imported
 from constgnn_models.importers.lowering import HEADS
-from constgnn_models.importers.making import Maker, aggregations
+from constgnn_models.importers.making import Maker
 from constgnn_models.importers.outputs import LINE, uncut
 from constgnn_models.importers.parity import check_parity
 from constgnn_models.importers.probes import Probe
@@ -17,9 +17,9 @@ from constgnn_models.importers.pyg_layers import is_convolution
 from constgnn_models.importers.running import Forward, Runner
 from constgnn_models.importers.tables import RowIds
 from constgnn_models.importers.weighing import with_needs
-from constgnn_models.steps.attention import Attention
-from constgnn_models.steps.symmetric import Symmetric
-from constgnn_models.steps.wired import Embedder
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.attention import Attention
+from constgnn_models.model.steps.symmetric import Symmetric
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph, GraphInfo, StoredGraph
 from constgnn_storage.graph.types import spelt
@@ -93,9 +93,9 @@ def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
                 )
 
 
-def _check_loops(model: Embedder, graph: StoredGraph) -> None:
+def _check_loops(model: Model, graph: StoredGraph) -> None:
     """GCN and attention add the loops that are missing."""
-    if not graph.info.nodes or all(isinstance(step, Symmetric | Attention) for step in aggregations(model)):
+    if not graph.info.nodes or all(isinstance(step, Symmetric | Attention) for step in model.aggregations):
         return
     last = np.array([graph.info.nodes - 1])
     if not (graph.degree(last)[0] or len(graph.out_lists(last)[1])):
@@ -105,8 +105,8 @@ def _check_loops(model: Embedder, graph: StoredGraph) -> None:
         )
 
 
-def _unread(model: Embedder, info: GraphInfo | None) -> Iterator[str]:
-    read = [step.edges for step in aggregations(model)]
+def _unread(model: Model, info: GraphInfo | None) -> Iterator[str]:
+    read = [step.edges for step in model.aggregations]
     others = [each.key for each in (info.relations if info else ()) if each.key not in dict(read)]
     if others:
         yield f"It does not read {', '.join(map(spelt, others))}."

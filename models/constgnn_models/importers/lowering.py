@@ -1,4 +1,4 @@
-"""Turn the calls of any module into a model: as stages where those can be sampled, and otherwise wired."""
+"""Turn the calls of any module into a model."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,11 +10,10 @@ import numpy as np
 from constgnn_models.importers.calls import Call, history
 from constgnn_models.importers.folding import Imported, checked_classes, two_or_more_logits
 from constgnn_models.importers.steps import SOFTMAXES, Dense
-from constgnn_models.steps.decoder import Decoder
-from constgnn_models.steps.step import LocalStep
-from constgnn_models.steps.wired import Wired
-from constgnn_models.wiring.forms import Builder, Form
-from constgnn_models.wiring.stages import as_sampled
+from constgnn_models.model.decoder import Decoder
+from constgnn_models.model.folding import Builder, Form
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.step import LocalStep
 from constgnn_storage.errors import InvalidRequest
 
 HEADS = ("classes", "labels", "values")
@@ -81,13 +80,13 @@ def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) ->
     head, multilabel = two_or_more_logits(dense) if dense else None, kind == "labels" and outputs > 1
     if len(values) > 1 and not typed:
         raise InvalidRequest("the two ends of a link must be picked from one tensor of embeddings")
-    model = Wired(features, tuple(builder.wires), head, names, multilabel, values if typed else ())
+    model = Model(features, tuple(builder.steps), head, names, multilabel, values if typed else ())
     if scores:
         decoding = [call for call in history(scores) if call not in forms]
         ends = (model.node_types[values[end]] for end in (0, -1))
         model = replace(model, decoder=_decoder(decoding, outputs, *ends))
         lines.append(f"Link decoder: {', '.join(call.meaning.label for call in decoding)}")
-    return Imported(as_sampled(model) or model, lines)
+    return Imported(model, lines)
 
 
 def _decoder(calls: Sequence[Call], width: int, source_type: str, target_type: str) -> Decoder:
@@ -96,8 +95,8 @@ def _decoder(calls: Sequence[Call], width: int, source_type: str, target_type: s
     if not all(call in forms or (call.inputs and set(call.inputs) <= set(calls)) for call in calls):
         raise InvalidRequest("the link decoder reads more than the embeddings of a pair's two ends")
     builder.value(_forms(builder, calls, forms)[calls[-1]])
-    wires = tuple((cast(LocalStep, step), inputs) for step, inputs in builder.wires)
-    return Decoder(source_type, target_type, wires)
+    steps = tuple((cast(LocalStep, step), inputs) for step, inputs in builder.steps)
+    return Decoder(source_type, target_type, steps)
 
 
 def _forms(builder: Builder, calls: Sequence[Call], known: dict[Call, Form]) -> dict[Call, Form]:

@@ -10,14 +10,12 @@ from constgnn_models.importers.lowering import HEADS, Ending, ending_of, lower
 from constgnn_models.importers.parity import check_parity
 from constgnn_models.importers.probes import Probe
 from constgnn_models.importers.running import Run, Runner
-from constgnn_models.steps.aggregation import Aggregation
-from constgnn_models.steps.wired import Embedder
-from constgnn_models.wiring.stages import as_wired
+from constgnn_models.model.model import Model
 from constgnn_storage.errors import InvalidRequest
 
 
 class Made(NamedTuple):
-    model: Embedder
+    model: Model
     lines: list[str]
     checks: list[tuple[Probe, Ending]]
     worst: float
@@ -26,7 +24,7 @@ class Made(NamedTuple):
 
     @property
     def weighted(self) -> bool:
-        return any(step.edges.weighted for step in aggregations(self.model))
+        return any(step.edges.weighted for step in self.model.aggregations)
 
 
 class Maker(NamedTuple):
@@ -46,10 +44,6 @@ class Maker(NamedTuple):
             checks = [(probe, ending), (other.probe, ending_of(runner.outputs(other), classes, head))]
         made = Made(model, lines, checks, 0, run)
         return made._replace(worst=max(check_parity(model, *check, made.weighted) for check in checks))
-
-
-def aggregations(model: Embedder) -> list[Aggregation]:
-    return [step for step, _ in as_wired(model).wires if isinstance(step, Aggregation)]
 
 
 def _fold_chain(output: Call, classes: Sequence[str]) -> tuple[Imported, Call] | None:

@@ -6,22 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.answers.survey import TOLERANCE
 from constgnn_models.importers.calls import Call
 from constgnn_models.importers.lowering import Ending
 from constgnn_models.importers.probes import Probe
 from constgnn_models.importers.tables import on_probe
-from constgnn_models.inference.choice import estimator_of, network_of
-from constgnn_models.inference.survey import TOLERANCE
-from constgnn_models.steps.step import Bounded
-from constgnn_models.steps.wired import Embedder, Wired, decoder_of
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.step import Bounded
+from constgnn_models.network import Network
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph
 
 
-def check_parity(model: Embedder, probe: Probe, ending: Ending, weighted: bool) -> float:
+def check_parity(model: Model, probe: Probe, ending: Ending, weighted: bool) -> float:
     """The largest difference from the module's embeddings, logits or scores, over their typical norm."""
-    estimator = estimator_of(MemoryGraph("probe", probe.graph(weighted)), network_of(on_probe(model, probe)))
-    types = [model.node_types[value] for value in model.embeddings] if isinstance(model, Wired) else [""]
+    estimator = Estimator(MemoryGraph("probe", probe.graph(weighted)), Network(on_probe(model, probe)))
+    types = [model.node_types[value] for value in model.embeddings]
     embeddings = [estimator.embed(probe.ids(name), Ask(0)).values for name in types]
     errors = []
     for rows, call in zip(embeddings, ending.logits, strict=True):
@@ -29,7 +30,7 @@ def check_parity(model: Embedder, probe: Probe, ending: Ending, weighted: bool) 
         if model.head and not model.returns:
             values = values @ model.head.weight.T + model.head.bias
         errors.append(_difference(values, call))
-    if ending.scores and (decoder := decoder_of(model)):
+    if ending.scores and (decoder := model.decoder):
         ends = (Bounded.exact(embeddings[-end][probe.pairs[end].numpy()]) for end in (0, 1))
         errors.append(_difference(decoder.scores(*ends).rows, ending.scores))
     return max(errors)

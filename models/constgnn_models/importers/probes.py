@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from constgnn_models.steps.aggregation import Edges
+from constgnn_models.model.steps.aggregation import Edges
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.types import NodeType, Relation, RelationKey

@@ -15,16 +15,15 @@ from constgnn_models.importers.calls import Meaning
 from constgnn_models.importers.convolutions import PYG_GCN, PYG_SAGE, convolution
 from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.steps import L2, Dense, Step, numbers
-from constgnn_models.steps.activations import Relu
-from constgnn_models.steps.added_loop import AddedLoop
-from constgnn_models.steps.aggregation import Edges
-from constgnn_models.steps.attention import Attention, AttentionV2
-from constgnn_models.steps.maximum import Maximum
-from constgnn_models.steps.means import Mean, MeanWithSelf
-from constgnn_models.steps.normalize import Normalize
-from constgnn_models.steps.symmetric import Light, Symmetric
-from constgnn_models.steps.total import Sum
-from constgnn_models.wiring.forms import Builder, Form, single
+from constgnn_models.model.folding import Builder, Form, single
+from constgnn_models.model.steps.activations import Relu
+from constgnn_models.model.steps.aggregation import Edges
+from constgnn_models.model.steps.attention import Attention, AttentionV2
+from constgnn_models.model.steps.maximum import Maximum
+from constgnn_models.model.steps.means import Mean, MeanWithSelf
+from constgnn_models.model.steps.normalize import Normalize
+from constgnn_models.model.steps.symmetric import AddedLoop, Light, Symmetric
+from constgnn_models.model.steps.total import Sum
 from constgnn_storage.errors import InvalidRequest
 
 _REDUCTIONS = {"MeanAggregation": "mean", "SumAggregation": "sum", "MaxAggregation": "pool"}

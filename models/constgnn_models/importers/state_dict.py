@@ -12,8 +12,8 @@ from constgnn_models.importers.folding import Imported, fold
 from constgnn_models.importers.keys import sort_keys
 from constgnn_models.importers.outputs import LINE, uncut
 from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, Step
-from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS
-from constgnn_models.steps.needs import Needs
+from constgnn_models.model.model import Needs
+from constgnn_models.model.steps.kinds import ACTIVATIONS, AGGREGATORS
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_choice
 

@@ -11,8 +11,8 @@ import torch
 from constgnn_models.importers.calls import Meaning
 from constgnn_models.importers.probes import Probe, full_id
 from constgnn_models.importers.steps import numbers
-from constgnn_models.steps.sources import Learned
-from constgnn_models.steps.wired import Embedder, Wired
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.sources import Learned
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph
 
@@ -55,13 +55,13 @@ class RowIds:
 
         return Meaning(f"{name} (learned by id)", build)
 
-    def numbered(self, model: Embedder) -> tuple[str, ...]:
+    def numbered(self, model: Model) -> tuple[str, ...]:
         """The types whose rows have no ids but their numbers."""
-        types = {table.node_type for table in (model.tables if isinstance(model, Wired) else ())}
+        types = {table.node_type for table in model.tables}
         return tuple(sorted(types - self._ids.keys()))
 
-    def lines(self, model: Embedder) -> Iterator[str]:
-        for step, _ in model.wires if isinstance(model, Wired) else ():
+    def lines(self, model: Model) -> Iterator[str]:
+        for step, _ in model.steps:
             if isinstance(step, Learned) and self._graph:
                 found = int((self._graph.find(list(step.places)) >= 0).sum())
                 yield (
@@ -85,16 +85,14 @@ class RowIds:
         return ids
 
 
-def on_probe(model: Embedder, probe: Probe) -> Embedder:
+def on_probe(model: Model, probe: Probe) -> Model:
     """The same model, with its tables cut to the probe's nodes."""
-    if not isinstance(model, Wired):
-        return model
-    wires = list(model.wires)
-    for at, (step, _) in enumerate(wires):
+    steps = list(model.steps)
+    for at, (step, _) in enumerate(steps):
         if isinstance(step, Learned):
             rows = cut(step.rows[:-1], probe.counts[step.node_type])
-            wires[at] = wires[at]._replace(step=Learned.of(step.node_type, probe.ids(step.node_type), rows))
-    return replace(model, wires=tuple(wires))
+            steps[at] = steps[at]._replace(step=Learned.of(step.node_type, probe.ids(step.node_type), rows))
+    return replace(model, steps=tuple(steps))
 
 
 def cut(table: Any, count: int) -> Any:

@@ -23,8 +23,8 @@ from constgnn_models.importers.reads import Reads, called_by
 from constgnn_models.importers.structure import FRESH, Structure, tensors
 from constgnn_models.importers.tables import RowIds, cut
 from constgnn_models.importers.watched import Watched, plain, watched_in
-from constgnn_models.steps.sources import Features
-from constgnn_models.wiring.forms import Form
+from constgnn_models.model.folding import Form
+from constgnn_models.model.steps.sources import Features
 from constgnn_storage.errors import InvalidRequest
 
 _COUNTING = {"bincount", "index_add", "scatter", "scatter_add", "scatter_reduce"}

@@ -12,13 +12,13 @@ import numpy as np
 
 from constgnn_models.importers.caches import cached_weights
 from constgnn_models.importers.calling import ADJACENCY, NEXT_PLACE, Offer, names_weights
-from constgnn_models.importers.making import Made, Maker, aggregations
+from constgnn_models.importers.making import Made, Maker
 from constgnn_models.importers.parity import check_parity
 from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.pyg_layers import has_torch_sparse
 from constgnn_models.importers.running import Run, Runner, cannot_run
 from constgnn_models.importers.structure import tensors
-from constgnn_models.refusals import unmet_need
+from constgnn_models.model.fitting import unmet_need
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
@@ -157,9 +157,9 @@ def _either(maker: Maker, without: Run, given: Run, info: GraphInfo | None) -> M
             return weighted
         raise
     if weighted:
-        steps = aggregations(weighted.model)
+        steps = weighted.model.aggregations
         both = _needing(plain, weighs=tuple(at for at, step in enumerate(steps) if step.edges.weighted))
-        if [step.name for step in steps] == [step.name for step in aggregations(plain.model)]:
+        if [step.name for step in steps] == [step.name for step in plain.model.aggregations]:
             with suppress(InvalidRequest):
                 worst = max(plain.worst, *(check_parity(both.model, *each, True) for each in weighted.checks))
                 return both._replace(worst=worst, lines=(weighted if info and info.weighted else plain).lines)

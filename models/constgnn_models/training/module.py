@@ -9,13 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from constgnn_models.steps.activations import Identity
-from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.means import Mean
-from constgnn_models.steps.model import Chain
-from constgnn_models.steps.sage import Layer, Sage
-from constgnn_models.steps.wired import Embedder
+from constgnn_models.model.model import Model
+from constgnn_models.model.stack import Chain, Stack, Stage
+from constgnn_models.model.steps.activations import Identity
+from constgnn_models.model.steps.kinds import ACTIVATIONS, AGGREGATORS
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.model.steps.means import Mean
 from constgnn_models.training.blocks import Block
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
@@ -41,7 +40,7 @@ class Trainable(nn.Module):
         self._activations.append(self._activation if classes else Identity())
         self.head_bias = nn.Parameter(torch.zeros(len(classes)))
 
-    def export(self) -> Embedder:
+    def export(self) -> Model:
         raise NotImplementedError
 
     def logits(self, embeddings: Tensor) -> Tensor:
@@ -97,7 +96,8 @@ class SageModule(Trainable):
         own, mean = self._tensor(block.features).chunk(2, dim=1)
         for index, (root, neighbor, bias) in enumerate(self._layers()):
             linear = Linear(neighbor if root is None else torch.hstack([root, neighbor]), bias)
-            inputs = self._mean.inputs(own, mean, self._tensor(block.degrees[index]))
+            share = 1 / (1 + self._tensor(block.degrees[index]))[:, None]
+            inputs = (mean.lerp(own, share),) if root is None else (own, mean)
             hidden = Chain(linear, (self._activations[index],)).forward(*inputs)
             if self._activations[index] is self._activation:
                 hidden = self._drop(hidden, dropout)
@@ -108,12 +108,20 @@ class SageModule(Trainable):
         return hidden
 
     @torch.no_grad()
-    def export(self) -> Sage:
+    def export(self) -> Model:
         layers = []
         for (root, neighbor, bias), activation in zip(self._layers(), self._activations, strict=True):
             own = torch.zeros_like(neighbor) if root is None else root
-            layers.append(Layer(as_array(own), as_array(neighbor), as_array(bias), activation.name))
-        return Sage(tuple(layers), self._recipe.aggregator, self._head(), self._classes)
+            layers.append(
+                Stage.of(
+                    self._recipe.aggregator,
+                    as_array(own),
+                    as_array(neighbor),
+                    as_array(bias),
+                    activation.name,
+                )
+            )
+        return Stack(tuple(layers)).model(head=self._head(), classes=self._classes)
 
     def _layers(self) -> Iterator[tuple[Tensor | None, Tensor, Tensor]]:
         """The weights as they are served. Scaling is folded in here, so training sees the same function."""

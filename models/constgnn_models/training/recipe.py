@@ -45,7 +45,7 @@ class Recipe:
     """On a graph with types and without labels: the relation whose edges are learnt."""
 
     def __post_init__(self) -> None:
-        from constgnn_models.steps.kinds import ACTIVATIONS, AGGREGATORS  # too slow for `--help`
+        from constgnn_models.model.steps.kinds import ACTIVATIONS, AGGREGATORS  # too slow for `--help`
 
         sampled = [name for name, step in AGGREGATORS.items() if not step.obstacle(())]
         bent = [name for name, step in ACTIVATIONS.items() if step.curvature]

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from constgnn_models.inference.device import pick_device
-from constgnn_models.steps.wired import Embedder
+from constgnn_models.device import pick_device
+from constgnn_models.model.model import Model
 from constgnn_models.training.blocks import Sampler
 from constgnn_models.training.module import SageModule, Trainable
 from constgnn_models.training.objectives import Examples, Labels, Links, Objective
@@ -38,7 +38,7 @@ _IMPROVEMENT = 0.998
 _LOOSE_BALL = 30.0
 _SMALL_SPREAD = 0.3
 _FAR_COLUMN = (
-    "A column of the features lies far from zero for its spread, so the model is wired and is never sampled. "
+    "A column of the features lies far from zero for its spread, so the model is never sampled. "
     "Index it for cheap answers, or centre the column, then load and train again."
 )
 _DEFAULT = Recipe()
@@ -52,7 +52,7 @@ class Validation(NamedTuple):
 
 
 class Trained(NamedTuple):
-    model: Embedder
+    model: Model
     step: int
     """The one whose weights were kept."""
     steps: int

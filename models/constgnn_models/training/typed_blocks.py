@@ -85,7 +85,7 @@ class TypedBlock(NamedTuple):
 class TypedSampler(Sampler):
     def __init__(self, meter: Meter, random: np.random.Generator, task: Task) -> None:
         super().__init__(meter, random)
-        self._task, self._spread = task, meter.info.spread
+        self._task, self._spread = task, meter.info.relation_count
 
     def edges(self, tries: int) -> tuple[Ints, Ints]:
         relation = self._task.learnt or 0

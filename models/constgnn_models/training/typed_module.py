@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from constgnn_models.steps.aggregation import Edges
-from constgnn_models.steps.means import Mean
-from constgnn_models.steps.sources import Features, One, stored
-from constgnn_models.steps.wired import Wired
+from constgnn_models.model.folding import Builder, Form
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.aggregation import Edges
+from constgnn_models.model.steps.means import Mean
+from constgnn_models.model.steps.sources import Features, One, stored
 from constgnn_models.training.module import Trainable, as_array, new_matrix
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
 from constgnn_models.training.typed_blocks import Task, TypedBlock
-from constgnn_models.wiring.forms import Builder, Form
 from constgnn_storage.arrays import Floats
 
 
@@ -73,7 +73,7 @@ class TypedModule(Trainable):
             below = {name: self._drop(activation.forward(total), drop) for name, total in sums.items()}
         return torch.cat([*below.values()])[self._tensor(block.order)]
 
-    def export(self) -> Wired:
+    def export(self) -> Model:
         types, typed = self._task.types, "" not in self._task.types
         builder = Builder(width := 0 if typed else types[""].features)
 
@@ -96,8 +96,8 @@ class TypedModule(Trainable):
             return builder.through(self._activations[layer], total)
 
         outputs = tuple(builder.value(inputs(self._recipe.layers, name)) for name in self._task.outputs)
-        return Wired(
-            width, tuple(builder.wires), self._head(), self._classes, outputs=outputs if typed else ()
+        return Model(
+            width, tuple(builder.steps), self._head(), self._classes, outputs=outputs if typed else ()
         )
 
     def _neighbor(self, layer: int, relation: int) -> Tensor:

@@ -12,11 +12,11 @@ from constgnn.cli import (
     graphs,
     importing,
     index,
+    maintenance,
     models,
     neo4j,
     serve,
     train,
-    upkeep,
 )
 from constgnn_storage.errors import ConstgnnError
 
@@ -37,7 +37,7 @@ for commands in (
     evaluate,
     train,
     distance,
-    upkeep,
+    maintenance,
     neo4j,
 ):
     app.add_typer(commands.app)

@@ -9,12 +9,11 @@ import numpy as np
 from constgnn.operations.engine import Engine
 from constgnn.operations.indexing import build_index
 from constgnn_models.answers import Ask, Embedding
-from constgnn_models.balls.families import family_collection, family_graph
-from constgnn_models.balls.model import Shape
-from constgnn_models.balls.training import Examples, RbsRecipe, train
-from constgnn_models.inference.choice import AnyEstimator
-from constgnn_models.steps.linear import Linear
-from constgnn_models.steps.sage import Sage
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.random_balls.families import family_collection, family_graph
+from constgnn_models.random_balls.model import Shape
+from constgnn_models.random_balls.training import Examples, RbsRecipe, train
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.durable import replace_file
 from constgnn_storage.errors import InvalidRequest
@@ -44,7 +43,7 @@ def create(engine: Engine, progress: Progress) -> None:
     if "default" not in engine.registry.names():
         weight = np.random.default_rng(_SEED).standard_normal((len(_CLASSES), _WIDTHS[-1]), np.float32)
         head = Linear(weight, np.zeros(len(_CLASSES), np.float32))
-        model = Sage(random_sage(_WIDTHS).layers, head=head, classes=_CLASSES)
+        model = replace(random_sage(_WIDTHS), head=head, classes=_CLASSES)
         engine.registry.save("default", model)
     if not engine.store.open("default").info.index_of(*engine.registry.resolve("default")):
         build_index(engine, "default", "default", progress=progress)
@@ -86,7 +85,7 @@ def shown_nodes(graph: Graph) -> list[str]:
     return [nodes[at] for nodes in tried for at in np.flatnonzero(graph.find(nodes) >= 0)[:1]]
 
 
-def rows(estimator: AnyEstimator, nodes: list[str], tolerance: float) -> Iterator[tuple[str, ...]]:
+def rows(estimator: Estimator, nodes: list[str], tolerance: float) -> Iterator[tuple[str, ...]]:
     for node in nodes:
         truth = estimator.embed([node], Ask(0))[0].value
         for epsilon in (tolerance, tolerance / 10, 0):
@@ -103,7 +102,7 @@ def rows(estimator: AnyEstimator, nodes: list[str], tolerance: float) -> Iterato
             )
 
 
-def _timed(estimator: AnyEstimator, node: str, ask: Ask) -> tuple[Embedding, float]:
+def _timed(estimator: Estimator, node: str, ask: Ask) -> tuple[Embedding, float]:
     """The second of two runs, so that none pays for first touching the files."""
     estimator.embed([node], ask)
     start = time.perf_counter()

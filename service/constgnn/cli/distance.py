@@ -25,7 +25,7 @@ def distance(
     store_url: StoreUrl = None,
 ) -> None:
     """Give a lower bound on two graphs' randomized Benjamini-Schramm distance, to show structural drift."""
-    from constgnn_models.balls.distance import distance
+    from constgnn_models.random_balls.distance import distance
 
     with open_home(home, store_url).store as store, progress_bars() as progress:
         graphs = store.open(first), store.open(second)

@@ -87,7 +87,7 @@ def evaluate(
         body |= {"seed": seed, "threshold": threshold, "label": None if threshold is None else label}
         rows = []
         with progress_bars() as progress:
-            for each in epsilon or ((*EPSILONS, 0) if entry["kind"] == "sage" else EPSILONS):
+            for each in epsilon or ((*EPSILONS, 0) if "widths" in entry else EPSILONS):
                 found = trial(
                     engine, NodesBody.parse(to_content(body | {"epsilon": each})), progress=progress
                 )
@@ -106,7 +106,7 @@ def evaluate(
         f"Certified is the share whose {claim} is proved to be the exact model's. "
         "The last two columns are queries an answer."
     )
-    if entry["kind"] == "sage":
+    if "widths" in entry:
         for line in unverified_lines(engine, ModelId(entry["name"], entry["version"])):
             print(line)
     print_table(list(rows[0]), (list(row.values()) for row in rows))

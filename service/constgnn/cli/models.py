@@ -13,8 +13,8 @@ from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph, U
 if TYPE_CHECKING:
     from constgnn.operations.engine import Engine
     from constgnn.operations.schemas.balls import NodesBody
-    from constgnn_models.balls.model import Rbs
-    from constgnn_models.inference.choice import AnyEstimator
+    from constgnn_models.answers.estimator import Estimator
+    from constgnn_models.random_balls.model import Rbs
 
 _FINER_SHARES = (0.005, 0.001)
 """Shown where the model has an index."""
@@ -44,7 +44,7 @@ def verify(
     ] = False,
 ) -> None:
     """Compare exact answers with your own code's outputs. If they differ, the model is no longer verified."""
-    from constgnn_models.inference.survey import compare
+    from constgnn_models.answers.survey import compare
     from constgnn_storage.readers import read_matrix
 
     if (expected is not None) == trained_here:
@@ -89,7 +89,7 @@ def inspect(
     from constgnn.operations.saving import unverified_lines
     from constgnn.operations.schemas.balls import NodesBody
     from constgnn.python.interface import to_content
-    from constgnn_models.inference.heads import head_of
+    from constgnn_models.answers.classes import Head
     from constgnn_models.registry import ModelId
     from constgnn_storage.graph.description import type_lines
 
@@ -108,7 +108,7 @@ def inspect(
             print(f"It has no query budget: {reason}.")
         else:
             print("It can be approximated in constant time, with a proven bound.")
-        if entry["kind"] != "sage" and not (missing and graph != "default"):
+        if "widths" not in entry and not (missing and graph != "default"):
             _print_budgets(engine.classifier(model, entry["kind"] != "rbs")[0].model, delta)
             return
     except UnknownModel as error:
@@ -119,7 +119,7 @@ def inspect(
         if index := info.index_of(*model_id):
             print(index_line(graph, describe_index(info, index)))
         _print_costs(estimator, sample := _sample(estimator, nodes), delta, engine.settings.max_queries)
-        if head := head_of(estimator.network):
+        if head := Head.of(estimator.network.model):
             body = {"nodes": sample, "delta": delta, "graph": graph, "model": "@".join(model_id)}
             _print_classes(engine, NodesBody.parse(to_content(body)), head.gain)
         if advice := index_advice(engine, graph, model_id, estimator.network.model):
@@ -130,13 +130,12 @@ def inspect(
         raise missing[0]
 
 
-def _sample(estimator: "AnyEstimator", count: int) -> list[str]:
+def _sample(estimator: "Estimator", count: int) -> list[str]:
     """Nodes that the model embeds, even if their types are a small part of the graph."""
-    from constgnn_models.inference.wired import WiredEstimator
     from constgnn_storage.graph.oracles import sample_vertices
 
     graph = estimator.graph
-    if not (isinstance(estimator, WiredEstimator) and estimator.network.embedded):
+    if not estimator.network.embedded:
         return graph.ids(sample_vertices(graph, count))
     embedded = sum(each.nodes for each in graph.info.types if each.name in estimator.network.embedded)
     nodes = graph.ids(sample_vertices(graph, min(2 * count * graph.info.nodes // max(embedded, 1), 10**6)))
@@ -147,24 +146,19 @@ def _sample(estimator: "AnyEstimator", count: int) -> list[str]:
     return nodes
 
 
-def _print_costs(estimator: "AnyEstimator", nodes: list[str], delta: float, max_queries: int) -> None:
+def _print_costs(estimator: "Estimator", nodes: list[str], delta: float, max_queries: int) -> None:
     import numpy as np
 
-    from constgnn_models.answers import Ask
-    from constgnn_models.index.wired.estimator import WiredIndexEstimator
-    from constgnn_models.inference import survey
-    from constgnn_models.inference.wired import WiredEstimator
+    from constgnn_models.answers import Ask, survey
 
     scale = survey.scale(estimator, nodes, max_queries)
     print(f"Typical norm {scale.typical_norm:.4g} and spread {scale.spread:.4g}, over {scale.nodes:,} nodes.")
     if scale.nodes > 1 and scale.spread <= _NEARLY_CONSTANT * scale.typical_norm:
         print(f"Warning: the model gives these nodes nearly the same embedding. {_CHECK}")
-    if isinstance(estimator, WiredIndexEstimator):
+    if estimator.index and not estimator.sampler:
         _print_row_shares(estimator, nodes, scale.typical_norm)
         return
-    if isinstance(estimator, WiredEstimator) or (
-        estimator.network.obstacle and not estimator.network.before_unit
-    ):
+    if not (sampler := estimator.sampler):
         spent = survey.costs(estimator, nodes, Ask(0, max_queries=max_queries))
         fitting = spent[np.isfinite(spent)]
         print(
@@ -172,22 +166,27 @@ def _print_costs(estimator: "AnyEstimator", nodes: list[str], delta: float, max_
             f"fit, and the dearest took {fitting.max(initial=0):,.0f} queries."
         )
         return
-    if estimator.network.before_unit:
+    if sampler.view.unit:
         print("An answer is still certified wherever the vector before normalisation is long enough.")
     print(f"Queries an answer at delta {delta:g}, measured on such nodes, and the budget for any node:")
     rows, indexed = [], estimator.one_row(scale.typical_norm)
     for share in (*_SHARES, *_FINER_SHARES) if indexed else _SHARES:
         ask = Ask(float(f"{share * scale.typical_norm:.3g}"), delta, max_queries)
         spent = np.quantile(survey.costs(estimator, nodes, ask), [0.5, 1], method="lower")
-        budget = 1 if estimator.one_row(ask.epsilon) else estimator.plan(ask.epsilon, delta).budget
+        budget = 1 if estimator.one_row(ask.epsilon) else sampler.plan(ask.epsilon, delta).budget
         measured = ["refused" if np.isinf(value) else f"{value:,.0f}" for value in spent]
         rows.append(
-            [f"{ask.epsilon:g}", f"{100 * share:g}%", *measured, f"{budget:.3g}" if budget else "none"]
+            [
+                f"{ask.epsilon:g}",
+                f"{100 * share:g}%",
+                *measured,
+                f"{budget:.3g}" if budget and not estimator.obstacle else "none",
+            ]
         )
     print_table(["epsilon", "of the norm", "median", "largest", "budget"], rows)
 
 
-def _print_row_shares(estimator: "AnyEstimator", nodes: list[str], norm: float) -> None:
+def _print_row_shares(estimator: "Estimator", nodes: list[str], norm: float) -> None:
     from constgnn_models.answers import Ask
 
     bounds = estimator.embed(nodes, Ask(1e300)).bounds
@@ -224,7 +223,7 @@ def _print_classes(engine: "Engine", body: "NodesBody", gain: float) -> None:
 
 def _print_budgets(model: "Rbs", delta: float) -> None:
     from constgnn_models.answers import Ask
-    from constgnn_models.balls.classifier import query_budget
+    from constgnn_models.random_balls.classifier import query_budget
 
     print(f"The most queries that an answer can cost at delta {delta:g}, on a graph of any size:")
     rows = (

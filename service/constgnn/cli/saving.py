@@ -6,17 +6,17 @@ from constgnn.cli.display import progress_bars
 
 if TYPE_CHECKING:
     from constgnn.operations.home import Home
-    from constgnn_models.steps.wired import Embedder
+    from constgnn_models.model.model import Model
 
 
 def save_sage(
-    place: "Home", name: str, model: "Embedder", graph: str, index: bool | None, **checks: Any
+    place: "Home", name: str, model: "Model", graph: str, index: bool | None, **checks: Any
 ) -> tuple[str, list[str]]:
     """The line that describes the model, and notes to end with. `checks` go to `save_model`."""
     from constgnn.operations.advice import index_advice
     from constgnn.operations.listings import describe_model, model_line
     from constgnn.operations.saving import graph_if_any, save_model
-    from constgnn_models.inference.fitting import fitted
+    from constgnn_models.model.fitting import fitted
 
     with progress_bars() as progress:
         saved, notes = save_model(place, name, model, graph, index, progress, **checks)

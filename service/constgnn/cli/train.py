@@ -32,7 +32,7 @@ from constgnn_storage.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from constgnn.operations import home as homes
-    from constgnn_models.codec import Model
+    from constgnn_models.codec import AnyModel
     from constgnn_models.registry import Registry
     from constgnn_storage.graph.data import Progress
 
@@ -105,7 +105,7 @@ def sage(
         from constgnn_storage.readers import Columns, read_labels
 
         place = _prepare(home, store_url, device)
-        place.registry.check_kind(model, "sage")
+        place.registry.check_kind(model, "gnn")
         with place.store as store:
             labelled = None
             if labels:
@@ -168,8 +168,8 @@ def rbs(
 
     name, inputs = model or ("default" if labels else "rbs"), inputs.lower()
     with _stoppable(name) as progress, ExitStack() as stack:
-        from constgnn_models.balls import training
-        from constgnn_models.balls.model import Shape
+        from constgnn_models.random_balls import training
+        from constgnn_models.random_balls.model import Shape
         from constgnn_storage.readers import Columns, read_collection, read_labels
 
         place = _prepare(home, store_url, device)
@@ -209,7 +209,7 @@ def _prepare(home: Path | None, store_url: str | None, device: str | None) -> "h
     return open_home(home, store_url, device=device)
 
 
-def _save(registry: "Registry", name: str, model: "Model") -> None:
+def _save(registry: "Registry", name: str, model: "AnyModel") -> None:
     from constgnn.operations.listings import describe_model, model_line
 
     print(f"Trained {model_line(describe_model(registry, '@'.join(registry.save(name, model))))}")

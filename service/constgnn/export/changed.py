@@ -13,8 +13,9 @@ from filelock import FileLock
 from constgnn.export.ledger import Ledger, Scan
 from constgnn.export.selection import Selection, Shard, embedded_nodes
 from constgnn.export.threads import in_order
-from constgnn.operations.engine import AnyIndexed, Engine
+from constgnn.operations.engine import Engine
 from constgnn_models.answers import Ask, Limits
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.arrays import Bools, Ints, Words
 from constgnn_storage.errors import InvalidRequest, Unavailable
@@ -27,7 +28,7 @@ _BATCH = 4096
 
 class Changed(NamedTuple):
     since: int
-    estimator: AnyIndexed
+    estimator: Estimator
     """Every change up to its graph's version is covered, so that is the next export's `since`."""
     nodes: list[str]
     """All that there are, changed or not."""
@@ -137,9 +138,10 @@ class Tracker:
             since, estimator, scan.nodes, moved | loose, removed, None, int((loose & ~moved).sum())
         )
 
-    def _scan(self, ledger: Ledger, first: AnyIndexed) -> tuple[Scan, Bools]:
+    def _scan(self, ledger: Ledger, first: Estimator) -> tuple[Scan, Bools]:
         """With the rows that do not meet epsilon. It reads by id, so writes may go on meanwhile."""
         nodes, index = embedded_nodes(self._engine.store, first.graph, self._types), first.index
+        assert index
 
         def read(batch: range, limits: Limits) -> tuple[Words, Ints, list[int]]:
             if (estimator := self._estimator()).index != index:
@@ -163,9 +165,9 @@ class Tracker:
                 self._progress("Looking for changes", done, len(batches))
         return Scan(index.build, first.graph.info.version, nodes, digests, versions), loose
 
-    def _estimator(self) -> AnyIndexed:
+    def _estimator(self) -> Estimator:
         pinned = "@".join(self._model)
-        if not isinstance(estimator := self._engine.estimator(self._graph, pinned)[0], AnyIndexed):
+        if not (estimator := self._engine.estimator(self._graph, pinned)[0]).index:
             raise InvalidRequest(
                 f"--changed-since reads an index, and model {pinned} has none on graph {self._graph!r}: "
                 "run `constgnn index`"

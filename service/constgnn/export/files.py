@@ -17,7 +17,7 @@ from constgnn.export.selection import Selection
 from constgnn.export.threads import in_order
 from constgnn.operations.engine import Engine, estimator_on
 from constgnn_models.answers import Ask, Limits
-from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.durable import sync_folder
 from constgnn_storage.errors import Interrupted, Unavailable
@@ -33,7 +33,7 @@ class FileExport:
     def __init__(
         self,
         engine: Engine,
-        estimator: AnyEstimator,
+        estimator: Estimator,
         model: ModelId,
         selection: Selection,
         ask: Ask,

@@ -8,8 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from constgnn_models.inference.choice import AnyEstimator
-from constgnn_models.inference.wired import WiredNetwork
+from constgnn_models.answers.estimator import Estimator
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.graph.data import no_progress
 from constgnn_storage.graph.oracles import Graph
@@ -62,12 +61,12 @@ class Selection:
         return list(self.named[batch.start : batch.stop])
 
 
-def chosen_types(estimator: AnyEstimator, wanted: Sequence[str]) -> list[str]:
+def chosen_types(estimator: Estimator, wanted: Sequence[str]) -> list[str]:
     """Those wanted, or else those that the model embeds. Empty where that is every node."""
     info, network = estimator.graph.info, estimator.network
     known, embedded = (
         [each.name for each in info.types],
-        network.embedded if isinstance(network, WiredNetwork) else [],
+        network.embedded,
     )
     for name in wanted:
         if name not in known:

@@ -7,14 +7,11 @@ from rich.filesize import decimal
 
 from constgnn.operations.home import Home
 from constgnn.operations.listings import examples
-from constgnn_models.answers import Ask
-from constgnn_models.index.rows import bytes_a_node, indexed_part
-from constgnn_models.inference import survey
-from constgnn_models.inference.estimator import Estimator
-from constgnn_models.inference.network import Network
-from constgnn_models.refusals import check_fit
+from constgnn_models.answers import Ask, survey
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.model.model import Model
+from constgnn_models.network import Fitted, Network
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.oracles import sample_vertices
 
@@ -22,34 +19,36 @@ _NODES, _MAX_QUERIES = 64, 100_000
 _EXACT = "Without an index, every answer is exact, at a cost that grows with the neighbourhood."
 
 
-def index_advice(home: Home, graph: str, model_id: ModelId, model: Embedder) -> str | None:
+def index_advice(home: Home, graph: str, model_id: ModelId, model: Model) -> str | None:
     """None where the model has an index."""
     with suppress(ConstgnnError):  # such as a graph that is not loaded yet
         stored = home.store.open(graph)
-        check_fit(model, info := stored.info)
-        part = indexed_part(model, info)
+        estimator, info = Estimator(stored, Network(model)), stored.info
         if info.index_of(*model_id):
             return None
-        start = _without(home, Estimator(stored, Network(part))) if part else _EXACT
+        start = _without(home, estimator)
         options = (("graph", graph), ("model", model_id.name))
         command = "constgnn index" + "".join(
             f" --{flag} {name}" for flag, name in options if name != "default"
         )
         return (
-            f"{start} `{command}` would answer {'any node' if part else 'most nodes'} from one row, and take "
-            f"{decimal(info.nodes * bytes_a_node(model, info))}."
+            f"{start} `{command}` would answer {'any node' if estimator.sampler else 'most nodes'} from one "
+            f"row, and take {decimal(info.nodes * estimator.fitted.bytes_a_node)}."
         )
+    size = Fitted(Network(model), None).bytes_a_node
     return (
         "Without an index, most trained models are answered exactly, at a cost that grows with the "
-        f"neighbourhood. `constgnn index` would take {bytes_a_node(model):,} bytes a node."
+        f"neighbourhood. `constgnn index` would take {size:,} bytes a node."
     )
 
 
 def _without(home: Home, estimator: Estimator) -> str:
+    if not estimator.sampler:
+        return _EXACT
     graph = estimator.graph
     vertices = sample_vertices(graph, 16 * _NODES)
     norm = survey.scale(estimator, graph.ids(vertices[:_NODES]), _MAX_QUERIES).typical_norm
-    first = estimator.plan(norm / 10, Ask.delta).checks[0].draws
+    first = estimator.sampler.plan(norm / 10, Ask.delta).checks[0].draws
     start = "Without an index, at an epsilon of a tenth of the typical norm,"
     if first >= max(node["degree"] for node in examples(home, graph.info.name)["nodes"]):
         return f"{start} answers are exact or nearly so, at a cost that grows with the neighbourhood."

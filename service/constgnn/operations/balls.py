@@ -13,7 +13,7 @@ from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.balls import EstimateBody, GraphBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits
-from constgnn_models.balls import classifier, parameters
+from constgnn_models.random_balls import classifier, parameters
 from constgnn_models.registry import ModelId, Registry
 from constgnn_storage.arrays import ROUNDING
 from constgnn_storage.errors import BudgetExceeded, ConstgnnError, InvalidRequest, UnknownNode

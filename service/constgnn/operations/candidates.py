@@ -8,10 +8,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from constgnn_models.answers import Ask, Limits
-from constgnn_models.index.wired.estimator import WiredIndexEstimator
-from constgnn_models.inference.choice import AnyEstimator
-from constgnn_models.inference.ranking import Scanned
-from constgnn_models.steps.step import Bounded
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.answers.ranking import Scanned
+from constgnn_models.model.steps.step import Bounded
 from constgnn_storage.arrays import Bools, Ints
 from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, TooLarge
 from constgnn_storage.graph.oracles import Graph, GraphInfo
@@ -44,12 +43,10 @@ class Candidates(NamedTuple):
     rows_read: int = 0
 
 
-def of_type(estimator: AnyEstimator, number: int, ask: Ask, limits: Limits) -> Candidates:
+def of_type(estimator: Estimator, number: int, ask: Ask, limits: Limits) -> Candidates:
     """An index's rows tell their type, so with one no id is read but those of the best."""
     graph, name = estimator.graph, estimator.graph.info.types[number].name
-    if not (
-        ask.epsilon and isinstance(estimator, WiredIndexEstimator) and name in estimator.network.embedded
-    ):
+    if not (ask.epsilon and estimator.index and name in estimator.network.embedded):
 
         def ids(vertices: Ints) -> tuple[Bools, list[str]]:
             every = graph.ids(vertices)
@@ -99,7 +96,10 @@ def joined_to(meter: Meter, graph: Graph, node: str, vertex: int, others: Ints) 
     own_type = node.partition(":")[0]
     ends = [(each.source == own_type, each.target == own_type) for each in info.relations] or [(True, True)]
     for relation, (sends, receives) in enumerate(ends):
-        own, theirs = np.array([vertex * info.spread + relation]), others * info.spread + relation
+        own, theirs = (
+            np.array([vertex * info.relation_count + relation]),
+            others * info.relation_count + relation,
+        )
         if receives and len(others) and (degree := meter.degree(owners[:1], own)) <= len(others):
             joined |= np.isin(theirs, meter.draw(owners[:1], Reads.whole(own, degree))[1])
         elif receives:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from constgnn.operations.reading import Assumed
 from constgnn.operations.schemas.balls import NodeBody, NodesBody
 from constgnn.operations.work import Results, Work
 from constgnn_models.answers import Answers, Ask, Limits
-from constgnn_models.bounds.classes import Head
-from constgnn_models.inference.choice import AnyEstimator
-from constgnn_models.inference.heads import head_of
+from constgnn_models.answers.classes import Head
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.errors import InvalidRequest
+
+_head_of = lru_cache(maxsize=32)(Head.of)
 
 
 def classify_node(engine: Engine, body: NodeBody, node: str) -> Work:
@@ -37,7 +39,7 @@ def _work(engine: Engine, body: NodeBody, nodes: list[str]) -> Work:
             "threshold and label go together: they ask whether that class is likelier than that"
         )
     threshold = None if body.label is None or body.threshold is None else (body.label, body.threshold)
-    if engine.kind(body.model) == "sage":
+    if engine.kind(body.model) == "gnn":
         task = ClassifyEmbedded(body.graph, body.model, engine.ask(body), Assumed.of(body.assume), threshold)
         return Work(task, [(node, body.seed) for node in nodes])
     if body.assume:
@@ -62,10 +64,10 @@ class ClassifyEmbedded(Embed):
         results = super().at_once(engine, items)
         return None if results is None else _judged(engine, results)
 
-    def _ask(self, estimator: AnyEstimator) -> Ask:
+    def _ask(self, estimator: Estimator) -> Ask:
         return replace(self.ask, gain=self._head(estimator).gain)
 
-    def _columns(self, estimator: AnyEstimator, answers: Answers) -> dict[str, Any]:
+    def _columns(self, estimator: Estimator, answers: Answers) -> dict[str, Any]:
         model, head, rounding = estimator.network.model, self._head(estimator), estimator.rounding(answers)
         classes, names, columns = (
             head.classify(answers.values, answers.bounds, rounding),
@@ -88,8 +90,8 @@ class ClassifyEmbedded(Embed):
             "draws": [None] * len(answers),
         }
 
-    def _head(self, estimator: AnyEstimator) -> Head:
-        if (head := head_of(estimator.network)) is None:
+    def _head(self, estimator: Estimator) -> Head:
+        if (head := _head_of(estimator.network.model)) is None:
             raise InvalidRequest(
                 f"model {self.model!r} has no classes, and answers at /embed only: train one with --labels, "
                 "or import it again with --classes if its outputs are logits"

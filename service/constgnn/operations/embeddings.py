@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from constgnn.operations.engine import AnyIndexed, Engine
+from constgnn.operations.engine import Engine
 from constgnn.operations.reading import Assumed, Reading
 from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Answers, Ask, Limits
-from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.graph.oracles import ORACLES
 
@@ -58,7 +58,7 @@ class Embed(Task):
 
     def reads_rows(self, engine: Engine, item: tuple[str, int | None]) -> bool:
         estimator, _ = engine.estimator(self.graph, self.model)
-        return isinstance(estimator, AnyIndexed) and bool(estimator.from_rows(item[:1], self._ask(estimator)))
+        return bool(estimator.from_rows(item[:1], self._ask(estimator)))
 
     def at_once(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> Results | None:
         if not self.assumed and (found := engine.indexed_at_once(self.graph, self.model)):
@@ -67,7 +67,7 @@ class Embed(Task):
                 return self._results(*found, answers, seeds)
         return None
 
-    def one_row(self, engine: Engine, item: tuple[str, int | None]) -> tuple[Reply, AnyEstimator] | None:
+    def one_row(self, engine: Engine, item: tuple[str, int | None]) -> tuple[Reply, Estimator] | None:
         (node, seed), ask, found = item, self.ask, engine.indexed_at_once(self.graph, self.model)
         if self.assumed or not (found and (row := found[0].row(node, ask.epsilon))):
             return None
@@ -80,26 +80,24 @@ class Embed(Task):
             "error_bound": bound,
             "exact": not bound,
             "indexed": True,
-            "query_budget": None if estimator.network.obstacle else 1,
+            "query_budget": None if estimator.obstacle else 1,
             "seed": info.default_seed if seed is None else seed,
             "queries": ONE_ROW,
             "consistent": True,
             **context(ask, info, model),
         }, estimator
 
-    def _results(
-        self, estimator: AnyEstimator, model: ModelId, answers: Answers, seeds: list[int]
-    ) -> Results:
+    def _results(self, estimator: Estimator, model: ModelId, answers: Answers, seeds: list[int]) -> Results:
         columns = {"node": answers.nodes, "degree": answers.degrees, **self._columns(estimator, answers)}
         columns |= {"exact": answers.exact, "indexed": answers.indexed}
         columns |= {"query_budget": answers.budgets, "seed": seeds}
         shared = context(self.ask, estimator.graph.info, model) | {"consistent": estimator.graph.consistent()}
         return Results(shared, columns, answers.counts, answers.errors, (estimator, self.ask, answers))
 
-    def _ask(self, estimator: AnyEstimator) -> Ask:
+    def _ask(self, estimator: Estimator) -> Ask:
         return self.ask
 
-    def _columns(self, estimator: AnyEstimator, answers: Answers) -> dict[str, Any]:
+    def _columns(self, estimator: Estimator, answers: Answers) -> dict[str, Any]:
         return {"embedding": answers.values, "error_bound": answers.bounds}
 
 
@@ -121,7 +119,7 @@ def _each_once(reading: Reading, nodes: list[str], ask: Ask, seeds: list[int]) -
 
 
 def _nodes_and_seeds(
-    estimator: AnyEstimator, items: Sequence[tuple[str, int | None]]
+    estimator: Estimator, items: Sequence[tuple[str, int | None]]
 ) -> tuple[list[str], list[int]]:
     own = estimator.graph.info.default_seed
     return [node for node, _ in items], [own if seed is None else seed for _, seed in items]

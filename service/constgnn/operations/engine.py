@@ -12,26 +12,21 @@ from constgnn.operations.home import Home
 from constgnn.operations.schemas.embeddings import Accuracy
 from constgnn.settings import Settings
 from constgnn_models.answers import Ask
-from constgnn_models.balls.classifier import Classifier
-from constgnn_models.balls.model import Rbs
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.codec import KINDS, kind_of
-from constgnn_models.index.estimator import IndexedEstimator
-from constgnn_models.index.wired.estimator import WiredIndexEstimator
-from constgnn_models.inference.choice import AnyEstimator, AnyNetwork, estimator_of, network_of, network_on
-from constgnn_models.inference.device import pick_device
-from constgnn_models.inference.network import Network
-from constgnn_models.refusals import unmatched_rows
+from constgnn_models.device import pick_device
+from constgnn_models.model.fitting import unmatched_rows
+from constgnn_models.network import Network
+from constgnn_models.random_balls.classifier import Classifier
+from constgnn_models.random_balls.model import Rbs
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.wired import Wired
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.forks import PerProcessPool
-from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
 
-AnyIndexed = IndexedEstimator | WiredIndexEstimator
 _MODELS_HELD = 32
 _NICENESS = 10
-_ROUTES = {"sage": "/embed", "rbs": "/classify-graph", "rooted-rbs": "/classify-node"}
+_ROUTES = {"gnn": "/embed", "rbs": "/classify-graph", "rooted-rbs": "/classify-node"}
 
 
 def lower_priority() -> None:
@@ -48,7 +43,7 @@ class Engine(Home):
         _ = self.store  # so that a wrong URL is found at once, and threads do not race to open it
         self.device = str(pick_device(settings.device))
         self._network = lru_cache(_MODELS_HELD)(self._load)
-        self._loaded: WeakValueDictionary[ModelId, AnyNetwork] = WeakValueDictionary()
+        self._loaded: WeakValueDictionary[ModelId, Network] = WeakValueDictionary()
         self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
         self._rows_checked: dict[tuple[str, ModelId], tuple[int, str | None]] = {}
         others = settings.threads - 1  # the caller's thread works too
@@ -56,23 +51,23 @@ class Engine(Home):
         self._pool = PerProcessPool(pool) if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
 
-    def estimator(self, graph: str, model: str) -> tuple[AnyEstimator, ModelId]:
+    def estimator(self, graph: str, model: str) -> tuple[Estimator, ModelId]:
         """On the newest version of the graph, and of the model unless `model` pins one."""
         handle, model_id = self.store.open(graph), self.registry.resolve(model)
         network = self._network(model_id)
         if isinstance(network, Classifier):
-            raise _wrong_kind(model_id, network, "sage")
+            raise _wrong_kind(model_id, network, "gnn")
         estimator = estimator_on(handle, network, model_id)
         self._check_rows(handle, network, model_id)
         return estimator, model_id
 
-    def indexed_at_once(self, graph: str, model: str) -> tuple[AnyIndexed, ModelId] | None:
+    def indexed_at_once(self, graph: str, model: str) -> tuple[Estimator, ModelId] | None:
         """As `estimator`, but None unless there is an index, and nothing to load or to wait for."""
         if (handle := self.store.open_at_once(graph)) and handle.info.indexes:
             model_id = self.registry.resolve(model)
             if (index := handle.info.index_of(*model_id)) and (network := self._loaded.get(model_id)):
                 self._check_rows(handle, network, model_id)
-                return _indexed(handle, network, index), model_id
+                return Estimator(handle, network, index), model_id
         return None
 
     def classifier(self, model: str, rooted: bool) -> tuple[Classifier, ModelId]:
@@ -91,9 +86,9 @@ class Engine(Home):
             raise InvalidRequest(f"max_queries is {asked}, above this server's cap of {cap}")
         return Ask(body.epsilon, body.delta, asked, body.best_effort)
 
-    def _check_rows(self, graph: Graph, network: AnyNetwork, model_id: ModelId) -> None:
+    def _check_rows(self, graph: Graph, network: Network, model_id: ModelId) -> None:
         """Once for each version, since any version may be that of a replacement."""
-        if not (isinstance(network.model, Wired) and network.model.tables):
+        if not network.model.tables:
             return
         version, cause = self._rows_checked.get(key := (graph.info.name, model_id), (None, None))
         if version != graph.info.version:
@@ -107,29 +102,20 @@ class Engine(Home):
         if cause:
             raise InvalidRequest(cause)
 
-    def _load(self, model_id: ModelId) -> AnyNetwork | Classifier:
+    def _load(self, model_id: ModelId) -> Network | Classifier:
         model = self.registry.load(model_id)
         if isinstance(model, Rbs):
             return Classifier(model, self.device)
-        network = self._loaded[model_id] = network_of(model, self.device, self._pool)
+        network = self._loaded[model_id] = Network(model, self.device, self._pool)
         return network
 
 
-def estimator_on(graph: Graph, network: AnyNetwork, model_id: ModelId) -> AnyEstimator:
+def estimator_on(graph: Graph, network: Network, model_id: ModelId) -> Estimator:
     """An index is used whenever it exists."""
-    index = graph.info.index_of(*model_id)
-    return _indexed(graph, network, index) if index else estimator_of(graph, network)
+    return Estimator(graph, network, graph.info.index_of(*model_id))
 
 
-def _indexed(graph: Graph, network: AnyNetwork, index: Index) -> AnyIndexed:
-    if not isinstance(network := network_on(network, graph.info), Network):
-        return WiredIndexEstimator(graph, network, index)
-    if index.drift is None:
-        return IndexedEstimator(graph, network, index)
-    return WiredIndexEstimator(graph, network.wired, index)
-
-
-def _wrong_kind(model_id: ModelId, network: AnyNetwork | Classifier, wanted: str) -> InvalidRequest:
+def _wrong_kind(model_id: ModelId, network: Network | Classifier, wanted: str) -> InvalidRequest:
     kind = kind_of(network.model)
     return InvalidRequest(
         f"model {model_id.name!r} is {KINDS[kind]} at {_ROUTES[kind]}; this needs {KINDS[wanted]}"

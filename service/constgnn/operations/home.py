@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from constgnn.settings import Settings
-from constgnn_models.index.indexer import ModelIndexer
+from constgnn_models.indexer import ModelIndexer
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.scratch import scratch_in

@@ -8,10 +8,9 @@ from rich.filesize import decimal
 
 from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_index
-from constgnn_models.inference.fitting import fitted
-from constgnn_models.refusals import misfit
+from constgnn_models.model.fitting import misfit
+from constgnn_models.model.model import Model
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.wired import Embedder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.stores.indexing import Order
@@ -46,7 +45,7 @@ def drop_index(home: Home, graph: str, model: str) -> list[str]:
 def build_for_version(
     home: Home,
     name: str,
-    model: Embedder,
+    model: Model,
     graph: str,
     index: bool | None,
     progress: Progress = no_progress,
@@ -66,7 +65,7 @@ def build_for_version(
         with home.registry.locked("graph", graphs):
             for info in [home.store.open(each).info for each in graphs]:
                 old = [each for each in info.indexes if each.model == name]
-                if not (index and info.name == graph) and misfit(fitted(model, info), info):
+                if not (index and info.name == graph) and misfit(model, info):
                     notes.append(
                         f"This version cannot be indexed on graph {info.name!r}, which keeps the old index."
                     )

@@ -7,17 +7,16 @@ import numpy as np
 
 from constgnn.operations.home import Home
 from constgnn.operations.schemas.problems import problem
-from constgnn_models.balls.model import Rbs
-from constgnn_models.bounds.approximability import obstacle
 from constgnn_models.codec import kind_of
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.activations import Identity
+from constgnn_models.model.steps.kinds import STEPS
+from constgnn_models.model.steps.linear import Linear, Scale
+from constgnn_models.model.steps.maximum import Maximum
+from constgnn_models.model.steps.step import MapStep
+from constgnn_models.random_balls.model import Rbs
 from constgnn_models.registry import Registry
-from constgnn_models.steps.aggregation import Aggregation
-from constgnn_models.steps.kinds import STEPS
-from constgnn_models.steps.linear import Linear, Scale
-from constgnn_models.steps.model import Gnn
-from constgnn_models.steps.sage import Sage
-from constgnn_models.steps.step import MapStep
-from constgnn_models.steps.wired import Wired
+from constgnn_models.sampler.approximability import obstacle
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, sample_vertices
@@ -45,7 +44,7 @@ def examples(home: Home, graph: str) -> dict[str, Any]:
     degrees = handle.degree(lists := handle.info.lists_of(uniform))
     # A uniform vertex is rarely a hub, but its neighbour often is.
     slots = np.random.default_rng(0).integers(degrees[degrees > 0])
-    vertices = np.union1d(uniform, handle.neighbor(lists[degrees > 0], slots) // handle.info.spread)
+    vertices = np.union1d(uniform, handle.neighbor(lists[degrees > 0], slots) // handle.info.relation_count)
     degrees = list_degrees(handle, vertices).sum(axis=1)
     bands = np.rint((_SHOWN - 1) * np.log1p(degrees) / np.log1p(max(degrees.max(), 1)))
     chosen = np.unique(-bands, return_index=True)[1]
@@ -90,13 +89,18 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
         "kind": kind_of(model),
     }
     if not isinstance(model, Rbs):
-        (aggregations, names), layers = _step_names(model), model.layers if isinstance(model, Sage) else ()
+        names, bends = dict.fromkeys(step.name for step in model.aggregations), _bends(model)
         return entry | {
-            "aggregator": "+".join(dict.fromkeys(aggregations)),
+            "kind": "sage" if names.keys() <= {"mean", "gcn", "pool"} else "gnn",
+            "aggregator": "+".join(names),
             "widths": model.widths,
-            "activations": [layer.activation for layer in layers]
-            or ["+".join(each) or "none" for each in names],
-            "normalize": [layer.normalize for layer in layers] or ["none"] * len(names),
+            "activations": [
+                "+".join(name for name in each if name != "normalize") or "none" for each in bends
+            ],
+            "normalize": [
+                "none" if "normalize" not in each else "after" if each.index("normalize") else "before"
+                for each in bends
+            ],
             "classes": list(model.classes),
             "not_approximable": obstacle(model),
             "verified": registry.verified(model_id),
@@ -111,21 +115,22 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
     }
 
 
-def _step_names(model: Gnn | Wired) -> tuple[list[str], list[list[str]]]:
-    """Of the aggregations, and for each layer of its activations and normalisations."""
-    if isinstance(model, Gnn):
-        bends = [[step.name for step in stage.update.after] for stage in model.stages]
-        return [stage.aggregation.name for stage in model.stages], bends
-    bends = [[] for _ in model.widths[1:]]
-    for (step, _), depth in zip(model.wires, model.depths[1:], strict=True):
-        if isinstance(step, MapStep) and not isinstance(step, Linear | Scale):
-            bends[max(depth - 1, 0)].append(step.name)
-    return [step.name for step, _ in model.wires if isinstance(step, Aggregation)], bends
+def _bends(model: Model) -> list[list[str]]:
+    """The names of each layer's activations and normalisations. A pooling layer's projection is left out."""
+    bends: list[list[str]] = [[] for _ in model.widths[1:]]
+    pooled = {inputs[0] for step, inputs in model.steps if isinstance(step, Maximum)}
+    for value, (step, inputs) in enumerate(model.steps, 1):
+        projects = (
+            value in pooled and inputs and inputs[0] and isinstance(model.steps[inputs[0] - 1].step, Linear)
+        )
+        if isinstance(step, MapStep) and not (isinstance(step, Linear | Scale | Identity) or projects):
+            bends[max(model.depths[value] - 1, 0)].append(step.name)
+    return bends
 
 
 def model_line(model: dict[str, Any]) -> str:
     """What `describe_model` says, as a sentence."""
-    if model["kind"] == "sage":
+    if "widths" in model:
         family = " and ".join(getattr(STEPS[name], "title", name) for name in model["aggregator"].split("+"))
         parts = [family, f"widths {' > '.join(map(str, model['widths']))}"]
         parts += [f"activations {', '.join(model['activations'])}"]

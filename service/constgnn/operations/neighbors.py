@@ -7,7 +7,7 @@ import numpy as np
 
 from constgnn.operations.home import Home
 from constgnn.operations.schemas.stores import NeighborsQuery
-from constgnn_models.refusals import unknown_node
+from constgnn_models.answers.refusals import unknown_node
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.relations import COPIES, WEIGHT, read_traits
@@ -31,10 +31,12 @@ def _page(query: NeighborsQuery, graph: Graph) -> dict[str, Any]:
     places = np.arange(min(query.offset, degree), end := min(query.offset + query.limit, degree))
     which = np.searchsorted(starts, places, side="right") - 1
     found = graph.neighbor(lists := lists[which], places - starts[which])
-    columns: dict[str, list[Any]] = {"node": graph.ids(found // info.spread)}
+    columns: dict[str, list[Any]] = {"node": graph.ids(found // info.relation_count)}
     traits = read_traits(graph, lists, found)
     if info.types:
-        columns["relation"] = [info.relations[number].name for number in (lists % info.spread).tolist()]
+        columns["relation"] = [
+            info.relations[number].name for number in (lists % info.relation_count).tolist()
+        ]
     if info.weighted:
         columns["weight"] = traits.view(np.float64)[:, WEIGHT].tolist()
     if info.counted:

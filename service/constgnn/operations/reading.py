@@ -10,7 +10,7 @@ from constgnn.operations.changes import changes_of
 from constgnn.operations.engine import Engine, estimator_on
 from constgnn.operations.schemas.stores import ChangesBody
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
-from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
@@ -45,7 +45,7 @@ class Assumed:
 
 
 class Reading(NamedTuple):
-    estimator: AnyEstimator
+    estimator: Estimator
     model: ModelId
     limits: Limits
     spent: Ints

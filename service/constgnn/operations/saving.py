@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from constgnn.operations.certificates import doubt
 from constgnn.operations.home import Home
 from constgnn.operations.indexing import build_for_version
-from constgnn_models.inference import survey
-from constgnn_models.inference.choice import estimator_of, network_of
-from constgnn_models.inference.fitting import fitted
-from constgnn_models.refusals import misfit
+from constgnn_models.answers import survey
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.model.fitting import check_loops, misfit
+from constgnn_models.model.model import Model
+from constgnn_models.network import Network
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.wired import Embedder
-from constgnn_models.wiring.loops import check_loops
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.oracles import Graph
@@ -26,7 +25,7 @@ _COMPARED = 2000
 def save_model(
     home: Home,
     name: str,
-    model: Embedder,
+    model: Model,
     graph: str,
     index: bool | None,
     progress: Progress = no_progress,
@@ -67,13 +66,13 @@ def graph_if_any(home: Home, graph: str) -> Graph | None:
     return None
 
 
-def _check_servable(home: Home, graph: str, model: Embedder) -> None:
+def _check_servable(home: Home, graph: str, model: Model) -> None:
     """A model may be saved before its graph is loaded, or while the store is down."""
     with suppress(UnknownGraph, Unavailable):
         stored = home.store.open(graph)
-        if not misfit(fitted(model, stored.info), stored.info):
+        if not misfit(model, stored.info):
             try:
-                check_loops(estimator_of(stored, network_of(model)).network.model, stored)
+                check_loops(model, stored)
             except InvalidRequest as error:
                 raise InvalidRequest(
                     f"the model is not saved, since graph {graph!r} cannot serve it: {error}"
@@ -81,7 +80,7 @@ def _check_servable(home: Home, graph: str, model: Embedder) -> None:
 
 
 def _compare(
-    home: Home, graph: str, model: Embedder, expected: NDArray[Any], progress: Progress
+    home: Home, graph: str, model: Model, expected: NDArray[Any], progress: Progress
 ) -> survey.Parity:
-    estimator = estimator_of(home.store.open(graph), network_of(model, home.settings.device))
+    estimator = Estimator(home.store.open(graph), Network(model, home.settings.device))
     return survey.compare(estimator, expected, _COMPARED, home.settings.max_queries, progress)

@@ -15,12 +15,11 @@ from constgnn.operations.reading import Assumed, Reading
 from constgnn.operations.schemas.scores import ScoreBody
 from constgnn.operations.work import READINGS, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits, Postponed
-from constgnn_models.bounds.scores import Similarity, cosine, decoded, dot
-from constgnn_models.inference.choice import AnyEstimator
-from constgnn_models.inference.ranking import Looks, Ranking, Scanned
-from constgnn_models.refusals import unknown_node
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.answers.ranking import Looks, Ranking, Scanned
+from constgnn_models.answers.refusals import unknown_node
+from constgnn_models.answers.scores import Similarity, cosine, decoded, dot
 from constgnn_models.registry import ModelId
-from constgnn_models.steps.wired import decoder_of
 from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, TooLarge, UnknownNode
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.sampling.meter import INDEX, Meter
@@ -118,11 +117,11 @@ class Score(Task):
             known[key] = of_type(reading.estimator, number, self.ask, limits)
         return known[key]
 
-    def _similarity(self, estimator: AnyEstimator) -> Similarity:
+    def _similarity(self, estimator: Estimator) -> Similarity:
         body = self.body
         if body.similarity != "model":
             return dot if body.similarity == "dot" else cosine
-        if (decoder := decoder_of(estimator.network.model)) is None:
+        if (decoder := estimator.network.model.decoder) is None:
             raise InvalidRequest(
                 f"model {body.model!r} has no link decoder: use the similarity dot or cosine, or import a "
                 "module that scores pairs of nodes"

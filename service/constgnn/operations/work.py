@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.problems import problem
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
-from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import ConstgnnError, Interrupted
@@ -33,7 +33,7 @@ class Results(NamedTuple):
     """Queries, of shape (items, oracles). None for work that makes none."""
     errors: Mapping[int, ConstgnnError] = MappingProxyType({})
     """Of the items that failed alone."""
-    embeddings: tuple[AnyEstimator, Ask, Answers] | None = None
+    embeddings: tuple[Estimator, Ask, Answers] | None = None
     """Those behind the replies, for the audit."""
     discarded: int = 0
     """The queries of earlier readings, which writes spoilt."""
@@ -98,7 +98,7 @@ class Task(ABC):
         """The results, if they need neither the device nor any wait. Then no worker has to be woken."""
         return None
 
-    def one_row(self, engine: Engine, item: Any) -> tuple[Reply, AnyEstimator] | None:
+    def one_row(self, engine: Engine, item: Any) -> tuple[Reply, Estimator] | None:
         """As `at_once`, for one embedding from one row: the reply itself, and the estimator that gave it."""
         return None
 

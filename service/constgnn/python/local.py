@@ -237,7 +237,7 @@ class Local(Interface):
         separator: str | None = None,
     ) -> results.Trained:
         """A GraphSAGE, from a dict, a table or a file of ids and labels, or without labels from the edges."""
-        self._registry.check_kind(model, "sage")
+        self._registry.check_kind(model, "gnn")
         notes: list[str] = []
         columns = readers.Columns(id=_column(id_column), label=_column(label_column), separator=separator)
         if isinstance(labels, str | PathLike) or is_table(labels):

@@ -12,7 +12,7 @@ from constgnn.operations.work import Reply
 from constgnn.scheduling.metrics import Metrics
 from constgnn.settings import Settings
 from constgnn_models.answers import Answers, Ask
-from constgnn_models.inference.choice import AnyEstimator
+from constgnn_models.answers.estimator import Estimator
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import Unavailable
 
@@ -22,7 +22,7 @@ _log = logging.getLogger("constgnn.audit")
 
 
 class _Case(NamedTuple):
-    estimator: AnyEstimator
+    estimator: Estimator
     """It holds the handle that gave the answer, and so the same versions of the graph and the model."""
     node: str
     value: Floats
@@ -38,7 +38,7 @@ class Audit:
         self._cases: deque[_Case] = deque(maxlen=_WAITING)
         self._rested_at = 0.0
 
-    def offer(self, estimator: AnyEstimator, ask: Ask, answers: Answers) -> None:
+    def offer(self, estimator: Estimator, ask: Ask, answers: Answers) -> None:
         for index in range(len(answers)):
             if random.random() < self._settings.audit_share and _worth_auditing(estimator, answers, index):
                 value, bound = answers.values[index].copy(), answers.bounds.item(index)
@@ -46,7 +46,7 @@ class Audit:
                 delta = 0.0 if certain else ask.delta  # one row has no chance of a miss
                 self._cases.append(_Case(estimator, answers.nodes[index], value, bound, delta))
 
-    def offer_row(self, reply: Reply, estimator: AnyEstimator) -> None:
+    def offer_row(self, reply: Reply, estimator: Estimator) -> None:
         if random.random() < self._settings.audit_share:
             self._cases.append(_Case(estimator, reply["node"], reply["embedding"], reply["error_bound"], 0.0))
 
@@ -86,7 +86,7 @@ class Audit:
         return "missed"
 
 
-def _worth_auditing(estimator: AnyEstimator, answers: Answers, index: int) -> bool:
+def _worth_auditing(estimator: Estimator, answers: Answers, index: int) -> bool:
     """Not what was read whole from the graph itself, nor a row of a later version than the handle's."""
     if answers.row_versions is not None and answers.row_versions[index] > estimator.graph.info.version:
         return False

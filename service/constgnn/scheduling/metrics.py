@@ -15,7 +15,7 @@ from constgnn.operations.work import Results
 from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.graph.oracles import ORACLES
 from constgnn_storage.sampling.meter import INDEX
-from constgnn_storage.stores.indexing import Upkeep
+from constgnn_storage.stores.indexing import IndexUpdate
 from constgnn_storage.stores.store import Store
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
@@ -61,11 +61,11 @@ class Metrics:
         self._index_rows = self._histogram("index_rows", "Rows of indexes that a write rewrote.", _QUERIES)
         self._index_pushes = self._histogram("index_pushes", "Edges that a write pushed along.", _QUERIES)
         self._index_time = self._histogram("index_seconds", "A write's time in working those out.", _SECONDS)
-        store.on_upkeep = self._kept_up
+        store.on_index_update = self._updated
 
-    def _kept_up(self, upkeeps: list[Upkeep], seconds: float) -> None:
-        self._index_rows.observe(sum(len(rows.vertices) for each in upkeeps for rows in each.rows.values()))
-        self._index_pushes.observe(sum(each.pushes for each in upkeeps))
+    def _updated(self, updates: list[IndexUpdate], seconds: float) -> None:
+        self._index_rows.observe(sum(len(rows.vertices) for each in updates for rows in each.rows.values()))
+        self._index_pushes.observe(sum(each.pushes for each in updates))
         self._index_time.observe(seconds)
 
     def batch(self, size: int, store_seconds: float, compute_seconds: float) -> None:

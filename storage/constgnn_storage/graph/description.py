@@ -36,7 +36,7 @@ def recounted(info: GraphInfo, ids: pa.LargeStringArray, incoming: Lists, featur
     for each in info.types:
         own = lengths[_are_of(each, ids)]
         types.append(each._replace(nodes=len(own), radius=float(own.max(initial=0))))
-    counts = np.diff(incoming.offsets).reshape(-1, info.spread).sum(axis=0).tolist()
+    counts = np.diff(incoming.offsets).reshape(-1, info.relation_count).sum(axis=0).tolist()
     relations = tuple(each._replace(edges=count) for each, count in zip(info.relations, counts, strict=True))
     ball = Ball(np.zeros(info.width), float(lengths.max(initial=0)))
     return replace(info, ball=ball, types=tuple(types), relations=relations)

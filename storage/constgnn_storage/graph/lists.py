@@ -56,12 +56,15 @@ def build_edges(data: GraphData) -> EdgeLists:
 
 def _rich_edges(data: GraphData) -> EdgeLists:
     """Of a repeated edge that does not count each time, the last weight is kept."""
-    spread, relations = max(len(data.relations), 1), 0 if data.edge_relations is None else data.edge_relations
-    if (lists := len(data.ids) * spread) > MAX_NODES:
+    relation_count, relations = (
+        max(len(data.relations), 1),
+        0 if data.edge_relations is None else data.edge_relations,
+    )
+    if (lists := len(data.ids) * relation_count) > MAX_NODES:
         raise TooLarge(f"a graph's nodes times its relations can be at most {MAX_NODES:,}")
     own = [-1 if each.reverse is None else each.reverse for each in data.relations]
     reverses = np.broadcast_to(np.array(own or [-1 if data.directed else 0])[relations], len(data.sources))
-    sources, targets = (ends.astype(np.int64) * spread for ends in (data.sources, data.targets))
+    sources, targets = (ends.astype(np.int64) * relation_count for ends in (data.sources, data.targets))
     forth, back = (
         (targets + relations) << 32 | sources + relations,
         (sources + reverses) << 32 | targets + reverses,

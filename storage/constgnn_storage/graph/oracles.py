@@ -81,13 +81,13 @@ class GraphInfo:
         return new_secret() if self.seed_was_shown else self.seed
 
     @cached_property
-    def spread(self) -> int:
-        """How many lists a vertex has. List `vertex * spread + r` holds its neighbours in relation r."""
+    def relation_count(self) -> int:
+        """List `vertex * relation_count + r` holds the vertex's neighbours in relation r."""
         return max(len(self.relations), 1)
 
     @property
     def lists(self) -> int:
-        return self.nodes * self.spread
+        return self.nodes * self.relation_count
 
     @property
     def reverses(self) -> tuple[int, ...]:
@@ -112,7 +112,7 @@ class GraphInfo:
 
     def lists_of(self, vertices: Ints) -> Ints:
         """All the lists of each vertex, end to end."""
-        return (vertices[:, None] * self.spread + np.arange(self.spread)).ravel()
+        return (vertices[:, None] * self.relation_count + np.arange(self.relation_count)).ravel()
 
     @property
     def width(self) -> int:
@@ -136,7 +136,7 @@ class GraphInfo:
 
     def index_of(self, model: str, version: str) -> Index | None:
         for index in self.indexes:
-            if index.model == model and index.model_version == version:
+            if index.model == model and index.model_version == version and not index.outdated:
                 return index
         return None
 
@@ -165,8 +165,8 @@ class Graph(ABC):
     exist, and cost the same per item whatever the degree and the graph's size, up to an index look-up.
 
     In a graph with several relations, the methods that are about edges take and give the numbers of lists in
-    place of vertices: see `GraphInfo.spread`. Both ends of an edge then have a list of the same relation.
-    `relations.OneRelation` hides this.
+    place of vertices: see `GraphInfo.relation_count`. Both ends of an edge then have a list of the same
+    relation. `relations.OneRelation` hides this.
 
     A store implements the abstract methods. It may override `draw` and `gather` with fused forms that give
     the same results.
@@ -229,7 +229,7 @@ class Graph(ABC):
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
         """Offsets and neighbours: entry i read `neighbors[offsets[i]:offsets[i + 1]]`."""
         offsets = list_offsets(reads.degrees, reads.limits, reads.skip)
-        hashes = self.id_hashes(reads.vertices // self.info.spread)
+        hashes = self.id_hashes(reads.vertices // self.info.relation_count)
         chosen = slots(hashes, reads.degrees, reads.limits, reads.streams, reads.skip, offsets)
         return offsets, self.neighbor(np.repeat(reads.vertices, np.diff(offsets)), chosen)
 

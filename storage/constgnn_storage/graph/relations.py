@@ -20,7 +20,9 @@ def traits_of(info: GraphInfo, lists: Ints, values: Doubles | None) -> Ints:
     if not (info.types or info.valued):
         return np.empty((len(lists), 0), np.int64)
     values = np.ones((len(lists), 2)) if values is None else values
-    return np.column_stack([lists % info.spread, values[:, 0].astype(np.int64), values.view(np.int64)[:, 1]])
+    return np.column_stack(
+        [lists % info.relation_count, values[:, 0].astype(np.int64), values.view(np.int64)[:, 1]]
+    )
 
 
 def read_traits(graph: Graph, lists: Ints, neighbors: Ints) -> Ints:
@@ -34,21 +36,25 @@ def read_traits(graph: Graph, lists: Ints, neighbors: Ints) -> Ints:
 
 def list_degrees(graph: Graph, vertices: Ints) -> Ints:
     """Shape (vertices, relations)."""
-    return graph.degree(graph.info.lists_of(vertices)).reshape(len(vertices), graph.info.spread)
+    return graph.degree(graph.info.lists_of(vertices)).reshape(len(vertices), graph.info.relation_count)
 
 
 def whole_lists(graph: Graph, vertices: Ints, degrees: Ints) -> tuple[Ints, Ints, Ints]:
     """Offsets, neighbours and traits of all the edges into each vertex, given its `list_degrees`."""
-    lists, spread = graph.info.lists_of(vertices), graph.info.spread
+    lists, relation_count = graph.info.lists_of(vertices), graph.info.relation_count
     offsets, neighbors = graph.draw(Reads.whole(lists, degrees := degrees.ravel()))
-    return offsets[::spread], neighbors // spread, read_traits(graph, lists.repeat(degrees), neighbors)
+    return (
+        offsets[::relation_count],
+        neighbors // relation_count,
+        read_traits(graph, lists.repeat(degrees), neighbors),
+    )
 
 
 class OneRelation(Graph):
     """The same nodes with the edges of one relation, and so the oracles of a graph without types."""
 
     def __init__(self, graph: Graph, relation: int) -> None:
-        self._graph, self._relation, self._spread = graph, relation, graph.info.spread
+        self._graph, self._relation, self._relation_count = graph, relation, graph.info.relation_count
         edges = graph.info.relations[relation].edges if graph.info.relations else graph.info.edges
         self.info = replace(graph.info, edges=edges, types=(), relations=())
 
@@ -71,7 +77,7 @@ class OneRelation(Graph):
         return self._graph.degree(self._lists(vertices))
 
     def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
-        return self._graph.neighbor(self._lists(vertices), slots) // self._spread
+        return self._graph.neighbor(self._lists(vertices), slots) // self._relation_count
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         return self._graph.adjacency(self._lists(sources), self._lists(targets))
@@ -83,4 +89,4 @@ class OneRelation(Graph):
         return self._graph.consistent()
 
     def _lists(self, vertices: Ints) -> Ints:
-        return vertices * self._spread + self._relation
+        return vertices * self._relation_count + self._relation

@@ -119,7 +119,7 @@ class Meter:
             if not self.refused:
                 return _timed(self._graph.gather, block)
             paid = ~self.over[owners if rows is None else owners[rows]]
-            return _spread(_timed(self._graph.gather, block.part(paid)), paid)
+            return _relation_count(_timed(self._graph.gather, block.part(paid)), paid)
 
         return fetch
 
@@ -155,10 +155,10 @@ class Meter:
         if not self.refused:
             return _timed(oracle, *arguments)
         paid = ~self.over[owners]
-        return _spread(_timed(oracle, *(argument[paid] for argument in arguments)), paid)
+        return _relation_count(_timed(oracle, *(argument[paid] for argument in arguments)), paid)
 
 
-def _spread(values: NDArray[_Item], paid: Bools) -> NDArray[_Item]:
+def _relation_count(values: NDArray[_Item], paid: Bools) -> NDArray[_Item]:
     out = np.zeros((len(paid), *values.shape[1:]), values.dtype)
     out[paid] = values
     return out

@@ -84,13 +84,14 @@ def _inspect(
     note(np.flatnonzero(~np.isfinite(reach)), "have features that are not finite: upsert them again")
     lists, relisted = _true_lists(graph, stored.incoming, progress)
     if (values := read_values(graph, lists, progress) if len(relisted) else stored.values) is not None:
-        unweighted = np.unique(_owners(lists)[np.isnan(values).any(axis=1)] // info.spread)
+        unweighted = np.unique(_owners(lists)[np.isnan(values).any(axis=1)] // info.relation_count)
         note(unweighted.astype(np.int64), "have an edge that has lost its weight: add their edges again")
     if findings:
         return CheckReport(info, findings, info.ball.radius, repairable=False), None
     stored = replace(stored, incoming=lists, values=values)
     note(
-        np.unique(relisted // info.spread), "have a degree or a neighbour list that disagrees with the edges"
+        np.unique(relisted // info.relation_count),
+        "have a degree or a neighbour list that disagrees with the edges",
     )
     summed, sums = _wrong_sums(graph, stored, progress)
     note(summed, "have a kept neighbour mean that is not the mean of their neighbours")

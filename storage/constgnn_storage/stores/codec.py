@@ -5,15 +5,16 @@ from typing import Any
 
 from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column
-from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.index import INDEX_FORMAT, Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
 
 GRAPH_FORMATS = (1, 2)
 GRAPH_FORMAT = 2
 """The one that is written."""
-_INDEX_FORMATS = (1, 2, 3)
+_INDEX_FORMATS = (1, 2, 3, INDEX_FORMAT)
 """The rows of format 2 carry their own bounds. Format 3 has either kind, and a history that is dropped."""
+_INDEX = ("model", "model_version", "layers", "tolerance", "automatic", "build")
 _TYPE = ("name", "features", "nodes", "radius", "radius_limit")
 _RELATION = ("source", "name", "target", "reverse", "edges")
 
@@ -76,24 +77,17 @@ def _decode_column(what: str, stored: Mapping[str, Any]) -> Column:
 
 
 def _encode_index(index: Index) -> dict[str, Any]:
-    stored = {
-        "format": 1,
-        "model": index.model,
-        "model_version": index.model_version,
-        "layers": index.layers,
-        "tolerance": index.tolerance,
-        "automatic": index.automatic,
-        "build": index.build,
-    }
-    stored |= {"precise": True} if index.precise else {}
-    return stored if index.drift is None else stored | {"format": 2, "drift": index.drift}
+    return {name: getattr(index, name) for name in (*_INDEX, "drift", "precise", "format")}
 
 
 def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
     with taking_all(what, stored) as parts:
         number = check_format(f"an index of {what}", parts.pop("format"), _INDEX_FORMATS)
-        names = "model", "model_version", "layers", "tolerance", "automatic", "build"
-        if number == 3:
-            del parts["history"]  # it lists removed ids, which must not be stored again
-        drift = parts.pop("drift") if number > 1 else None
-        return Index(*map(parts.pop, names), drift=drift, precise=parts.pop("precise", False))  # type: ignore[misc]
+        parts.pop("history", None)  # it lists removed ids, which must not be stored again
+        fields: list[Any] = [
+            *map(parts.pop, _INDEX),
+            parts.pop("drift", None),
+            parts.pop("precise", False),
+            number,
+        ]
+        return Index(*fields)

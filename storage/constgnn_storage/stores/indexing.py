@@ -95,7 +95,7 @@ class Built:
         return info.with_index(self.index, columns)
 
 
-class Upkeep(NamedTuple):
+class IndexUpdate(NamedTuple):
     """What one batch changes in one index."""
 
     rows: dict[str, Rows]
@@ -108,7 +108,7 @@ class Indexer(Protocol):
 
     def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built: ...
 
-    def follow(self, index: Index, difference: Difference) -> Upkeep: ...
+    def follow(self, index: Index, difference: Difference) -> IndexUpdate: ...
 
     def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
         """The vertices whose rows do not follow from the graph's edges and features."""
@@ -131,8 +131,8 @@ def with_indexes(snapshot: Snapshot, indexes: Sequence[Built]) -> Snapshot:
     return snapshot
 
 
-def followed(effects: Effects, upkeep: Upkeep) -> Effects:
-    return replace(effects, rows=effects.rows | upkeep.rows)
+def followed(effects: Effects, update: IndexUpdate) -> Effects:
+    return replace(effects, rows=effects.rows | update.rows)
 
 
 def patience(info: GraphInfo) -> float:

@@ -28,9 +28,9 @@ from constgnn_storage.stores.indexing import (
     Builder,
     Built,
     Indexer,
+    IndexUpdate,
     Keep,
     Order,
-    Upkeep,
     Whole,
     followed,
     in_scratch,
@@ -77,7 +77,7 @@ class Store(ABC):
     """Without one, a graph that has an index takes no changes."""
     hold_indexes: Callable[[str], AbstractContextManager[object]] = nullcontext
     """While it is held for a graph, nobody else builds or drops that graph's indexes."""
-    on_upkeep: Callable[[list[Upkeep], float], None] | None = None
+    on_index_update: Callable[[list[IndexUpdate], float], None] | None = None
     """Hears what each batch asked of a graph's indexes, and the seconds taken to work it out."""
 
     @abstractmethod
@@ -216,7 +216,7 @@ class Store(ABC):
                 seed = derived(graph.info.next_seed, b"after " + changes.digest.encode())
                 info = dataclasses.replace(effects.info, seed=seed, seed_was_shown=False)
                 effects = dataclasses.replace(effects, info=info)
-            return self._with_upkeep(graph, effects) if effects and graph.info.indexes else effects
+            return self._with_index_updates(graph, effects) if effects and graph.info.indexes else effects
 
         receipt = None if changes.batch_id is None else Receipt(changes.batch_id, changes.digest)
         try:
@@ -236,13 +236,13 @@ class Store(ABC):
             )
         return known is not None and known.version <= info.version
 
-    def _with_upkeep(self, graph: StoredGraph, effects: Effects) -> Effects:
+    def _with_index_updates(self, graph: StoredGraph, effects: Effects) -> Effects:
         started, indexer = time.perf_counter(), self.need_indexer(graph.info.name)
         difference = Difference.of(graph, effects)
-        upkeeps = [indexer.follow(index, difference) for index in graph.info.indexes]
-        if self.on_upkeep:
-            self.on_upkeep(upkeeps, time.perf_counter() - started)
-        return reduce(followed, upkeeps, effects)
+        updates = [indexer.follow(index, difference) for index in graph.info.indexes if not index.outdated]
+        if self.on_index_update:
+            self.on_index_update(updates, time.perf_counter() - started)
+        return reduce(followed, updates, effects)
 
     def add_index(
         self, name: str, order: Order, scratch: Path | None = None, progress: Progress = no_progress

@@ -49,9 +49,12 @@ class Difference(NamedTuple):
             dict(zip(effects.named.tolist(), effects.ids, strict=True)),
             np.column_stack([vertices, degrees.sum(axis=1)]),
             np.hstack(
-                [arcs // info.spread, traits_of(info, arcs[:, 0], effects.values if info.valued else None)]
+                [
+                    arcs // info.relation_count,
+                    traits_of(info, arcs[:, 0], effects.values if info.valued else None),
+                ]
             ),
-            np.hstack([lost // info.spread, read_traits(before, *lost.T.copy())]),
+            np.hstack([lost // info.relation_count, read_traits(before, *lost.T.copy())]),
         )
 
     def ids(self, vertices: Ints) -> list[str]:
@@ -66,7 +69,7 @@ class Difference(NamedTuple):
         offsets, targets = self.before.out_lists(lists := info.lists_of(vertices[places]))
         which = np.arange(len(lists)).repeat(np.diff(offsets))[exists := targets < info.lists]
         traits = read_traits(self.before, targets := targets[exists], lists[which])
-        return np.column_stack([targets // info.spread, places[which // info.spread], traits])
+        return np.column_stack([targets // info.relation_count, places[which // info.relation_count], traits])
 
     def arcs_into(self, vertices: Ints) -> Ints:
         """The edges after the batch."""
@@ -79,7 +82,11 @@ class Difference(NamedTuple):
         """Which of these edges, from before the batch, are not `lost`."""
 
         def keys(rows: Ints) -> Ints:
-            lists = rows[:, 0] * self.after.spread + rows[:, 2 + RELATION] if self.after.types else rows[:, 0]
+            lists = (
+                rows[:, 0] * self.after.relation_count + rows[:, 2 + RELATION]
+                if self.after.types
+                else rows[:, 0]
+            )
             return lists << 32 | rows[:, 1]
 
         return ~np.isin(keys(arcs), keys(self.lost))

@@ -16,7 +16,7 @@ class Effects:
 
     Vertices `info.nodes` to `old_nodes - 1` cease to exist. Their edges are in `unlinked` and their sums are
     cleared; a store may delete the rest of what it holds on them. Edges and degrees are of lists: see
-    `GraphInfo.spread`.
+    `GraphInfo.relation_count`.
     """
 
     info: GraphInfo
@@ -45,11 +45,14 @@ class Effects:
 
     def list_degrees(self, before: Graph) -> tuple[Ints, Ints]:
         """The vertices that are in `degrees`, and the new degree of every list of each."""
-        owners, relations = np.divmod(self.degrees[:, 0], self.info.spread)
-        if self.info.spread == 1:
+        owners, relations = np.divmod(self.degrees[:, 0], self.info.relation_count)
+        if self.info.relation_count == 1:
             return owners, self.degrees[:, 1:]
         vertices, places = np.unique(owners, return_inverse=True)
-        degrees, old = np.zeros((len(vertices), self.info.spread), np.int64), vertices < self.old_nodes
+        degrees, old = (
+            np.zeros((len(vertices), self.info.relation_count), np.int64),
+            vertices < self.old_nodes,
+        )
         degrees[old] = list_degrees(before, vertices[old])
         degrees[places, relations] = self.degrees[:, 1]
         return vertices, degrees

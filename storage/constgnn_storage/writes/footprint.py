@@ -35,8 +35,8 @@ class Part(IntEnum):
 
 
 def footprint(before: GraphInfo, effects: Effects) -> bytes:
-    after, counted = effects.info, effects.degrees[:, 0] // effects.info.spread
-    arcs = np.concatenate([effects.placed[:, :2], effects.unlinked, effects.valued]) // after.spread
+    after, counted = effects.info, effects.degrees[:, 0] // effects.info.relation_count
+    arcs = np.concatenate([effects.placed[:, :2], effects.unlinked, effects.valued]) // after.relation_count
     parts = {
         Part.NODE: [effects.named, np.arange(after.nodes, before.nodes)],
         Part.LIST: [counted, arcs[:, 0]],

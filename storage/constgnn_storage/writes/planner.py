@@ -13,10 +13,10 @@ from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import MAX_NODES
 from constgnn_storage.graph.oracles import Ball, GraphInfo, StoredGraph
 from constgnn_storage.graph.types import type_of
-from constgnn_storage.writes.balls import with_grown_balls
 from constgnn_storage.writes.changes import Changes, Checked, checked_edges, checked_removals, checked_upserts
 from constgnn_storage.writes.draft import Arc, Draft, table
 from constgnn_storage.writes.effects import Effects
+from constgnn_storage.writes.feature_ball import with_grown_balls
 from constgnn_storage.writes.sums import NewFeatures, changed_sums
 from constgnn_storage.writes.values import changed_values
 
@@ -44,13 +44,17 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     removed_ids = sorted(leaving & vertex_of.keys())
     gaps = sorted(vertex_of[node] for node in removed_ids)
     nodes = info.nodes + len(names) - len(gaps)
-    if (info.nodes + len(names)) * info.spread > MAX_NODES:
-        raise InvalidRequest(f"this graph holds at most {MAX_NODES // info.spread:,} nodes")
+    if (info.nodes + len(names)) * info.relation_count > MAX_NODES:
+        raise InvalidRequest(f"this graph holds at most {MAX_NODES // info.relation_count:,} nodes")
     after = replace(_with_nodes(after, list(names.values()), removed_ids), removed=info.removed + len(gaps))
     moves = dict(zip(sorted(set(range(nodes, nodes + len(gaps))).difference(gaps)), gaps, strict=False))
 
     def lists(vertices: Iterable[int]) -> list[int]:
-        return [vertex * info.spread + relation for vertex in vertices for relation in range(info.spread)]
+        return [
+            vertex * info.relation_count + relation
+            for vertex in vertices
+            for relation in range(info.relation_count)
+        ]
 
     draft, features = Draft(graph), NewFeatures(graph, written)
     weighed, moved = (
@@ -92,7 +96,7 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     degrees = [
         (at, degree)
         for at, degree in draft.degree.items()
-        if (vertex := at // info.spread) < nodes and (degree != before[at] or vertex in names)
+        if (vertex := at // info.relation_count) < nodes and (degree != before[at] or vertex in names)
     ]
     return Effects(
         info=replace(_with_edges(after, arcs), version=info.version + 1, nodes=nodes),
@@ -124,10 +128,14 @@ def _arcs(
     edges: Iterable[Checked], vertex_of: Mapping[str, int], info: GraphInfo
 ) -> list[tuple[Arc, float | None]]:
     """Each with its weight. An edge of a relation that has a reverse is two."""
-    arcs, spread, reverses = [], info.spread, info.reverses
+    arcs, relation_count, reverses = [], info.relation_count, info.reverses
     for source, target, relation, weight in edges:
         if source in vertex_of and target in vertex_of:
-            u, v, back = vertex_of[source] * spread, vertex_of[target] * spread, reverses[relation]
+            u, v, back = (
+                vertex_of[source] * relation_count,
+                vertex_of[target] * relation_count,
+                reverses[relation],
+            )
             arcs.append(((v + relation, u + relation), weight))
             if back >= 0 and (u, back) != (v, relation):
                 arcs.append(((u + back, v + back), weight))
@@ -148,7 +156,7 @@ def _with_edges(info: GraphInfo, arcs: Ints) -> GraphInfo:
     gain = (arcs[:, 3] < 0).astype(np.int64) - (arcs[:, 2] < 0)
     edges = info.edges + int(gain.sum() if info.directed else gain[arcs[:, 0] <= arcs[:, 1]].sum())
     relations = tuple(
-        each._replace(edges=each.edges + int(gain[arcs[:, 0] % info.spread == number].sum()))
+        each._replace(edges=each.edges + int(gain[arcs[:, 0] % info.relation_count == number].sum()))
         for number, each in enumerate(info.relations)
     )
     return replace(info, edges=edges, relations=relations)

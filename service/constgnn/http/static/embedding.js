@@ -11,7 +11,7 @@ let kept = { terms: null, series: new Map() };
 
 export const embedding = {
   epsilon: "0.1",
-  takes: (model) => model.kind === "sage",
+  takes: (model) => "widths" in model,
   noModel: "There is no node model yet: run `constgnn import-model` or `constgnn train sage`.",
 
   async answer(api, terms) {

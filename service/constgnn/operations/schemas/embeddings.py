@@ -186,7 +186,7 @@ class PlanReply(Versions):
     rounding: float = Field(
         description="A generous estimate of rounding, which no bound counts. "
         "Normalising a short vector magnifies it. "
-        "With a wired model it grows with the neighbourhood, and this is a lone node's."
+        "For a model that is not sampled it grows with the neighbourhood, and this is a lone node's."
     )
     max_queries: int
     smallest_epsilon: float | None = Field(

@@ -132,7 +132,7 @@ class EmbeddedGraph(StoredGraph):
         return np.searchsorted(present, bounds), found[present]
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
-        return self._draw(*reads) if self.info.spread == 1 else super().draw(reads)
+        return self._draw(*reads) if self.info.relation_count == 1 else super().draw(reads)
 
     def gather(self, reads: Reads) -> Floats:
         return self._gather(*reads)

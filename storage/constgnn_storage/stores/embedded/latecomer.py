@@ -33,10 +33,10 @@ class Latecomer:
         """Returns how many batches there were."""
         first = self._graph.info.version
         for effects in self._log.after(first):
-            upkeep = self._indexer.follow(self._built.index, Difference.of(self._graph, effects))
-            for name, rows in upkeep.rows.items():
+            update = self._indexer.follow(self._built.index, Difference.of(self._graph, effects))
+            for name, rows in update.rows.items():
                 self._written[name].append(rows.vertices)
-            self._show(followed(replace(effects, info=self._built.added_to(effects.info)), upkeep))
+            self._show(followed(replace(effects, info=self._built.added_to(effects.info)), update))
         return self._graph.info.version - first
 
     def publication(self) -> Effects:

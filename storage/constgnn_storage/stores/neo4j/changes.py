@@ -38,7 +38,11 @@ class Writer:
         )
         vertices, degrees = effects.list_degrees(graph)
         self._degrees = list(
-            zip(vertices.tolist(), (degrees if layout.spread > 1 else degrees[:, 0]).tolist(), strict=True)
+            zip(
+                vertices.tolist(),
+                (degrees if layout.relation_count > 1 else degrees[:, 0]).tolist(),
+                strict=True,
+            )
         )
 
     def apply(self) -> None:
@@ -104,7 +108,7 @@ class Writer:
 
     def _create_nodes(self) -> None:
         layout, info = self._layout, self._effects.info
-        none = str([0] * layout.spread) if layout.spread > 1 else "0"
+        none = str([0] * layout.relation_count) if layout.relation_count > 1 else "0"
         values = {"vertex": "row[0]", "id": "row[1]", "degree": none, "links": "0"}
         fields = ", ".join(f"{layout[field]}: {value}" for field, value in values.items())
         for kind, (prefix, source) in enumerate(layout.source.parts):

@@ -19,7 +19,7 @@ Write = tuple[list[Any], str]
 class EdgeWrites:
     def __init__(self, layout: Layout, graph: StoredGraph, effects: Effects, moves: dict[int, int]) -> None:
         """`moves` takes a vertex to its new number, or to -1. All reading is done here."""
-        self._layout, self._effects, spread = layout, effects, layout.spread
+        self._layout, self._effects, relation_count = layout, effects, layout.relation_count
         removed = graph.info.lists_of(np.array([old for old, new in moves.items() if new < 0], np.int64))
         # An edge of a removed node is in no effect if the node that takes its number has one just like it.
         touched = [effects.unlinked, effects.placed[:, :2], effects.valued]
@@ -39,10 +39,10 @@ class EdgeWrites:
 
         old = arcs[leading & (slots >= 0)]
         vertices = np.array(
-            [moves.get(each, each) for each in (old // spread).ravel().tolist()], np.int64
+            [moves.get(each, each) for each in (old // relation_count).ravel().tolist()], np.int64
         ).reshape(-1, 2)
         new = np.column_stack(
-            np.divmod(layout.pairs(*(vertices * spread + old % spread).T[::-1]), SPAN)[::-1]
+            np.divmod(layout.pairs(*(vertices * relation_count + old % relation_count).T[::-1]), SPAN)[::-1]
         )
         stays = (vertices >= 0).all(axis=1) & np.array([arc in wanted for arc in _listed(new)], bool)
         self._deleted, self._kept, self._renamed = old[~stays], old[stays], new[stays]
@@ -104,7 +104,7 @@ class EdgeWrites:
         return writes
 
     def _by_relation(self, arcs: Ints) -> list[tuple[int, Ints]]:
-        relations = arcs[:, 0] % self._layout.spread
+        relations = arcs[:, 0] % self._layout.relation_count
         return [(relation, arcs[relations == relation]) for relation in np.unique(relations).tolist()]
 
     def _parallel(self, relation: int) -> str:

@@ -81,13 +81,13 @@ class Neo4jGraph(StoredGraph):
         return hash_ids(node.encode() for node in self.ids(vertices))
 
     def degree(self, vertices: Ints) -> Ints:
-        owners, relations = np.divmod(vertices, self.info.spread)
+        owners, relations = np.divmod(vertices, self.info.relation_count)
         if heads := self._held(Part.LIST, owners):
             degrees, places = [degree for _, degree in heads], np.arange(len(heads))
         else:
             rows, places = self._with_degree(owners, "degree")
             degrees = [row[0] for row in rows]
-        return np.array(degrees, np.int64).reshape(-1, self.info.spread)[places, relations]
+        return np.array(degrees, np.int64).reshape(-1, self.info.relation_count)[places, relations]
 
     def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
         return self._neighbors(vertices, slots, ahead=False)
@@ -158,7 +158,7 @@ class Neo4jGraph(StoredGraph):
 
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         if self._layout.attached:  # a relationship that has no slot yet would go unseen
-            self._with_degree(targets // self.info.spread, "degree")
+            self._with_degree(targets // self.info.relation_count, "degree")
         return super().adjacency(sources, targets)
 
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
@@ -178,7 +178,7 @@ class Neo4jGraph(StoredGraph):
         single = np.flatnonzero(values[:, 0] == 1)
 
         def edge(at: int) -> str:
-            return f"at node {self._name(vertices[single[at : at + 1]] // layout.spread, 0)!r}"
+            return f"at node {self._name(vertices[single[at : at + 1]] // layout.relation_count, 0)!r}"
 
         try:
             values[single, 1] = checked_weights([rows[at][2] for at in single.tolist()], name, edge)
@@ -194,7 +194,7 @@ class Neo4jGraph(StoredGraph):
         pair = f"r.{layout['pair']}"
         walk = f"MATCH {layout.source.edge('n', '')} WHERE {pair} IS NOT NULL RETURN {pair}"
         rows, places = self._seek(
-            Part.TARGETS, vertices[mirrored < 0] // layout.spread, f"[COLLECT {{ {walk} }}]"
+            Part.TARGETS, vertices[mirrored < 0] // layout.relation_count, f"[COLLECT {{ {walk} }}]"
         )
         walked = (
             [each % SPAN for each in rows[place][0] if each // SPAN == at]
@@ -208,8 +208,8 @@ class Neo4jGraph(StoredGraph):
         layout = self._layout
         pairs, places = np.unique(layout.pairs(neighbors, vertices), return_inverse=True)
         rows = self._ask(layout.seek("pair", "item"), f"[at] + {values}", pairs.tolist())
-        self._watch.read(Part.LIST, vertices // layout.spread)
-        self._watch.read(Part.NODE, neighbors // layout.spread)
+        self._watch.read(Part.LIST, vertices // layout.relation_count)
+        self._watch.read(Part.NODE, neighbors // layout.relation_count)
         found = {row[0]: row[1:] for row in rows}
         return [found.get(place, absent) for place in places.tolist()]
 
@@ -219,7 +219,7 @@ class Neo4jGraph(StoredGraph):
         hubs = reads.vertices[sampled].tolist()
         if new := list(set(hubs).difference(self._hashes)):
             self._hashes.update(
-                zip(new, self.id_hashes(np.array(new) // self.info.spread).tolist(), strict=True)
+                zip(new, self.id_hashes(np.array(new) // self.info.relation_count).tolist(), strict=True)
             )
         hashes[sampled] = np.array([self._hashes[hub] for hub in hubs], np.uint64)
         offsets = list_offsets(reads.degrees, reads.limits, reads.skip)
@@ -235,7 +235,7 @@ class Neo4jGraph(StoredGraph):
         head = f"[{value}, n:{layout.label}, n.{layout['id']}, {self._degree('n')}]"
         value = f"CASE $ask.what WHEN 'heads' THEN {head} ELSE {value} END"
         packed = self._ask(match, value, keys.tolist(), what="heads" * ahead)
-        self._watch.read(Part.LIST, vertices // layout.spread)
+        self._watch.read(Part.LIST, vertices // layout.relation_count)
         if ahead:
             sound = (row for row in packed if row[1] and None not in row)
             heads = {number % SPAN: (node, degree) for number, _, node, degree in sound}
@@ -244,7 +244,7 @@ class Neo4jGraph(StoredGraph):
         answered, neighbors = np.divmod(np.sort(np.array(packed, np.int64)), SPAN)
         if not np.array_equal(answered, np.arange(len(keys))) or (neighbors >= self.info.nodes).any():
             raise self._fault("a relationship was deleted, or copied with its slot")
-        return np.asarray(neighbors[places] * layout.spread + vertices % layout.spread)
+        return np.asarray(neighbors[places] * layout.relation_count + vertices % layout.relation_count)
 
     def _held(self, part: Part, vertices: Ints) -> list[tuple[str, Any]]:
         """The heads of all these vertices, or of none."""

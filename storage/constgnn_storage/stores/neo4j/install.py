@@ -63,8 +63,8 @@ def _make_way(entry: Entry, may_replace: bool) -> None:
 def _write_nodes(
     catalog: Catalog, builder: int, layout: Layout, snapshot: Snapshot, progress: Progress
 ) -> None:
-    info, degrees = snapshot.info, np.diff(snapshot.incoming.offsets).reshape(-1, layout.spread)
-    links, degrees = _links(layout, snapshot), degrees if layout.spread > 1 else degrees[:, 0]
+    info, degrees = snapshot.info, np.diff(snapshot.incoming.offsets).reshape(-1, layout.relation_count)
+    links, degrees = _links(layout, snapshot), degrees if layout.relation_count > 1 else degrees[:, 0]
     summed, sums = set(snapshot.summed().tolist()), chain.from_iterable(snapshot.sums(progress))
     extras = "".join(f", {layout.column(name)}: row[{at}]" for at, name in enumerate(snapshot.extras, 6))
     fields = (
@@ -115,7 +115,7 @@ def _links(layout: Layout, snapshot: Snapshot) -> Ints:
     if not snapshot.info.types:
         return np.diff(snapshot.incoming.offsets)
     owners, items = _owners(snapshot), snapshot.incoming.items.astype(np.int64)
-    near, far = (ends[layout.leads(items, owners)] // layout.spread for ends in (items, owners))
+    near, far = (ends[layout.leads(items, owners)] // layout.relation_count for ends in (items, owners))
     counted = far if layout.source.directed else np.append(far, near[near != far])
     return np.bincount(counted, minlength=snapshot.info.nodes)
 

@@ -86,7 +86,7 @@ class Layout:
         return "|".join(map(escape, self.source.every_type))
 
     @property
-    def spread(self) -> int:
+    def relation_count(self) -> int:
         return max(len(self.reverses), 1)
 
     def type_of(self, relation: int) -> str:
@@ -113,8 +113,8 @@ class Layout:
 
     def mirrored(self, lists: Ints) -> Ints:
         """The same vertices' lists in the reverse relation, or -1."""
-        reverses = np.take(self.reverses or [-1 if self.source.directed else 0], lists % self.spread)
-        return np.where(reverses < 0, -1, lists - lists % self.spread + reverses)
+        reverses = np.take(self.reverses or [-1 if self.source.directed else 0], lists % self.relation_count)
+        return np.where(reverses < 0, -1, lists - lists % self.relation_count + reverses)
 
     def leads(self, neighbors: Ints, owners: Ints) -> Bools:
         """Whether a relationship is keyed by this edge, and not by its twin."""
@@ -132,7 +132,7 @@ class Layout:
         mirrored = self.mirrored(neighbors)
         back = np.where((mirrored < 0) | (mirrored == owners), -1, key(mirrored, back_slots))
         keys = (self.pairs(neighbors, owners), key(owners, slots), back)[: len(self.edge_fields)]
-        return np.column_stack([neighbors // self.spread, owners // self.spread, *keys])
+        return np.column_stack([neighbors // self.relation_count, owners // self.relation_count, *keys])
 
     def set_edge(self, first: int) -> str:
         """Give the relationship `r` the keys that `row` holds from place `first` on."""

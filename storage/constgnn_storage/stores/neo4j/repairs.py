@@ -71,7 +71,7 @@ class Repairs:
         for part in batches(len(self.nodes), "Numbering nodes", progress, self.scan.data.features.shape[1]):
             at = self.nodes[part]
             vertices, links = self._numbers[at].T.tolist()
-            degrees = (self._degrees[at] if layout.spread > 1 else self._degrees[at, 0]).tolist()
+            degrees = (self._degrees[at] if layout.relation_count > 1 else self._degrees[at, 0]).tolist()
             elements, sums = self.scan.node_extras[0].take(at).to_pylist(), map(self._sums.get, at.tolist())
             yield (
                 query,
@@ -94,12 +94,12 @@ class Repairs:
     def _find_nodes(self, threshold: int | None, progress: Progress) -> None:
         _, names, sums, old_degrees, *numbers, links = self.scan.node_extras
         data, stored = self.scan.data, np.column_stack([column.to_numpy() for column in numbers])
-        degrees, spread = np.diff(self.lists.incoming.offsets), self.layout.spread
+        degrees, relation_count = np.diff(self.lists.incoming.offsets), self.layout.relation_count
         vertices = dense_numbers(np.zeros(len(stored), np.int64), stored[:, 0])
         self._numbers = np.column_stack([vertices, links.to_numpy()])
-        self._degrees = degrees.reshape(-1, spread)
-        fitting = pc.list_value_length(old_degrees).fill_null(0).to_numpy() == spread
-        listed = pc.list_flatten(old_degrees.filter(fitting)).to_numpy().reshape(-1, spread)
+        self._degrees = degrees.reshape(-1, relation_count)
+        fitting = pc.list_value_length(old_degrees).fill_null(0).to_numpy() == relation_count
+        listed = pc.list_flatten(old_degrees.filter(fitting)).to_numpy().reshape(-1, relation_count)
         fitting[fitting] = (listed == self._degrees[fitting]).all(axis=1)
         hubs = np.flatnonzero(degrees > (WHOLE if threshold is None else threshold))
         totals = chain.from_iterable(neighbor_sums(data.features, self.lists.incoming, hubs, progress))
@@ -124,7 +124,9 @@ class Repairs:
             for columns in (self.scan.edge_extras[1:3], self.scan.edge_extras[3:])
         )
         relations = 0 if data.edge_relations is None else data.edge_relations
-        near, far = (vertices[ends] * layout.spread + relations for ends in (data.sources, data.targets))
+        near, far = (
+            vertices[ends] * layout.relation_count + relations for ends in (data.sources, data.targets)
+        )
         at = np.flatnonzero(self.scan.inside)
         merging = data.weights is not None and not data.counted
         order = np.arange(len(at))[::-1] if merging else np.argsort(stored[at, 0] < 0, kind="stable")
@@ -146,7 +148,8 @@ class Repairs:
             offsets, items = self.lists.incoming
             listed = key(np.arange(len(offsets) - 1).repeat(np.diff(offsets)), items.astype(np.int64))
             ends = (
-                side.astype(np.int64) * layout.spread + relations for side in (data.targets, data.sources)
+                side.astype(np.int64) * layout.relation_count + relations
+                for side in (data.targets, data.sources)
             )
             self._values[at] = self.lists.values[listed.searchsorted(key(*ends)[chosen])]
         # The weight of an edge that is one relationship is read from that, so the kept one may be stale.

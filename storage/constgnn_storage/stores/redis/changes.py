@@ -15,7 +15,7 @@ from constgnn_storage.stores.redis.generation import column_writes
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys, Partition
 from constgnn_storage.stores.redis.link import Call, Command
 from constgnn_storage.stores.redis.manifest import Manifest
-from constgnn_storage.stores.redis.steps import spread
+from constgnn_storage.stores.redis.steps import in_commands
 from constgnn_storage.writes import Effects
 from constgnn_storage.writes.footprint import FOOTPRINTS_KEPT, footprint
 
@@ -42,7 +42,7 @@ class BatchCommands:
         effects = self._effects
         vertices = [*effects.named[effects.named < effects.old_nodes].tolist(), *self._gone()]
         pairs = [word for vertex in vertices for word in (effects.info.version, vertex)]
-        return spread(("ZADD", self._parts[HOME].vacated), pairs)
+        return in_commands(("ZADD", self._parts[HOME].vacated), pairs)
 
     def footprint(self, keys: GraphKeys) -> Iterator[Command]:
         version = self._effects.info.version
@@ -54,7 +54,7 @@ class BatchCommands:
         return range(self._effects.info.nodes, self._effects.old_nodes)
 
     def _part_of(self, list_number: int) -> Partition:
-        return self._parts[list_number // self._effects.info.spread % len(self._parts)]
+        return self._parts[list_number // self._effects.info.relation_count % len(self._parts)]
 
     def _values(self) -> Iterator[Call]:
         effects = self._effects
@@ -92,7 +92,7 @@ class BatchCommands:
 
     def _degrees(self) -> Iterator[Call]:
         effects = self._effects
-        hashes = hash_ids(node.encode() for node in effects.ids).repeat(effects.info.spread).tolist()
+        hashes = hash_ids(node.encode() for node in effects.ids).repeat(effects.info.relation_count).tolist()
         hash_of = dict(zip(effects.info.lists_of(effects.named).tolist(), hashes, strict=True))
         for vertex, degree in effects.degrees.tolist():
             part = self._part_of(vertex)
@@ -154,7 +154,7 @@ class BatchCommands:
         for verb, table, rows in tables:
             for vertex, words in _by_vertex(rows).items():
                 key = b"%s%d" % (getattr(part := self._part_of(vertex), table), vertex)
-                yield from ((part.number, command) for command in spread((verb, key), words))
+                yield from ((part.number, command) for command in in_commands((verb, key), words))
 
     def _departures(self) -> Iterator[Call]:
         parts, ids = self._parts, [node.encode() for node in self._effects.removed_ids]
@@ -162,7 +162,7 @@ class BatchCommands:
             yield home, ("HDEL", parts[home].vertex_of, node)
         for vertex in self._gone():
             part = parts[vertex % len(parts)]
-            yield part.number, ("UNLINK", *part.keys_of(vertex, self._effects.info.spread))
+            yield part.number, ("UNLINK", *part.keys_of(vertex, self._effects.info.relation_count))
             yield part.number, ("HDEL", part.id_of, vertex)
 
 

@@ -19,7 +19,7 @@ from constgnn_storage.stores.redis.keys import HOME, Partition, partitions_of
 from constgnn_storage.stores.redis.lease import Lease
 from constgnn_storage.stores.redis.link import Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
-from constgnn_storage.stores.redis.steps import in_steps, spread, stamped
+from constgnn_storage.stores.redis.steps import in_commands, in_steps, stamped
 
 LIVE = b"live"
 """The field of `generations` that names the published one. The others give each one's partition count."""
@@ -29,8 +29,8 @@ _ROWS_A_COMMAND = 128
 
 def write_generation(link: Link, manifest: Manifest, snapshot: Snapshot, progress: Progress) -> None:
     loader, parts, nodes = _Loader(link, manifest), manifest.parts, snapshot.info.nodes
-    if (lists := snapshot.info.spread) > 1:  # deleting the generation needs it
-        loader.write([[("SET", part.spread, lists)] for part in parts])
+    if (lists := snapshot.info.relation_count) > 1:  # deleting the generation needs it
+        loader.write([[("SET", part.relation_count, lists)] for part in parts])
     outgoing = snapshot.outgoing() if snapshot.info.directed else None
     step = min(_VERTICES_AT_ONCE, block_rows(snapshot.info.width, 16 << 20))
     for vertices in ranges(nodes, "Writing nodes and edges", progress, step):
@@ -100,7 +100,7 @@ def sweep(lease: Lease, progress: Progress = no_progress) -> None:
 
 def _delete(link: Link, part: Partition) -> Iterator[int]:
     """A vertex enters `id_of` before it has any key, so no scan of other people's keys is needed."""
-    cursor, lists = None, int(link.ask(part.number, "GET", part.spread) or 1)
+    cursor, lists = None, int(link.ask(part.number, "GET", part.relation_count) or 1)
     while cursor != b"0":
         cursor, entries = link.ask(part.number, "HSCAN", part.id_of, cursor or 0, "COUNT", 1000)
         if entries:
@@ -112,7 +112,14 @@ def _delete(link: Link, part: Partition) -> Iterator[int]:
             yield len(entries) // 2
     columns = (part.column(name.decode()) for name in link.ask(part.number, "SMEMBERS", part.columns))
     link.ask(
-        part.number, "UNLINK", part.id_of, part.vertex_of, part.vacated, part.spread, part.columns, *columns
+        part.number,
+        "UNLINK",
+        part.id_of,
+        part.vertex_of,
+        part.vacated,
+        part.relation_count,
+        part.columns,
+        *columns,
     )
 
 
@@ -152,9 +159,9 @@ def _names(
 ) -> Iterator[Command]:
     first = int(vertices[0])
     own = vertices[vertices % partitions == part.number].tolist()
-    yield from spread(("HSET", part.id_of), [word for v in own for word in (v, ids[v - first])])
+    yield from in_commands(("HSET", part.id_of), [word for v in own for word in (v, ids[v - first])])
     listed = vertices[homes == part.number].tolist()
-    yield from spread(("HSET", part.vertex_of), [word for v in listed for word in (ids[v - first], v)])
+    yield from in_commands(("HSET", part.vertex_of), [word for v in listed for word in (ids[v - first], v)])
 
 
 def _vertices(
@@ -162,7 +169,7 @@ def _vertices(
 ) -> Iterator[Command]:
     hashes, count = (
         hash_ids(ids[vertex - first] for vertex in vertices.tolist()).tolist(),
-        snapshot.info.spread,
+        snapshot.info.relation_count,
     )
     for vertex, id_hash, row in zip(
         vertices.tolist(), hashes, snapshot.features[vertices].astype("<f4"), strict=True
@@ -184,13 +191,13 @@ def _list(
     )
     pairs: list[Any] = [0] * (2 * len(neighbors))
     pairs[::2], pairs[1::2] = neighbors.tolist(), range(len(neighbors))
-    yield from spread(("HSET", part.slots + number), pairs)
+    yield from in_commands(("HSET", part.slots + number), pairs)
     if snapshot.values is not None:
         pairs[1::2] = values.EDGE_VALUES.pack(snapshot.values[span])
-        yield from spread(("HSET", part.values + number), pairs)
+        yield from in_commands(("HSET", part.values + number), pairs)
     if outgoing is not None:
         targets = outgoing.items[outgoing.offsets[at] : outgoing.offsets[at + 1]]
-        yield from spread(("SADD", part.targets + number), targets.tolist())
+        yield from in_commands(("SADD", part.targets + number), targets.tolist())
 
 
 def _sums(

@@ -39,7 +39,7 @@ class RedisGraph(StoredGraph):
     def __init__(self, link: Link, manifest: Manifest) -> None:
         self.info = manifest.info
         self._link, self._parts, self._stamp = link, manifest.parts, manifest.stamp
-        self._watch, self._spread = Watch(link, manifest), manifest.info.spread
+        self._watch, self._relation_count = Watch(link, manifest), manifest.info.relation_count
         self._held: dict[int, bytes] = {}
 
     def consistent(self) -> bool:
@@ -60,7 +60,7 @@ class RedisGraph(StoredGraph):
         return [node.decode() for node in found]
 
     def id_hashes(self, vertices: Ints) -> Words:
-        return self._heads(vertices * self._spread)["hash"].astype(np.uint64)
+        return self._heads(vertices * self._relation_count)["hash"].astype(np.uint64)
 
     def degree(self, vertices: Ints) -> Ints:
         return self._heads(vertices)["degree"].astype(np.int64)
@@ -98,7 +98,7 @@ class RedisGraph(StoredGraph):
         return EDGE_VALUES.unpack(None if row == -1 else row for row in found)
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
-        parts, owners = self._parts, vertices // self._spread
+        parts, owners = self._parts, vertices // self._relation_count
         homes = [parts[vertex % len(parts)] for vertex in owners.tolist()]
         calls: list[Call] = [
             (part.number, ("SMEMBERS", b"%s%d" % (part.targets, vertex)))
@@ -143,7 +143,7 @@ class RedisGraph(StoredGraph):
         if wanted := [vertex for vertex in dict.fromkeys(numbers) if vertex not in held]:
             asked = np.array(wanted, np.int64)
             found = self._with_stamp(
-                asked // self._spread,
+                asked // self._relation_count,
                 lambda part, at: (
                     *scripts.HEADS,
                     1,
@@ -153,11 +153,11 @@ class RedisGraph(StoredGraph):
                     *asked[at].tolist(),
                 ),
             )
-            self._watch.read(Part.LIST, asked // self._spread)
+            self._watch.read(Part.LIST, asked // self._relation_count)
             if min(map(len, found)) < HEADER.size:
                 raise self._watch.missing()
             held.update(zip(wanted, [head.ljust(HEAD.itemsize, _BLANK) for head in found], strict=True))
-        self._watch.vertices(vertices // self._spread)
+        self._watch.vertices(vertices // self._relation_count)
         return np.frombuffer(b"".join([held[vertex] for vertex in numbers]), HEAD)
 
     def _neighbors(self, vertices: Ints, heads: NDArray[np.void], entries: Ints, slots: Ints) -> Ints:
@@ -165,13 +165,13 @@ class RedisGraph(StoredGraph):
         far = slots >= np.minimum(heads["degree"], HEAD_SLOTS)[entries]
         if far.any():
             out[far] = self._read_slots(vertices[entries[far]], slots[far])
-        self._watch.vertices(out // self._spread)
+        self._watch.vertices(out // self._relation_count)
         return out
 
     def _read_slots(self, vertices: Ints, slots: Ints) -> Ints:
         starts, parts = run_starts(vertices, slots), self._parts
         runs = np.column_stack([vertices[starts], slots[starts], np.diff(starts, append=len(slots))])
-        groups = list(shares(runs[:, 0] // self._spread, len(parts), _ITEMS_A_COMMAND))
+        groups = list(shares(runs[:, 0] // self._relation_count, len(parts), _ITEMS_A_COMMAND))
         calls = [
             (
                 n,
@@ -194,7 +194,7 @@ class RedisGraph(StoredGraph):
                 raise self._watch.missing()
             places = (starts[at] + counts - counts.cumsum()).repeat(counts) + np.arange(len(packed) // 4)
             out[places] = np.frombuffer(packed, "<i4")
-        self._watch.read(Part.LIST, vertices // self._spread)
+        self._watch.read(Part.LIST, vertices // self._relation_count)
         return out
 
     def _vectors(self, featured: Ints, summed: Ints) -> tuple[Floats, Doubles]:
@@ -230,13 +230,13 @@ class RedisGraph(StoredGraph):
 
     def _by_edge(self, vertices: Ints, neighbors: Ints, prefix: Callable[[Partition], bytes]) -> list[Any]:
         """Each neighbour's entry in its vertex's table, or -1."""
-        pairs, owners = np.column_stack([vertices, neighbors]), vertices // self._spread
+        pairs, owners = np.column_stack([vertices, neighbors]), vertices // self._relation_count
         found = self._with_stamp(
             owners,
             lambda part, at: (*scripts.SLOTS, 1, part.stamp, prefix(part), *pairs[at].ravel().tolist()),
         )
         self._watch.read(Part.LIST, owners)
-        self._watch.vertices(neighbors // self._spread)
+        self._watch.vertices(neighbors // self._relation_count)
         return found
 
     def _by_id(

@@ -66,15 +66,15 @@ class Partition:
         self.sums = prefix + b"m"
         self.values = prefix + b"w"
         self.columns = prefix + b"columns"
-        self.spread = prefix + b"spread"
+        self.relation_count = prefix + b"spread"
 
     def column(self, name: str) -> bytes:
         """An extra column's rows, by node id: an answer can then read one without knowing its vertex."""
         return b"%s:%s" % (self.columns, name.encode())
 
-    def keys_of(self, vertex: int, spread: int) -> list[bytes]:
+    def keys_of(self, vertex: int, relation_count: int) -> list[bytes]:
         """All of a vertex's lists lie in its own partition."""
-        lists = range(vertex * spread, (vertex + 1) * spread)
+        lists = range(vertex * relation_count, (vertex + 1) * relation_count)
         keys = [
             b"%s%d" % (each, at)
             for each in (self.lists, self.slots, self.targets, self.values)

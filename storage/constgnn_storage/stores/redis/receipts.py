@@ -6,7 +6,7 @@ from constgnn_storage.graph.receipts import REMEMBERED_BATCHES, Receipt
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys
 from constgnn_storage.stores.redis.lease import Lease
 from constgnn_storage.stores.redis.link import Command, Link
-from constgnn_storage.stores.redis.steps import in_steps, spread
+from constgnn_storage.stores.redis.steps import in_commands, in_steps
 
 
 def find(link: Link, keys: GraphKeys, batch_id: str) -> Receipt | None:
@@ -18,7 +18,7 @@ def find(link: Link, keys: GraphKeys, batch_id: str) -> Receipt | None:
 
 def read_all(link: Link, keys: GraphKeys) -> list[Receipt]:
     ids = link.ask(HOME, "ZRANGE", keys.batches, 0, -1)
-    parts = link.run([(HOME, command) for command in spread(("HMGET", keys.receipts), ids)])
+    parts = link.run([(HOME, command) for command in in_commands(("HMGET", keys.receipts), ids)])
     rests = (rest for part in parts for rest in part)
     return [_decode(batch_id.decode(), rest) for batch_id, rest in zip(ids, rests, strict=True)]
 
@@ -32,7 +32,7 @@ def adding(link: Link, keys: GraphKeys, receipt: Receipt, version: int) -> list[
         ]
     )
     first = int(newest[1]) + 1 if newest else 0
-    forget = [*spread(("ZREM", keys.batches), oldest), *spread(("HDEL", keys.receipts), oldest)]
+    forget = [*in_commands(("ZREM", keys.batches), oldest), *in_commands(("HDEL", keys.receipts), oldest)]
     return [*_keeping((keys.batches, keys.receipts), [receipt], version, first), *forget]
 
 
@@ -51,8 +51,8 @@ def _keeping(
 ) -> Iterator[Command]:
     places = [(place, each.batch_id) for place, each in enumerate(receipts, first)]
     rests = [(each.batch_id, f"{version}:{each.digest}") for each in receipts]
-    yield from spread(("ZADD", keys[0]), [word for pair in places for word in pair])
-    yield from spread(("HSET", keys[1]), [word for pair in rests for word in pair])
+    yield from in_commands(("ZADD", keys[0]), [word for pair in places for word in pair])
+    yield from in_commands(("HSET", keys[1]), [word for pair in rests for word in pair])
 
 
 def _decode(batch_id: str, rest: bytes | None) -> Receipt:

@@ -29,7 +29,7 @@ def witnessed(step: Command, witnesses: Mapping[bytes, bytes]) -> Command:
     return 1 + len(witnesses), guard, *witnesses, *witnesses.values(), *rest
 
 
-def spread(head: Command, words: Sequence[bytes | str | int]) -> Iterator[Command]:
+def in_commands(head: Command, words: Sequence[bytes | str | int]) -> Iterator[Command]:
     """Commands that start with `head` and together take all the words. Pairs stay together."""
     for start in range(0, len(words), _WORDS_A_COMMAND):
         yield *head, *words[start : start + _WORDS_A_COMMAND]

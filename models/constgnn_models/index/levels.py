@@ -1,0 +1,193 @@
+"""A model on a graph, cut into levels. A level hands the rows of each type to that type's `Row`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from constgnn_models.index.allowances import Allowance
+from constgnn_models.index.layout import HEADER, Links, Numbers, Records, Row
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.sources import Inputs
+from constgnn_models.model.steps.step import Bounded
+from constgnn_storage.arrays import Bools, Bytes, Floats, Ints
+from constgnn_storage.errors import Interrupted
+from constgnn_storage.graph.oracles import GraphInfo, block_rows
+from constgnn_storage.graph.types import type_of
+
+_GIVEN = np.dtype(HEADER).itemsize
+_BLOCK_BYTES = 1 << 20
+
+
+class Level:
+    def __init__(self, model: Model, info: GraphInfo | None, below: "Level | None", numbers: Numbers) -> None:
+        self.number: int = below.number + 1 if below else 0
+        self._types, self._width, self._numbers = info.types if info else (), model.widths[-1], numbers
+        self._relations = {each.key: number for number, each in enumerate(info.relations if info else ())}
+        names = [each.name for each in self._types] or sorted(set(model.node_types[model.features == 0 :]))
+        self.rows: dict[str, Row] = {
+            name: Row(model, self.number, name, below.rows if below else {}, numbers) for name in names
+        }
+        self._kinds = kinds = list(self.rows.values())
+        self.is_last = self.number == len(model.layers) - 1
+        self.keeps_embeddings = self.is_last and numbers != Numbers.SHARED_BOUND
+        """With no bound to work out, an embedding follows from its row faster than it can be stored."""
+        self.handed_size = _whole_words(max(kind.handed_type.itemsize for kind in kinds))
+        for kind in kinds:
+            kind.handed_type = _padded(kind.handed_type, self.handed_size)
+            kind.lay_out(self.keeps_embeddings)
+        self.size = _whole_words(max(kind.type.itemsize for kind in kinds))
+        """Of a row, in bytes."""
+        for kind in kinds:
+            kind.type = _padded(kind.type, self.size)
+        self._header = _padded(np.dtype(HEADER + [("type", "<i8")] * bool(self._types)), self.size)
+        self.block = block_rows(max(self.size // 4, 0 if below or not info else info.width), _BLOCK_BYTES)
+        """How many rows to work on at once."""
+        self.drifts = any(kind.drifts for kind in kinds)
+        self.sends_by_degree = any(kind.sends_by_degree for kind in kinds)
+        self._needs_ids = bool(self._types or model.tables)
+
+    def blank(self, count: int) -> Bytes:
+        """The rows of nodes with no neighbours, which have published nothing."""
+        return np.zeros((count, self.size), np.uint8)
+
+    def fields(self, rows: Bytes) -> Records:
+        """A view of what the rows of all types start with."""
+        return rows.view(self._header)[:, 0]
+
+    def present(self, rows: Bytes, graph: str) -> Bytes:
+        """Stored rows that must all be there."""
+        if (self.fields(rows)["degree"] < 0).any():
+            raise missing_rows(graph)
+        return rows
+
+    def inputs(self, features: Floats, read_ids: Callable[[], list[str]]) -> tuple[Inputs, Bytes]:
+        """What level 0 takes of some nodes, and what it must `receive` of them, which is their types."""
+        inputs = Inputs(features, read_ids() if self._needs_ids else ())
+        types = np.array([type_of(node, self._types) for node in inputs.ids] if self._types else [], np.int64)
+        return inputs, types.view(np.uint8).reshape(len(features), 8 * bool(self._types))
+
+    def receive(self, rows: Bytes, places: Ints | slice, handed: Bytes) -> Ints:
+        """Nodes are renumbered, so a row that was of another type is emptied. Returns the places of those."""
+        retyped = np.empty(0, np.int64)
+        if self._types:
+            changed = self.fields(rows)["type"][places] != handed.view(np.int64)[:, 0]
+            rows[retyped := np.arange(len(rows))[places][changed], _GIVEN:] = 0
+        rows[places, _GIVEN : _GIVEN + handed.shape[1]] = handed
+        return retyped
+
+    def given(self, rows: Bytes, below: "Level") -> Bytes:
+        return rows[:, _GIVEN : _GIVEN + below.handed_size]
+
+    def count(self, rows: Bytes, degrees: Ints, links: Links) -> None:
+        """Set the degrees and loops from the nodes' whole lists."""
+        records = self.fields(rows)
+        records["degree"] = degrees
+        if not self._types:
+            records["looped"][links.targets[links.loops]] = 1
+
+    def gather(self, rows: Bytes, table: Bytes, links: Links) -> None:
+        """Change the states by messages in `table`, which holds rows of the level below."""
+        for kind in self._kinds:
+            kind.gather(rows, table, links, self._relations)
+
+    def restart(self, rows: Bytes, table: Bytes, links: Links, allowance: Allowance | None) -> None:
+        """Make the states afresh from the nodes' whole lists. Without an `allowance` their queries stay."""
+        for kind, _, mine in self.by_type(rows):
+            kind.empty(mine)
+            if allowance:
+                kind.ask(mine, allowance)
+        self.gather(rows, table, links)
+
+    def outdated(self, rows: Bytes) -> Bools:
+        out = np.zeros(len(rows), bool)
+        for kind, which, mine in self.by_type(rows, write=False):
+            out[which] = kind.outdated(mine)
+        return out
+
+    def settle(
+        self,
+        rows: Bytes,
+        allowance: Allowance,
+        inputs: Inputs | None = None,
+        *,
+        published: Bools | None = None,
+        messages_only: bool = False,
+    ) -> Bytes:
+        """Work out the nodes' values, publish their messages, and return what they hand to the next level.
+
+        With `published`, only those that have drifted publish, and they are marked there.
+        """
+        out = np.zeros((len(rows), 0 if self.is_last or messages_only else self.handed_size), np.uint8)
+        for kind, which, mine in self.by_type(rows) if self.keeps_embeddings or not self.is_last else ():
+            with np.errstate(all="ignore"):
+                values = kind.evaluate(mine, inputs and inputs.take(which), messages_only=messages_only)
+                messages = kind.messages(mine, values, allowance)
+            if published is not None:
+                published[which] = kind.drifted(mine, messages, allowance)
+            kind.publish(mine, messages, slice(None) if published is None else published[which])
+            if self.is_last:
+                kind.hand(kind.fields(mine)["handed"], values)
+            elif out.size:
+                kind.hand((handed := out[which]).view(kind.handed_type)[:, 0], values)
+                if self._types:
+                    handed.view(np.int64)[:, 0] = self.fields(mine)["type"]
+                    out[which] = handed
+        return out
+
+    def embeddings(self, rows: Bytes) -> Bounded:
+        """Of the last level. A node of a type that has none gets NaN, and a bound of infinity."""
+        if not self._types:
+            kind = self._kinds[0]
+            kept = self.keeps_embeddings
+            return (kind.read(kind.fields(rows)["handed"], kind.handed) if kept else kind.evaluate(rows))[
+                kind.handed[0]
+            ]
+        number = np.float64 if self._numbers == Numbers.DOUBLE else np.float32
+        out = Bounded(np.full((len(rows), self._width), np.nan, number), np.full((2, len(rows)), np.inf))
+        for kind, which, mine in self.by_type(rows, write=False):
+            for values, errors in kind.read(kind.fields(mine)["handed"], kind.handed).values():
+                out.rows[which], out.errors[:, which] = values, errors
+        return out
+
+    def by_type(self, rows: Bytes, *, write: bool = True) -> Iterator[tuple[Row, Any, Bytes]]:
+        """Each type's `Row`, where its nodes are, and their rows. Changes to those reach `rows`."""
+        if not self._types:
+            yield self._kinds[0], slice(None), rows
+            return
+        types = self.fields(rows)["type"]
+        for number in np.unique(types[(types >= 0) & (types < len(self._kinds))]).tolist():
+            mine = rows[which := np.flatnonzero(types == number)]
+            yield self._kinds[number], which, mine
+            if write:
+                rows[which] = mine
+
+    def blocks(self, count: int) -> list[slice]:
+        return [slice(start, min(start + self.block, count)) for start in range(0, count, self.block)]
+
+
+def levels_of(model: Model, info: GraphInfo | None, numbers: Numbers) -> list[Level]:
+    """Of a model that is `fitted` to the graph. Without `info` they serve only to tell the rows' sizes."""
+    levels: list[Level] = []
+    for _ in model.layers:
+        levels.append(Level(model, info, levels[-1] if levels else None, numbers))
+    return levels
+
+
+def missing_rows(graph: str) -> Interrupted:
+    return Interrupted(
+        f"rows are missing from an index of graph {graph!r}. Unless it was being dropped or built again just "
+        "now, it is damaged: run `constgnn index`"
+    )
+
+
+def _whole_words(size: int) -> int:
+    return size + -size % 8
+
+
+def _padded(record: np.dtype[Any], size: int) -> np.dtype[Any]:
+    """To so many bytes, which the records of all types share."""
+    names = record.names or ()
+    fields: Any = record.fields
+    formats, offsets = [record[name] for name in names], [fields[name][1] for name in names]
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})

@@ -1,0 +1,133 @@
+"""What a store calls to build, follow and check indexes."""
+
+import math
+import secrets
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from constgnn_models.codec import KINDS, decode, kind_of, version_of
+from constgnn_models.index.allowances import Allowance, drift_for
+from constgnn_models.index.build import build
+from constgnn_models.index.check import faults
+from constgnn_models.index.layout import Numbers
+from constgnn_models.index.levels import Level
+from constgnn_models.index.update import follow
+from constgnn_models.model.fitting import misfit
+from constgnn_models.model.model import Model
+from constgnn_models.model.steps.step import BOUND, ROUNDED
+from constgnn_models.network import Fitted, Network
+from constgnn_models.sampler.radii import SPARE, radii
+from constgnn_storage.arrays import Ints
+from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.forks import MULTIPLYING
+from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.snapshot import Snapshot
+from constgnn_storage.stores.indexing import Built, IndexUpdate, Keep, Order, Whole, in_scratch
+from constgnn_storage.writes.difference import Difference
+
+_SHARE_OF_THE_NORM, _LEAST_SHARE = 0.01, 1e-4
+_PROBE = 1e-6
+_HELD = 32
+
+
+class ModelIndexer:
+    """Builds run on the device. Writes and checks run on the CPU, and need no torch."""
+
+    def __init__(self, device: str = "cpu") -> None:
+        self._device = device
+        self._prepared: dict[Index, tuple[list[Level], Allowance]] = {}
+
+    def build(self, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
+        _check_order(model := _model(order.model, order.weights), order, graph.info)
+        with MULTIPLYING:
+            network = Network(model, self._device).on(graph.info)
+            return _build(network, graph, order, keep, MULTIPLYING.pausing(progress))
+
+    def follow(self, index: Index, difference: Difference) -> IndexUpdate:
+        with MULTIPLYING:
+            if not (prepared := self._prepared.get(index)):
+                prepared = _prepare(index, difference.after, difference.before.weights(index))
+                self._prepared = (self._prepared if len(self._prepared) < _HELD else {}) | {index: prepared}
+            return follow(*prepared, index, difference)
+
+    def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
+        prepared, columns = _prepare(index, graph.info, graph.weights[index]), index.columns
+        with np.errstate(all="ignore"):
+            return faults(*prepared, Whole.of(graph), [graph.extras[name] for name in columns], progress)
+
+
+def _build(network: Fitted, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
+    """With the cheapest numbers whose rounding leaves room for an answer at the tolerance."""
+    drift, norm, view = None, 0.0, network.view
+    for numbers in list(Numbers)[not view :]:
+        levels = network.levels(numbers)
+        if numbers == Numbers.SINGLE:
+            norm, drift = _trial(levels, graph, order, progress)
+        owner = order.model, version_of(order.weights), len(levels) - 1
+        index = Index(
+            *owner, 0.0, order.tolerance is None, secrets.token_hex(6), drift, numbers == Numbers.DOUBLE
+        )
+        columns, made = build(levels, Allowance(drift or 0.0), graph, index.columns, keep, progress)
+        norm = norm or made.typical_norm
+        # A shared estimate is spoilt for all rows by one far-out column of the features.
+        shared = view and drift is None and radii(view.stack, view.gains, graph.info.ball).likely
+        if (shared or made.usual(ROUNDED)) <= _room(order, norm):
+            break
+    index = replace(index, tolerance=_tolerance(order, norm))
+    return Built(index, order.weights, dict(zip(index.columns, columns, strict=True)))
+
+
+def _trial(levels: list[Level], graph: Whole, order: Order, progress: Progress) -> tuple[float, float]:
+    """The typical norm and the drift, from a build with a tiny drift. Any drift is sound."""
+    if order.tolerance == 0 or not any(level.drifts for level in levels):
+        return 0.0, 0.0
+    names, renamed = [""] * len(levels), partial(_measuring, progress)
+    _, made = build(levels, Allowance(_PROBE), graph, names, in_scratch(graph.scratch), renamed)
+    norm = made.typical_norm
+    return norm, drift_for(_tolerance(order, norm), norm, made.usual(BOUND) / _PROBE)
+
+
+def _measuring(progress: Progress, stage: str, done: int, total: int) -> None:
+    progress(stage.replace("Indexing", "Measuring"), done, total)
+
+
+def _prepare(index: Index, info: GraphInfo, weights: bytes) -> tuple[list[Level], Allowance]:
+    if version_of(weights) != index.model_version:
+        raise Unavailable(
+            f"the weights that the graph holds for an index are damaged: run `constgnn index --model "
+            f"{index.owner}`, or the same with --drop"
+        )
+    network = Fitted(Network(_model(index.model, weights)), info)
+    return network.levels_of(index), network.allowance(index)
+
+
+def _model(name: str, weights: bytes) -> Model:
+    if not isinstance(model := decode(f"model {name!r}", weights), Model):
+        raise InvalidRequest(f"model {name!r} is {KINDS[kind_of(model)]}, and an index needs {KINDS['gnn']}")
+    return model
+
+
+def _tolerance(order: Order, norm: float) -> float:
+    return float(f"{_SHARE_OF_THE_NORM * norm:.2g}" if order.tolerance is None else order.tolerance)
+
+
+def _room(order: Order, norm: float) -> float:
+    """How much rounding a row may have, if it is to answer at the tolerance. A tiny one is meant as zero."""
+    tiny = (order.tolerance or 0) <= _LEAST_SHARE * norm
+    return SPARE * _tolerance(order._replace(tolerance=None) if tiny else order, norm) or math.inf
+
+
+def _check_order(model: Model, order: Order, info: GraphInfo) -> None:
+    if cause := misfit(model, info):
+        raise InvalidRequest(
+            f"an index of model {order.model!r} does not fit: {cause}. If the graph is to change, run "
+            "`constgnn index --drop` first"
+        )
+    if order.tolerance is None and not info.nodes:
+        raise InvalidRequest(f"graph {info.name!r} has no nodes to choose a tolerance by: give one")
+    if order.tolerance is not None and not 0 <= order.tolerance < math.inf:
+        raise InvalidRequest(f"the tolerance must be a finite number, 0 or more, not {order.tolerance}")

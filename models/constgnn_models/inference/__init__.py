@@ -1,1 +1,0 @@
-"""From a request to certified embeddings. `estimator.py` is the way in."""

@@ -1,0 +1,1 @@
+"""The one type of model that embeds nodes: its steps, their folding, its stored form, and its views."""

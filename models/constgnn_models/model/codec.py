@@ -1,0 +1,91 @@
+"""A model as a header and named tensors. The names here are stored: docs/model-format.md."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from constgnn_models.model.decoder import Decoder
+from constgnn_models.model.model import Applied, Model, Needs
+from constgnn_models.model.steps.aggregation import Aggregation, Edges
+from constgnn_models.model.steps.kinds import STEPS
+from constgnn_models.model.steps.linear import Linear
+from constgnn_models.model.steps.step import Step
+from constgnn_storage.formats import not_known, taking_all
+
+FORMAT = 3
+Tensors = dict[str, NDArray[Any]]
+_NEEDS = "weighs", "no_weights", "no_repeats", "numbered", "edges_as"
+
+
+def encode_model(model: Model) -> tuple[dict[str, Any], Tensors]:
+    tensors = _weights("head", model.head) if model.head else {}
+
+    def listed(steps: Iterable[tuple[Step, tuple[int, ...]]], prefix: str, first: int) -> list[Any]:
+        out = []
+        for value, (step, inputs) in enumerate(steps, first):
+            tensors.update(_weights(f"{prefix}{value}", step))
+            edges = step.edges if isinstance(step, Aggregation) else Edges()
+            over = {"relation": edges.relation, "weighted": edges.weighted}
+            out.append([step.name, inputs, *[over] * (edges != Edges())])
+        return out
+
+    header = {"features": model.features, "steps": listed(model.steps, "", 1), "outputs": model.outputs}
+    header |= {"classes": model.classes, "multilabel": model.multilabel, "returns": model.returns}
+    header["needs"] = {name: getattr(model.needs, name) for name in _NEEDS}
+    if decoder := model.decoder:
+        ends = {"source": decoder.source_type, "target": decoder.target_type}
+        header["decoder"] = ends | {"steps": listed(decoder.steps, "decoder.", 2)}
+    return header, tensors
+
+
+def decode_model(what: str, header: dict[str, Any], tensors: Tensors) -> Model:
+    """It pops what it reads. `what` names the model in an error."""
+
+    def read(stored: list[Any], prefix: str, first: int) -> tuple[Any, ...]:
+        return tuple(_applied(what, tensors, f"{prefix}{i}", *each) for i, each in enumerate(stored, first))
+
+    decoder = None
+    if "decoder" in header:
+        with taking_all(what, header.pop("decoder")) as parts:
+            decoder = Decoder(
+                parts.pop("source"), parts.pop("target"), read(parts.pop("steps"), "decoder.", 2)
+            )
+    with taking_all(what, header.pop("needs")) as parts:
+        weighs, no_weights, no_repeats, numbered, edges_as = map(parts.pop, _NEEDS)
+    if (returns := header.pop("returns")) not in ("", "logits", "probabilities"):
+        raise not_known(what, returns)
+    return Model(
+        header.pop("features"),
+        read(header.pop("steps"), "", 1),
+        read_linear(tensors, "head"),
+        tuple(header.pop("classes")),
+        header.pop("multilabel"),
+        tuple(header.pop("outputs")),
+        decoder,
+        returns,
+        Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered), edges_as),
+    )
+
+
+def read_linear(tensors: Tensors, prefix: str) -> Linear | None:
+    weight = tensors.pop(f"{prefix}.weight", None)
+    return None if weight is None else Linear(weight, tensors.pop(f"{prefix}.bias"))
+
+
+def read_step(what: str, tensors: Tensors, prefix: str, name: str) -> Any:
+    if name not in STEPS:
+        raise not_known(what, name)
+    return STEPS[name](*(tensors.pop(f"{prefix}.{weight}") for weight in STEPS[name].weights))
+
+
+def _applied(what: str, tensors: Tensors, prefix: str, name: str, inputs: list[int], *edges: Any) -> Applied:
+    step = read_step(what, tensors, prefix, name)
+    for stored in edges:
+        with taking_all(what, stored) as parts:
+            step = step.over(Edges(tuple(parts.pop("relation")), parts.pop("weighted")))
+    return Applied(step, tuple(inputs))
+
+
+def _weights(prefix: str, step: Step) -> Tensors:
+    return {f"{prefix}.{name}": getattr(step, name) for name in step.weights}

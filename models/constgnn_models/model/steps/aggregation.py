@@ -1,0 +1,216 @@
+"""Steps that join the messages of a node's neighbours into one vector. Over none it is zero.
+
+Each keeps a running *state* for a node, to which messages are added and from which they are taken away. That
+one form serves exact answers, an index's build, and its writes. Proof: "Aggregates" in docs/proof-index.md.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, Step
+from constgnn_storage.arrays import Bools, Doubles, Ints
+from constgnn_storage.graph.types import RelationKey
+from constgnn_storage.jit import borrowing_kernel, kernel, prefetch
+
+COUNT, BOUNDS, ROUNDINGS, LENGTHS = range(4)
+WEAR, TALLY = 3, 7
+"""A state starts with the sums of these four over its messages. `WEAR` places after each but the count, which
+is a whole number, comes its wear.
+"""
+WORN = 2.0**26
+"""2^-53 of its wear is all that a sum has lost. At this many times its size, it is made afresh."""
+_AHEAD, _LINE = 8, 64
+
+
+class Around(NamedTuple):
+    """Of each node."""
+
+    degrees: NDArray[Any]
+    looped: Ints
+    """1 if it is among its own neighbours, and otherwise 0."""
+
+
+class Edges(NamedTuple):
+    """Those that an aggregation runs over. A graph without types has one relation, with empty names."""
+
+    relation: RelationKey = ("", "", "")
+    weighted: bool = False
+
+
+class States(NamedTuple):
+    """Those of one aggregation, as they lie in the rows of a level."""
+
+    rows: Doubles
+    first: int
+    width: int
+
+    @property
+    def numbers(self) -> Doubles:
+        return self.rows[:, self.first : self.first + self.width]
+
+
+class Arcs(NamedTuple):
+    """State `targets[i]` gains the message in row `coming[i]` of `table`, and loses that in row `going[i]`.
+
+    Either may be -1, for none. The next three columns are empty where they hold nothing but -1, or 1.
+    """
+
+    targets: Ints
+    coming: Ints
+    going: Ints
+    copies: Doubles
+    factors: Doubles
+    """What each message is multiplied by: its `copies`, or their total weight."""
+    loops: Bools
+    table: NDArray[Any]
+    first: int
+    width: int
+    """A message is this many numbers, from place `first` of its row."""
+    facts: Doubles
+    """The same rows, read as float64."""
+    first_fact: int
+    """The place there of the message's bound, rounding and length."""
+
+
+class Aggregation(Step):
+    """A weighted sum of the node's own message and its neighbours', unless a kind says otherwise."""
+
+    title: str
+    """The name of a model that is built on it."""
+    linear = True
+    """If not, its state sums the squares of the bounds, and the eighth powers of the roundings. Those stand
+    in for maxima, from which nothing could be taken away.
+    """
+    includes_self = False
+    """Whether the node counts among its neighbours."""
+    skips_loops = False
+    """Whether a stored self-loop is left out."""
+    scales_by_degree = False
+    takes_weights = False
+    query_allowance = 0.0
+    """For a kind with a query: how far that may drift, for each unit of the share that a message may."""
+    edges = Edges()
+
+    def over(self, edges: Edges) -> Self:
+        step = copy.copy(self)
+        step.edges = edges
+        return step
+
+    def state_width(self, width: int) -> int:
+        return TALLY + width
+
+    def scales(self, around: Around) -> Doubles:
+        """With `scales_by_degree`, what each node's message is multiplied by when it is sent."""
+        return np.ones(len(around.degrees))
+
+    def shares(self, around: Around) -> tuple[Doubles, Doubles]:
+        """The weights of each node's own message, if that counts, and of the sum of those it was sent."""
+        return (scales := self.scales(around)) ** 2, scales
+
+    def add(self, states: States, arcs: Arcs, queries: Doubles | None) -> None:
+        """`queries` are the second input of each node, for a kind that has one."""
+        _add_sums(states.rows, states.first, arcs)
+
+    def worn(self, states: States) -> Bools:
+        """The states that must be made afresh from their lists."""
+        return _worn(states.rows, states.first)
+
+    def finish(self, states: States, around: Around, own: Sequence[Bounded], number: type) -> Bounded:
+        """In that type of number. `own` has the node's message if it `includes_self`, and then any query."""
+        if not self.scales_by_degree:
+            around = Around(states.rows[:, states.first + COUNT], around.looped)
+        (own_share, share), count = self.shares(around), len(states.rows)
+        out = Bounded(np.empty((count, self._width(states)), number), np.empty((2, count)))
+        _scale_sums(states.rows, states.first, share, *out)
+        if self.includes_self:
+            out.rows[:] += own_share[:, None] * own[0].rows
+            out.errors[:] += own_share * own[0].errors
+        return out
+
+    def _width(self, states: States) -> int:
+        return states.width - self.state_width(0)
+
+
+def largest_errors(states: States) -> Doubles:
+    """For a kind that is not `linear`: the root of the bounds' squares, and at least any one rounding."""
+    sums = np.abs(states.numbers[:, [BOUNDS, ROUNDINGS]].T) * (1 + 1 / WORN)
+    return np.asarray(sums ** np.array([[1 / 2], [1 / 8]]))
+
+
+@borrowing_kernel
+def fetch_ahead(arcs: Arcs, arc: int) -> None:
+    source = arcs.coming[min(arc + _AHEAD, len(arcs.coming) - 1)]
+    row = arcs.table.ctypes.data + arcs.table.itemsize * (arcs.table.shape[1] * source + arcs.first)
+    for byte in range(-24, arcs.table.itemsize * arcs.width + _LINE - 1, _LINE):  # its facts come first
+        prefetch(row + byte)
+
+
+@borrowing_kernel
+def sources_of(arcs: Arcs, arc: int) -> tuple[tuple[int, float], tuple[int, float]]:
+    """The row of the message that comes and of the one that goes, each with its signed number of copies."""
+    copies = arcs.copies[arc] if len(arcs.copies) else 1.0
+    return (arcs.coming[arc], copies), (arcs.going[arc] if len(arcs.going) else -1, -copies)
+
+
+@borrowing_kernel
+def tally(rows: Doubles, at: int, arcs: Arcs, arc: int, source: int, copies: float, linear: bool) -> None:
+    target, size = arcs.targets[arc], abs(arcs.factors[arc]) if len(arcs.factors) else 1.0
+    rows[target, at + COUNT] += copies
+    for column in (BOUNDS, ROUNDINGS, LENGTHS):
+        term = arcs.facts[source, arcs.first_fact + column - 1]
+        if not linear and column != LENGTHS:
+            term = term**2 if column == BOUNDS else term**8
+        rows[target, at + WEAR + column] += abs(rows[target, at + column]) + size * term
+        rows[target, at + column] += size * term if copies > 0 else -size * term
+
+
+@borrowing_kernel
+def _add_sums(rows: Doubles, at: int, arcs: Arcs) -> None:
+    """A message that takes the place of another is added as their difference."""
+    table, first, width, start = (
+        arcs.table,
+        np.uint64(arcs.first),
+        np.uint64(arcs.width),
+        np.uint64(at + TALLY),
+    )
+    for arc, target in enumerate(arcs.targets):
+        fetch_ahead(arcs, arc)
+        (new, copies), (old, _) = sources_of(arcs, arc)
+        factor = arcs.factors[arc] if len(arcs.factors) else 1.0
+        if new >= 0 and old >= 0:
+            for j in range(width):
+                rows[target, start + j] += factor * (
+                    np.float64(table[new, first + j]) - table[old, first + j]
+                )
+        else:
+            source, factor = (new, factor) if new >= 0 else (old, -factor)
+            for j in range(width):
+                rows[target, start + j] += factor * table[source, first + j]
+        if new >= 0:
+            tally(rows, at, arcs, arc, new, copies, True)
+        if old >= 0:
+            tally(rows, at, arcs, arc, old, -copies, True)
+
+
+@kernel
+def _worn(rows: Doubles, at: int) -> Bools:
+    out = np.zeros(len(rows), np.bool_)
+    for i in range(len(rows)):
+        for column in (BOUNDS, ROUNDINGS, LENGTHS):
+            out[i] |= not rows[i, at + WEAR + column] <= WORN * rows[i, at + column]
+    return out
+
+
+@borrowing_kernel
+def _scale_sums(rows: Doubles, at: int, shares: Doubles, out: NDArray[Any], errors: Doubles) -> None:
+    start = np.uint64(at + TALLY)
+    for i, share in enumerate(shares):
+        for j in range(np.uint64(out.shape[1])):
+            out[i, j] = share * rows[i, start + j]
+        errors[BOUND, i] = share * (1 + 1 / WORN) * rows[i, at + BOUNDS]
+        lost = 2.0**-53 * rows[i, at + WEAR + LENGTHS]
+        errors[ROUNDED, i] = share * ((1 + 1 / WORN) * rows[i, at + ROUNDINGS] + lost)

@@ -1,0 +1,189 @@
+"""Attention over neighbours: GAT (Velickovic et al. 2018) and GATv2 (Brody, Alon and Yahav 2022).
+
+The error rule is "Attention" in docs/proof-index.md.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constgnn_models.model.steps.aggregation import (
+    COUNT,
+    LENGTHS,
+    TALLY,
+    WORN,
+    Aggregation,
+    Arcs,
+    Around,
+    States,
+    fetch_ahead,
+    largest_errors,
+    sources_of,
+    tally,
+)
+from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, Step, lengths
+from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Floats
+from constgnn_storage.jit import borrowing_kernel, kernel
+
+_WEIGHT, _SQUARES, _BOUNDS, _TILTS, _SUMS = range(5)
+_SHIFT, _PER_HEAD = 2 * _SUMS, 2 * _SUMS + 1
+"""A head's part of a state has these weighted sums: of 1, of |m|^2, of B^2, and of (e^delta - 1)^2, where
+delta bounds the error that B causes in the score. Then come the wear of each, the largest score so far, by
+which all are shifted, and the weighted sum of the messages.
+"""
+_GENEROUS = 2.0**-22
+"""Well above the share that a sum can have lost before it is worn."""
+
+
+class _Scoring(NamedTuple):
+    vectors: Floats
+    leak: float
+    bends_first: bool
+    gains: Doubles
+    """How far each head's score can move, for each unit that the message moves."""
+
+
+class Attention(Aggregation):
+    """For each head, the mean of its part m of the messages, weighted by e^score.
+
+    The score is leaky_relu(vector . m + q), with q from the node's second input, its query.
+    """
+
+    name, title, linear, weights = "attention", "GAT", False, ("vectors", "leak", "loops")
+    _bends_first = False
+
+    def __init__(self, vectors: Any, leak: Any, loops: Any) -> None:
+        """`vectors` has shape (heads, width of a head). `loops` is 1 if a node attends to itself, once."""
+        self.vectors, self.leak, self.loops = np.array(vectors, np.float32, order="C", ndmin=2), leak, loops
+        self.includes_self = self.skips_loops = bool(loops.any())
+        sizes, slope = SAFE_SIDE * np.linalg.norm(self.vectors.astype(float), axis=-1), float(leak.flat[0])
+        self._scoring = _Scoring(self.vectors, slope, self._bends_first, max(1, abs(slope)) * sizes)
+        self._query_gain = float(sizes.max(initial=0)) if self._bends_first else 1.0
+        # What a query adds to all scores alike cancels in the softmax.
+        self._query_tilt = SAFE_SIDE * abs(1 - slope) / 2 * self._query_gain
+        self.query_allowance = 1 / max(self._query_tilt, 1e-3)
+
+    def obstacle(self, neighbors: Iterable[Step]) -> str:
+        return (
+            "no constant-time bound is proved here for attention, where one neighbour can outweigh the rest"
+        )
+
+    def width(self, *widths: int) -> int:
+        shaped, size = self.vectors.ndim == 2 and self.leak.shape == (1,), self.vectors.size
+        self._require(shaped and widths == (size, size if self._bends_first else len(self.vectors)), widths)
+        return size
+
+    def state_width(self, width: int) -> int:
+        return TALLY + _PER_HEAD * len(self.vectors) + width
+
+    def add(self, states: States, arcs: Arcs, queries: Doubles | None) -> None:
+        _attend(states.rows, states.first, arcs, np.array(queries, order="C"), self._scoring)
+
+    def worn(self, states: States) -> Bools:
+        heads = states.numbers[:, TALLY:].reshape(len(states.rows), len(self.vectors), -1)
+        sums, wear = heads[..., :_SUMS], heads[..., _SUMS:_SHIFT]
+        return np.asarray(super().worn(states) | ~((wear <= WORN * sums) & (wear < np.inf)).all(axis=(1, 2)))
+
+    def finish(self, states: States, around: Around, own: Sequence[Bounded], number: type) -> Bounded:
+        queries, count, width = own[-1], len(states.rows), self.vectors.size
+        if self.includes_self:
+            states, table = States(states.numbers.copy(), 0, states.width), np.array(own[0].rows, order="C")
+            facts, nodes, none = (
+                np.column_stack([*own[0].errors, lengths(table)]),
+                np.arange(count),
+                np.empty(0),
+            )
+            table.flags.writeable = facts.flags.writeable = False
+            self.add(
+                states,
+                Arcs(nodes, nodes, nodes[:0], none, none, none > 0, table, 0, width, facts, 0),
+                queries.rows,
+            )
+        (spread, worst), state = largest_errors(states), states.numbers
+        rows, bounds = _average(
+            states.rows, states.first, self._query_tilt * queries.errors[BOUND], *self.vectors.shape
+        )
+        sizes, total = lengths(rows), np.abs(state[:, LENGTHS]) * (1 + _GENEROUS)
+        # Each head's true aggregate lies among its true messages, whatever the weights are.
+        bounds = np.fmin(bounds, total + spread + sizes)
+        bend, typical = max(1, abs(self._scoring.leak)), total / np.maximum(state[:, COUNT], 1)
+        scores = self._scoring.gains.max() * worst + bend * self._query_gain * queries.errors[ROUNDED]
+        return Bounded(rows, np.stack([bounds, worst + np.minimum(scores, 2) * np.maximum(typical, sizes)]))
+
+
+class AttentionV2(Attention):
+    """The score is vector . leaky_relu(m + q), with a query as wide as the messages."""
+
+    name, title, _bends_first = "attention_v2", "GATv2", True
+
+
+@borrowing_kernel
+def _score(message: NDArray[Any], query: Doubles, head: int, scoring: _Scoring) -> tuple[float, float]:
+    """And the squared length of the head's part of the message."""
+    vector, leak, total, square = scoring.vectors[head], scoring.leak, 0.0, 0.0
+    for j in range(len(vector)):
+        square += np.float64(message[j]) ** 2
+    if scoring.bends_first:
+        for j in range(len(vector)):
+            both = np.float64(message[j]) + query[j]
+            total += vector[j] * (max(both, 0.0) + leak * min(both, 0.0))
+        return total, square
+    for j in range(len(vector)):
+        total += np.float64(vector[j]) * message[j]
+    total += query[0]
+    return max(total, 0.0) + leak * min(total, 0.0), square
+
+
+@borrowing_kernel
+def _attend(rows: Doubles, at: int, arcs: Arcs, queries: Doubles, scoring: _Scoring) -> None:
+    heads, size = scoring.vectors.shape
+    for arc, target in enumerate(arcs.targets):
+        fetch_ahead(arcs, arc)
+        for source, copies in sources_of(arcs, arc):
+            if source < 0:
+                continue
+            tally(rows, at, arcs, arc, source, copies, False)
+            bound = arcs.facts[source, arcs.first_fact + BOUND]
+            for head in range(heads):
+                message = arcs.table[source, arcs.first + head * size :]
+                query = queries[target, head * (size if scoring.bends_first else 1) :]
+                score, square = _score(message, query, head, scoring)
+                state = rows[target, at + TALLY + head * (_PER_HEAD + size) :]
+                if copies > 0 and (score > state[_SHIFT] or state[_SUMS + _WEIGHT] == 0):
+                    kept = np.exp(state[_SHIFT] - score) if state[_SUMS + _WEIGHT] else 0.0
+                    for j in range(_PER_HEAD + size):
+                        state[j] *= kept
+                    state[_SHIFT] = score
+                weight = copies * np.exp(score - state[_SHIFT])
+                # A weight that underflows to zero, times a tilt that overflows, is NaN: no bound at all.
+                tilt = np.expm1(scoring.gains[head] * bound) ** 2 if bound else 0.0
+                for place, term in enumerate((1.0, square, bound**2, tilt)):
+                    state[_SUMS + place] += abs(state[place]) + abs(weight * term)
+                    state[place] += weight * term
+                total = state[_PER_HEAD:]
+                for j in range(size):
+                    total[j] += weight * message[j]
+
+
+@kernel
+def _average(rows: Doubles, at: int, query_tilts: Doubles, heads: int, size: int) -> tuple[Doubles, Doubles]:
+    """The aggregates and their bounds. A bound is infinite where the true weights could be any."""
+    out, bounds = np.zeros((len(rows), heads * size)), np.zeros(len(rows))
+    for i in range(len(rows)):
+        grown = np.expm1(query_tilts[i])
+        for head in range(heads):
+            state = rows[i, at + TALLY + head * (_PER_HEAD + size) :]
+            if not state[_WEIGHT] > 0:
+                continue
+            share, square, total, mean = 1 / state[_WEIGHT], 0.0, state[_PER_HEAD:], out[i, head * size :]
+            for j in range(size):
+                mean[j] = share * total[j]
+                square += mean[j] ** 2
+            share *= 1 + _GENEROUS
+            tilt = (1 + grown) * np.sqrt(share * abs(state[_TILTS])) + grown
+            deviation = np.sqrt(max(share * state[_SQUARES] - square, 0.0))
+            moved = tilt * deviation + np.sqrt(share * abs(state[_BOUNDS]))
+            bounds[i] += moved**2 / (1 - tilt**2) if tilt < 1 else np.inf
+    return out, np.sqrt(bounds)

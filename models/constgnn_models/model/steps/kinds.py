@@ -1,0 +1,32 @@
+"""Every kind of step, by its stored name. A model may hold no other."""
+
+from constgnn_models.model.steps.activations import Activation, Elu, Identity, LeakyRelu, Relu, Sigmoid, Tanh
+from constgnn_models.model.steps.aggregation import Aggregation
+from constgnn_models.model.steps.attention import Attention, AttentionV2
+from constgnn_models.model.steps.gated import Gelu, Silu, TanhGelu
+from constgnn_models.model.steps.joins import Add, Concat, Largest
+from constgnn_models.model.steps.layer_norm import LayerNorm
+from constgnn_models.model.steps.linear import Linear, Scale
+from constgnn_models.model.steps.maximum import Maximum
+from constgnn_models.model.steps.means import Mean, MeanWithSelf
+from constgnn_models.model.steps.normalize import Normalize
+from constgnn_models.model.steps.products import Dot, Product
+from constgnn_models.model.steps.sources import Features, Learned, One
+from constgnn_models.model.steps.step import Step
+from constgnn_models.model.steps.symmetric import AddedLoop, Light, Symmetric
+from constgnn_models.model.steps.total import Sum
+
+ACTIVATIONS: dict[str, Activation] = {step.name: step for step in (Relu(), Sigmoid(), Tanh(), Identity())}
+AGGREGATORS: dict[str, Aggregation] = {
+    step.name: step for step in (Mean(), MeanWithSelf(), Maximum(), Symmetric())
+}
+"""These two hold what a flag or a recipe can name."""
+_OTHERS: tuple[type[Step], ...] = (
+    *(Linear, Scale, Normalize, LayerNorm, LeakyRelu, Elu, Gelu, TanhGelu, Silu),
+    *(Add, Largest, Concat, Sum, Light, AddedLoop, Attention, AttentionV2),
+    *(Features, Learned, One, Product, Dot),
+)
+STEPS: dict[str, type[Step]] = {
+    **{kind.name: kind for kind in _OTHERS},
+    **{name: type(step) for name, step in (ACTIVATIONS | AGGREGATORS).items()},
+}

@@ -1,0 +1,178 @@
+"""Every architecture, through an index and through changes, is within its bounds of PyG."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from constgnn_models.answers import Ask
+from constgnn_models.codec import decode, encode
+from constgnn_models.importers import from_module
+from constgnn_models.index import allowances
+from constgnn_models.model.model import Applied, Model
+from constgnn_models.model.steps.attention import Attention
+from constgnn_models.model.steps.maximum import Maximum
+from constgnn_models.model.steps.total import Sum
+from constgnn_models.synthetic import hub_graph
+from constgnn_storage.errors import NotApproximable
+from constgnn_storage.stores.check import check_graph
+from constgnn_storage.writes import Changes
+from constgnn_storage.writes.difference import Difference
+from support.architectures import ARCHITECTURES, shaken
+from support.graphs import full_forward, graph_data, mixed_graph, with_rows
+from support.indexes import build, estimator
+from support.plain_graph import PlainGraph
+from support.pyg import embeddings, nn
+from support.sage import random_sage
+
+
+def errors(answers, truth):
+    """Beyond rounding."""
+    norms = np.linalg.norm(truth, axis=1)
+    return np.linalg.norm(answers.values - truth, axis=1) - 2e-5 * np.maximum(norms, norms.mean())
+
+
+@pytest.mark.parametrize("layers", [2, 3])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_after_random_changes_every_answer_is_within_its_bound(store, monkeypatch, name, layers):
+    monkeypatch.setattr(allowances, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
+    module, random = shaken(ARCHITECTURES[name], 5, 8, layers, 3), np.random.default_rng(layers)
+    model = decode("it", encode(from_module(module, head="values").model))
+    store.publish("g", data := mixed_graph(directed=layers == 3, nodes=120))
+    plain, norm = PlainGraph(data), np.linalg.norm(embeddings(module, data), axis=1).mean()
+    build(store, "g", model, norm)
+    for _ in range(6):
+        plain.apply(changes := plain.random_changes(random))
+        store.apply("g", changes)
+        ids, truth = (data := plain.data()).ids.to_pylist(), embeddings(module, data)
+        rows = estimator(store, "g", model).embed(ids, Ask(1e30))
+        assert (rows.counts.sum(axis=1) == 1).all() and (errors(rows, truth) <= rows.bounds).all()
+    for epsilon in (norm / 3, norm / 100, 0):
+        answers = estimator(store, "g", model).embed(ids, Ask(epsilon))
+        assert (errors(answers, truth) <= answers.bounds).all() and (answers.bounds <= epsilon).all()
+    assert answers.exact.all() and not answers.indexed.any() and not check_graph(store, "g").findings
+
+
+def imported(make, *sizes):
+    return from_module(module := shaken(make, *sizes), head="values").model, module
+
+
+@pytest.mark.parametrize("name", ["`GCN()`", '`GIN(norm="batch_norm")`', "`GAT(heads=4)`"])
+def test_at_tolerance_0_every_row_is_exact(store, name):
+    (model, module), random = imported(ARCHITECTURES[name], 5, 8, 2, 3), np.random.default_rng(0)
+    store.publish("g", data := mixed_graph())
+    plain, _ = PlainGraph(data), build(store, "g", model, 0)
+    for _ in range(4):
+        plain.apply(changes := plain.random_changes(random))
+        store.apply("g", changes)
+    answers = estimator(store, "g", model).embed((data := plain.data()).ids.to_pylist(), Ask(1e-9))
+    assert answers.exact.all() and (answers.counts.sum(axis=1) == 1).all()
+    assert (errors(answers, embeddings(module, data)) <= 0).all()
+
+
+def test_pooling_gcn_and_an_inner_normalisation_can_be_indexed(store):
+    pooled, gcn = (random_sage([5, 6, 3], aggregator=name) for name in ("pool", "symmetric"))
+    inner = replace(
+        sage := random_sage([5, 6, 3]), plain=(replace(sage.plain[0], normalize="before"), sage.plain[1])
+    )
+    for model in pooled, gcn, inner:
+        store.publish("g", data := mixed_graph(nodes=120), replace=True)
+        plain, _ = PlainGraph(data), build(store, "g", model, 0.5)
+        plain.apply(changes := plain.random_changes(np.random.default_rng(0)))
+        store.apply("g", changes)
+        answers = estimator(store, "g", model).embed((data := plain.data()).ids.to_pylist(), Ask(1e30))
+        assert answers.indexed.all() and (errors(answers, full_forward(model, data)) <= answers.bounds).all()
+        store.drop("g")
+
+
+@pytest.fixture
+def hubs(store):
+    """A GCN, indexed on a graph with hubs, and then 50 more edges at the top one."""
+    store.publish("g", hub_graph(5000, 30_000, 5))
+    model, _ = imported(nn.GCN, 5, 8, 2)
+    build(store, "g", model, None)
+    pushes = []
+    store.on_index_update = lambda updates, seconds: pushes.append(updates[0].pushes)
+    for leaf in range(4950, 5000):
+        store.apply("g", Changes(add_edges=[("0", str(leaf))]))
+    return estimator(store, "g", model), pushes
+
+
+def test_a_hub_seldom_pushes_and_the_default_tolerance_covers_nearly_all_nodes(hubs):
+    (indexed, pushes), ids = hubs, list(map(str, range(5000)))
+    rows, exact = (indexed.embed(ids, Ask(epsilon)) for epsilon in (1e30, 0))
+    assert (
+        np.mean(np.array(pushes) > rows.degrees[0]) < 0.2
+        and (errors(rows, exact.values) <= rows.bounds).all()
+    )
+    assert (errors(rows, exact.values) > 0.05 * rows.bounds).any()
+    scales = np.maximum(np.linalg.norm(exact.values, axis=1) / (100 * indexed.index.tolerance), 1)
+    assert (
+        np.mean(rows.bounds <= 1.2 * scales * indexed.index.tolerance) > 0.98
+        and rows.bounds.max() > indexed.index.tolerance / 2
+    )
+
+
+def test_a_row_that_is_too_loose_leads_one_hop_further_and_then_to_the_features(hubs):
+    indexed, epsilon, answers = hubs[0], 1e30, []
+    for _ in range(3):
+        answers.append(indexed.embed(["0"], Ask(epsilon))[0])
+        epsilon = answers[-1].error_bound * 0.99
+    row, hop, exact = answers
+    degree = indexed.graph.degree(np.array([0])).item()
+    assert row.queries.total == 1 and row.error_bound > hop.error_bound > exact.error_bound == 0
+    assert (hop.queries.neighbor, hop.queries.feature) == (degree, 0) and exact.queries.feature > degree
+    tight = Ask(hop.error_bound / 2, max_queries=hop.queries.total)
+    with pytest.raises(NotApproximable, match="to improve on an epsilon of"):
+        indexed.embed(["0"], tight)[0]
+    assert indexed.embed(["0"], replace(tight, best_effort=True))[0].error_bound == hop.error_bound
+
+
+ONE = np.ones(1, np.float32)
+ONE_STEP = {
+    "sum": Model(1, (Applied(Sum(), (0,)),)),
+    "max": Model(1, (Applied(Maximum(), (0,)),)),
+    "attention": Model(1, (Applied(Attention(ONE[None], ONE, 0 * ONE), (0, 0)),)),
+}
+
+
+@pytest.mark.parametrize("name", ONE_STEP)
+def test_a_list_is_read_again_only_when_a_dominant_message_leaves(store, monkeypatch, name):
+    features = np.round(np.random.default_rng(0).uniform(size=(200, 1)), 1)  # with many ties
+    store.publish("g", graph_data(np.arange(1, 200), np.zeros(199), features, directed=True))
+    store.set_radius_limit("g", None)
+    build(store, "g", ONE_STEP[name], 0)
+    reread, real = [], Difference.arcs_into
+    monkeypatch.setattr(
+        Difference, "arcs_into", lambda self, vertices: reread.extend(vertices) or real(self, vertices)
+    )
+
+    def hub_is_right():
+        row, exact = (
+            estimator(store, "g", ONE_STEP[name]).embed(["0"], Ask(epsilon))[0] for epsilon in (1, 0)
+        )
+        return row.queries.total == 1 and row.value == pytest.approx(exact.value, rel=1e-6)
+
+    store.apply("g", Changes(remove_edges=[(str(features[1:].argmax() + 1), "0"), ("7", "0")]))
+    store.apply("g", Changes([("huge", [1e17 if name == "sum" else 300])], [("huge", "0")]))
+    assert hub_is_right() and 0 not in reread
+    store.apply("g", Changes(remove_nodes=["huge"]))
+    assert hub_is_right() and 0 in reread
+    store.apply("g", Changes(remove_edges=[(str(leaf), "0") for leaf in range(1, 200)]))
+    assert hub_is_right() and not check_graph(store, "g").findings
+
+
+@pytest.mark.parametrize("field", ["state", "given", "sent", "facts", "degree"])
+def test_check_finds_a_wrong_field(store, field):
+    model, _ = imported(nn.GCN, 5, 8, 2)
+    store.publish("g", mixed_graph())
+    column, hub = build(store, "g", model, 0.1).columns[1], np.array([0])
+    indexed, rows = estimator(store, "g", model), store.open("g").index(column, hub).copy()
+    level = indexed.fitted.levels_of(indexed.index)[1].rows[""]
+    name = next(name for name in level.type.names if name.startswith(field))
+    part = level.fields(rows)[name]
+    part = part[part.dtype.names[-1]] if part.dtype.names else part
+    part -= 1
+    store.commit("g", lambda graph: with_rows(graph.info, column, hub, rows))
+    assert "such as '0'" in check_graph(store, "g").findings[0]
+    assert check_graph(store, "g", repair=True).written and not check_graph(store, "g").findings
