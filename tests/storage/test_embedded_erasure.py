@@ -28,7 +28,7 @@ def test_a_removed_node_leaves_no_trace(tmp_path, ending, aggregator):
         if ending == "compact":
             server.apply("g", Changes(remove_nodes=[GONE]))
             store.compact("g")
-            assert server.open("g").info.nodes == 400 and server.receipt("g", "3")
+            assert server.open("g").info.nodes == 400 and server.receipts("g", ["3"])
         elif ending == "drop":
             store.drop("g")
         else:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
@@ -99,20 +99,17 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipts: Sequence[Receipt] = ()) -> GraphInfo:
         """As the graph's only writer, call `plan` on its newest version and apply the effects, durably.
 
         `plan` may be slow, it may raise, and it may return None, which changes nothing. Unless it raises, the
-        `receipt` is kept in the same step, with the version that results. Returns the graph's new state.
+        `receipts` are kept in the same step, with the version that results. `plan` may still add to them.
+        Returns the graph's new state.
         """
 
     @abstractmethod
-    def receipt(self, name: str, batch_id: str) -> Receipt | None:
-        """The one with this id, among the last `REMEMBERED_BATCHES`."""
-
-    @abstractmethod
-    def receipts(self, name: str) -> list[Receipt]:
-        """All that are remembered, oldest first."""
+    def receipts(self, name: str, batch_ids: Sequence[str] | None = None) -> list[Receipt]:
+        """The last `REMEMBERED_BATCHES`, oldest first. Or those of them with these ids, in any order."""
 
     @abstractmethod
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
@@ -137,6 +134,9 @@ class Store(ABC):
     def has_other_writers(self, name: str) -> bool:
         """Whether programs other than constgnn can change what the oracles return."""
         return False
+
+    def _make_room(self, name: str) -> None:  # noqa: B027 (most stores need none)
+        """Called before each commit of users' changes, with no lock held. It may wait, or refuse them."""
 
     def __enter__(self) -> Self:
         return self
@@ -218,9 +218,10 @@ class Store(ABC):
                 effects = dataclasses.replace(effects, info=info)
             return self._with_index_updates(graph, effects) if effects and graph.info.indexes else effects
 
-        receipt = None if changes.batch_id is None else Receipt(changes.batch_id, changes.digest)
+        receipts = [] if changes.batch_id is None else [Receipt(changes.batch_id, changes.digest)]
+        self._make_room(name)
         try:
-            return Accepted(self.commit(name, plan, receipt), applied=True)
+            return Accepted(self.commit(name, plan, receipts), applied=True)
         except _Repeat as repeat:
             return Accepted(repeat.args[0], applied=False)
 
@@ -228,7 +229,7 @@ class Store(ABC):
         """Whether this version of the graph holds the batch already. Another under its id is refused."""
         if changes.batch_id is None:
             return False
-        known = self.receipt(info.name, check_id(changes.batch_id, "batch id"))
+        known = next(iter(self.receipts(info.name, [check_id(changes.batch_id, "batch id")])), None)
         if known and known.digest not in ("", changes.digest):
             raise InvalidRequest(
                 f"graph {info.name!r} has applied other changes under the batch id {known.batch_id[:80]!r}, "

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,8 +50,8 @@ class Follower:
     def weight(self) -> int:
         return self._log.weight()
 
-    def receipts(self, batch_id: str | None) -> list[Receipt]:
-        return self._log.receipts(batch_id)
+    def receipts(self, batch_ids: Sequence[str] | None) -> list[Receipt]:
+        return self._log.receipts(batch_ids)
 
     def forget_deleted(self) -> None:
         """Let go of a view whose files another process has deleted."""

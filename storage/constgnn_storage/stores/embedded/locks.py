@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 _POLL_SECONDS = 0.002
 _FOREVER = -1.0
+_PLACE_SECONDS = 0.5
+"""The longest wait to become next in line. The place only makes turns fair, so a writer can do without."""
 
 
 class Locks:
@@ -39,11 +41,20 @@ class Locks:
                 yield
 
     def _enter(self, stack: ExitStack, seconds: float) -> bool:
-        """This process's writers queue first, so that only one of them polls the file."""
+        """This process's writers queue first, so that only one of them polls the file.
+
+        Whoever polls it holds `next.lock`. So a process that has just written cannot take the next turn too.
+        """
         with suppress(Timeout), ExitStack() as attempt:
             if self._queue.acquire(timeout=seconds):
                 attempt.callback(self._queue.release)
-                attempt.enter_context(FileLock(self._folder / "write.lock").acquire(seconds, _POLL_SECONDS))
+                with ExitStack() as place:
+                    with suppress(Timeout):
+                        place.enter_context(self._poll("next.lock", _PLACE_SECONDS))
+                    attempt.enter_context(self._poll("write.lock", seconds))
                 stack.push(attempt.pop_all())
                 return True
         return False
+
+    def _poll(self, file: str, seconds: float) -> AbstractContextManager[object]:
+        return FileLock(self._folder / file).acquire(seconds, _POLL_SECONDS)

@@ -2,7 +2,7 @@
 
 import sqlite3
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -80,21 +80,21 @@ class Log:
                 return
             yield decode_batch(self._name, content)
 
-    def receipts(self, batch_id: str | None = None) -> list[Receipt]:
-        """All, oldest first, or the one with this id. A row of format 1 holds the id alone."""
-        only, values = ("", ()) if batch_id is None else ("WHERE id = ?", (batch_id.encode(),))
-        rows = self._run(f"SELECT * FROM batch_ids {only} ORDER BY number", *values)
+    def receipts(self, batch_ids: Sequence[str] | None = None) -> list[Receipt]:
+        """All, oldest first, or those with these ids. A row of format 1 holds the id alone."""
+        only = "" if batch_ids is None else f"WHERE id IN ({', '.join('?' * len(batch_ids))})"
+        rows = self._run(f"SELECT * FROM batch_ids {only} ORDER BY number", *map(str.encode, batch_ids or ()))
         return [Receipt(text.decode(), *rest) for _, text, *rest in rows]
 
-    def append(self, effects: Effects | None, receipt: Receipt | None) -> tuple[int, int]:
+    def append(self, effects: Effects | None, receipts: Sequence[Receipt]) -> tuple[int, int]:
         """Returns the log's weight afterwards, and how much of that is this batch's."""
         weight = 0
         with self.transaction():
             if effects:
                 weight = self._insert(effects) + _BATCH_WEIGHT
                 self._run("UPDATE head SET version = ?, weight = weight + ?", effects.info.version, weight)
-            if receipt:
-                self._keep([receipt])
+            if receipts:
+                self._keep(receipts)
             return self.weight(), weight
 
     def restart(self, generation: str, info: GraphInfo, receipts: Iterable[Receipt]) -> None:

@@ -5,7 +5,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -33,8 +33,7 @@ from constgnn_storage.stores.embedded.latecomer import Latecomer
 from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.embedded.room import Room
 from constgnn_storage.stores.indexing import Builder
-from constgnn_storage.stores.store import Accepted, Planner, Store, graph_exists, unknown_graph
-from constgnn_storage.writes import Changes
+from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
 
 COMPACT_ABOVE = 32 << 20
 """A log is compacted when it outweighs both this and half of its generation.
@@ -85,37 +84,32 @@ class EmbeddedStore(Store):
                 folder.erase(log, self._followers.value.forget_deleted)
         return info
 
-    def accept(self, name: str, changes: Changes) -> Accepted:
+    def _make_room(self, name: str) -> None:
         follower = self._newest(name)[0]
         with self._failing(name):
             self._room.keep_reserve()
             expected = follower.weight() + self._last_batch.get(name, 0)
             if expected > 2 * self._due(follower):
                 self._compact_if_due(name, wait=True, needed=expected > 2 * _heavy(follower))
-        return super().accept(name, changes)
 
-    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipts: Sequence[Receipt] = ()) -> GraphInfo:
         self.open(name)  # an unknown graph has no folder for the lock
         with self._failing(name), self._write_lock(name):
-            info = self._append(name, plan, receipt)
+            info = self._append(name, plan, receipts)
         self._catch_up(name)
         return info
 
-    def receipt(self, name: str, batch_id: str) -> Receipt | None:
+    def receipts(self, name: str, batch_ids: Sequence[str] | None = None) -> list[Receipt]:
         with self._failing(name):
-            return next(iter(self._newest(name)[0].receipts(batch_id)), None)
+            return self._newest(name)[0].receipts(batch_ids)
 
-    def receipts(self, name: str) -> list[Receipt]:
-        with self._failing(name):
-            return self._newest(name)[0].receipts(None)
-
-    def _append(self, name: str, plan: Planner, receipt: Receipt | None) -> GraphInfo:
+    def _append(self, name: str, plan: Planner, receipts: Sequence[Receipt]) -> GraphInfo:
         follower, graph = self._newest(name)
         effects = plan(graph)
         if self._room.free() < _WAL_ROOM:
             with suppress(sqlite3.OperationalError):
                 follower.writer.empty_wal()
-        append = partial(follower.writer.append, effects, receipt)
+        append = partial(follower.writer.append, effects, receipts)
         frees = effects and len(effects.info.indexes) < len(graph.info.indexes)
         weight, self._last_batch[name] = self._room.with_reserve(append) if frees else append()
         if weight > self._due(follower):
@@ -134,7 +128,7 @@ class EmbeddedStore(Store):
                     break
             with self._write_lock(name):
                 late.catch_up()
-                log.append(effects := late.publication(), None)
+                log.append(effects := late.publication(), ())
         return effects.info
 
     def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:

@@ -111,15 +111,15 @@ class Catalog:
         record = decode(name, rows[0][0])
         return record, rows[0][1] == [stamp(record)]
 
-    def receipts(self, name: str, batch_id: str | None) -> list[Receipt]:
-        """All, oldest first, or the one with this id. Their places are a ring that `g.batches` ends."""
-        match = "STARTS WITH $name + '/'" if batch_id is None else "= $name + '/' + $id"
+    def receipts(self, name: str, batch_ids: Sequence[str] | None) -> list[Receipt]:
+        """All, oldest first, or those with these ids. Their places are a ring that `g.batches` ends."""
+        match = "STARTS WITH $name + '/'" if batch_ids is None else "IN $ids"
         rows = self.connection.run(
             f"MATCH {NODE} MATCH (b:ConstgnnBatch) WHERE b.id {match} "
             "RETURN b.id, coalesce(b.digest, ''), coalesce(b.version, 0) "
             "ORDER BY (g.batches - toInteger(split(b.place, '/')[1])) % $kept DESC",
             name=name,
-            id=batch_id,
+            ids=[f"{name}/{batch_id}" for batch_id in batch_ids or ()],
             kept=REMEMBERED_BATCHES,
         )
         return [Receipt(text.partition("/")[2], *rest) for text, *rest in rows]

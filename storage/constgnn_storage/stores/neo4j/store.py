@@ -1,7 +1,7 @@
 """The graphs of one Neo4j database."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -73,7 +73,7 @@ class Neo4jStore(Store):
         check_name(snapshot.info.name, "graph")
         return install(self._catalog, snapshot, replace, progress)
 
-    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipts: Sequence[Receipt] = ()) -> GraphInfo:
         known, _ = self._catalog.read(check_name(name, "graph"))
         with self._catalog.locked(name, more_seconds=patience(known.info) if known else 0) as entry:
             record = self._ready(name, entry.record)
@@ -81,8 +81,8 @@ class Neo4jStore(Store):
             graph = Neo4jGraph(self._connection.run, record, locked=True)
             graph.require_indexes()
             effects = plan(graph)
-            if receipt:
-                entry.keep([receipt], (effects or record).info.version)
+            if receipts:
+                entry.keep(receipts, (effects or record).info.version)
             if not effects:
                 return record.info
             Writer(entry.run, record.layout, graph, effects).apply()
@@ -91,11 +91,8 @@ class Neo4jStore(Store):
             entry.footprint = footprint(record.info, effects)
         return effects.info
 
-    def receipt(self, name: str, batch_id: str) -> Receipt | None:
-        return next(iter(self._catalog.receipts(name, batch_id)), None)
-
-    def receipts(self, name: str) -> list[Receipt]:
-        return self._catalog.receipts(name, None)
+    def receipts(self, name: str, batch_ids: Sequence[str] | None = None) -> list[Receipt]:
+        return self._catalog.receipts(name, batch_ids)
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         with self._tidying(name) as (entry, record):

@@ -9,34 +9,37 @@ from constgnn_storage.stores.redis.link import Command, Link
 from constgnn_storage.stores.redis.steps import in_commands, in_steps
 
 
-def find(link: Link, keys: GraphKeys, batch_id: str) -> Receipt | None:
-    place, rest = link.run(
-        [(HOME, ("ZSCORE", keys.batches, batch_id)), (HOME, ("HGET", keys.receipts, batch_id))]
+def read_receipts(link: Link, keys: GraphKeys, batch_ids: Sequence[str] | None) -> list[Receipt]:
+    if batch_ids is None:
+        return _read_all(link, keys)
+    places, rests = link.run(
+        [(HOME, ("ZMSCORE", keys.batches, *batch_ids)), (HOME, ("HMGET", keys.receipts, *batch_ids))]
     )
-    return None if place is None else _decode(batch_id, rest)
+    found = zip(batch_ids, places, rests, strict=True)
+    return [_decode(batch_id, rest) for batch_id, place, rest in found if place is not None]
 
 
-def read_all(link: Link, keys: GraphKeys) -> list[Receipt]:
+def _read_all(link: Link, keys: GraphKeys) -> list[Receipt]:
     ids = link.ask(HOME, "ZRANGE", keys.batches, 0, -1)
     parts = link.run([(HOME, command) for command in in_commands(("HMGET", keys.receipts), ids)])
     rests = (rest for part in parts for rest in part)
     return [_decode(batch_id.decode(), rest) for batch_id, rest in zip(ids, rests, strict=True)]
 
 
-def adding(link: Link, keys: GraphKeys, receipt: Receipt, version: int) -> list[Command]:
-    """The commands that remember one more batch, and forget the oldest."""
+def keep_receipts(link: Link, keys: GraphKeys, receipts: Sequence[Receipt], version: int) -> list[Command]:
+    """The commands that remember more batches, and forget the oldest."""
     newest, oldest = link.run(
         [
             (HOME, ("ZRANGE", keys.batches, -1, -1, "WITHSCORES")),
-            (HOME, ("ZRANGE", keys.batches, 0, -REMEMBERED_BATCHES)),
+            (HOME, ("ZRANGE", keys.batches, 0, len(receipts) - 1 - REMEMBERED_BATCHES)),
         ]
     )
     first = int(newest[1]) + 1 if newest else 0
     forget = [*in_commands(("ZREM", keys.batches), oldest), *in_commands(("HDEL", keys.receipts), oldest)]
-    return [*_keeping((keys.batches, keys.receipts), [receipt], version, first), *forget]
+    return [*_keeping((keys.batches, keys.receipts), receipts, version, first), *forget]
 
 
-def drafted(lease: Lease, receipts: Sequence[Receipt], version: int) -> list[Command]:
+def draft_receipts(lease: Lease, receipts: Sequence[Receipt], version: int) -> list[Command]:
     """Write a copy's receipts in short steps. Returns the commands that make them the graph's."""
     keys = lease.keys
     for step in in_steps([("UNLINK", *keys.drafts), *_keeping(keys.drafts, receipts, version, 0)]):

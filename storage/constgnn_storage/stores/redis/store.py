@@ -1,7 +1,7 @@
 """Finding, opening, loading, changing and dropping the graphs of one server or cluster."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -14,7 +14,7 @@ from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import check_name
 from constgnn_storage.stores.indexing import Builder
-from constgnn_storage.stores.redis import journal, receipts
+from constgnn_storage.stores.redis import journal
 from constgnn_storage.stores.redis.changes import BatchCommands
 from constgnn_storage.stores.redis.generation import LIVE, sweep, write_generation
 from constgnn_storage.stores.redis.handle import RedisGraph
@@ -22,6 +22,7 @@ from constgnn_storage.stores.redis.keys import HOME, GraphKeys, names_key
 from constgnn_storage.stores.redis.lease import Lease, Leases
 from constgnn_storage.stores.redis.link import Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
+from constgnn_storage.stores.redis.receipts import draft_receipts, keep_receipts, read_receipts
 from constgnn_storage.stores.redis.staging import stage, sweep_columns
 from constgnn_storage.stores.redis.url import parse_url
 from constgnn_storage.stores.redis.values import check_degrees
@@ -58,7 +59,7 @@ class RedisStore(Store):
             lease.write([("HSET", keys.generations, manifest.generation, partitions)])
             try:
                 write_generation(link, manifest, snapshot, progress)
-                remember = receipts.drafted(lease, snapshot.receipts, version)
+                remember = draft_receipts(lease, snapshot.receipts, version)
                 replicas = link.admit_write(partitions)  # a long load may have met a failover
             except BaseException:
                 with suppress(Unavailable):  # then the next load or drop does it
@@ -77,11 +78,11 @@ class RedisStore(Store):
         link.await_replicas(replicas)
         return info
 
-    def commit(self, name: str, plan: Planner, receipt: Receipt | None = None) -> GraphInfo:
+    def commit(self, name: str, plan: Planner, receipts: Sequence[Receipt] = ()) -> GraphInfo:
         with self._leases.hold(name) as lease:
             old = self._newest(lease.keys, patient=False)
             effects = plan(graph := RedisGraph(self._link, old))
-            if not (effects or receipt):  # it only read
+            if not (effects or receipts):  # it only read
                 lease.write([])
                 return old.info
             replicas = self._link.admit_write(old.partitions)
@@ -89,7 +90,7 @@ class RedisStore(Store):
                 sweep(lease)
                 sweep_columns(lease, old)
             version = (effects or old).info.version
-            remember = receipts.adding(self._link, lease.keys, receipt, version) if receipt else []
+            remember = keep_receipts(self._link, lease.keys, receipts, version) if receipts else []
             if effects:
                 _commit(lease, old, graph, effects, remember)
             else:
@@ -97,11 +98,8 @@ class RedisStore(Store):
         self._link.await_replicas(replicas)
         return (effects or old).info
 
-    def receipt(self, name: str, batch_id: str) -> Receipt | None:
-        return receipts.find(self._link, GraphKeys(name), batch_id)
-
-    def receipts(self, name: str) -> list[Receipt]:
-        return receipts.read_all(self._link, GraphKeys(name))
+    def receipts(self, name: str, batch_ids: Sequence[str] | None = None) -> list[Receipt]:
+        return read_receipts(self._link, GraphKeys(name), batch_ids)
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
         with self._leases.hold(name) as lease:
