@@ -54,6 +54,9 @@ class ModelIndexer:
                 self._prepared = (self._prepared if len(self._prepared) < _HELD else {}) | {index: prepared}
             return follow(*prepared, index, difference)
 
+    def check_weights(self, index: Index, weights: bytes) -> None:
+        _check_weights(index, weights)
+
     def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
         prepared, columns = _prepare(index, graph.info, graph.weights[index]), index.columns
         with np.errstate(all="ignore"):
@@ -95,12 +98,16 @@ def _measuring(progress: Progress, stage: str, done: int, total: int) -> None:
     progress(stage.replace("Indexing", "Measuring"), done, total)
 
 
-def _prepare(index: Index, info: GraphInfo, weights: bytes) -> tuple[list[Level], Allowance]:
+def _check_weights(index: Index, weights: bytes) -> None:
     if version_of(weights) != index.model_version:
         raise Unavailable(
             f"the weights that the graph holds for an index are damaged: run `constgnn index --model "
             f"{index.owner}`, or the same with --drop"
         )
+
+
+def _prepare(index: Index, info: GraphInfo, weights: bytes) -> tuple[list[Level], Allowance]:
+    _check_weights(index, weights)
     network = Fitted(Network(_model(index.model, weights)), info)
     return network.levels_of(index), network.allowance(index)
 

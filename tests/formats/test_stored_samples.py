@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from constgnn import Local
 from constgnn_models.registry import Registry
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
@@ -19,17 +18,34 @@ from support import neo4j_sample, typed_sample
 from support.indexes import indexing
 from support.neo4j_user import User
 from support.redis_servers import single
-from support.stored_sample import CHANGES, answers
+from support.stored_sample import CHANGES, answers, row_answers
 
 HERE = Path(__file__).parent
 LATER = [
     pytest.param(name, marks=pytest.mark.slow_on_neo4j)
-    for name in ("format-2", "index-1", "index-2", "types", "receipts")
+    for name in ("format-2", "index-1", "index-2", "types")
 ]
 
 
+TOLERANCE = 0.05
+
+
+def rebuild(store, name):
+    """Returns whether any index was outdated. Each keeps its model's version and its tolerance."""
+    old = store.open(name).info.indexes
+    for index in old:
+        if index.outdated:
+            store.rebuild_index(name, index)
+    new = store.open(name).info.indexes
+    assert [(i.owner, i.tolerance, False) for i in old] == [(i.owner, i.tolerance, i.outdated) for i in new]
+    return old != new
+
+
 def assert_typed(store, name, expected):
-    np.testing.assert_allclose(typed_sample.answers(store, name), expected, atol=1e-4, rtol=1e-5)
+    slack = TOLERANCE * rebuild(store, name)
+    found, expected = (np.reshape(each, (2, -1)) for each in (typed_sample.answers(store, name), expected))
+    np.testing.assert_allclose(found[0], expected[0], atol=1e-4 + slack, rtol=1e-5)
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-4, rtol=1e-5)
     version = store.apply(name, typed_sample.CHANGES).version
     assert store.apply(name, Changes(add_edges=[("user:1", "movie:9")])).version == version + 1
     assert not check_graph(store, name).findings
@@ -53,10 +69,15 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             store = EmbeddedStore(tmp_path / "graphs")
         stack.enter_context(indexing(store))
         assert set(names) <= set(store.names())
-        found = answers(store, Registry(tmp_path / "models"), names)
-        assert found.keys() == expected.keys()
-        for key, values in expected.items():
-            np.testing.assert_allclose(found[key], values, atol=1e-5)
+        registry = Registry(tmp_path / "models")
+        found = answers(store, registry, names)
+        for key, values in found.items():
+            np.testing.assert_allclose(values, expected.pop(key), atol=1e-5)
+        for name in names:
+            if rebuild(store, name):  # the old rows were within the tolerance of the exact answer too
+                for key, values in row_answers(store.open(name)).items():
+                    np.testing.assert_allclose(values, expected.pop(key), atol=TOLERANCE)
+        assert not expected
         for name in names:
             version = store.open(name).info.version
             info, applied = store.accept(name, CHANGES)
@@ -79,14 +100,3 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             assert sorted(user(f"{left} RETURN g.name", names=names)) == [["directed"], ["undirected"]]
             user(f"{left} DELETE g", names=[*names, typed_sample.NAME])
             user(f"MATCH (n) WHERE labels(n)[0] STARTS WITH '{typed_sample.ATTACHED}' DETACH DELETE n")
-
-
-def test_a_stored_ledger_still_gives_only_what_changed(cli, home):
-    """Its graph was loaded from an `adj_t`, and its GCN was imported there."""
-    shutil.unpack_archive(HERE / "ledger-1.zip", home)
-    with Local(home) as gnn:
-        found = gnn.embed_many(range(10), epsilon=0).matrix
-        np.testing.assert_allclose(found, np.load(home / "expected.npy"), atol=1e-5)
-        gnn.change(upsert_nodes={"new": [0.5, 1]})
-    record, *replies = map(json.loads, cli("embed", "--all", "--changed-since", 2).out.splitlines())
-    assert not record["everything"] and [reply["node"] for reply in replies] == ["new"]

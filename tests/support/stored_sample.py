@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from constgnn.operations.engine import estimator_on
 from constgnn_models.answers import Ask
 from constgnn_models.answers.classes import Head
 from constgnn_models.answers.estimator import Estimator
@@ -22,7 +21,7 @@ from constgnn_models.importers import from_module
 from constgnn_models.model.steps.linear import Linear
 from constgnn_models.network import Network
 from constgnn_models.random_balls.classifier import Classifier
-from constgnn_models.registry import ModelId, Registry
+from constgnn_models.registry import Registry
 from constgnn_storage.graph.columns import Column
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.sampling.subgraphs import inline_graph
@@ -40,11 +39,22 @@ from support.sage import random_sage
 
 NODES = ["0", "1", "39", "Zoë"]
 INDEXED = random_sage([2, 3, 3, 2])
-WIRED = (
+UNSAMPLED = (
     "`GATConv`, with three layers a mean and a maximum, `GCNConv`",
     '`GIN(jk="cat", act="elu", norm="layer_norm")`',
 )
 CHANGES = Changes([("Zoë", [0.5, 1])], [("Zoë", "0"), ("1", "Zoë")], [("5", "0")], ["7"], "first")
+
+
+def row_answers(graph):
+    """From one row of each index that is not outdated."""
+    found = {}
+    for index in (each for each in graph.info.indexes if not each.outdated):
+        rows = Estimator(graph, Network(decode("it", graph.weights(index))), index).embed(NODES, Ask(1e30))
+        assert (rows.counts.sum(axis=1) == 1).all()
+        title = "index" if index.drift is None else index.model_version
+        found[f"{graph.info.name} {title}"] = rows.values.tolist()
+    return found
 
 
 def answers(store, registry, names=("directed", "undirected")):
@@ -53,13 +63,7 @@ def answers(store, registry, names=("directed", "undirected")):
     for name in names:
         graph = store.open(name)
         found[name] = [graph.info.version, graph.info.seed % 2**20, graph.info.nodes, graph.info.edges]
-        for index in graph.info.indexes:
-            network, owner = (
-                Network(decode("it", graph.weights(index))),
-                ModelId(index.model, index.model_version),
-            )
-            rows = estimator_on(graph, network, owner).embed(NODES, Ask(1e30))
-            found[f"{name} {'index' if index.drift is None else index.model_version}"] = rows.values.tolist()
+        found |= row_answers(graph)
         for column in graph.info.without(graph.info.indexes).extra_columns:
             found[f"{name} {column.name}"] = graph.rows(column.name, graph.find(NODES)).tolist()
         for model in {*registry.names()} - {"rbs"}:
@@ -112,7 +116,7 @@ def change(store, name):
 
     store.commit(name, plan)
     build(indexing(store), name, INDEXED, 0.05)
-    for title in WIRED:
+    for title in UNSAMPLED:
         build(store, name, imported(ARCHITECTURES[title], head="values"), 0.05)
     deep = from_module(shaken(ARCHITECTURES["`GAT(heads=4)`"], 2, 16, 5, 4), head="values").model
     assert build(store, name, deep, 1e-6).precise

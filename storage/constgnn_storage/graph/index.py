@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-INDEX_FORMAT = 4
 OLDER_THAN_ANY = 0
 """The version in a row that no batch has written since the build."""
 
@@ -22,17 +21,13 @@ class Index:
     """Where rows carry their own bounds: the share of its length by which a message may drift."""
     precise: bool = False
     """Whether rows that carry their own bounds hold their vectors in float64."""
-    format: int = INDEX_FORMAT
-    """Of its rows. Those of an older one are neither read nor kept up, and it waits to be built again."""
+    outdated: bool = False
+    """Whether its rows cannot be used. The graph then lacks its columns, and it waits to be built again."""
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """One of bytes for each level, from 0 to `layers`."""
         return tuple(f"index_{self.build}_{level}" for level in range(self.layers + 1))
-
-    @property
-    def outdated(self) -> bool:
-        return self.format < INDEX_FORMAT
 
     @property
     def owner(self) -> str:

@@ -134,19 +134,24 @@ class GraphInfo:
         every = Column(FEATURES, "<f4", self.width), Column(SUMS, "<f8", self.width), *self.extra_columns
         return {column.name: column for column in every}
 
-    def index_of(self, model: str, version: str) -> Index | None:
+    def index_of(self, model: str, version: str, *, outdated: bool = False) -> Index | None:
         for index in self.indexes:
-            if index.model == model and index.model_version == version and not index.outdated:
+            if index.model == model and index.model_version == version and index.outdated == outdated:
                 return index
         return None
 
     def index_bytes(self, index: Index) -> int:
-        return self.nodes * sum(self.columns[name].width for name in index.columns)
+        return 0 if index.outdated else self.nodes * sum(self.columns[name].width for name in index.columns)
 
     def with_index(self, index: Index, columns: Iterable[Column]) -> "GraphInfo":
         """It takes the place of any index of the same version of the same model."""
         rest = self.without([old for old in self.indexes if old.owner == index.owner])
         return replace(rest, extra_columns=(*rest.extra_columns, *columns), indexes=(*rest.indexes, index))
+
+    def outdating(self, indexes: Sequence[Index]) -> "GraphInfo":
+        """These lose their columns, and keep their place and their model."""
+        kept = (replace(index, outdated=True) if index in indexes else index for index in self.indexes)
+        return replace(self.without(indexes), indexes=tuple(kept))
 
     def without(self, indexes: Sequence[Index]) -> "GraphInfo":
         gone = {name for index in indexes for name in index.columns}

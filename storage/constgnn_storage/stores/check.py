@@ -14,7 +14,6 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, ranges, read_values, take_snapshot
-from constgnn_storage.stores.indexing import Order
 from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Effects
 
@@ -36,7 +35,7 @@ class CheckReport:
     """The version that a repair made."""
     repairable: bool = True
     stale: tuple[Index, ...] = ()
-    """The indexes that do not fit the graph. A repair builds them again."""
+    """The indexes that are outdated, or do not fit the graph. A repair builds them again."""
 
 
 def check_graph(
@@ -64,8 +63,7 @@ def check_graph(
     store.commit(name, plan)
     report = reports[-1]
     for index in report.stale:
-        order = Order(index.model, store.open(name).weights(index), index.tolerance)
-        report = replace(report, written=store.add_index(name, order, scratch, progress))
+        report = replace(report, written=store.rebuild_index(name, index, scratch, progress))
     return report
 
 
@@ -108,9 +106,9 @@ def _inspect(
 
     damaged, stale = bool(findings), []
     for index in info.indexes:
-        wrong = store.need_indexer(info.name).faults(stored, index, progress)
+        wrong = _NONE if index.outdated else store.need_indexer(info.name).faults(stored, index, progress)
         note(wrong, f"have rows in the index of model {index.owner} that do not fit the graph")
-        stale += [index] * bool(len(wrong))
+        stale += [index] * bool(index.outdated or len(wrong))
 
     smallest = true.ball if info.types else enclosing_ball(stored.features)
     refit = len(outside) or (shrink and (smallest.radius < info.ball.radius or true.types != info.types))

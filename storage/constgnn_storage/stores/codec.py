@@ -5,15 +5,16 @@ from typing import Any
 
 from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column
-from constgnn_storage.graph.index import INDEX_FORMAT, Index
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
 
 GRAPH_FORMATS = (1, 2)
 GRAPH_FORMAT = 2
 """The one that is written."""
-_INDEX_FORMATS = (1, 2, 3, INDEX_FORMAT)
-"""The rows of format 2 carry their own bounds. Format 3 has either kind, and a history that is dropped."""
+_INDEX_FORMATS = (1, 2, 3, 4)
+_INDEX_FORMAT = 4
+"""The one that is written. An index of another is outdated."""
 _INDEX = ("model", "model_version", "layers", "tolerance", "automatic", "build")
 _TYPE = ("name", "features", "nodes", "radius", "radius_limit")
 _RELATION = ("source", "name", "target", "reverse", "edges")
@@ -42,7 +43,7 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
 def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
     what = f"graph {name!r}"
     with taking_all(what, stored) as parts:
-        return GraphInfo(
+        info = GraphInfo(
             name=name,
             version=parts.pop("version"),
             seed_was_shown=(shown := "secret" not in parts),
@@ -62,6 +63,8 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             removed=parts.pop("removed", 0),
             adj_t=parts.pop("adj_t", False),
         )
+    outdated = [index for index in info.indexes if index.outdated]
+    return info.outdating(outdated) if outdated else info
 
 
 def _fields(what: str, stored: Mapping[str, Any], names: tuple[str, ...]) -> list[Any]:
@@ -77,17 +80,14 @@ def _decode_column(what: str, stored: Mapping[str, Any]) -> Column:
 
 
 def _encode_index(index: Index) -> dict[str, Any]:
-    return {name: getattr(index, name) for name in (*_INDEX, "drift", "precise", "format")}
+    stored = {name: getattr(index, name) for name in (*_INDEX, "drift", "precise")}
+    return {"format": _INDEX_FORMAT, **stored, **({"outdated": True} if index.outdated else {})}
 
 
 def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
     with taking_all(what, stored) as parts:
         number = check_format(f"an index of {what}", parts.pop("format"), _INDEX_FORMATS)
         parts.pop("history", None)  # it lists removed ids, which must not be stored again
-        fields: list[Any] = [
-            *map(parts.pop, _INDEX),
-            parts.pop("drift", None),
-            parts.pop("precise", False),
-            number,
-        ]
+        fields: list[Any] = [*map(parts.pop, _INDEX), parts.pop("drift", None), parts.pop("precise", False)]
+        fields.append(parts.pop("outdated", False) or number < _INDEX_FORMAT)
         return Index(*fields)

@@ -110,6 +110,9 @@ class Indexer(Protocol):
 
     def follow(self, index: Index, difference: Difference) -> IndexUpdate: ...
 
+    def check_weights(self, index: Index, weights: bytes) -> None:
+        """Refuses any but the file of the index's model."""
+
     def faults(self, graph: Snapshot, index: Index, progress: Progress) -> Ints:
         """The vertices whose rows do not follow from the graph's edges and features."""
 

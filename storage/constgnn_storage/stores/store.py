@@ -67,6 +67,10 @@ class _Repeat(Exception):
     """Ends a commit that has nothing to keep. It carries the graph's state."""
 
 
+class _Gone(Exception):
+    """Ends the build of an index that is no longer wanted."""
+
+
 class Store(ABC):
     """A store implements the abstract methods, safe to call from any thread. The rest is built on them.
 
@@ -255,6 +259,29 @@ class Store(ABC):
             return self.need_indexer(name).build(Whole.read(graph, scratch, progress), order, keep, progress)
 
         return self._add_index(name, build, progress)
+
+    def rebuild_index(
+        self, name: str, index: Index, scratch: Path | None = None, progress: Progress = no_progress
+    ) -> GraphInfo:
+        """With its model and tolerance, unless it has been replaced or dropped before this builder's turn.
+
+        `progress` hears nothing before that turn.
+        """
+        spilling = in_scratch(scratch)
+
+        def build(graph: StoredGraph, keep: Keep = spilling) -> Built:
+            if index not in graph.info.indexes:
+                raise _Gone
+            order = Order(index.model, graph.weights(index), index.tolerance)
+            indexer = self.need_indexer(name)
+            indexer.check_weights(index, order.weights)
+            built = indexer.build(Whole.read(graph, scratch, progress), order, keep, progress)
+            kept = dataclasses.replace(built.index, automatic=index.automatic)
+            return dataclasses.replace(built, index=kept)
+
+        with suppress(_Gone):
+            return self._add_index(name, build, progress)
+        return self.open(name).info
 
     def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
         """Returns those that were dropped."""

@@ -67,6 +67,9 @@ def decode_batch(name: str, content: bytearray) -> Effects:
             described = parts.pop("info")
             del described["name"]
             info = decode_info(name, Ball(parts.pop("centre").copy(), described.pop("ball")), described)
+            for unused in (each for index in info.indexes if index.outdated for each in index.columns):
+                for key in _arrays_of(unused):
+                    parts.pop(key, None)
             return Effects(
                 info=info,
                 old_nodes=parts.pop("old_nodes"),

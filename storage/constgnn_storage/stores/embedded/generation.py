@@ -74,7 +74,7 @@ def open_generation(folder: Path, info: GraphInfo) -> Generation:
 def open_index(folder: Path, index: Index) -> dict[str, Bytes]:
     """Its columns by name, and its weights under its build. Nothing if it has since been dropped."""
     with suppress(FileNotFoundError):
-        columns = {name: _map(folder, f"column-{name}") for name in index.columns}
+        columns = {name: _map(folder, f"column-{name}") for name in index.columns if not index.outdated}
         return columns | {index.build: _map(folder, f"weights-{index.build}")}
     return {}
 

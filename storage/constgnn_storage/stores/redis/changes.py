@@ -132,6 +132,10 @@ class BatchCommands:
             ids = self._ids(vertices) + self._ids(cleared) + effects.removed_ids
             entries = list(zip_longest(map(str.encode, ids), column.pack(rows)))
             yield from column_writes(self._parts, column.name, entries)
+        for name in (name for index in effects.info.indexes if index.outdated for name in index.columns):
+            yield from column_writes(
+                self._parts, name, [(node.encode(), None) for node in effects.removed_ids]
+            )
 
     def _ids(self, vertices: Ints) -> list[str]:
         """As they are after the batch."""

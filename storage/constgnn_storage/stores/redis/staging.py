@@ -31,8 +31,10 @@ def sweep_columns(lease: Lease, manifest: Manifest) -> None:
     """Delete those that the graph does not list: a build that was cut short leaves some."""
     link = lease.link
     listed = link.run([(part.number, ("SMEMBERS", part.columns)) for part in manifest.parts])
+    # An outdated index has no columns in the description, but its weights lie in the first.
+    kept = {*manifest.info.columns, *(name for index in manifest.info.indexes for name in index.columns)}
     lease.write([], even_if_full=True)  # still the only writer, so none of those is being built
     for part, names in zip(manifest.parts, listed, strict=True):
-        for name in {name.decode() for name in names} - manifest.info.columns.keys():
+        for name in {name.decode() for name in names} - kept:
             link.ask(part.number, "UNLINK", part.column(name))
             link.ask(part.number, "SREM", part.columns, name)

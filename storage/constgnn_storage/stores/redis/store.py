@@ -110,10 +110,9 @@ class RedisStore(Store):
                 stage(self._link, old, graph, built, progress)
                 replicas = self._link.admit_write(old.partitions)
                 info = _commit(lease, old, graph, Effects.after(built.added_to(old.info)), [])
-            except BaseException:
+            finally:
                 with suppress(Unavailable):  # then the next build does it
                     self._swept(lease)
-                raise
         self._link.await_replicas(replicas)
         return info
 
