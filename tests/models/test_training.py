@@ -9,7 +9,7 @@ import pytest
 from constgnn_models.answers.classes import Head
 from constgnn_models.sampler.radii import gains, radii
 from constgnn_models.synthetic import hub_graph
-from constgnn_models.training.blocks import Sampler
+from constgnn_models.training.blocks import Sampler, Task
 from constgnn_models.training.labels import hold_out, number_classes
 from constgnn_models.training.objectives import Links
 from constgnn_models.training.recipe import Recipe
@@ -60,7 +60,7 @@ def test_the_saved_model_is_the_function_that_was_trained(publish, aggregator, a
         trainer.step()
     wanted, sampler = (
         full_forward(trainer.average.export(), data),
-        Sampler(Meter(graph, 1), np.random.default_rng(0)),
+        Sampler(Meter(graph, 1), np.random.default_rng(0), trainer.task),
     )
     for roots in (np.arange(400), np.array([399, 0, 0, 7]), np.array([398])):  # the last nodes are isolated
         found = trainer.average(sampler.block(roots, layers, fanout=400)).detach().numpy()
@@ -170,7 +170,8 @@ def test_every_class_keeps_an_example_to_learn_from():
 
 def test_a_held_out_edge_is_never_learnt_in_either_direction():
     graph, random = MemoryGraph("g", DATA), np.random.default_rng(0)
-    edges, sampler = Links(Recipe(batch=2000), random), Sampler(Meter(graph, 1), random)
+    edges = Links(Recipe(batch=2000), random)
+    sampler = Sampler(Meter(graph, 1), random, Task.of(graph.info, None, None))
     learnt, held = (
         set(map(frozenset, zip(roots[:2000], targets, strict=True)))
         for roots, targets in (edges.batch(graph, sampler, random), edges.held_out(graph, sampler, 0))

@@ -11,9 +11,9 @@ from constgnn_models.answers import Ask
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.codec import decode, encode
 from constgnn_models.network import Network
+from constgnn_models.training.blocks import Sampler
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.trainer import Trainer
-from constgnn_models.training.typed_blocks import Task, TypedSampler
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.stores.embedded import EmbeddedStore
 from support import typed
@@ -65,9 +65,7 @@ def test_the_saved_model_computes_what_was_trained(tmp_path, counted):
     with EmbeddedStore(tmp_path / "graphs") as store:
         recipe, graph = Recipe(hidden=8, relation=None if counted else "rates"), store.open("default")
         (trainer := Trainer(partial(store.open, "default"), None, recipe, "cpu")).step()
-        sampler = TypedSampler(
-            Meter(graph, 1), random := np.random.default_rng(0), Task.of(graph.info, None, recipe.relation)
-        )
+        sampler = Sampler(Meter(graph, 1), random := np.random.default_rng(0), trainer.task)
         trained = trainer.average(sampler.block(roots := random.permutation(graph.info.nodes), 2, 1000))
         served = Estimator(graph, Network(decode("it", encode(trainer.average.export()))))
         assert served.embed(graph.ids(roots), Ask(0)).values == pytest.approx(
@@ -81,6 +79,7 @@ def test_the_saved_model_computes_what_was_trained(tmp_path, counted):
         (None, {}, "--relation the one whose edges to learn: user:rates:movie"),
         (None, {"relation": "buys"}, "no relation is named 'buys'"),
         (LABELS | {"movie:0": "a"}, {}, "on the types movie and user"),
+        ({}, {}, "there are 0"),
         (LABELS, {"relation": "rates"}, "not from both"),
         (LABELS, {"aggregator": "gcn"}, "has node types"),
     ],

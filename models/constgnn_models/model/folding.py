@@ -12,9 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from constgnn_models.model.model import AnyStep, Applied
+from constgnn_models.model.steps.activations import Identity
 from constgnn_models.model.steps.aggregation import Aggregation, Edges
 from constgnn_models.model.steps.joins import Add
 from constgnn_models.model.steps.linear import LARGE_BIAS, Linear, Scale
+from constgnn_models.model.steps.sources import Features
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 
@@ -71,9 +73,16 @@ class Builder:
         self.steps: list[Applied] = []
         self._widths = list(inputs)
         self._values: dict[Form, int] = {}
+        self._pooled: set[int] = set()
+        """The values that a maximum or attention has made."""
+
+    def features(self, node_type: str, width: int) -> Form:
+        return self.through(Features.of(node_type, width)) if node_type else Form.of(0, width)
 
     def through(self, step: AnyStep, *forms: Form) -> Form:
         value = self._wire(step, *map(self.value, forms))
+        if isinstance(step, Aggregation):
+            self._pooled.add(value)
         return Form.of(value, self._widths[value])
 
     def settled(self, form: Form) -> Form:
@@ -83,6 +92,12 @@ class Builder:
         """
         once = form.aggregates or len(form.matrices) > 1 or needs_float64(form.constant)
         return Form.of(self.value(form), form.width) if once else form
+
+    def layer_input(self, form: Form) -> Form:
+        """For what a convolution reads. If no activation ends the one before, `Identity` keeps them apart."""
+        if form.aggregates or self._pooled & form.matrices.keys():
+            return self.through(Identity(), form)
+        return self.settled(form)
 
     def value(self, form: Form) -> int:
         if form not in self._values:

@@ -1,65 +1,160 @@
-"""GraphSAGE as a torch module. Its parameters are in standard units, and it computes on raw features."""
+"""GraphSAGE in torch: h'(u) = activation(root h(u) + bias + sum over relations of neighbor mean_w h(w)).
+
+Each layer has a root and a bias for each type, and a neighbour matrix for each relation. The parameters are
+in standard units.
+"""
 
 import math
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Mapping
+from functools import cache
+from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from constgnn_models.model.folding import Builder, Form
 from constgnn_models.model.model import Model
-from constgnn_models.model.stack import Chain, Stack, Stage
 from constgnn_models.model.steps.activations import Identity
+from constgnn_models.model.steps.aggregation import Edges
 from constgnn_models.model.steps.kinds import ACTIVATIONS, AGGREGATORS
 from constgnn_models.model.steps.linear import Linear
-from constgnn_models.model.steps.means import Mean
-from constgnn_models.training.blocks import Block
+from constgnn_models.model.steps.sources import One, stored
+from constgnn_models.training.blocks import Block, Hop, Task
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
 from constgnn_storage.arrays import Floats
 
 _SAFE_SIDE = 1 - 1e-5
+_ROOT = -1
+"""It stands for the node's own term, where others have the number of a relation."""
 
 
-class Trainable(nn.Module):
+class SageModule(nn.Module):
     """With classes, a linear head follows. Without, the last layer has no activation, so that the product of
     two embeddings can be negative.
     """
 
-    roots: nn.ParameterList
-    neighbors: nn.ParameterList
-    heads: nn.ParameterList
-    biases: nn.ParameterList
-
-    def __init__(self, recipe: Recipe, classes: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        task: Task,
+        scalings: Mapping[str, Scaling],
+        classes: tuple[str, ...],
+        random: np.random.Generator,
+    ) -> None:
+        """A type without features has no scaling, and starts from the number 1."""
         super().__init__()
-        self._recipe, self._classes, self._activation = recipe, classes, ACTIVATIONS[recipe.activation]
+        self._recipe, self._task, self._scalings, self._classes = recipe, task, scalings, classes
+        self._mean, self._activation = AGGREGATORS[recipe.aggregator], ACTIVATIONS[recipe.activation]
         self._activations = [self._activation] * (recipe.layers - 1)
         self._activations.append(self._activation if classes else Identity())
+        means = [(each.source, number, each.target) for number, each in enumerate(task.relations)]
+        roots = [] if self._mean.includes_self else [(name, _ROOT, name) for name in task.types]
+        self._terms = [*product(range(recipe.layers), means), *product(range(recipe.layers), roots)]
+        """For each of the `weights`: its layer, and what it takes from which type to which."""
+        self.weights = nn.ParameterList(
+            _new_matrix(recipe.hidden, recipe.hidden if layer else task.types[source].features or 1, random)
+            for layer, (source, _, _) in self._terms
+        )
+        self.biases = nn.ParameterList(torch.zeros(recipe.layers, recipe.hidden) for _ in task.types)
+        self.heads = nn.ParameterList([_new_matrix(len(classes), recipe.hidden, random)] if classes else [])
         self.head_bias = nn.Parameter(torch.zeros(len(classes)))
+        self.bound_norms()
 
-    def export(self) -> Model:
-        raise NotImplementedError
+    def forward(self, block: Block, dropout: torch.Generator | None = None) -> Tensor:
+        """The embeddings of the block's roots."""
+        hidden = {name: self._tensor(self._inputs(name, rows)) for name, rows in block.features.items()}
+        means = {number: self._tensor(rows) for number, rows in block.means.items()}
+        for layer, (hop, activation) in enumerate(zip(block.hops, self._activations, strict=True)):
+            if hop.own:
+                hidden, means = self._aggregate(hidden, hop)
+            for name, own in hidden.items():
+                total, matrices = self._served(layer, name)
+                for number, matrix in matrices.items():
+                    rows = own if number == _ROOT else means[number]
+                    if self._mean.includes_self:
+                        rows = rows.lerp(own, 1 / (1 + self._tensor(hop.degrees[number]))[:, None])
+                    total = total.addmm(rows, matrix.T)
+                total = activation.forward(total)
+                hidden[name] = self._drop(total, dropout) if activation is self._activation else total
+        return torch.cat([*hidden.values()]).index_select(0, self._tensor(block.order))
 
     def logits(self, embeddings: Tensor) -> Tensor:
         return torch.addmm(self.head_bias, embeddings, self.heads[0].T)
 
     def matrices(self) -> list[Tensor]:
-        return [*self.roots, *self.neighbors, *self.heads]
+        return [*self.weights, *self.heads]
 
     @torch.no_grad()
     def bound_norms(self) -> None:
         """Assumption 1 of Sato et al.: move each matrix to the nearest one within `max_norm`."""
         most, matrices = self._recipe.max_norm, self.matrices()
         if most is None:
-            most, matrices = 2 / self._activation.slope, [*self.roots, *self.neighbors]
+            most, matrices = 2 / self._activation.slope, [*self.weights]
         for matrix in matrices if most < math.inf else ():
             _clip_singular_values(matrix, most * _SAFE_SIDE)
 
-    def _head(self) -> Linear | None:
-        return Linear(as_array(self.heads[0]), as_array(self.head_bias)) if self._classes else None
+    @torch.no_grad()
+    def export(self) -> Model:
+        types, typed = self._task.types, "" not in self._task.types
+        builder = Builder(width := 0 if typed else types[""].features)
+
+        @cache
+        def hidden(layers: int, name: str) -> Form:
+            if not layers:
+                if not (scaling := self._scalings.get(name)):
+                    return builder.through(One(stored(name)))
+                features = builder.features(name, types[name].features)
+                return features if self._task.raw else features.scaled(1, -scaling.centre)
+            bias, matrices = self._served(layer := layers - 1, name)
+            total = Form(_array(bias).astype(float))
+            for number, matrix in matrices.items():
+                if number == _ROOT:
+                    total += hidden(layer, name).times(_array(matrix))
+                else:
+                    relation = self._task.relations[number]
+                    sent = hidden(layer, relation.source).times(_array(matrix))
+                    total += sent.aggregated(type(self._mean), Edges(relation.key))
+            return builder.through(self._activations[layer], total)
+
+        outputs = tuple(builder.value(hidden(self._recipe.layers, name)) for name in self._task.outputs)
+        head = Linear(_array(self.heads[0]), _array(self.head_bias)) if self._classes else None
+        return Model(width, tuple(builder.steps), head, self._classes, outputs=outputs if typed else ())
+
+    def _inputs(self, name: str, rows: Floats) -> Floats:
+        if not (scaling := self._scalings.get(name)):
+            return np.ones((len(rows), 1), np.float32)
+        return rows if self._task.raw else (rows - scaling.centre).astype(np.float32)
+
+    def _aggregate(self, below: dict[str, Tensor], hop: Hop) -> tuple[dict[str, Tensor], dict[int, Tensor]]:
+        """The vectors of a layer's own nodes by type, and their neighbours' means by relation."""
+        means = {}
+        for number, drawn in hop.drawn.items():
+            rows, offsets, shares = map(self._tensor, (drawn.neighbors, drawn.offsets, drawn.shares))
+            sources = below[self._task.relations[number].source]
+            means[number] = nn.functional.embedding_bag(
+                rows, sources, offsets, mode="sum", per_sample_weights=shares, include_last_offset=True
+            )
+        return {name: below[name].index_select(0, self._tensor(own)) for name, own in hop.own.items()}, means
+
+    def _served(self, layer: int, name: str) -> tuple[Tensor, dict[int, Tensor]]:
+        """A type's bias and matrices. Scaling is folded in here, so that training sees what is saved."""
+        bias, matrices = self.biases[list(self._task.types).index(name)][layer], {}
+        for place, (at, (source, number, target)) in enumerate(self._terms):
+            if (at, target) != (layer, name):
+                continue
+            matrix = self.weights[place]
+            if not layer and (scaling := self._scalings.get(source)):
+                centre, unit, damping = (self._tensor(part.astype(np.float32)) for part in scaling[:3])
+                if self._task.raw and number != _ROOT and not self._mean.includes_self:
+                    matrix = matrix - torch.outer(matrix @ damping, damping)
+                matrix = matrix / unit
+                bias = bias - matrix @ centre if self._task.raw else bias
+            matrices[number] = matrix
+        return bias, matrices
 
     def _drop(self, hidden: Tensor, generator: torch.Generator | None) -> Tensor:
         if generator is None or not self._recipe.dropout:
@@ -71,73 +166,7 @@ class Trainable(nn.Module):
         return torch.from_numpy(array).to(self.head_bias.device)
 
 
-class SageModule(Trainable):
-    centre: Tensor
-    unit: Tensor
-    damping: Tensor
-
-    def __init__(
-        self, recipe: Recipe, scaling: Scaling, classes: tuple[str, ...], random: np.random.Generator
-    ) -> None:
-        super().__init__(recipe, classes)
-        self._mean = cast(Mean, AGGREGATORS[recipe.aggregator])
-        for name in ("centre", "unit", "damping"):
-            self.register_buffer(name, torch.tensor(getattr(scaling, name), dtype=torch.float32))
-        inputs = [len(scaling.unit)] + [recipe.hidden] * (recipe.layers - 1)
-        self.neighbors = nn.ParameterList(new_matrix(recipe.hidden, width, random) for width in inputs)
-        rooted = [] if self._mean.includes_self else inputs
-        self.roots = nn.ParameterList(new_matrix(recipe.hidden, width, random) for width in rooted)
-        self.heads = nn.ParameterList([new_matrix(len(classes), recipe.hidden, random)] if classes else [])
-        self.biases = nn.ParameterList(torch.zeros(size) for size in [recipe.hidden] * recipe.layers)
-        self.bound_norms()
-
-    def forward(self, block: Block, dropout: torch.Generator | None = None) -> Tensor:
-        """The embeddings of the block's roots."""
-        own, mean = self._tensor(block.features).chunk(2, dim=1)
-        for index, (root, neighbor, bias) in enumerate(self._layers()):
-            linear = Linear(neighbor if root is None else torch.hstack([root, neighbor]), bias)
-            share = 1 / (1 + self._tensor(block.degrees[index]))[:, None]
-            inputs = (mean.lerp(own, share),) if root is None else (own, mean)
-            hidden = Chain(linear, (self._activations[index],)).forward(*inputs)
-            if self._activations[index] is self._activation:
-                hidden = self._drop(hidden, dropout)
-            if index < len(block.hops):
-                rows, neighbors, offsets = map(self._tensor, block.hops[index])
-                own = hidden.index_select(0, rows)
-                mean = nn.functional.embedding_bag(neighbors, hidden, offsets, include_last_offset=True)
-        return hidden
-
-    @torch.no_grad()
-    def export(self) -> Model:
-        layers = []
-        for (root, neighbor, bias), activation in zip(self._layers(), self._activations, strict=True):
-            own = torch.zeros_like(neighbor) if root is None else root
-            layers.append(
-                Stage.of(
-                    self._recipe.aggregator,
-                    as_array(own),
-                    as_array(neighbor),
-                    as_array(bias),
-                    activation.name,
-                )
-            )
-        return Stack(tuple(layers)).model(head=self._head(), classes=self._classes)
-
-    def _layers(self) -> Iterator[tuple[Tensor | None, Tensor, Tensor]]:
-        """The weights as they are served. Scaling is folded in here, so training sees the same function."""
-        for index, (neighbor, bias) in enumerate(zip(self.neighbors, self.biases, strict=True)):
-            root = self.roots[index] if self.roots else None
-            if index == 0:
-                if root is not None:
-                    neighbor = neighbor - torch.outer(neighbor @ self.damping, self.damping)
-                    root = root / self.unit
-                    bias = bias - root @ self.centre
-                neighbor = neighbor / self.unit
-                bias = bias - neighbor @ self.centre
-            yield root, neighbor, bias
-
-
-def new_matrix(outputs: int, inputs: int, random: np.random.Generator) -> nn.Parameter:
+def _new_matrix(outputs: int, inputs: int, random: np.random.Generator) -> nn.Parameter:
     """Uniform within 1 / sqrt(inputs), as torch starts them, but without its global generator."""
     values = random.uniform(-1, 1, (outputs, inputs)) / math.sqrt(inputs)
     return nn.Parameter(torch.tensor(values, dtype=torch.float32))
@@ -152,5 +181,5 @@ def _clip_singular_values(matrix: Tensor, most: float) -> None:
     wide.copy_((vectors * factors) @ vectors.T @ precise)
 
 
-def as_array(tensor: Tensor) -> Floats:
+def _array(tensor: Tensor) -> Floats:
     return np.array(tensor.detach().cpu().numpy())

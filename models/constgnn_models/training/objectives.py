@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, softplus
 
 from constgnn_models.training.blocks import Sampler
 from constgnn_models.training.labels import hold_out, majority_score, number_classes
-from constgnn_models.training.module import Trainable
+from constgnn_models.training.module import SageModule
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage.arrays import Bools, Ints
 from constgnn_storage.errors import UnknownNode
@@ -39,7 +39,7 @@ class Objective(Protocol):
 
     def held_out(self, graph: Graph, sampler: Sampler, part: int) -> Examples: ...
 
-    def judge(self, module: Trainable, embeddings: Tensor, targets: Ints) -> tuple[Tensor, Tensor]:
+    def judge(self, module: SageModule, embeddings: Tensor, targets: Ints) -> tuple[Tensor, Tensor]:
         """The mean loss and the mean score."""
         ...
 
@@ -66,7 +66,7 @@ class Labels:
     def held_out(self, graph: Graph, sampler: Sampler, part: int) -> Examples:
         return self._examples(graph, self.held[part :: self.parts])
 
-    def judge(self, module: Trainable, embeddings: Tensor, targets: Ints) -> tuple[Tensor, Tensor]:
+    def judge(self, module: SageModule, embeddings: Tensor, targets: Ints) -> tuple[Tensor, Tensor]:
         logits, wanted = module.logits(embeddings), torch.from_numpy(targets).to(embeddings.device)
         return cross_entropy(logits, wanted), (logits.argmax(dim=1) == wanted).float().mean()
 
@@ -95,7 +95,7 @@ class Links:
     def held_out(self, graph: Graph, sampler: Sampler, part: int) -> Examples:
         return self._examples(graph, sampler, held=True)
 
-    def judge(self, module: Trainable, embeddings: Tensor, targets: Ints) -> tuple[Tensor, Tensor]:
+    def judge(self, module: SageModule, embeddings: Tensor, targets: Ints) -> tuple[Tensor, Tensor]:
         anchors, neighbors, negatives = embeddings.tensor_split([len(targets), 2 * len(targets)])
         near, far = (anchors * neighbors).sum(dim=1, keepdim=True), anchors @ negatives.T
         return softplus(-near).mean() + softplus(far).mean(), ((near - far).sign().mean() + 1) / 2

@@ -7,20 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from statistics import median
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from constgnn_models.device import pick_device
 from constgnn_models.model.model import Model
-from constgnn_models.training.blocks import Sampler
-from constgnn_models.training.module import SageModule, Trainable
+from constgnn_models.training.blocks import Block, Sampler, Task
+from constgnn_models.training.module import SageModule
 from constgnn_models.training.objectives import Examples, Labels, Links, Objective
 from constgnn_models.training.recipe import Recipe
 from constgnn_models.training.scaling import Scaling
-from constgnn_models.training.typed_blocks import Task, TypedSampler
-from constgnn_models.training.typed_module import TypedModule
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.graph.data import Progress, no_progress
@@ -89,14 +87,18 @@ class Trainer:
         where, graph = pick_device(device), open_graph()
         _check(graph.info, recipe, from_edges=labels is None)
         self._open, self._recipe, self._info = open_graph, recipe, graph.info
-        self._task = None if graph.info.simple else Task.of(graph.info, labels, recipe.relation)
+        self.task = Task.of(graph.info, labels, recipe.relation)
         self._random = random = np.random.default_rng(recipe.seed)
         self._updates = self.queries = 0
         self.objective: Objective = (
             Links(recipe, random) if labels is None else Labels(graph, labels, recipe, random)
         )
-        self._notes: tuple[str, ...] = ()
-        self._module = self._new_module(labels).to(where)
+        scalings, self._notes = self._fit_scalings(), tuple[str, ...]()
+        if graph.info.simple:
+            far = scalings[""].needs_float64 and recipe.aggregator == "mean"
+            self.task = self.task._replace(raw=not far)
+            self._notes = (_FAR_COLUMN,) if far else tuple(_notes(graph.info, scalings[""], recipe))
+        self._module = SageModule(recipe, self.task, scalings, self.objective.classes, random).to(where)
         self.average = copy.deepcopy(self._module)
         """A running mean of the weights, which is what is validated and kept. It obeys the same bound."""
         self._dropout = torch.Generator(where).manual_seed(int(random.integers(2**63)))
@@ -106,33 +108,18 @@ class Trainer:
         ]
         self._optimizer = torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
-    def _new_module(self, labels: Mapping[str, str] | None) -> Trainable:
-        recipe, random, classes = self._recipe, self._random, self.objective.classes
+    def _fit_scalings(self) -> dict[str, Scaling]:
         # Dividing by a unit below one would take the saved first layer past the bound that was asked for.
-        least_unit = 0.0 if recipe.max_norm in (None, math.inf) else 1.0
-        if not self._task:
-            rows = self._read(random, lambda _, sampler: sampler.features(sampler.vertices(_SCALING_ROWS)))
-            scaling = Scaling.fit(rows, least_unit)
-            if not (scaling.needs_float64 and recipe.aggregator == "mean"):
-                self._notes = tuple(_notes(self._info, scaling, recipe))
-                return SageModule(recipe, scaling, classes, random)
-            # The module for types takes the shift off first, in float64.
-            self._task, self._notes = Task.of(self._info, labels, recipe.relation), (_FAR_COLUMN,)
+        least_unit = 0.0 if self._recipe.max_norm in (None, math.inf) else 1.0
         # A rare type is found among the neighbours. One that is not found even there is scaled by its ball.
-        found = self._read(
-            random, lambda _, sampler: sampler.block(sampler.vertices(_SCALING_ROWS), 1, 2)
-        ).features
-        scalings = {
-            name: Scaling.fit(
-                found[name]
-                if len(found.get(name, ()))
-                else np.outer([0, each.radius], np.ones(each.features)).astype(np.float32),
-                least_unit,
-            )
-            for name, each in self._task.types.items()
-            if each.features
-        }
-        return TypedModule(recipe, self._task, scalings, classes, random)
+        hops, scalings = int(bool(self._info.types)), {}
+        block = self._read(self._random, lambda _, draws: draws.block(draws.vertices(_SCALING_ROWS), hops, 2))
+        for name, each in self.task.types.items():
+            if each.features:
+                ball = np.outer([0, each.radius], np.ones(each.features)).astype(np.float32)
+                rows = block.features.get(name, ball)
+                scalings[name] = Scaling.fit(rows if len(rows) else ball, least_unit)
+        return scalings
 
     def run(self, progress: Progress) -> Trained:
         recipe, losses, first_loss = self._recipe, list[float](), None
@@ -206,8 +193,8 @@ class Trainer:
 
     def _batch(
         self, random: np.random.Generator, choose: Callable[[Graph, Sampler], Examples]
-    ) -> tuple[Any, Ints] | None:
-        def read(graph: Graph, sampler: Sampler) -> tuple[Any, Ints] | None:
+    ) -> tuple[Block, Ints] | None:
+        def read(graph: Graph, sampler: Sampler) -> tuple[Block, Ints] | None:
             roots, targets = choose(graph, sampler)
             if not len(targets):
                 return None
@@ -221,9 +208,7 @@ class Trainer:
             if _shape(graph.info) != _shape(self._info) or not graph.info.nodes:
                 raise InvalidRequest(f"graph {self._info.name!r} was replaced or emptied during training")
             meter = Meter(graph, 1)
-            result = read(
-                graph, TypedSampler(meter, random, self._task) if self._task else Sampler(meter, random)
-            )
+            result = read(graph, Sampler(meter, random, self.task))
             self.queries += int(meter.counts.sum())
             return result
 
