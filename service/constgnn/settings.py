@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     write_keys: str = Field("", repr=False)
     allow_no_keys: bool = False
     allowed_hosts: str = Field("", pattern=r"^[^/*]*$")  # names, not URLs or patterns
+    rebuild_indexes: bool = True
     log_requests: bool = True
     audit_share: float = Field(0.01, ge=0, le=1)
     audit_max_queries: PositiveInt = 10**7

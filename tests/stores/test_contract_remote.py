@@ -121,7 +121,8 @@ def test_the_ids_that_a_release_listed_in_an_index_are_not_stored_again(referenc
     history = {"start": 1, "removed": [[2, ["gone@example.com"]]]}
     stored["indexes"][0] |= {"format": 3, "drift": None, "history": history}
     opened = decode_info("g", info.ball, stored)
-    assert opened.indexes == (index,) and "gone" not in json.dumps(encode_info(opened))
+    assert opened.indexes == (replace(index, outdated=True),)
+    assert "gone" not in json.dumps(encode_info(opened))
 
 
 @pytest.mark.slow_on_neo4j

@@ -134,7 +134,7 @@ def embed(
     failures, written = _Failures(), 0
     with engine.store, ExitStack() as stack:
         target = None if write_property is None else _vector_property(engine.store, graph, write_property)
-        estimator, model_id = engine.estimator(graph, model)
+        estimator, model_id = engine.estimator(graph, model, reads_index=bool(epsilon))
         shown = every and (output or target or not sys.stdout.isatty())
         progress = stack.enter_context(progress_bars()) if shown else no_progress
         chosen, changed = chosen_types(estimator, types or ()), None

@@ -62,8 +62,13 @@ def check(
     print(f"Checked {summary(report.info)}: {'it is damaged' if report.findings else 'it is clean'}.")
     for finding in report.findings:
         print(f"problem: {finding}")
+    if not report.written:
+        for index in (each for each in report.stale if each.outdated):
+            print(f"note: the index of model {index.owner} is outdated and unused. --repair builds it.")
     if report.written:
-        done = "Repaired it" if report.findings else "Shrank its ball"
+        done = (
+            "Repaired it" if report.findings else "Built its indexes" if report.stale else "Shrank its ball"
+        )
         print(f"{done}: version {report.written.version} has radius {report.written.ball.radius:.4g}.")
     elif report.findings:
         if report.repairable:

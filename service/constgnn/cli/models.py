@@ -54,7 +54,7 @@ def verify(
         engine.registry.vouch(model_id := engine.registry.resolve(model))
         print(f"Model {'@'.join(model_id)} is recorded as trained here, and so as verified.")
         return
-    estimator, model_id = engine.estimator(graph, model)
+    estimator, model_id = engine.estimator(graph, model, reads_index=False)
     with progress_bars() as progress:
         parity = compare(estimator, read_matrix(expected), nodes, engine.settings.max_queries, progress)
     print(parity)
@@ -86,6 +86,7 @@ def inspect(
     from constgnn.operations.advice import index_advice
     from constgnn.operations.indexing import index_line
     from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
+    from constgnn.operations.rebuilding import outdated_line
     from constgnn.operations.saving import unverified_lines
     from constgnn.operations.schemas.balls import NodesBody
     from constgnn.python.interface import to_content
@@ -118,6 +119,8 @@ def inspect(
         info = estimator.graph.info
         if index := info.index_of(*model_id):
             print(index_line(graph, describe_index(info, index)))
+        elif index := info.index_of(*model_id, outdated=True):
+            print(outdated_line(graph, index))
         _print_costs(estimator, sample := _sample(estimator, nodes), delta, engine.settings.max_queries)
         if head := Head.of(estimator.network.model):
             body = {"nodes": sample, "delta": delta, "graph": graph, "model": "@".join(model_id)}

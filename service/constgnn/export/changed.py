@@ -14,6 +14,7 @@ from constgnn.export.ledger import Ledger, Scan
 from constgnn.export.selection import Selection, Shard, embedded_nodes
 from constgnn.export.threads import in_order
 from constgnn.operations.engine import Engine
+from constgnn.operations.rebuilding import awaited
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
@@ -168,6 +169,8 @@ class Tracker:
     def _estimator(self) -> Estimator:
         pinned = "@".join(self._model)
         if not (estimator := self._engine.estimator(self._graph, pinned)[0]).index:
+            if outdated := estimator.graph.info.index_of(*self._model, outdated=True):
+                raise awaited(self._graph, outdated, "--changed-since reads an index")
             raise InvalidRequest(
                 f"--changed-since reads an index, and model {pinned} has none on graph {self._graph!r}: "
                 "run `constgnn index`"

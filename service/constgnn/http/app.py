@@ -1,5 +1,6 @@
 """The application: its routes, its worker's lifetime, and its error handlers."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -18,6 +19,7 @@ from constgnn.operations.schemas.embeddings import BatchBody
 from constgnn.operations.schemas.problems import document, problem
 from constgnn.scheduling.metrics import Metrics
 from constgnn.scheduling.readiness import Readiness
+from constgnn.scheduling.rebuilds import Rebuilds
 from constgnn.scheduling.worker import Worker
 from constgnn.settings import Settings, read_settings
 from constgnn_storage.errors import ConstgnnError
@@ -26,14 +28,16 @@ from constgnn_storage.errors import ConstgnnError
 def create_app(settings: Settings | None = None) -> FastAPI:
     engine = Engine(settings or read_settings())
     metrics = Metrics(engine.store)
-    worker = Worker(engine, metrics)
+    worker, rebuilds = Worker(engine, metrics), Rebuilds(engine)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with engine.store:
             check_lengths(BatchBody, bytearray(), engine.settings)  # to warm its kernels
             await worker.start()
+            rebuilds.start()
             yield
+            await asyncio.to_thread(rebuilds.stop)
             await worker.stop()
 
     app = FastAPIOffline(

@@ -24,7 +24,7 @@ def index_advice(home: Home, graph: str, model_id: ModelId, model: Model) -> str
     with suppress(ConstgnnError):  # such as a graph that is not loaded yet
         stored = home.store.open(graph)
         estimator, info = Estimator(stored, Network(model)), stored.info
-        if info.index_of(*model_id):
+        if info.index_of(*model_id) or info.index_of(*model_id, outdated=True):
             return None
         start = _without(home, estimator)
         options = (("graph", graph), ("model", model_id.name))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from weakref import WeakValueDictionary
@@ -9,6 +10,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from constgnn.operations.home import Home
+from constgnn.operations.rebuilding import Rebuilder, WithoutItsIndex
 from constgnn.operations.schemas.embeddings import Accuracy
 from constgnn.settings import Settings
 from constgnn_models.answers import Ask
@@ -22,6 +24,7 @@ from constgnn_models.random_balls.model import Rbs
 from constgnn_models.registry import ModelId
 from constgnn_storage.errors import Interrupted, InvalidRequest
 from constgnn_storage.forks import PerProcessPool
+from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph
 
 _MODELS_HELD = 32
@@ -46,17 +49,23 @@ class Engine(Home):
         self._loaded: WeakValueDictionary[ModelId, Network] = WeakValueDictionary()
         self._kind = lru_cache(_MODELS_HELD)(lambda model_id: kind_of(self.registry.load(model_id)))
         self._rows_checked: dict[tuple[str, ModelId], tuple[int, str | None]] = {}
+        self.rebuilder = Rebuilder(self)
+        self.on_outdated: Callable[[str, Index], None] = self.rebuilder.rebuild
+        """Hears of each outdated index that a caller would read. Unless it is replaced, the caller waits."""
         others = settings.threads - 1  # the caller's thread works too
         pool = partial(ThreadPoolExecutor, others, "constgnn-block", lower_priority)
         self._pool = PerProcessPool(pool) if others else None
         torch.set_num_threads(1)  # whole blocks run side by side, which beats splitting each small product
 
-    def estimator(self, graph: str, model: str) -> tuple[Estimator, ModelId]:
+    def estimator(self, graph: str, model: str, *, reads_index: bool = True) -> tuple[Estimator, ModelId]:
         """On the newest version of the graph, and of the model unless `model` pins one."""
         handle, model_id = self.store.open(graph), self.registry.resolve(model)
         network = self._network(model_id)
         if isinstance(network, Classifier):
             raise _wrong_kind(model_id, network, "gnn")
+        if reads_index and (outdated := handle.info.index_of(*model_id, outdated=True)):
+            self.on_outdated(graph, outdated)
+            handle = self.store.open(graph)
         estimator = estimator_on(handle, network, model_id)
         self._check_rows(handle, network, model_id)
         return estimator, model_id
@@ -112,6 +121,8 @@ class Engine(Home):
 
 def estimator_on(graph: Graph, network: Network, model_id: ModelId) -> Estimator:
     """An index is used whenever it exists."""
+    if outdated := graph.info.index_of(*model_id, outdated=True):
+        return WithoutItsIndex(graph, network, outdated)
     return Estimator(graph, network, graph.info.index_of(*model_id))
 
 

@@ -76,7 +76,11 @@ def describe_graph(info: GraphInfo) -> dict[str, Any]:
 
 def describe_index(info: GraphInfo, index: Index) -> dict[str, Any]:
     owner = {"model": index.model, "model_version": index.model_version}
-    return owner | {"tolerance": index.tolerance, "bytes": info.index_bytes(index)}
+    return owner | {
+        "tolerance": index.tolerance,
+        "bytes": info.index_bytes(index),
+        "outdated": index.outdated,
+    }
 
 
 def describe_model(registry: Registry, reference: str) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class Reading(NamedTuple):
     def open(
         engine: Engine, graph: str, model: str, assumed: Assumed | None, ask: Ask, limits: Limits
     ) -> "Reading":
-        estimator, model_id = engine.estimator(graph, model)
+        estimator, model_id = engine.estimator(graph, model, reads_index=bool(ask.epsilon))
         stored, spent = estimator.graph, np.zeros(len(ORACLES), np.int64)
         settled = stored.consistent()
         if assumed:
@@ -103,7 +103,9 @@ def _effects(
     try:
         planned = None if engine.store.is_repeat(stored.info, changes) else plan_changes(graph, changes)
         effects = planned or Effects.none(stored.info)
-        info = effects.info.without([other for other in stored.info.indexes if other != index])
+        info = effects.info.without(
+            [other for other in stored.info.indexes if other != index and not other.outdated]
+        )
         # A batch that was chosen from earlier answers must not meet their draws.
         seed = derived(info.seed, changes.digest.encode()) if planned else info.seed
         effects = replace(effects, info=replace(info, version=stored.info.version, seed=seed))

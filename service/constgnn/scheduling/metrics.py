@@ -147,3 +147,8 @@ class _StoreCollector(Collector):
         for info in graphs:
             gauge.add_metric([info.name], sum(map(info.index_bytes, info.indexes)))
         yield gauge
+        text = "A graph's indexes that wait to be built again."
+        gauge = GaugeMetricFamily("constgnn_indexes_outdated", text, labels=["graph"])
+        for info in graphs:
+            gauge.add_metric([info.name], sum(index.outdated for index in info.indexes))
+        yield gauge

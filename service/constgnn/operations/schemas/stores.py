@@ -90,6 +90,9 @@ class IndexEntry(BaseModel):
     model_version: str
     tolerance: float = Field(description="At this epsilon or above, an answer reads one row.")
     bytes: int
+    outdated: bool = Field(
+        False, description="Whether it waits to be built again. Until then it is not read."
+    )
 
 
 class TypeEntry(BaseModel):
