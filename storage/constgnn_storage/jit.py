@@ -46,3 +46,26 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 prefetch: Callable[[Any], None] = intrinsic(_prefetch)
 """Inside a kernel, start loading the cache line at an address. It never faults."""
+
+
+def _fence(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("acq_rel")
+
+    return numba.void(), generate
+
+
+fence: Callable[[], None] = intrinsic(_fence)
+"""Inside a kernel, keep earlier stores before later stores, and earlier loads before all that follows."""
+
+
+def _copy_memory(typing_context: Any, to: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ends = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, *ends, arguments[2], 1)
+
+    return numba.void(numba.intp, numba.intp, numba.intp), generate
+
+
+copy_memory: Callable[[Any, Any, int], None] = intrinsic(_copy_memory)
+"""Inside a kernel, copy so many bytes to the first address from the second."""

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from constgnn_storage.errors import Unavailable
 from constgnn_storage.stores import indexing
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import store as embedded_store
@@ -21,7 +20,7 @@ MODEL = random_sage([5, 6, 5, 3])
 
 
 def index_files(tmp_path):
-    return [path for path in tmp_path.rglob("*.npy") if path.name.startswith(("column-", "weights-"))]
+    return [*tmp_path.rglob("*.rows"), *tmp_path.rglob("weights-*")]
 
 
 @pytest.mark.parametrize("directed", [False, True])
@@ -61,15 +60,15 @@ def test_only_a_published_index_has_files(store, tmp_path):
     assert not check_graph(embedded(tmp_path / "graphs"), "g").findings
 
 
-def test_lost_files_are_named_and_a_new_build_mends_them(store, tmp_path):
+def test_an_index_that_has_lost_a_file_is_outdated_in_every_process_until_a_new_build(store, tmp_path):
     store.publish("g", data := mixed_graph())
     build(store, "g", MODEL, 0.02)
     index_files(tmp_path)[0].unlink()
-    fresh = embedded(tmp_path / "graphs")
-    with pytest.raises(Unavailable, match="run `constgnn index --model model@"):
-        fresh.apply("g", Changes(remove_nodes=["0"]))
+    fresh, plain = embedded(tmp_path / "graphs"), PlainGraph(data)
+    plain.apply(changes := Changes(remove_nodes=["0"])), fresh.apply("g", changes)
+    assert [each.open("g").info.indexes[0].outdated for each in (store, fresh)] == [True, True]
     build(fresh, "g", MODEL, 0.02)
-    row_errors(fresh, "g", MODEL, PlainGraph(data))
+    row_errors(store, "g", MODEL, plain)
 
 
 def test_a_writer_waits_out_a_batch_that_rewrites_the_index(store, tmp_path, monkeypatch):

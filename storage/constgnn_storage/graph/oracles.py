@@ -134,6 +134,10 @@ class GraphInfo:
         every = Column(FEATURES, "<f4", self.width), Column(SUMS, "<f8", self.width), *self.extra_columns
         return {column.name: column for column in every}
 
+    @cached_property
+    def index_columns(self) -> frozenset[str]:
+        return frozenset(name for index in self.indexes if not index.outdated for name in index.columns)
+
     def index_of(self, model: str, version: str, *, outdated: bool = False) -> Index | None:
         for index in self.indexes:
             if index.model == model and index.model_version == version and index.outdated == outdated:

@@ -58,7 +58,9 @@ class Snapshot:
         return neighbor_sums(self.features, self.incoming, self.summed(), progress)
 
 
-def take_snapshot(graph: StoredGraph, scratch: Path | None, progress: Progress) -> Snapshot:
+def take_snapshot(
+    graph: StoredGraph, scratch: Path | None, progress: Progress, *, index_rows: bool = True
+) -> Snapshot:
     """Read a graph through its oracles. It is one version if `graph.consistent()` holds afterwards."""
     info = graph.info
     ids = [
@@ -73,7 +75,8 @@ def take_snapshot(graph: StoredGraph, scratch: Path | None, progress: Progress) 
         return spill(blocks, (info.nodes, column.width), scratch, column.dtype)
 
     features = whole(info.columns[FEATURES], graph.feature)
-    extras = {column.name: whole(column, partial(graph.rows, column.name)) for column in info.extra_columns}
+    columns = (info if index_rows else info.without(info.indexes)).extra_columns
+    extras = {column.name: whole(column, partial(graph.rows, column.name)) for column in columns}
     weights = {index: graph.weights(index) for index in info.indexes}
     lists = read_lists(graph, progress)
     values = read_values(graph, lists, progress)

@@ -5,28 +5,13 @@ each key's newest entry. Entries follow: the key, the value, and the key's previ
 appends while any number read, with no lock.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.streams import mix
-from constgnn_storage.jit import kernel
+from constgnn_storage.jit import fence, kernel
 
 _ENTRY = 3
-
-
-def _release(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.fence("release")
-
-    return numba.void(), generate
-
-
-_finish_stores: Callable[[], None] = intrinsic(_release)
 
 
 class Cells:
@@ -68,7 +53,7 @@ def _append(cells: Ints, end: int, keys: Ints, values: Ints) -> int:
         while cells[place] and cells[cells[place]] != key:
             place = (place + 1) & mask
         cells[end], cells[end + 1], cells[end + 2] = key, values[i], cells[place]
-        _finish_stores()  # a reader that finds the entry must find it whole
+        fence()  # a reader that finds the entry must find it whole
         cells[place] = end
         end += _ENTRY
     return end

@@ -13,6 +13,7 @@ from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.stores.embedded.failures import failing
 from constgnn_storage.stores.embedded.generation import write_generation
+from constgnn_storage.stores.embedded.index_folder import IndexFolder, lineage
 from constgnn_storage.stores.embedded.locks import Locks
 from constgnn_storage.stores.embedded.log import Log
 from constgnn_storage.stores.embedded.room import Room
@@ -34,9 +35,10 @@ class Folder:
                 with before_and_after(lambda: self._sweep(keep=log.head()[1])):
                     yield log
 
-    def add_generation(self, snapshot: Snapshot, progress: Progress) -> str:
+    def add_generation(self, snapshot: Snapshot, progress: Progress, after: str | None = None) -> str:
+        """One that comes `after` another shares the rows of its indexes."""
         self._room.keep_reserve()
-        generation = f"generation-{secrets.token_hex(8)}"
+        generation = "-".join(["generation", *([lineage(after)] if after else []), secrets.token_hex(8)])
         write_generation(self.path / generation, snapshot, progress)
         return generation
 
@@ -65,8 +67,9 @@ class Folder:
             raise OSError("the rest is done, but another process is still reading it; repeat the command")
 
     def _sweep(self, keep: str | None) -> None:
-        for path in self.path.glob("generation-*"):
-            if path.name != keep:
+        kept = (self.path / keep, IndexFolder(self.path, keep).path) if keep else ()
+        for path in (*self.path.glob("generation-*"), *self.path.glob("indexes-*")):
+            if path not in kept:
                 shutil.rmtree(path)
 
 

@@ -41,7 +41,7 @@ class Followers:
 
     def forget_deleted(self) -> None:
         for follower in list(self.known.values()):
-            follower.forget_deleted()
+            follower.let_go()
 
 
 def _watch(watched: weakref.ref[Followers], alive: threading.Lock) -> None:

@@ -3,7 +3,7 @@
 import mmap
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ class Generation(NamedTuple):
     sums: Doubles
     folder: Path
     extras: dict[Column, NDArray[Any]]
-    """All but those of indexes, which come and go during a generation's life."""
+    """All but those of indexes, which have files of their own."""
     in_values: Doubles
     """Empty in a graph without edge values."""
 
@@ -71,12 +71,11 @@ def open_generation(folder: Path, info: GraphInfo) -> Generation:
     return Generation._make([*arrays, folder, extras, values])
 
 
-def open_index(folder: Path, index: Index) -> dict[str, Bytes]:
-    """Its columns by name, and its weights under its build. Nothing if it has since been dropped."""
+def open_weights(folder: Path, index: Index) -> Bytes:
+    """Empty if it has since been dropped."""
     with suppress(FileNotFoundError):
-        columns = {name: _map(folder, f"column-{name}") for name in index.columns if not index.outdated}
-        return columns | {index.build: _map(folder, f"weights-{index.build}")}
-    return {}
+        return _map(folder, f"weights-{index.build}")
+    return np.empty(0, np.uint8)
 
 
 def is_whole(folder: Path, info: GraphInfo) -> bool:
@@ -89,29 +88,29 @@ def is_whole(folder: Path, info: GraphInfo) -> bool:
     return True
 
 
-def keep_column(folder: Path, name: str, blocks: Iterable[Bytes], shape: tuple[int, int]) -> Bytes:
-    _write_blocks(folder, f"column-{name}", np.uint8, shape, blocks)
-    return _map(folder, f"column-{name}")
-
-
-def finish_index(folder: Path, built: Built) -> None:
-    """Its columns were written by `keep_column`."""
+def add_weights(folder: Path, built: Built) -> None:
     _write_weights(folder, {built.index: built.weights})
     sync_folder(folder)
 
 
 def sweep_indexes(folder: Path, info: GraphInfo) -> None:
-    """Delete the files of indexes that were dropped, or never published."""
+    """Delete the files of indexes that were dropped, or never published. Earlier releases kept rows here."""
     for path in (*folder.glob("column-index_*"), *folder.glob("weights-*")):
         if not any(index.build in path.name for index in info.indexes):
             path.unlink()
+
+
+def blocks_of(rows: NDArray[Any], stage: str, progress: Progress) -> Iterator[NDArray[Any]]:
+    spans = ranges(len(rows), stage, progress, 8 * block_rows(rows.shape[1]))
+    return (rows[span[0] : span[-1] + 1] for span in spans)
 
 
 def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> None:
     """When this returns, the folder and every array in it are on disk."""
     info, incoming = snapshot.info, snapshot.incoming
     folder.mkdir()
-    _write_columns(folder, {FEATURES: snapshot.features, **snapshot.extras}, progress)
+    extras = {name: rows for name, rows in snapshot.extras.items() if name not in info.index_columns}
+    _write_columns(folder, {FEATURES: snapshot.features, **extras}, progress)
     _write_weights(folder, snapshot.weights)
     _write_ids(folder, snapshot.ids, progress)
     _write(folder, "in_offsets", incoming.offsets)
@@ -133,9 +132,7 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
 
 def _write_columns(folder: Path, columns: Mapping[str, NDArray[Any]], progress: Progress) -> None:
     for name, rows in columns.items():
-        stage = "Storing features" if name == FEATURES else "Storing rows"
-        spans = ranges(len(rows), stage, progress, 8 * block_rows(rows.shape[1]))
-        blocks = (rows[span[0] : span[-1] + 1] for span in spans)
+        blocks = blocks_of(rows, "Storing features" if name == FEATURES else "Storing rows", progress)
         _write_blocks(folder, name if name == FEATURES else f"column-{name}", rows.dtype, rows.shape, blocks)
 
 

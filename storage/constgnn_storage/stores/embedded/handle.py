@@ -1,6 +1,7 @@
 """The oracles of one version of an embedded graph."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.embedded import id_table, kernels
+from constgnn_storage.stores.embedded.index_folder import IndexFolder
 from constgnn_storage.stores.embedded.overlay import (
     FEATURE_ROW,
     ID_HASH,
@@ -21,6 +23,7 @@ from constgnn_storage.stores.embedded.overlay import (
     VERTEX_OF_ID,
     Overlay,
 )
+from constgnn_storage.stores.embedded.pins import Pin
 
 _NONE = np.empty(0, np.int64)
 _NO_NUMBER = 1 << 40
@@ -29,9 +32,13 @@ _NO_NUMBER = 1 << 40
 class EmbeddedGraph(StoredGraph):
     block_bytes = 1 << 20
 
-    def __init__(self, info: GraphInfo, overlay: Overlay) -> None:
-        """It sees what the overlay holds now, and nothing that is added later."""
-        self.info, self._overlay, self._indexes = info, overlay, overlay.indexes
+    def __init__(self, info: GraphInfo, overlay: Overlay, files: IndexFolder, pin: Pin | None = None) -> None:
+        """It sees what the overlay holds now, and nothing that is added later.
+
+        `pin` makes the writer keep this version's rows in `files`.
+        """
+        self.info, self.pin, self.files, self._indexed = info, pin, files, files.columns
+        self._overlay, self._weights = overlay, overlay.weights
         base, patch = self._base, self._patch = overlay.base, overlay.patch()
         lists, changes = (base.in_offsets, base.in_items), (patch.cells, patch.horizon, patch.marks)
         self._new_features, new_sums = patch.columns[FEATURES].changed, patch.columns[SUMS].changed
@@ -44,6 +51,11 @@ class EmbeddedGraph(StoredGraph):
         self._patched = partial(kernels.patched, patch.cells, patch.horizon)
         # Only changed graphs need this kernel, and their first request must not wait for the compiler.
         self._patched(ID_NUMBER, _NONE)
+
+    def unpinned(self) -> "EmbeddedGraph":
+        """For a long read that needs no rows of an index."""
+        (other := copy(self)).pin = None
+        return other
 
     def find(self, ids: Sequence[str]) -> Ints:
         # A lone surrogate is in no stored id. Passing it through makes it an unknown node, not a crash.
@@ -95,6 +107,8 @@ class EmbeddedGraph(StoredGraph):
         return features
 
     def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
+        if column in self._indexed:
+            return self.index(column, vertices)
         stored, places, fact, changed = self._patch.columns[column]
         at = vertices if places is None else _take(places, vertices)
         values, blank = _take(stored, at), (at < 0) | (vertices >= len(stored if places is None else places))
@@ -104,14 +118,13 @@ class EmbeddedGraph(StoredGraph):
         return values
 
     def index(self, column: str, vertices: Ints) -> Bytes:
-        (stored, _, fact, changed), patch = self._patch.columns[column], self._patch
-        return kernels.byte_rows(stored, changed, patch.cells, patch.horizon, fact, vertices)
+        return self._indexed[column].read(vertices, self.info)
 
     def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
         return self.index(column, self.find(ids))
 
     def weights(self, index: Index) -> bytes:
-        return bytes(self._indexes[index].get(index.build, b""))
+        return bytes(self._weights[index.build])
 
     def neighbor_mean(self, vertices: Ints) -> Floats:
         if ((degrees := self.degree(vertices)) <= self.info.hub_degree).any():

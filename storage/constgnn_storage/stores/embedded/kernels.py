@@ -109,31 +109,6 @@ def slot(
 
 
 @kernel
-def byte_rows(stored: Bytes, changed: Bytes, cells: Ints, horizon: int, fact: int, vertices: Ints) -> Bytes:
-    """From a column of bytes. Vertex -1 has a blank row."""
-    width, places = stored.shape[1], vertices.copy()
-    out = np.empty((len(vertices), width), np.uint8)
-    for i, vertex in enumerate(vertices):
-        found = entry(cells, horizon, fact_key(vertex, fact)) if horizon and vertex >= 0 else 0
-        if found and cells[found] >= 0:
-            places[i] = ~cells[found]
-        elif found or vertex < 0 or vertex >= len(stored):
-            places[i] = len(stored)
-    for i, place in enumerate(places):
-        if i + _ROWS_AHEAD < len(places):
-            _prefetch_row(stored.ctypes.data, changed.ctypes.data, places[i + _ROWS_AHEAD], width)
-        if place < 0:
-            for j in range(width):
-                out[i, j] = changed[~place, j]
-        elif place < len(stored):
-            for j in range(width):
-                out[i, j] = stored[place, j]
-        else:
-            out[i] = 0xFF
-    return out
-
-
-@kernel
 def _stream_key(
     hashes: Words, cells: Ints, horizon: int, marks: Bytes, vertex: int, stream: np.uint64
 ) -> np.uint64:

@@ -13,6 +13,7 @@ from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.receipts import REMEMBERED_BATCHES, Receipt
 from constgnn_storage.stores.embedded.batches import decode_batch, encode_batch
 from constgnn_storage.stores.embedded.connection import Connection
+from constgnn_storage.stores.embedded.pulse import Pulse
 from constgnn_storage.writes import Effects
 
 FILE = "log.sqlite"
@@ -29,7 +30,7 @@ _SETTINGS = f"""
 """
 _NEW_COLUMNS = ("digest TEXT NOT NULL DEFAULT ''", "version INTEGER NOT NULL DEFAULT 0")
 _SCHEMA = f"""
-    PRAGMA page_size = 16384; -- a batch that keeps an index is megabytes long
+    PRAGMA page_size = 16384; -- a batch may be megabytes long
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     BEGIN;
@@ -49,7 +50,7 @@ class Log:
     """
 
     def __init__(self, folder: Path, *, create: bool = False) -> None:
-        self._name = folder.name
+        self._name, self._pulse = folder.name, Pulse(folder)
         self._connection = Connection(folder / FILE, partial(_prepare, folder.name, create))
         self.lock, self.close = self._connection.lock, weakref.finalize(self, self._connection.close)
         self._connection.open("rwc" if create else "rw")
@@ -89,7 +90,7 @@ class Log:
     def append(self, effects: Effects | None, receipts: Sequence[Receipt]) -> tuple[int, int]:
         """Returns the log's weight afterwards, and how much of that is this batch's."""
         weight = 0
-        with self.transaction():
+        with self._pulse.beating(), self.transaction():
             if effects:
                 weight = self._insert(effects) + _BATCH_WEIGHT
                 self._run("UPDATE head SET version = ?, weight = weight + ?", effects.info.version, weight)
@@ -108,7 +109,8 @@ class Log:
     def drop(self) -> None:
         """It writes one page, for the sake of a full disk, and leaves the batches to `rewrite`."""
         self._run("PRAGMA wal_autocheckpoint = 0")  # or the last room would go to copying them
-        self._run("UPDATE head SET generation = NULL, weight = 0")
+        with self._pulse.beating():
+            self._run("UPDATE head SET generation = NULL, weight = 0")
 
     def rebase(self, generation: str, info: GraphInfo) -> None:
         """Switch to a generation that holds every batch up to `info.version`. Later ones stay."""
@@ -132,7 +134,7 @@ class Log:
     @contextmanager
     def _shrinking(self) -> Iterator[None]:
         """A transaction that deletes batches. Giving their room back may fail without undoing it."""
-        with self.transaction():
+        with self._pulse.beating(), self.transaction():
             yield
         with suppress(sqlite3.OperationalError), self._connection as db:
             db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")

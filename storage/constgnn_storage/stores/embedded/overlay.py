@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bytes, Doubles, Ints, Ints32
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column
-from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 from constgnn_storage.stores.embedded.cells import Cells
-from constgnn_storage.stores.embedded.generation import Generation, open_index
+from constgnn_storage.stores.embedded.generation import Generation, open_weights
 from constgnn_storage.writes import Effects
 
 DEGREE, FEATURE_ROW, SUM_ROW, ID_HASH, ID_NUMBER, VERTEX_OF_ID = range(6)
@@ -72,8 +71,8 @@ class Overlay:
         self.id_numbers: dict[str, int] = {}
         self.targets: defaultdict[int, list[int]] = defaultdict(list)
         """In a directed graph, where each vertex has pointed at some time since the generation."""
-        self.indexes: dict[Index, dict[str, Bytes]] = {}
-        """The files of each index. Its rows there are those of the version that it was built from."""
+        self.weights: dict[str, Bytes] = {}
+        """The model's file for each index, by its build."""
         self._cells, self._value_cells, self._values = (
             Cells(),
             Cells(),
@@ -93,12 +92,15 @@ class Overlay:
         return Patch(self._cells.array, self._cells.horizon, self._marks, columns, *values)
 
     def apply(self, effects: Effects) -> None:
-        self.indexes = {
-            index: self.indexes.get(index) or open_index(self.base.folder, index)
-            for index in effects.info.indexes
+        info, known = effects.info, self.weights
+        self.weights = {
+            index.build: known[index.build] if index.build in known else open_weights(self.base.folder, index)
+            for index in info.indexes
         }
         self._columns = {
-            key: self._columns.get(key) or self._new_column(key) for key in effects.info.columns.values()
+            key: self._columns.get(key) or self._new_column(key)
+            for key in info.columns.values()
+            if key.name not in info.index_columns
         }
         named, removed = self._number(effects.ids), self._number(effects.removed_ids)
         facts: list[tuple[int, Ints, Ints]] = [
@@ -126,8 +128,7 @@ class Overlay:
     def _new_column(self, column: Column) -> "_GrowingColumn":
         """It gets a new fact, so nothing shows through of an earlier one of its name."""
         blank = np.frombuffer(b"", column.dtype).reshape(0, column.width)
-        stored = (files[column.name] for files in self.indexes.values() if column.name in files)
-        return _GrowingColumn(next(stored, blank), None, next(self._new_facts))
+        return _GrowingColumn(blank, None, next(self._new_facts))
 
     def _number(self, ids: list[str]) -> Ints:
         for node in ids:

@@ -1,6 +1,7 @@
 """Room on the disk: how much a compaction needs, and a reserve for the work that frees some."""
 
 import errno
+import mmap
 import os
 import shutil
 import sqlite3
@@ -13,6 +14,7 @@ from filelock import FileLock
 
 from constgnn_storage.graph.columns import FEATURES
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.writes import Effects
 
 _RESERVE_BYTES = 1 << 20
 _RESERVE_WAIT = 60.0
@@ -56,11 +58,17 @@ class Room:
 
     def need_for_compaction(self, info: GraphInfo) -> None:
         """One that is bound to fail would first fill the disk. It writes each column twice."""
-        least = (
-            2 * info.nodes * sum(len(each.blank) for each in (info.columns[FEATURES], *info.extra_columns))
-        )
+        columns = info.columns[FEATURES], *info.without(info.indexes).extra_columns
+        least = 2 * info.nodes * sum(len(each.blank) for each in columns)
         if least > self.free():
             raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)} (it needs over {least / 1e6:,.1f} MB)")
+
+    def need_for_rows(self, effects: Effects) -> None:
+        """A file system that copies on write takes new room for each mapped page that changes."""
+        info, free = effects.info, self.free()
+        rows = ((len(effects.rows[name].vertices), info.columns[name].width) for name in info.index_columns)
+        if sum(min(count * (mmap.PAGESIZE + width), info.nodes * width) for count, width in rows) > free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _fill(self) -> None:
         with self._reserve.open("ab") as file:  # random, since a file system may compress zeros away

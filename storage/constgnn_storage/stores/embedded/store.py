@@ -24,16 +24,15 @@ from constgnn_storage.stores.embedded.failures import failing, failure
 from constgnn_storage.stores.embedded.folder import Folder, before_and_after
 from constgnn_storage.stores.embedded.follower import Follower
 from constgnn_storage.stores.embedded.followers import Followers
-from constgnn_storage.stores.embedded.generation import (
-    finish_index,
-    keep_column,
-    sweep_indexes,
-)
+from constgnn_storage.stores.embedded.generation import add_weights, sweep_indexes
+from constgnn_storage.stores.embedded.handle import EmbeddedGraph
+from constgnn_storage.stores.embedded.index_folder import IndexFolder, Unsettled
 from constgnn_storage.stores.embedded.latecomer import Latecomer
 from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.embedded.room import Room
 from constgnn_storage.stores.indexing import Builder
 from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
+from constgnn_storage.writes import Effects
 
 COMPACT_ABOVE = 32 << 20
 """A log is compacted when it outweighs both this and half of its generation.
@@ -42,7 +41,7 @@ A writer whose next batch would take it to twice that waits for the compaction, 
 This bounds the memory and the disk.
 """
 _WRITE_WAIT = 10.0
-_CATCH_UPS = 5
+_TURN_SECONDS = 0.25
 _WAL_ROOM = 32 << 20
 """SQLite lets the write-ahead log reach half of this, and then needs as much again to empty it."""
 _COMPACTION_PAUSE = 30.0
@@ -75,10 +74,13 @@ class EmbeddedStore(Store):
             if log.head()[1] is not None and not replace:
                 raise graph_exists(name)
             used, generation = log.head()[0], folder.add_generation(snapshot, progress)
+            (files := IndexFolder(folder.path, generation)).add(snapshot, progress)
             with self._write_lock(name):
                 info = dataclasses.replace(
                     snapshot.info, version=max(snapshot.info.version, log.head()[0] + 1)
                 )
+                files.vouch(info)
+                files.sync()
                 log.restart(generation, info, snapshot.receipts)
             if used:
                 folder.erase(log, self._followers.value.forget_deleted)
@@ -95,47 +97,59 @@ class EmbeddedStore(Store):
     def commit(self, name: str, plan: Planner, receipts: Sequence[Receipt] = ()) -> GraphInfo:
         self.open(name)  # an unknown graph has no folder for the lock
         with self._failing(name), self._write_lock(name):
-            info = self._append(name, plan, receipts)
-        self._catch_up(name)
-        return info
+            return self._append(name, plan, receipts)
 
     def receipts(self, name: str, batch_ids: Sequence[str] | None = None) -> list[Receipt]:
         with self._failing(name):
             return self._newest(name)[0].receipts(batch_ids)
 
     def _append(self, name: str, plan: Planner, receipts: Sequence[Receipt]) -> GraphInfo:
-        follower, graph = self._newest(name)
-        effects = plan(graph)
+        """The rows go first, so whoever finds the batch in the log finds them too."""
+        follower, graph = self._newest(name, locked=True)
+        if (effects := plan(graph)) and effects.info.indexes:
+            self._room.need_for_rows(effects)
+            effects = graph.files.write(graph.info, effects)
         if self._room.free() < _WAL_ROOM:
             with suppress(sqlite3.OperationalError):
                 follower.writer.empty_wal()
         append = partial(follower.writer.append, effects, receipts)
         frees = effects and len(effects.info.indexes) < len(graph.info.indexes)
         weight, self._last_batch[name] = self._room.with_reserve(append) if frees else append()
+        if effects:
+            follower.adopt(graph.info, effects)
         if weight > self._due(follower):
             self._compact_soon(name)
         return effects.info if effects else graph.info
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
-        """The files join the generation in use. Writers wait only for the last of the catching up."""
+        """Writes go on during the build. If they outrun its catching up, they take turns with it."""
         self.open(name)
         with self._tidying(name) as (log, generation):
-            built = build(graph := self.open(name), partial(keep_column, generation))
-            finish_index(generation, built)
-            late = Latecomer(generation, log, self.need_indexer(name), built, graph.info.version)
-            for _ in range(_CATCH_UPS):
-                if not late.catch_up():
-                    break
-            with self._write_lock(name):
-                late.catch_up()
-                log.append(effects := late.publication(), ())
-        return effects.info
+            files = IndexFolder(generation.parent, generation.name)
+            built = build(graph := self._newest(name)[1].unpinned(), files.keep)
+            add_weights(generation, built)
+            late = Latecomer(generation, files, log, self.need_indexer(name), built, graph.info.version)
+
+            def publish(graph: StoredGraph) -> Effects:
+                files.vouch((effects := Effects.after(built.added_to(graph.info))).info)
+                return effects
+
+            while late.gains(_TURN_SECONDS):
+                pass
+            while True:
+                with self._write_lock(name):
+                    if late.closes_in(_TURN_SECONDS):
+                        info = self._append(name, publish, ())
+                        break
+                time.sleep(_TURN_SECONDS / 25)
+            files.sync()
+        return info
 
     def drop_indexes(self, name: str, unwanted: Callable[[Index], bool]) -> list[Index]:
         self.open(name)
         with self._tidying(name):
             dropped = super().drop_indexes(name, unwanted)
-        if dropped:  # the log holds their rows too, and now there may be room to compact it
+        if dropped:  # now there may be room to compact the log
             self._paused_until.pop(name, None)
             self._compact_soon(name)
         return dropped
@@ -157,6 +171,9 @@ class EmbeddedStore(Store):
         self.open(name)
         with (folder := self._folder(name)).making() as log:
             info = self._fold(name, log, progress)
+            with folder.locks.switching():
+                (files := self._newest(name, locked=True)[1].files).erase()
+            files.sync()
             folder.erase(log, self._followers.value.forget_deleted)
         return info
 
@@ -165,14 +182,17 @@ class EmbeddedStore(Store):
             thread.join()
         self._followers.renew()
 
-    def _newest(self, name: str) -> tuple[Follower, StoredGraph]:
-        def find() -> tuple[Follower, StoredGraph] | None:
+    def _newest(self, name: str, *, locked: bool = False) -> tuple[Follower, EmbeddedGraph]:
+        def find() -> tuple[Follower, EmbeddedGraph] | None:
             follower = self._followers.value.of(name)
-            return (follower, graph) if follower and (graph := follower.newest()) else None
+            return (follower, graph) if follower and (graph := follower.newest(locked=locked)) else None
 
         try:
             if found := self._room.with_reserve(find):
                 return found
+        except Unsettled:
+            with failing("read", self._path / name), self._folder(name).locks.switching():
+                return self._newest(name, locked=True)
         except (OSError, sqlite3.Error) as error:
             raise failure("read", self._path / name, error) from error
         raise unknown_graph(name, self.names())
@@ -228,9 +248,12 @@ class EmbeddedStore(Store):
 
     def _fold(self, name: str, log: Log, progress: Progress) -> GraphInfo:
         folder = self._folder(name)
-        snapshot = take_snapshot(self.open(name), folder.path, progress).sound()
-        generation = folder.add_generation(snapshot, progress)
+        graph = self._newest(name)[1].unpinned()
+        snapshot = take_snapshot(graph, folder.path, progress, index_rows=False).sound()
+        generation = folder.add_generation(snapshot, progress, after=log.head()[1])
         with folder.locks.switching():
+            graph = self._newest(name, locked=True)[1]
+            graph.files.shrink(graph.info)
             log.rebase(generation, snapshot.info)
         self._catch_up(name)
         return snapshot.info
@@ -240,7 +263,12 @@ class EmbeddedStore(Store):
         """Holds the generation in use. Before and after, it loses the files that no index owns."""
         with self._folder(name).making() as log:
             generation = self._path / name / str(log.head()[1])
-            with before_and_after(lambda: sweep_indexes(generation, self.open(name).info)):
+
+            def sweep() -> None:
+                sweep_indexes(generation, info := self.open(name).info)
+                IndexFolder(generation.parent, generation.name).sweep(info)
+
+            with before_and_after(sweep):
                 yield log, generation
 
     def _write_lock(self, name: str) -> AbstractContextManager[None]:
