@@ -8,14 +8,15 @@ import math
 from pathlib import Path
 
 import numpy as np
-from constgnn_models.model.steps.sage import Layer, Sage
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from constgnn_models.answers import Ask
 from constgnn_models.answers.estimator import Estimator
+from constgnn_models.model.stack import Stack, Stage, stack_of
 from constgnn_models.network import Network
 from constgnn_models.sampler import concentration as bounds
+from constgnn_models.sampler.network import PlacedStack
 from constgnn_models.sampler.paper import paper_samples
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.data import GraphData
@@ -36,8 +37,8 @@ def clique(features: Floats, asked: int) -> MemoryGraph:
 def one_layer(graph: MemoryGraph, weight: Doubles, activation: str, normalize: str = "none") -> Estimator:
     """With self-loops and no root weight, the mean aggregator is the paper's layer, draw for draw."""
     matrix = weight.astype(np.float32)
-    layer = Layer(0 * matrix, matrix, np.zeros(2, np.float32), activation, normalize)
-    return Estimator(graph, Network(Sage((layer,))))
+    layer = Stage.of("mean", 0 * matrix, matrix, np.zeros(2, np.float32), activation, normalize)
+    return Estimator(graph, Network(Stack((layer,)).model()))
 
 
 def errors(estimator: Estimator, vertices: Ints, draws: int) -> Doubles:
@@ -48,23 +49,18 @@ def errors(estimator: Estimator, vertices: Ints, draws: int) -> Doubles:
     drawn = graph.feature(graph.neighbor(np.repeat(vertices, draws), slots.ravel()))
     block = np.hstack([graph.feature(vertices), drawn.reshape(count, draws, -1).mean(axis=1)])
     exact = estimator.embed(["0"], Ask(0))[0].value  # the same at every node of a clique
-    return np.asarray(
-        np.linalg.norm(
-            estimator.network.updates[1](
-                estimator.network.model.stages[0].aggregation.inputs_on_host(block, degrees)
-            )
-            - exact,
-            axis=1,
-        )
-    )
+    stack = stack_of(estimator.network.model)
+    assert stack
+    return np.asarray(np.linalg.norm(PlacedStack(stack).updates[1](block) - exact, axis=1))
 
 
 def constants(estimator: Estimator, longest: float) -> tuple[float, float]:
     """The paper's bound and Bound 1, each times the root of the sample size."""
-    network, tiny = estimator.network, 1e-6
-    counts = paper_samples(network.model, network.gains, Ball(np.zeros(2), longest), tiny, DELTA)
+    sampler, tiny = estimator.sampler, 1e-6
+    assert sampler
+    counts = paper_samples(sampler.view.stack, sampler.view.gains, Ball(np.zeros(2), longest), tiny, DELTA)
     assert counts
-    radius = network.gains[0].slope * estimator.radii.messages[0]
+    radius = sampler.view.gains[0].slope * sampler.radii.messages[0]
     return tiny * math.sqrt(counts[0]), bounds.mean_constant(radius, -math.log(DELTA))
 
 

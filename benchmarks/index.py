@@ -1,63 +1,44 @@
-"""The index on trained models, through `Local`, beside PyG: building, writes, errors, speed and HTTP."""
+"""The index on trained models, through `Local`, beside PyG: building, errors, speed and HTTP."""
 
 import argparse
 import os
 import shutil
 import sys
-import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+import callers
+import inputs
 import pyg_process
 from constgnn import Local
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from pyg_process import WIDTH
-from servers import bare, redis_server, requests_a_second, running
-from trained import BATCH, GENERATED, Case, read_graph, seconds
+from servers import bare, running
+from trained import Case, seconds
 from workload import print_row, processor
 
 Peer = Callable[..., Any]
+_MODELS = {2: "sage", 3: "sage3"}
 TABLES = {
     "building": "tolerance | build s | PyG's pass s | ratio | bytes a node",
-    "writes": "edges a second | without an index | share | slowest batch ms | one edge ms | without",
     "errors": "worst error over bound | tenth: median queries | largest | misses",
     "speed": "p50 us | p99 us | PyG p50 us | at p50 | at p99 | hub over median | 1,024: ms | PyG ms | speed",
     "without an index": "median queries | p50 us | against PyG | top hub: queries | ms | nodes sampled",
     "HTTP, at 1, 16 and 64 connections": "a second | of the bare route | without an index | of /healthz",
 }
-REDIS_TABLES = {"Redis": TABLES["writes"] + " | build s | one node: p50 us"}
 
 
-def writes(case: Case, gnn: Local) -> list[str]:
-    """The first of the edges that were held back arrive."""
-    case.arrive(gnn, 1, 10)
-    singles, batches = case.arrive(gnn, 200, 1), case.arrive(gnn, 40, BATCH)
-    ours, plain = (BATCH / batches[graph].mean() for graph in ("default", "plain"))
-    one = (f"{1000 * np.median(singles[graph]):.2f}" for graph in ("default", "plain"))
-    return [
-        f"{ours:,.0f}",
-        f"{plain:,.0f}",
-        f"{ours / plain:.2f}",
-        f"{1000 * batches['default'].max():,.0f}",
-        *one,
-    ]
-
-
-def errors(case: Case, gnn: Local, truth: Floats, hubs: Ints, tolerance: float) -> list[str]:
+def errors(case: Case, gnn: Local, truth: Floats, hubs: Ints, tolerance: float, seeds: int) -> list[str]:
     rows = gnn.embed_many(case.nodes, epsilon=tolerance)
     assert rows[0].queries.total == gnn.embed(hubs[0], epsilon=tolerance).queries.total == 1
     worst = (np.linalg.norm(rows.matrix - truth[case.nodes], axis=1) / rows.error_bounds).max()
-    fine = [
-        gnn.embed_many(hubs, epsilon=tolerance / 10, seed=seed)
-        for seed in range(10 if case.layers < 3 else 1)
-    ]
+    fine = [gnn.embed_many(hubs, epsilon=tolerance / 10, seed=seed) for seed in range(seeds)]
     spent = [answer.queries.total for batch in fine for answer in batch]
     # An exact answer's bound is 0, and float32 rounding is no miss.
     floor = 1e-5 * np.linalg.norm(truth[hubs], axis=1)
@@ -122,18 +103,15 @@ def speed(case: Case, gnn: Local, peer: Peer, hub: int, tolerance: float) -> tup
 def over_http(case: Case, tolerance: float) -> list[str]:
     """With the server's defaults, so requests are logged and audited. The four sides take turns."""
     nodes = np.random.default_rng(0).choice(case.nodes, 20_000).tolist()
+    indexed, coarse = (
+        [callers.post(f"/embed/{node}", body) for node in nodes]
+        for body in ({"epsilon": tolerance}, {"epsilon": 10 * tolerance, "graph": "plain"})
+    )
     with running(case.home, "--device", "cpu") as (_, port), bare(len(case.features), WIDTH) as bare_port:
-        sides = [
-            partial(requests_a_second, port, body={"epsilon": tolerance}, nodes=nodes),
-            partial(requests_a_second, bare_port, body={"epsilon": tolerance}, nodes=nodes),
-            partial(requests_a_second, port),
-            partial(requests_a_second, port, body={"epsilon": 10 * tolerance, "graph": "plain"}, nodes=nodes),
-        ]
+        sides = (port, indexed), (bare_port, indexed), (port, [callers.HEALTH] * len(nodes)), (port, coarse)
 
         def turn(connections: int) -> list[float]:
-            rates = [side(connections=connections, seconds=1) for side in sides]
-            time.sleep(0.5)  # for the work that `wrk` left behind
-            return rates
+            return [callers.start(*side, connections, 1)().rate for side in sides]
 
         turn(16)
         ours, theirs, health, plain = np.median([[turn(n) for _ in range(3)] for n in (1, 16, 64)], axis=1).T
@@ -141,42 +119,17 @@ def over_http(case: Case, tolerance: float) -> list[str]:
     return [" / ".join(format(value, form) for value in values) for values, form in cells]
 
 
-def on_redis(case: Case, peer: Peer, labels: Ints) -> list[list[str]]:
-    with redis_server() as (url, _), train_and_load(case, peer, labels, url) as gnn:
-        build = seconds(gnn.index)
-        written, tolerance = writes(case, gnn), gnn.graphs()["default"].indexes[0].tolerance
-        spent = [seconds(gnn.embed, node, epsilon=tolerance) for node in case.nodes[:1000].tolist()]
-    return [[*written, f"{build:.1f}", f"{1e6 * np.median(spent):.0f}"]]
-
-
-def train_and_load(case: Case, peer: Peer, labels: Ints, store: str | None = None) -> Local:
-    case.weights.parent.mkdir(parents=True, exist_ok=True)
-    peer("graph", case.edges[: len(case.edges) * 9 // 10], case.features)
-    peer("model", case.layers, labels, case.weights)
-    return case.load(store)
-
-
-def against_tolerance_zero(case: Case, gnn: Local, rate: str) -> None:
-    gnn.index("plain", tolerance=0)
-    pairs = np.random.default_rng(2).choice(case.edges.ravel(), (3, BATCH, 2))
-    zero = BATCH / np.mean([seconds(gnn.change, "plain", add_edges=part) for part in pairs])
-    print(f"tolerance 0 takes {zero:,.0f} edges a second: {float(rate.replace(',', '')) / zero:.0f}x fewer")
-    gnn.drop_index("plain")
-    print(
-        f"a change to the top hub's features: {seconds(gnn.change, upsert_nodes={0: case.features[1]}):.1f} s"
-    )
-
-
-def measure(case: Case, peer: Peer, labels: Ints) -> list[list[str]]:
+def measure(case: Case, peer: Peer, layers: int) -> list[list[str]]:
     """A row for each of `TABLES`."""
+    peer("graph", case.edges[: len(case.edges) * 9 // 10], case.features)
+    peer("model", "GraphSAGE", layers, case.weights)
     with (
-        train_and_load(case, peer, labels) as writer,
+        case.load() as writer,
         Local(case.home, device="cpu", max_queries=10**9) as reader,
     ):
         turns = [(seconds(writer.index), peer("whole_graph")[1]) for _ in range(3)]
         (build, whole), (index,) = np.median(turns, axis=0), writer.graphs()["default"].indexes
         building = [index.tolerance, f"{build:.2f}", f"{whole:.2f}", f"{build / whole:.2f}x"]
-        written = writes(case, writer)
         case.arrive_all(writer)
         case.churn(writer)
         writer.close()  # it waits for any compaction, which would take a core from the readers
@@ -184,35 +137,31 @@ def measure(case: Case, peer: Peer, labels: Ints) -> list[list[str]]:
         hubs = np.argsort(-np.bincount(case.edges.ravel()))[:10]
         rows = [
             [*building, f"{index.bytes // len(case.features):,}"],
-            written,
-            errors(case, reader, peer("whole_graph")[0], hubs, index.tolerance),
+            errors(case, reader, peer("whole_graph")[0], hubs, index.tolerance, 10 if layers < 3 else 1),
             *speed(case, reader, peer, int(hubs[0]), index.tolerance),
             over_http(case, index.tolerance),
         ]
-        if case.name == GENERATED and case.layers == 2:
-            against_tolerance_zero(case, writer, written[0])
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder that holds nodes/NAME.npz")
-    parser.add_argument("--graphs", nargs="+", default=["tolokers", "github", "amazon_photo", GENERATED])
-    parser.add_argument("--layers", nargs="+", type=int, default=[2, 3])
-    parser.add_argument("--redis", action="store_true", help="measure writes and reads on Redis instead")
+    parser.add_argument("--graphs", nargs="+", default=[*inputs.REAL, inputs.GENERATED])
+    parser.add_argument("--layers", nargs="+", type=int, choices=_MODELS, default=list(_MODELS))
     options, rows = parser.parse_args(), {}
-    run, tables = (on_redis, REDIS_TABLES) if options.redis else (measure, TABLES)
     assert os.environ.get("OMP_NUM_THREADS") == "1", "set OMP_NUM_THREADS=1, as `make bench-index` does"
     warnings.simplefilter("ignore")
     print(f"{processor()}, torch {torch.__version__}")
     with pyg_process.start() as peer:
         for name in options.graphs:
-            edges, features, labels = read_graph(name, options.data)
+            edges, features = inputs.read_graph(name, options.data)
             for layers in options.layers:
-                rows[name, layers] = run(case := Case(name, layers, edges, features), peer, labels)
+                (weights,) = inputs.trained(name, [_MODELS[layers]], options.data).values()
+                rows[name, layers] = measure(case := Case(weights, edges, features), peer, layers)
                 shutil.rmtree(case.home)
                 print(name, layers, rows[name, layers], file=sys.stderr)
-    for at, (title, columns) in enumerate(tables.items()):
+    for at, (title, columns) in enumerate(TABLES.items()):
         print(f"\n{title}")
         print_row("graph", "layers", columns)
         for key, measured in rows.items():

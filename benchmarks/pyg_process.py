@@ -50,29 +50,28 @@ class Trainer:
         from torch_geometric.utils import to_undirected
 
         self.data = Data(edge_index=to_undirected(torch.from_numpy(edges).T), num_nodes=len(features))
-        self.features, self.sampler = torch.from_numpy(features), None
+        self.features, self.sampler, self.training_samplers = torch.from_numpy(features), None, {}
 
-    def model(
-        self, layers: int, labels: np.ndarray, path: Path, width: int = WIDTH, kind: str = "GraphSAGE"
-    ) -> None:
-        """Train it, unless `path` has it from an earlier run. The file does not hold the head."""
+    def train(self, kind: str, layers: int, width: int, labels: np.ndarray, path: Path) -> None:
+        """The file does not hold the head."""
         from torch_geometric.sampler import NeighborSampler
 
         torch.manual_seed(0)
-        self.layers, self.module = layers, make(kind, self.features.shape[1], layers, width)
-        if not path.exists():
-            head, targets = torch.nn.Linear(width, int(labels.max()) + 1), torch.from_numpy(labels)
-            optimiser = torch.optim.Adam(
-                [*self.module.parameters(), *head.parameters()], 0.01, weight_decay=5e-4
-            )
-            sampler = NeighborSampler(self.data, TRAINING_FAN_OUTS[:layers])
-            for _ in range(STEPS):
-                vertices = torch.randint(len(labels), (BATCH,)).unique()
-                logits = head(self._embed(sampler, vertices, True).relu())
-                optimiser.zero_grad()
-                torch.nn.functional.cross_entropy(logits, targets[vertices]).backward()
-                optimiser.step()
-            torch.save(self.module.state_dict(), path)
+        self.module = make(kind, self.features.shape[1], layers, width)
+        head, targets = torch.nn.Linear(width, int(labels.max()) + 1), torch.from_numpy(labels)
+        optimiser = torch.optim.Adam([*self.module.parameters(), *head.parameters()], 0.01, weight_decay=5e-4)
+        if layers not in self.training_samplers:
+            self.training_samplers[layers] = NeighborSampler(self.data, TRAINING_FAN_OUTS[:layers])
+        for _ in range(STEPS):
+            vertices = torch.randint(len(labels), (BATCH,)).unique()
+            logits = head(self._embed(self.training_samplers[layers], vertices, True).relu())
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(logits, targets[vertices]).backward()
+            optimiser.step()
+        torch.save(self.module.state_dict(), path)
+
+    def model(self, kind: str, layers: int, path: Path) -> None:
+        self.layers, self.module, self.sampler = layers, make(kind, self.features.shape[1], layers), None
         self.module.load_state_dict(torch.load(path))
         self.module.eval()
 

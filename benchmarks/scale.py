@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-import pyg_process
+import inputs
 from constgnn import Local
 from constgnn_storage.arrays import Floats
-from trained import Case, generate, labels_for, seconds
+from trained import Case, seconds
 from workload import print_row, processor
 
-WIDTH, TRAINED_ON, RUNS = 16, 10**5, 50
+RUNS = 50
 SIDES = {
     "exact": "#888888",
     "no index, epsilon 10% of the norm": "#c8501b",
@@ -66,15 +66,11 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/images/scale.png")
     options, costs = parser.parse_args(), []
     warnings.simplefilter("ignore")
-    case = Case("narrow", 2, *generate(TRAINED_ON, WIDTH))
-    case.weights.parent.mkdir(parents=True, exist_ok=True)
-    with pyg_process.start() as peer:
-        peer("graph", case.edges, case.features)
-        peer("model", case.layers, labels_for(case.edges, case.features), case.weights, WIDTH)
+    weights = inputs.trained("narrow", ["sage"])["sage"]
     print(processor())
     print_row("nodes", "degree", *(f"{side}: queries | ms" for side in SIDES), "misses")
     for nodes in options.nodes:
-        degree, sides = measure(Case(case.name, case.layers, *generate(nodes, WIDTH), graphs=("default",)))
+        degree, sides = measure(Case(weights, *inputs.read_graph(f"narrow-{nodes}"), graphs=("default",)))
         cells = (f"{queries:,.0f} | {spent:,.3f}" for queries, spent, _ in sides)
         print_row(f"{nodes:,}", f"{degree:,}", *cells, sum(misses for *_, misses in sides))
         costs.append([side[:2] for side in sides])

@@ -1,13 +1,12 @@
-"""Servers on loopback for the benchmarks, and `wrk` to load them. Run as a script, it is the bare server."""
+"""Servers on loopback for the benchmarks. Run as a script, it is the bare server."""
 
-import json
 import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,13 +14,6 @@ import httpx
 import redis
 
 from workload import WORK
-
-_SCRIPT = """
-wrk.method = "POST"
-wrk.body = '{body}'
-nodes = {{{nodes}}}
-request = function() return wrk.format(nil, "/embed/" .. nodes[math.random(#nodes)]) end
-"""
 
 
 @contextmanager
@@ -43,32 +35,21 @@ def _serving(*arguments: str) -> Iterator[tuple[int, int]]:
     line = [sys.executable, *arguments]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
-            assert server.stdout
-            port = int(re.findall(r":(\d+)", server.stdout.readline())[0])
-            while server.poll() is None:
-                with suppress(httpx.ConnectError):
-                    httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False, timeout=None)
-                    break
-                time.sleep(0.2)
-            yield server.pid, port
+            yield server.pid, port_of(server)
         finally:
             server.terminate()
 
 
-def requests_a_second(
-    port: int, connections: int, seconds: int, body: object = None, nodes: Sequence[int] = ()
-) -> float:
-    """Of `/embed` for random ones of the nodes, or else of `/healthz`. Refusals do not count."""
-    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(_SCRIPT.format(body=json.dumps(body), nodes=",".join(map(str, nodes))) if nodes else "")
-        script.flush()
-        line = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", script.name]
-        output = subprocess.check_output([*line, f"http://127.0.0.1:{port}/healthz"], text=True)
-    sent, refused, rate = (
-        sum(map(float, re.findall(pattern, output)))
-        for pattern in (r"(\d+) requests in", r"Non-2xx or 3xx responses: (\d+)", r"Requests/sec:\s+(\S+)")
-    )
-    return rate * (1 - refused / max(sent, 1))
+def port_of(server: subprocess.Popen[str]) -> int:
+    """The port that a server names in its first line. It returns once the server answers there."""
+    assert server.stdout
+    port = int(re.findall(r":(\d+)", server.stdout.readline())[0])
+    while server.poll() is None:
+        with suppress(httpx.ConnectError):
+            httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False, timeout=None)
+            return port
+        time.sleep(0.2)
+    raise ConnectionError("the server stopped while it was starting")
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from constgnn_models.model.steps.sage import Sage
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.optim import Adam
@@ -26,6 +25,7 @@ from constgnn_models.answers import Ask
 from constgnn_models.answers.classes import Head
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.device import pick_device
+from constgnn_models.model.model import Model
 from constgnn_models.network import Network
 from constgnn_models.synthetic import hub_graph
 from constgnn_models.training.recipe import Recipe
@@ -35,9 +35,8 @@ from constgnn_storage.graph.data import GraphData, no_progress
 from constgnn_storage.graph.oracles import Graph
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.stores.embedded import EmbeddedStore
-from workload import read_set
+from workload import WORK, print_row, read_set
 
-WORK = Path(__file__).parent / ".work" / "training"
 LABELLED, VALIDATION = 0.6, 1 / 6
 PYG_EPOCHS, PYG_DECAYS = 200, (5e-4, 0.0)
 BOUNDS = (0.5, 1.0, 2.0, None, math.inf)
@@ -56,7 +55,7 @@ def stored(folder: Path, name: str, plain: bool = False) -> Iterator[EmbeddedSto
         yield store
 
 
-def fit(graph: Graph, labels: Ints, recipe: Recipe, device: str) -> tuple[Sage, Ints, Ints, Ints]:
+def fit(graph: Graph, labels: Ints, recipe: Recipe, device: str) -> tuple[Model, Ints, Ints, Ints]:
     """The model, and the nodes that it learnt from, that chose its step, and that it never saw labelled."""
     known, test = np.split(
         np.random.default_rng(recipe.seed).permutation(len(labels)), [int(LABELLED * len(labels))]
@@ -66,7 +65,7 @@ def fit(graph: Graph, labels: Ints, recipe: Recipe, device: str) -> tuple[Sage, 
     return trainer.run(no_progress).model, nodes[trainer.objective.fit], nodes[trainer.objective.held], test
 
 
-def served_accuracy(graph: Graph, model: Sage, labels: Ints, test: Ints) -> float:
+def served_accuracy(graph: Graph, model: Model, labels: Ints, test: Ints) -> float:
     embeddings = Estimator(graph, Network(model)).embed(graph.ids(test), Ask(0))
     assert not embeddings.errors
     chosen = np.array(model.classes).astype(np.int64)[Head(model).logits(embeddings.values).argmax(axis=1)]
@@ -162,8 +161,8 @@ def bounded(options: argparse.Namespace, store: EmbeddedStore, name: str, bound:
     hubs = graph.ids(np.argsort(graph.degree(np.arange(len(labels))), kind="stable")[-HUBS:])
     estimators = [Estimator(store.open(each), Network(model)) for each in (name, "plain")]
     norm = np.sqrt((estimators[0].embed(graph.ids(test[:500]), Ask(0)).values ** 2).sum(axis=1).mean())
-    cells.append(f"{estimators[0].radii.messages[-1] / norm:.1f}")
-    cells.append(f"{estimators[0].plan(norm / 10, 0.05).budget:,}")
+    cells.append(f"{estimators[0].sampler.radii.messages[-1] / norm:.1f}")
+    cells.append(f"{estimators[0].sampler.plan(norm / 10, 0.05).budget:,}")
     for estimator, ask in product(estimators, (Ask(norm / 10), Ask(0.1, gain=Head(model).gain))):
         exact, certified = (estimator.embed(hubs, each).counts.sum() for each in (Ask(0), ask))
         cells.append(f"{certified / HUBS:,.0f} ({certified / exact:.0%})")
@@ -182,7 +181,7 @@ def trade(options: argparse.Namespace) -> None:
 
 
 def scale(options: argparse.Namespace) -> None:
-    store, trainers = EmbeddedStore(WORK), {}
+    store, trainers = EmbeddedStore(WORK / "training"), {}
     for power in range(4, options.largest + 1):
         if (name := f"hubs{power}") not in store.names():
             store.publish(name, hub_graph(10**power, LINKS * 10**power, WIDTH), seed=1)
@@ -202,10 +201,6 @@ def scale(options: argparse.Namespace) -> None:
     for (source, power), (seconds, queries) in sorted(medians.items()):
         ratio = seconds / medians[source, 4][0]
         print_row(source, f"10^{power}", f"{1000 * seconds:.1f}", f"{ratio:.2f}x", f"{queries:,.0f}")
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 def main() -> None:

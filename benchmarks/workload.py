@@ -1,6 +1,7 @@
 """The embedding workload that the benchmarks share: its files, its stored graphs and its model."""
 
 import argparse
+import os
 import platform
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.oracles import sample_vertices
 
-WORK = Path(__file__).parent / ".work"
+WORK = Path(os.environ.get("BENCH_WORK") or Path(__file__).parent / ".work").absolute()
 WIDTHS = [128, 64, 64]
 GRAPHS = {"default": [], "plain": ["--no-neighbor-means"]}
 
