@@ -120,9 +120,8 @@ def main() -> None:
         "top hub": [np.array([0])] * 20,
         "1,024 nodes": list(random.choice(options.nodes, (20, 1024))),
     }
-    print(
-        f"{'no GPU' if options.device == 'cpu' else torch.cuda.get_device_name(options.device)}, torch {torch.__version__}"
-    )
+    card = "no GPU" if options.device == "cpu" else torch.cuda.get_device_name(options.device)
+    print(f"{card}, torch {torch.__version__}")
     print("| hidden | case | side | p50 ms | speed against our CPU | error p99 | differs from our CPU by |")
     with tempfile.TemporaryDirectory() as folder, EmbeddedStore(Path(folder)) as store:
         store.publish("graph", data, seed=1)

@@ -135,13 +135,12 @@ def measure(case: Case, peer: Peer, layers: int) -> list[list[str]]:
         writer.close()  # it waits for any compaction, which would take a core from the readers
         peer("graph", case.edges, case.features)
         hubs = np.argsort(-np.bincount(case.edges.ravel()))[:10]
-        rows = [
+        return [
             [*building, f"{index.bytes // len(case.features):,}"],
             errors(case, reader, peer("whole_graph")[0], hubs, index.tolerance, 10 if layers < 3 else 1),
             *speed(case, reader, peer, int(hubs[0]), index.tolerance),
             over_http(case, index.tolerance),
         ]
-    return rows
 
 
 def main() -> None:
