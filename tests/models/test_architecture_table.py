@@ -1,7 +1,7 @@
 """The table of architectures in docs/models.md: each is trained on Cora, imported, indexed and written to.
 
-With CONSTGNN_TEST_WRITE_TABLE set, the test rewrites the table. Otherwise it holds the table's claims to what
-it finds, all but the figures.
+With CONSTGNN_TEST_WRITE_TABLE set, the test rewrites the table. Otherwise it holds the table to what it
+finds, all but the rate of writes and the difference from PyG, which has a fixed limit.
 """
 
 import os
@@ -18,6 +18,8 @@ from support.pyg import utils
 from support.real_data import real_graph
 
 PAGE, HIDDEN, STEPS, LATE, BATCH = Path(__file__).parents[2] / "docs/models.md", 32, 40, 500, 100
+LEAST_SHARE, SLACK = 0.95, 0.03
+"""Every share must reach the first, and lie within the second of the table's. Training differs by machine."""
 HEAD = [
     "| architecture | layers | imports | without an index | difference from PyG "
     "| one row, with an index | labels certified | edges a second |",
@@ -72,8 +74,15 @@ def measure(gnn, module, logits, features, edges):
         np.mean([row.queries.total == 1 for row in rows]),
         np.mean([each.label_certified for each in classes]),
     )
+    assert min(shares) >= LEAST_SHARE
     gnn.drop("default")
     return "yes", way, f"{difference:.0e}", *(f"{share:.1%}" for share in shares), f"{rate:,.0f}"
+
+
+def claims(line):
+    """The four cells of words, and the two shares."""
+    cells = line.split("|")
+    return [*cells[1:5], *(float(cell.strip(" %")) / 100 for cell in cells[6:8])]
 
 
 @pytest.mark.slow
@@ -81,9 +90,10 @@ def measure(gnn, module, logits, features, edges):
 def test_the_manuals_table(tmp_path):
     (edges, features, labels), lines = real_graph("cora"), list(HEAD)
     edges = np.random.default_rng(0).permutation(edges, axis=1)
-    with constgnn.Local(tmp_path / "warm", device="cpu") as gnn:  # so that no row is charged for compiling
-        first = next(iter(ARCHITECTURES.values()))
-        measure(gnn, *trained(first, 2, features, edges, labels), features, edges)
+    if writing := os.environ.get("CONSTGNN_TEST_WRITE_TABLE"):  # so that no rate is charged for compiling
+        with constgnn.Local(tmp_path / "warm", device="cpu") as gnn:
+            first = next(iter(ARCHITECTURES.values()))
+            measure(gnn, *trained(first, 2, features, edges, labels), features, edges)
     for name, make in ARCHITECTURES.items():
         for layers in (2, 3):
             with constgnn.Local(tmp_path / str(len(lines)), device="cpu") as gnn:
@@ -91,9 +101,8 @@ def test_the_manuals_table(tmp_path):
             lines.append(f"| {name} | {layers} | {' | '.join(cells)} |")
     before, _, rest = PAGE.read_text().partition(HEAD[0])
     table, gap, after = rest.partition("\n\n")
-    if os.environ.get("CONSTGNN_TEST_WRITE_TABLE"):
+    if writing:
         PAGE.write_text(before + "\n".join(lines) + gap + after)
     else:
-        assert [line.split("|")[:5] for line in table.splitlines()[2:]] == [
-            line.split("|")[:5] for line in lines[2:]
-        ]
+        for published, found in zip(table.splitlines()[2:], lines[2:], strict=True):
+            assert claims(published) == pytest.approx(claims(found), abs=SLACK), found

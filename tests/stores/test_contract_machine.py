@@ -1,7 +1,6 @@
-"""Random changes to a few nodes, so that they collide in every way, against a plain in-memory graph.
+"""Random changes against a plain graph, with indexes for a mean, a GCN, a GAT and a typed model."""
 
-The graph has an index throughout.
-"""
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,41 +9,55 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.codec import encode
+from constgnn_models.index.allowances import ALWAYS_PUBLISHES
+from constgnn_models.network import Network
 from constgnn_storage.errors import UnknownNode
 from constgnn_storage.stores.check import check_graph
+from constgnn_storage.stores.indexing import Order
 from constgnn_storage.writes import Changes
-from support.graphs import graph_data
-from support.indexes import build, row_errors
-from support.plain_graph import PlainGraph, numbering
-from support.sage import random_sage
+from constgnn_storage.writes.difference import Difference
+from support.histories import LOADED, Typed, Untyped, imported
+from support.indexes import ROUNDING
+from support.plain_graph import numbering
 
-MODEL = random_sage([2, 3, 3, 2])
-NODES = st.sampled_from("01234567")
+TOLERANCE = 0.1
+NODES = st.integers(0, 7)
 ROWS = st.lists(st.integers(-40, 40).map(lambda tenths: tenths / 10), min_size=2, max_size=2)
 EDGES = st.lists(st.tuples(NODES, NODES), max_size=12)
 UPSERTS = st.lists(st.tuples(NODES, ROWS), max_size=4)
+CROWDS = st.sampled_from([2 * ALWAYS_PUBLISHES, 0, ALWAYS_PUBLISHES - 2])
+"""Hubs that may drift, no hubs, and hubs that cross the line."""
 
 
-@pytest.mark.parametrize("share", [0.2, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.slow_on_neo4j
-def test_random_changes(store, reference, name, settings, share):
+def run_machine(stores, name, world, models, examples):
+    """The first store is an embedded one. Returns how often each model's answers had drifted."""
+    reference, networks, drifted = stores[0], {}, Counter()
+
     class Machine(RuleBasedStateMachine):
-        @initialize(directed=st.booleans(), threshold=st.sampled_from([2, 0, None]), edges=EDGES)
-        def load(self, directed, threshold, edges):
-            ends = np.array(edges, int).reshape(-1, 2).T % 6
-            data = graph_data(*ends, np.arange(12).reshape(6, 2) / 4, directed)
-            self.plain = PlainGraph(data)
-            for each in (store, reference):
-                each.publish(name, data, mean_threshold=threshold, replace=True)
-                if not each.open(name).info.indexes:  # later loads build it again by themselves
-                    build(each, name, MODEL, 0.1)
+        @initialize(
+            directed=st.booleans(), threshold=st.sampled_from([2, 0, None]), edges=EDGES, crowd=CROWDS
+        )
+        def load(self, directed, threshold, edges, crowd):
+            data = world.data([(u % LOADED, v % LOADED) for u, v in edges], crowd, directed)
+            self.plain = world.plain(data)
+            for store in stores:
+                info = store.publish(name, data, mean_threshold=threshold, replace=True).info
+                for model in () if info.indexes else models:  # later loads build them again by themselves
+                    networks[model] = networks.get(model) or Network(imported(model, store.open(name)))
+                    store.add_index(name, Order(model, encode(networks[model].model), TOLERANCE))
 
         @rule(upserts=UPSERTS, additions=EDGES, removals=EDGES, leaving=st.lists(NODES, max_size=3))
         def change(self, upserts, additions, removals, leaving):
+            upserts = [(world.node(node), row) for node, row in upserts]
+            additions, removals = ([world.edge(*edge) for edge in edges] for edges in (additions, removals))
             known = {*self.plain.features, *dict(upserts)}
-            changes = Changes(upserts, [edge for edge in additions if known >= {*edge}], removals, leaving)
-            self.plain.apply(changes)
-            store.apply(name, changes), reference.apply(name, changes)
+            additions = [edge for edge in additions if known >= {*edge[:2]}]
+            self.plain.apply(changes := Changes(upserts, additions, removals, list(map(world.node, leaving))))
+            for store in stores:
+                store.apply(name, changes)
 
         @rule(upserts=UPSERTS, additions=EDGES)
         def grow(self, upserts, additions):
@@ -52,27 +65,70 @@ def test_random_changes(store, reference, name, settings, share):
 
         @rule(upserts=UPSERTS, removals=EDGES)
         def refuse(self, upserts, removals):
+            upserts, removals = (
+                [(world.node(n), row) for n, row in upserts],
+                [world.edge(*e) for e in removals],
+            )
             with pytest.raises(UnknownNode):
-                store.apply(name, Changes(upserts, [("0", "nobody")], removals))
+                stores[-1].apply(name, Changes(upserts, [world.edge(0, 1001)], removals))
 
         @rule()
         def compact_and_check(self):
             reference.compact(name)
-            assert not check_graph(store, name).findings
+            assert not check_graph(stores[-1], name).findings
 
         @invariant()
         def agrees(self):
-            graph, embedded = store.open(name), reference.open(name)
-            self.plain.assert_equals(graph), self.plain.assert_equals(embedded)
-            assert numbering(graph) == numbering(embedded)
-            row_errors(store, name, MODEL, self.plain), row_errors(reference, name, MODEL, self.plain)
+            graphs = [store.open(name) for store in stores]
+            for graph in graphs:
+                self.plain.assert_equals(graph)
+                assert numbering(graph) == numbering(graphs[0])
+            for model in models if self.plain.features else ():
+                ids, truth = world.truth(model, self.plain)
+                for graph in graphs:
+                    (index,) = (each for each in graph.info.indexes if each.model == model)
+                    rows = Estimator(graph, networks[model], index).embed(ids, Ask(1e30))
+                    assert not rows.errors and (rows.counts.sum(axis=1) == 1).all()
+                    errors = np.linalg.norm(rows.values - truth, axis=1)
+                    assert (errors <= rows.bounds + ROUNDING).all(), f"{model} has missed its bound"
+                    assert model != "mean" or (rows.bounds <= TOLERANCE).all()
+                drifted[model] += errors.max() > ROUNDING
 
     # A failure is not shrunk: against a server that would take many minutes.
-    examples = round(share * (15 if settings.store else 60))
     limits = hypothesis_settings(
         max_examples=examples,
         stateful_step_count=12,
         suppress_health_check=list(HealthCheck),
+        report_multiple_bugs=False,
         phases=[Phase.generate],
     )
     run_state_machine_as_test(Machine, settings=limits)
+    return drifted
+
+
+@pytest.mark.parametrize("share", [0.2, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("world", "examples"), [(Untyped, 60), (Typed, 30)])
+@pytest.mark.slow_on_neo4j
+def test_random_changes(store, reference, name, settings, world, examples, share):
+    stores, examples = ([reference, store], examples / 4) if settings.store else ([store], examples)
+    drifted = run_machine(stores, name, world, world.models, round(share * examples))
+    assert settings.store or all(drifted[model] for model in world.models)
+
+
+@pytest.mark.parametrize(
+    ("world", "model"), [(each, model) for each in (Untyped, Typed) for model in each.models]
+)
+def test_the_machine_fails_if_one_push_in_a_history_is_skipped(reference, monkeypatch, world, model):
+    whole, spoilt = Difference.old_arcs_from, set()
+
+    def all_but_one(difference, vertices):
+        arcs, build = whole(difference, vertices), difference.after.indexes[0].build
+        named = np.column_stack([arcs[:, 0], vertices[arcs[:, 1]], arcs[:, 2:]])
+        if build in spoilt or not len(staying := np.flatnonzero(difference.stay(named))):
+            return arcs
+        spoilt.add(build)
+        return np.delete(arcs, staying[0], axis=0)
+
+    monkeypatch.setattr(Difference, "old_arcs_from", all_but_one)
+    with pytest.raises(AssertionError, match=f"{model} has missed its bound|in the index of model {model}@"):
+        run_machine([reference], "g", world, [model], 12)

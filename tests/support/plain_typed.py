@@ -98,7 +98,7 @@ class PlainTypedGraph:
         assert np.array_equal(rows, np.reshape(padded, rows.shape))
         assert (np.linalg.norm(rows - info.ball.centre, axis=1) <= info.ball.radius).all()
         for each in info.types:
-            own = rows[[self._type(node) == each.name for node in ids]]
+            own = rows[[self._type(node) == each.name for node in ids]].astype(float)
             assert len(own) == each.nodes and (np.linalg.norm(own, axis=1) <= each.radius).all()
         keys = [each.key for each in info.relations] or list(self.reverses)
         counts = Counter(key for u, v, key in self.edges if info.directed or u <= v)
