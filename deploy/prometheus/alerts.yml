@@ -63,3 +63,12 @@ groups:
         annotations:
           summary: The feature radius of graph {{ $labels.graph }} has more than doubled in a day.
           description: Sampled answers cost four times as much or more. Remove or correct the far-out nodes, then run `constgnn check --shrink`.
+
+      # The share is measured on stored rows at the index's own tolerance, so what callers ask for cannot move it.
+      - alert: ConstgnnIndexDrifted
+        expr: avg by (graph, model) (avg_over_time(constgnn_index_one_row_share[5m])) < 0.9
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One row answers only {{ $value | humanizePercentage }} of the nodes of graph {{ $labels.graph }}."
+          description: Answers are right but slower. Run `constgnn index --graph {{ $labels.graph }} --model {{ $labels.model }}`.

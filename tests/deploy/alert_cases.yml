@@ -111,3 +111,22 @@ tests:
               summary: The feature radius of graph a has more than doubled in a day.
               description: Sampled answers cost four times as much or more. Remove or correct the far-out nodes, then run `constgnn check --shrink`.
       - { alertname: ConstgnnFeatureBallGrew, eval_time: 25m }
+
+  - name: one index drifts until it is built again, while callers ask another for less than its tolerance
+    interval: 1m
+    input_series:
+      - { series: 'constgnn_index_one_row_share{graph="a", model="gcn@1", instance="x"}', values: 0.995x9 0.42x19 0.995x19 }
+      - { series: 'constgnn_index_one_row_share{graph="a", model="gcn@1", instance="y"}', values: 0.995x9 0.42x9 _ 0.42x8 0.995x19 }
+      - { series: 'constgnn_index_one_row_share{graph="a", model="gat@2", instance="x"}', values: 0.97x49 }
+      - { series: 'constgnn_answers_total{kind="indexed"}', values: 0+100x49 }
+      - { series: 'constgnn_oracle_queries_total{oracle="index"}', values: 0+100000x49 }
+    alert_rule_test:
+      - { alertname: ConstgnnIndexDrifted, eval_time: 15m }
+      - alertname: ConstgnnIndexDrifted
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, graph: a, model: gcn@1 }
+            exp_annotations:
+              summary: One row answers only 42% of the nodes of graph a.
+              description: Answers are right but slower. Run `constgnn index --graph a --model gcn@1`.
+      - { alertname: ConstgnnIndexDrifted, eval_time: 40m }

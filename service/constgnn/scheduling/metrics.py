@@ -12,8 +12,14 @@ from prometheus_client.registry import Collector
 
 from constgnn.operations.schemas.problems import CODES
 from constgnn.operations.work import Results
+from constgnn_models.answers.coverage import one_row_share
+from constgnn_models.answers.estimator import Estimator
+from constgnn_models.codec import decode
+from constgnn_models.model.model import Model
+from constgnn_models.network import Network
 from constgnn_storage.errors import ConstgnnError
-from constgnn_storage.graph.oracles import ORACLES
+from constgnn_storage.graph.index import Index
+from constgnn_storage.graph.oracles import ORACLES, StoredGraph
 from constgnn_storage.sampling.meter import INDEX
 from constgnn_storage.stores.indexing import IndexUpdate
 from constgnn_storage.stores.store import Store
@@ -126,14 +132,15 @@ class _StoreCollector(Collector):
     """Read from the store at each scrape, so that it is the same whichever process answers."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._networks = store, dict[Index, Network]()
 
     def collect(self) -> Iterator[Metric]:
         try:
-            graphs, up = [self._store.open(name).info for name in self._store.names()[:_GRAPHS_SHOWN]], True
+            handles, up = [self._store.open(name) for name in self._store.names()[:_GRAPHS_SHOWN]], True
         except ConstgnnError as error:
             _log.warning("the store is down: %s", error)
-            graphs, up = [], False
+            handles, up = [], False
+        graphs = [handle.info for handle in handles]
         yield GaugeMetricFamily("constgnn_store_up", "Whether the store answers and its graphs open.", up)
         for field in ("nodes", "edges", "version", "feature_radius"):
             text = f"A stored graph's {field.replace('_', ' ')}."
@@ -147,8 +154,29 @@ class _StoreCollector(Collector):
         for info in graphs:
             gauge.add_metric([info.name], sum(map(info.index_bytes, info.indexes)))
         yield gauge
+        held = {index for info in graphs for index in info.indexes}
+        self._networks = {index: network for index, network in self._networks.copy().items() if index in held}
+        text = "The share of nodes that one row answers, at the index's tolerance."
+        gauge = GaugeMetricFamily("constgnn_index_one_row_share", text, labels=["graph", "model"])
+        for handle in handles:
+            for index in handle.info.indexes:
+                if not index.outdated and (share := self._one_row_share(handle, index)) is not None:
+                    gauge.add_metric([handle.info.name, index.owner], share)
+        yield gauge
         text = "A graph's indexes that wait to be built again."
         gauge = GaugeMetricFamily("constgnn_indexes_outdated", text, labels=["graph"])
         for info in graphs:
             gauge.add_metric([info.name], sum(index.outdated for index in info.indexes))
         yield gauge
+
+    def _one_row_share(self, graph: StoredGraph, index: Index) -> float | None:
+        """From the weights that the graph holds, and on the CPU. A damaged index fails no scrape."""
+        try:
+            if not (network := self._networks.get(index)):
+                model = decode(f"model {index.owner!r}", graph.weights(index))
+                assert isinstance(model, Model)
+                network = self._networks[index] = Network(model)
+            return one_row_share(Estimator(graph, network, index))
+        except ConstgnnError as error:
+            _log.warning("an index of graph %r cannot be read: %s", graph.info.name, error)
+            return None
