@@ -23,8 +23,9 @@ ALERTS_BELOW = float(re.search(rf"{METRIC}.* < ([\d.]+)", RULES)[1])
 @pytest.fixture
 def gnn(home):
     torch.manual_seed(0)
+    with embedded(home / "graphs") as store:
+        store.publish("default", GRAPH, seed=1)
     with Local(home, device="cpu") as local:
-        local.load(np.column_stack([GRAPH.sources, GRAPH.targets]), GRAPH.features, seed=1)
         local.set_radius_limit("default", None)
         yield local
 
