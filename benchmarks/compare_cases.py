@@ -173,7 +173,7 @@ def _batches(case: Case, side: Side, user: User) -> None:
         except Stopped as error:
             seconds, now, stopped = time.perf_counter() - began, edges + BATCH, {"stopped": str(error)}
         spent.append(round(seconds, 6))
-        changed.append(min(abs(now - edges), BATCH))
+        changed.append(abs(now - edges))
         edges = now
     case.record(side, "batches", rate=sum(changed) / sum(spent), spent=spent, changed=changed, **stopped)
 
@@ -265,7 +265,7 @@ def heap_and_disk(case: Case) -> None:
         seconds = time.perf_counter() - began
         server.kill()
         line = [sys.executable, "-m", "constgnn", "compact", "--home", str(home)]
-        subprocess.run(line, env=side.variables, cwd=WORK, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(line, env=side.variables, cwd=WORK, check=True, capture_output=True)
         sizes = {"heap": growth[-1], "peak_heap": max(growth), "disk": disk[-1], "peak_disk": max(disk)}
         case.record(
             side, "heap", edges=case.options.edges, took=seconds, **sizes, compacted=_disk(home / "graphs")
