@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from constgnn_models.model.steps.activations import Elu, Identity, LeakyRelu, Relu, Sigmoid, Tanh
-from constgnn_models.model.steps.aggregation import TALLY, Aggregation, Arcs, Around, States
+from constgnn_models.model.steps.aggregation import Arcs, Around, States
+from constgnn_models.model.steps.attention import Attention, AttentionV2
 from constgnn_models.model.steps.gated import Gelu, Silu, TanhGelu
 from constgnn_models.model.steps.joins import Add, Concat, Largest
 from constgnn_models.model.steps.kinds import STEPS
@@ -54,6 +55,7 @@ AGGREGATES = {
     "symmetric": lambda own, *others: own / (DEGREE + 1) + sum(others) / (DEGREE + 1) ** 0.5,
     "added_loop": lambda own, *others: own / (DEGREE + 1) + sum(others) / (DEGREE + 1) ** 0.5,
     "light": lambda own, *others: sum(others) / DEGREE**0.5,
+    "pool": lambda own, *others: torch.stack(others).amax(0),
 }
 """The neighbours' messages already hold their own scales."""
 
@@ -82,7 +84,7 @@ def worst_errors(function, given):
         errors = (function(*moved) - function(*rows)).norm(dim=1)
         worst = worst.maximum(errors.detach())
         optimiser.zero_grad()
-        (errors / radii[0][:, 0]).sum().backward()
+        (errors / sum(radii)[:, 0]).sum().backward()
         optimiser.step()
         for way in directions:
             # Adam evens out the coordinates, so end along the gradient itself.
@@ -92,12 +94,12 @@ def worst_errors(function, given):
     return worst.numpy()
 
 
-def assert_sound_and_tight(function, given, found):
+def assert_sound_and_tight(function, given, found, reached=0.9):
     expected = function(*(torch.tensor(each.rows).double() for each in given))
     np.testing.assert_allclose(found.rows, expected, atol=1e-5, rtol=1e-5)
     worst, rule = worst_errors(function, given), found.errors[BOUND]
     assert (worst <= rule * (1 + 1e-6)).all()
-    assert (worst > 0.9 * rule).any() and not (worst <= rule / 2).all()
+    assert (worst > reached * rule).any() and not (worst <= rule / 2).all()
 
 
 @pytest.mark.parametrize(("step", "function"), LOCAL, ids=[step.name for step, _ in LOCAL])
@@ -109,21 +111,51 @@ def test_a_local_steps_rule_holds_and_cannot_be_halved(step, function):
     assert_sound_and_tight(function, given, step.apply(given))
 
 
+def aggregate(step, own, others, query=None):
+    """Each case is a node, which has a neighbour in each of `others`."""
+    width, nodes, none = step.state_width(WIDTH), np.arange(CASES), np.empty(0)
+    states = States(np.zeros((CASES, width)), 0, width)
+    for rows, errors in others:
+        facts, rows = np.column_stack([*errors, np.linalg.norm(rows, axis=1)]), rows.copy()
+        rows.flags.writeable = facts.flags.writeable = False
+        arcs = Arcs(nodes, nodes, nodes[:0], none, none, none > 0, rows, 0, WIDTH, facts, 0)
+        step.add(states, arcs, query and query.widened().rows)
+    around = Around(np.full(CASES, DEGREE), np.zeros(CASES, np.int64))
+    return step.finish(states, around, [each.widened() for each in (own, query) if each], np.float64)
+
+
 @pytest.mark.parametrize("name", AGGREGATES)
 def test_an_aggregations_rule_holds_and_cannot_be_halved(name):
-    step, (own, *others) = STEPS[name](), (given := inputs(1 + DEGREE))
-    states, nodes = States(np.zeros((CASES, TALLY + WIDTH)), 0, TALLY + WIDTH), np.arange(CASES)
-    for rows, errors in others:
-        facts, none = np.column_stack([*errors, np.linalg.norm(rows, axis=1)]), np.empty(0)
-        rows = rows.copy()
-        rows.flags.writeable = facts.flags.writeable = False
-        step.add(states, Arcs(nodes, nodes, nodes[:0], none, none, none > 0, rows, 0, WIDTH, facts, 0), None)
-    around = Around(np.full(CASES, DEGREE), np.zeros(CASES, np.int64))
-    assert_sound_and_tight(AGGREGATES[name], given, step.finish(states, around, [own], np.float64))
+    own, *others = given = inputs(1 + DEGREE)
+    if name == "pool":  # its worst case needs each neighbour to be the largest somewhere
+        for place, each in enumerate(others):
+            each.rows[::2, place] += 20
+    assert_sound_and_tight(AGGREGATES[name], given, aggregate(STEPS[name](), own, others))
 
 
-def test_every_step_is_tested_here_or_is_given_only_exact_messages():
-    untested = STEPS.keys() - {step.name for step, _ in LOCAL} - AGGREGATES.keys()
-    assert untested == {"features", "learned", "one"} | {
-        name for name, kind in STEPS.items() if issubclass(kind, Aggregation) and not kind.linear
-    }
+@pytest.mark.parametrize(("heads", "leak", "loops"), [(1, 0.2, 0), (1, -2.0, 1), (2, 0.2, 1)])
+@pytest.mark.parametrize("kind", [Attention, AttentionV2])
+def test_attentions_rule_holds_and_cannot_be_halved(kind, heads, leak, loops):
+    vectors = torch.tensor(VECTOR).double().view(heads, -1) / 4
+
+    def attend(query, own, *others):
+        messages = torch.stack([own] * loops + list(others)).unflatten(2, (heads, -1))
+        if kind is Attention:
+            scores = F.leaky_relu((messages * vectors).sum(3) + query, leak)
+        else:
+            scores = (F.leaky_relu(messages + query.unflatten(1, (heads, -1)), leak) * vectors).sum(3)
+        return (scores.softmax(0)[..., None] * messages).sum(0).flatten(1)
+
+    query, own, *others = inputs(2 + DEGREE)
+    query = Bounded(query.rows[:, : heads if kind is Attention else WIDTH], query.errors.copy())
+    for each in own, *others:  # in a third of the cases only the query is off, and in a third all but it
+        each.errors[:, ::3] = 0
+    query.errors[:, 1::3] = 0
+    found = aggregate(kind(vectors.numpy(), leak * ONE, loops * ONE), own, others, query)
+    # Each head is charged for the whole of a message's error.
+    assert_sound_and_tight(attend, [query, own, *others], found, 0.9 / heads**0.5)
+
+
+def test_every_step_that_takes_a_value_is_tested_here():
+    tested = {step.name for step, _ in LOCAL} | AGGREGATES.keys() | {Attention.name, AttentionV2.name}
+    assert STEPS.keys() - tested == {"features", "learned", "one"}
