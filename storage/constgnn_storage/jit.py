@@ -69,3 +69,16 @@ def _copy_memory(typing_context: Any, to: Any, source: Any, size: Any) -> Any:
 
 copy_memory: Callable[[Any, Any, int], None] = intrinsic(_copy_memory)
 """Inside a kernel, copy so many bytes to the first address from the second."""
+
+
+def _from_place(typing_context: Any, rows: Any, row: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(rows)(context, builder, arguments[0])
+        start = builder.add(builder.mul(arguments[1], builder.extract_value(array.shape, 1)), arguments[2])
+        return builder.gep(array.data, [start])
+
+    return numba.types.CPointer(rows.dtype)(rows, numba.intp, numba.intp), generate
+
+
+from_place: Callable[[Any, Any, Any], Any] = intrinsic(_from_place)
+"""Inside a kernel, a pointer to `rows[row, place]` of a contiguous array. A slice would cost many checks."""

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -45,27 +46,37 @@ def build(
     names: Sequence[str],
     keep: Keep,
     progress: Progress,
+    trial: Sequence[Bytes] = (),
 ) -> tuple[list[Bytes], Embeddings]:
+    """A level past the `names` is not kept. `trial` has the columns of a build with another allowance."""
     columns, nodes = list[Bytes](), graph.info.nodes
     given, made = np.empty((nodes, 0), np.uint8), Embeddings(np.empty(nodes), np.empty((2, nodes)))
+
+    first_drifting = next((level.number for level in levels if level.drifts), 0) if trial else 0
 
     def blocks(level: Level) -> Iterator[Bytes]:
         for part in parts(level, nodes, "Indexing", progress):
             rows, inputs = level.blank(part.stop - part.start), None
-            if level.number:
+            if first_drifting and level.number <= first_drifting:  # its states are the trial's
+                rows = np.array(trial[level.number][part])
+            elif level.number:
                 level.receive(rows, slice(None), given[part])
                 level.restart(rows, columns[-1], count_lists(level, rows, graph, part), allowance)
             else:
                 inputs = first_inputs(level, rows, graph, part)
-            handed.write(level.settle(rows, allowance, inputs).data)
+            if level.number >= first_drifting:
+                handed.write(level.settle(rows, allowance, inputs).data)
             if level.is_last:
                 vectors, made.errors[:, part] = level.embeddings(rows)
                 made.sizes[part] = lengths(vectors)
             yield rows
 
-    for level, name in zip(levels, names, strict=True):
+    for level in levels:
         with tempfile.TemporaryFile(dir=graph.scratch) as handed:
-            columns.append(keep(name, blocks(level), (nodes, level.size)))
+            if level.number < len(names):
+                columns.append(keep(names[level.number], blocks(level), (nodes, level.size)))
+            else:
+                deque(blocks(level), 0)
             handed.flush()
             given = (
                 np.asarray(np.memmap(handed, np.uint8, "r")).reshape(nodes, -1)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.index.allowances import NONE, Allowance
+from constgnn_models.index.allowances import NONE, Allowance, portions
 from constgnn_models.model.model import Model
 from constgnn_models.model.steps.aggregation import Aggregation, Arcs, Around, States
 from constgnn_models.model.steps.linear import has_rounded_bias
@@ -20,10 +20,12 @@ from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, lengths
 from constgnn_storage.arrays import ROUNDING, Bools, Bytes, Doubles, Ints
 from constgnn_storage.graph.relations import COPIES, RELATION, WEIGHT
 from constgnn_storage.graph.types import RelationKey
+from constgnn_storage.jit import reordering_kernel
 
 Values = dict[int, Bounded]
 Records = NDArray[Any]
 HEADER = [("degree", "<i8"), ("version", "<i8"), ("looped", "<i8")]
+_FACTS = np.dtype(("<f8", (3,)))
 _STALE = 4
 """A published bound or estimate of rounding that is off by this factor is published again."""
 _RESTART = 2.0**-40
@@ -99,8 +101,8 @@ class Row:
         self.given = below[node_type].handed if below else []
         self.handed: list[int] = [v for v in sorted(mine) if model.depths[v] <= number < needed[v]]
         """To the next level. At the last, this is the embedding."""
-        self._may_drift = _may_drift(model)
-        self.drifts = bool(self._may_drift & self.sent.keys())
+        self._portions = portions(model)
+        self.drifts = bool(self._portions.keys() & self.sent.keys())
         self.sends_by_degree = any(step.scales_by_degree for step in self.sent.values())
         self._type_field = [("type", "<i8")] * bool(node_type)
         fields: list[Any] = [(f"errors {value}", "<f8", (2,)) for value in self.handed if self.bounded]
@@ -115,9 +117,10 @@ class Row:
         for value, query in self._asking.items():
             fields += [(f"slack {value}", "<f8"), (f"query {value}", self._held_as, (sizes[query],))]
         for value in self.sent:
-            fields += [(f"facts {value}", "<f8", (3,)), (f"sent {value}", self._held_as, (sizes[value],))]
+            fields += [(f"facts {value}", _FACTS), (f"sent {value}", self._held_as, (sizes[value],))]
         self.type = np.dtype(fields + [("handed", self.handed_type)] * keeps_embedding, align=True)
         self._places = {name: place for name, (_, place, *_) in (self.type.fields or {}).items()}
+        self.first_sent = min((self._places[f"facts {value}"] for value in self.sent), default=None)
 
     def fields(self, rows: Bytes) -> Records:
         """A view of the same memory."""
@@ -136,11 +139,10 @@ class Row:
             targets, coming, loops, traits, going = own.where(~own.loops) if step.skips_loops else own
             copies = traits[:, COPIES].astype(float) if traits.shape[1] else _NO_NUMBERS
             factors = traits[:, WEIGHT].copy().view(float) if step.edges.weighted else copies
-            places = self._senders[step.edges.relation[0]]._places
-            message = messages, places[f"sent {value}"] // messages.itemsize, self.model.sizes[value]
-            arcs = Arcs(
-                targets, coming, going, copies, factors, loops, *message, facts, places[f"facts {value}"] // 8
-            )
+            sender = self._senders[step.edges.relation[0]]
+            fact = sender._places[f"facts {value}"] - sender.type.itemsize + table.shape[1]
+            message = messages, (fact + _FACTS.itemsize) // messages.itemsize, self.model.sizes[value]
+            arcs = Arcs(targets, coming, going, copies, factors, loops, *message, facts, fact // 8)
             with np.errstate(invalid="ignore"):  # the rows of other types hold no query
                 asked = self.fields(rows)[f"query {value}"].astype(float) if value in self._asking else None
             step.add(self.states(rows, value), arcs, asked)
@@ -153,8 +155,8 @@ class Row:
         """Publish the nodes' queries to their own states, which must then be made afresh."""
         records = self.fields(rows)
         for value, query in self._asking.items():
-            share = self.gathered[value].query_allowance * (value in self._may_drift)
-            records[f"slack {value}"] = share * allowance.shares(records["degree"])
+            share = self._share(value, records, allowance)
+            records[f"slack {value}"] = self.gathered[value].query_allowance * share
             records[f"query {value}"] = records["given"][f"vector {query}"]
 
     def empty(self, rows: Bytes) -> None:
@@ -171,7 +173,7 @@ class Row:
         """The nodes whose states must be made afresh: they are worn, or a query has left its allowance."""
         out, records = self.worn(rows), self.fields(rows)
         for value, query in self._asking.items():
-            moved = _distance(records["given"][f"vector {query}"], records[f"query {value}"])
+            moved = self._moved(rows, f"query {value}", records["given"][f"vector {query}"])
             out |= ~(moved <= records[f"slack {value}"])
         return out
 
@@ -223,8 +225,7 @@ class Row:
                 message, errors = message * scales[:, None], errors * scales
             message, errors = self._held(Bounded(message, errors))
             facts = np.column_stack([*errors, lengths(message)])
-            if allowance.drift and value in self._may_drift:
-                facts[:, BOUND] += allowance.shares(records["degree"]) * facts[:, -1]
+            facts[:, BOUND] += self._share(value, records, allowance) * facts[:, -1]
             out[value] = Message(message, facts, errors[BOUND])
         return out
 
@@ -232,7 +233,7 @@ class Row:
         """The nodes whose published bounds no longer hold, or have become far too large."""
         out, records = np.zeros(len(rows), bool), self.fields(rows)
         for value, (message, facts, carried) in messages.items():
-            old, moved = records[f"facts {value}"], _distance(message, records[f"sent {value}"])
+            old, moved = records[f"facts {value}"], self._moved(rows, f"sent {value}", message)
             out |= ~(moved + carried <= old[:, BOUND] + allowance.distance(self.number))
             if self.bounded:
                 out |= (old[:, :2] > _STALE * facts[:, :2]).any(axis=1)
@@ -244,6 +245,15 @@ class Row:
         for value, (message, facts, _) in messages.items():
             records[f"sent {value}"][which], records[f"facts {value}"][which] = message[which], facts[which]
 
+    def _moved(self, rows: Bytes, name: str, vectors: NDArray[Any]) -> Doubles:
+        """How far each of these is from the row's vector of that name."""
+        place = self._places[name] // self._held_as.itemsize
+        return _distances(rows.view(self._held_as), place, np.ascontiguousarray(vectors))
+
+    def _share(self, value: int, records: Records, allowance: Allowance) -> Doubles | float:
+        portion = self._portions.get(value)
+        return allowance.drift * portion.at(records["degree"]) if portion and allowance.drift else 0.0
+
     def _held(self, value: Bounded) -> Bounded:
         """As a row holds it. "Rounding" in docs/proof-index.md says why a tiny estimate starts again."""
         rows, errors = value.kept_as(self._held_as)
@@ -253,8 +263,15 @@ class Row:
         return Bounded(rows, errors if self.bounded else np.zeros_like(errors))
 
 
-def _distance(first: NDArray[Any], second: NDArray[Any]) -> Doubles:
-    return lengths(np.subtract(first, second, dtype=np.float64))
+@reordering_kernel
+def _distances(rows: NDArray[Any], place: int, vectors: NDArray[Any]) -> Doubles:
+    out, first = np.empty(len(rows)), np.uint64(place)
+    for i in range(len(rows)):
+        square = 0.0
+        for j in range(np.uint64(vectors.shape[1])):
+            square += (np.float64(rows[i, first + j]) - vectors[i, j]) ** 2
+        out[i] = np.sqrt(square)
+    return out
 
 
 def _needed_until(model: Model) -> list[int]:
@@ -267,13 +284,3 @@ def _needed_until(model: Model) -> list[int]:
             only_sent = isinstance(step, Aggregation) and not (place or step.includes_self)
             needed[given] = max(needed[given], depth - only_sent)
     return needed
-
-
-def _may_drift(model: Model) -> set[int]:
-    """All aggregations but those whose messages change only with the features, which is seldom."""
-    return {
-        value
-        for depth, layer in enumerate(model.layers)
-        for value, step in layer.aggregate.items()
-        if step.scales_by_degree or (depth > 1 and model.depths[model.steps[value - 1].inputs[0]])
-    }

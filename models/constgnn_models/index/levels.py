@@ -38,6 +38,9 @@ class Level:
             kind.lay_out(self.keeps_embeddings)
         self.size = _whole_words(max(kind.type.itemsize for kind in kinds))
         """Of a row, in bytes."""
+        starts = (kind.first_sent for kind in kinds if kind.first_sent is not None)
+        self.sent = slice(min(starts, default=self.size - 8), None)
+        """The end of a row, which has all that the next level gathers."""
         for kind in kinds:
             kind.type = _padded(kind.type, self.size)
         self._header = _padded(np.dtype(HEADER + [("type", "<i8")] * bool(self._types)), self.size)
@@ -87,7 +90,7 @@ class Level:
             records["looped"][links.targets[links.loops]] = 1
 
     def gather(self, rows: Bytes, table: Bytes, links: Links) -> None:
-        """Change the states by messages in `table`, which holds rows of the level below."""
+        """Change the states by messages in `table`: rows of the level below, or what they have `sent`."""
         for kind in self._kinds:
             kind.gather(rows, table, links, self._relations)
 

@@ -72,6 +72,7 @@ def _check_servable(home: Home, graph: str, model: Model) -> None:
         stored = home.store.open(graph)
         if not misfit(model, stored.info):
             try:
+                Estimator(stored, Network(model))
                 check_loops(model, stored)
             except InvalidRequest as error:
                 raise InvalidRequest(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, Step
 from constgnn_storage.arrays import Bools, Doubles, Ints
 from constgnn_storage.graph.types import RelationKey
-from constgnn_storage.jit import borrowing_kernel, kernel, prefetch
+from constgnn_storage.jit import borrowing_kernel, from_place, kernel, prefetch
 
 COUNT, BOUNDS, ROUNDINGS, LENGTHS = range(4)
 WEAR, TALLY = 3, 7
@@ -143,7 +143,7 @@ def largest_errors(states: States) -> Doubles:
 
 @borrowing_kernel
 def fetch_ahead(arcs: Arcs, arc: int) -> None:
-    source = arcs.coming[min(arc + _AHEAD, len(arcs.coming) - 1)]
+    source = arcs.coming[np.uint64(min(arc + _AHEAD, len(arcs.coming) - 1))]
     row = arcs.table.ctypes.data + arcs.table.itemsize * (arcs.table.shape[1] * source + arcs.first)
     for byte in range(-24, arcs.table.itemsize * arcs.width + _LINE - 1, _LINE):  # its facts come first
         prefetch(row + byte)
@@ -157,43 +157,44 @@ def sources_of(arcs: Arcs, arc: int) -> tuple[tuple[int, float], tuple[int, floa
 
 
 @borrowing_kernel
-def tally(rows: Doubles, at: int, arcs: Arcs, arc: int, source: int, copies: float, linear: bool) -> None:
-    target, size = arcs.targets[arc], abs(arcs.factors[arc]) if len(arcs.factors) else 1.0
-    rows[target, at + COUNT] += copies
-    for column in (BOUNDS, ROUNDINGS, LENGTHS):
-        term = arcs.facts[source, arcs.first_fact + column - 1]
-        if not linear and column != LENGTHS:
-            term = term**2 if column == BOUNDS else term**8
-        rows[target, at + WEAR + column] += abs(rows[target, at + column]) + size * term
-        rows[target, at + column] += size * term if copies > 0 else -size * term
+def tally(state: Doubles, arcs: Arcs, source: int, size: float, copies: float, linear: bool) -> None:
+    """`size` is that of the factor of the message."""
+    facts, signed = from_place(arcs.facts, source, arcs.first_fact), size if copies > 0 else -size
+    bound, rounding, length = facts[0], facts[1], facts[2]
+    if not linear:
+        bound, rounding = bound**2, rounding**8
+    state[COUNT] += copies
+    add_with_wear(state, BOUNDS, WEAR, signed * bound)
+    add_with_wear(state, ROUNDINGS, WEAR, signed * rounding)
+    add_with_wear(state, LENGTHS, WEAR, signed * length)
+
+
+@borrowing_kernel
+def add_with_wear(state: Doubles, place: int, wear: int, term: float) -> None:
+    state[place + wear] += abs(state[place]) + abs(term)
+    state[place] += term
 
 
 @borrowing_kernel
 def _add_sums(rows: Doubles, at: int, arcs: Arcs) -> None:
     """A message that takes the place of another is added as their difference."""
-    table, first, width, start = (
-        arcs.table,
-        np.uint64(arcs.first),
-        np.uint64(arcs.width),
-        np.uint64(at + TALLY),
-    )
     for arc, target in enumerate(arcs.targets):
         fetch_ahead(arcs, arc)
         (new, copies), (old, _) = sources_of(arcs, arc)
         factor = arcs.factors[arc] if len(arcs.factors) else 1.0
+        state, total = from_place(rows, target, at), from_place(rows, target, at + TALLY)
+        coming, going = from_place(arcs.table, new, arcs.first), from_place(arcs.table, old, arcs.first)
         if new >= 0 and old >= 0:
-            for j in range(width):
-                rows[target, start + j] += factor * (
-                    np.float64(table[new, first + j]) - table[old, first + j]
-                )
+            for j in range(arcs.width):
+                total[j] += factor * (np.float64(coming[j]) - going[j])
         else:
-            source, factor = (new, factor) if new >= 0 else (old, -factor)
-            for j in range(width):
-                rows[target, start + j] += factor * table[source, first + j]
+            message, signed = (coming, factor) if new >= 0 else (going, -factor)
+            for j in range(arcs.width):
+                total[j] += signed * message[j]
         if new >= 0:
-            tally(rows, at, arcs, arc, new, copies, True)
+            tally(state, arcs, new, abs(factor), copies, True)
         if old >= 0:
-            tally(rows, at, arcs, arc, old, -copies, True)
+            tally(state, arcs, old, abs(factor), -copies, True)
 
 
 @kernel

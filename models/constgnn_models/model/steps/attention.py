@@ -18,6 +18,7 @@ from constgnn_models.model.steps.aggregation import (
     Arcs,
     Around,
     States,
+    add_with_wear,
     fetch_ahead,
     largest_errors,
     sources_of,
@@ -25,7 +26,7 @@ from constgnn_models.model.steps.aggregation import (
 )
 from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, Step, lengths
 from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Floats
-from constgnn_storage.jit import borrowing_kernel, kernel
+from constgnn_storage.jit import borrowing_kernel, from_place, kernel
 
 _WEIGHT, _SQUARES, _BOUNDS, _TILTS, _SUMS = range(5)
 _SHIFT, _PER_HEAD = 2 * _SUMS, 2 * _SUMS + 1
@@ -82,9 +83,7 @@ class Attention(Aggregation):
         _attend(states.rows, states.first, arcs, np.array(queries, order="C"), self._scoring)
 
     def worn(self, states: States) -> Bools:
-        heads = states.numbers[:, TALLY:].reshape(len(states.rows), len(self.vectors), -1)
-        sums, wear = heads[..., :_SUMS], heads[..., _SUMS:_SHIFT]
-        return np.asarray(super().worn(states) | ~((wear <= WORN * sums) & (wear < np.inf)).all(axis=(1, 2)))
+        return np.asarray(super().worn(states) | _worn_heads(states.rows, states.first, *self.vectors.shape))
 
     def finish(self, states: States, around: Around, own: Sequence[Bounded], number: type) -> Bounded:
         queries, count, width = own[-1], len(states.rows), self.vectors.size
@@ -122,16 +121,16 @@ class AttentionV2(Attention):
 @borrowing_kernel
 def _score(message: NDArray[Any], query: Doubles, head: int, scoring: _Scoring) -> tuple[float, float]:
     """And the squared length of the head's part of the message."""
-    vector, leak, total, square = scoring.vectors[head], scoring.leak, 0.0, 0.0
-    for j in range(len(vector)):
-        square += np.float64(message[j]) ** 2
+    vector, leak, total, square = from_place(scoring.vectors, head, 0), scoring.leak, 0.0, 0.0
     if scoring.bends_first:
-        for j in range(len(vector)):
+        for j in range(scoring.vectors.shape[1]):
             both = np.float64(message[j]) + query[j]
             total += vector[j] * (max(both, 0.0) + leak * min(both, 0.0))
+            square += np.float64(message[j]) ** 2
         return total, square
-    for j in range(len(vector)):
+    for j in range(scoring.vectors.shape[1]):
         total += np.float64(vector[j]) * message[j]
+        square += np.float64(message[j]) ** 2
     total += query[0]
     return max(total, 0.0) + leak * min(total, 0.0), square
 
@@ -144,27 +143,39 @@ def _attend(rows: Doubles, at: int, arcs: Arcs, queries: Doubles, scoring: _Scor
         for source, copies in sources_of(arcs, arc):
             if source < 0:
                 continue
-            tally(rows, at, arcs, arc, source, copies, False)
-            bound = arcs.facts[source, arcs.first_fact + BOUND]
+            tally(from_place(rows, target, at), arcs, source, abs(copies), copies, False)
+            bound = from_place(arcs.facts, source, arcs.first_fact)[BOUND]
             for head in range(heads):
-                message = arcs.table[source, arcs.first + head * size :]
-                query = queries[target, head * (size if scoring.bends_first else 1) :]
+                message = from_place(arcs.table, source, arcs.first + head * size)
+                query = from_place(queries, target, head * (size if scoring.bends_first else 1))
                 score, square = _score(message, query, head, scoring)
-                state = rows[target, at + TALLY + head * (_PER_HEAD + size) :]
+                state = from_place(rows, target, at + TALLY + head * (_PER_HEAD + size))
                 if copies > 0 and (score > state[_SHIFT] or state[_SUMS + _WEIGHT] == 0):
                     kept = np.exp(state[_SHIFT] - score) if state[_SUMS + _WEIGHT] else 0.0
                     for j in range(_PER_HEAD + size):
                         state[j] *= kept
                     state[_SHIFT] = score
-                weight = copies * np.exp(score - state[_SHIFT])
-                # A weight that underflows to zero, times a tilt that overflows, is NaN: no bound at all.
-                tilt = np.expm1(scoring.gains[head] * bound) ** 2 if bound else 0.0
-                for place, term in enumerate((1.0, square, bound**2, tilt)):
-                    state[_SUMS + place] += abs(state[place]) + abs(weight * term)
-                    state[place] += weight * term
-                total = state[_PER_HEAD:]
+                weight, delta = copies * np.exp(score - state[_SHIFT]), scoring.gains[head] * bound
+                # The quotient is a little above e^delta - 1, and cheaper. A weight that underflows to zero,
+                # times a tilt that overflows, is NaN: no bound at all.
+                tilt = delta / (1 - delta / 2) if delta < 1 / 4 else np.expm1(delta)
+                add_with_wear(state, _WEIGHT, _SUMS, weight)
+                add_with_wear(state, _SQUARES, _SUMS, weight * square)
+                add_with_wear(state, _BOUNDS, _SUMS, weight * bound**2)
+                add_with_wear(state, _TILTS, _SUMS, weight * tilt**2)
                 for j in range(size):
-                    total[j] += weight * message[j]
+                    state[_PER_HEAD + j] += weight * message[j]
+
+
+@kernel
+def _worn_heads(rows: Doubles, at: int, heads: int, size: int) -> Bools:
+    out = np.zeros(len(rows), np.bool_)
+    for i in range(len(rows)):
+        for head in range(heads):
+            state = from_place(rows, i, at + TALLY + head * (_PER_HEAD + size))
+            for place in range(_SUMS):
+                out[i] |= not (state[_SUMS + place] <= WORN * state[place] and state[_SUMS + place] < np.inf)
+    return out
 
 
 @kernel

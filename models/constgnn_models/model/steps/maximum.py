@@ -18,7 +18,7 @@ from constgnn_models.model.steps.aggregation import (
 )
 from constgnn_models.model.steps.step import NO_ALGORITHM, Bounded, Step
 from constgnn_storage.arrays import Bools, Doubles
-from constgnn_storage.jit import borrowing_kernel
+from constgnn_storage.jit import borrowing_kernel, from_place
 
 
 class Maximum(Aggregation):
@@ -54,15 +54,16 @@ def _follow_maxima(rows: Doubles, at: int, arcs: Arcs) -> None:
     width = arcs.width
     for arc, target in enumerate(arcs.targets):
         fetch_ahead(arcs, arc)
-        maxima, counts = rows[target, at + TALLY :], rows[target, at + TALLY + width :]
+        state, maxima = from_place(rows, target, at), from_place(rows, target, at + TALLY)
+        counts = from_place(rows, target, at + TALLY + width)
         for source, copies in sources_of(arcs, arc):
             if source < 0:
                 continue
-            if rows[target, at + COUNT] == 0:
+            if state[COUNT] == 0:
                 for j in range(width):
                     maxima[j] = -np.inf
-            tally(rows, at, arcs, arc, source, copies, False)
-            message = arcs.table[source, arcs.first :]
+            tally(state, arcs, source, abs(copies), copies, False)
+            message = from_place(arcs.table, source, arcs.first)
             for j in range(width):
                 counts[j] = (
                     copies if message[j] > maxima[j] else counts[j] + copies * (message[j] == maxima[j])
