@@ -16,6 +16,8 @@ from constgnn_storage.stores.embedded.mapped import Mapped
 
 _FORMAT = 1
 _HEAD_ROWS = 8
+_PIECE_BYTES = 16 << 10
+"""Linux caches a file in pieces as large as the writes that made it, and writes a changed piece back whole."""
 _GROWTH_BYTES = 64 << 20
 _LEAST_GROWTH = 16
 _LEAST_LIMIT_BYTES = 32 << 20
@@ -65,7 +67,9 @@ class IndexColumn:
             raise ValueError(f"the rows of {name} must be whole words, not {shape[1]} bytes")
         with (folder / f"{name}.rows").open("xb") as file:
             for block in blocks:
-                file.write(np.ascontiguousarray(block).data)
+                content = block.ravel().data
+                for start in range(0, len(content), _PIECE_BYTES):
+                    file.write(content[start : start + _PIECE_BYTES])
                 file.flush()  # making a block calls `progress`, and a child forked there would flush too
         (folder / f"{name}.old").touch()
         (stamps := Mapped(folder / f"{name}.stamps", 2, create=True)).reserve(_HEAD_ROWS + shape[0])
