@@ -37,7 +37,7 @@ def test_new_features_for_a_hub_hold_memory_and_the_log_to_a_multiple_of_the_arr
         store.publish("g", star(width), mean_threshold=0)
         if indexed:
             store.add_index("g", Order("model", encode(random_sage([4, 256, 256])), 0.0))
-        stored = sum(path.stat().st_size for path in tmp_path.rglob("*.npy"))
+        stored = sum(path.stat().st_size for kind in ("*.npy", "*.rows") for path in tmp_path.rglob(kind))
         store.apply("g", Changes([("0", [0.5] * width)]))  # so that no kernel is loaded under the trace
         store.compact("g")
         tracemalloc.start()

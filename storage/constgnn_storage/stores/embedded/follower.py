@@ -2,8 +2,8 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.embedded.overlay import Overlay
 from constgnn_storage.stores.embedded.pins import Pin
 from constgnn_storage.stores.embedded.pulse import Pulse
+from constgnn_storage.stores.embedded.replica import Replica
 from constgnn_storage.stores.indexing import patience
 from constgnn_storage.writes import Effects
 
@@ -39,6 +40,7 @@ class Follower:
         self._known: tuple[int, float, EmbeddedGraph | None] = _UNKNOWN
         """A pulse, a time, and the graph that is the newest for as long as both hold."""
         self._writer: Log | None = None
+        self._expected: Replica | None = None
         self.generation_bytes = 0
 
     @property
@@ -125,6 +127,17 @@ class Follower:
                 self._pulse.find()
                 self._remember(self._pulse.read())
 
+    @contextmanager
+    def expecting(self, replica: Replica) -> Iterator[None]:
+        """For a block that switches the log to this replica's generation, which then needs no replay."""
+        self._expected = replica
+        try:
+            yield
+            with suppress(Unavailable):
+                self.newest(locked=True)
+        finally:
+            self._expected = None
+
     def _at_a_glance(self) -> EmbeddedGraph | None:
         pulse, until, graph = self._known
         return graph if pulse == self._pulse.read() and time.monotonic() < until else None
@@ -144,8 +157,10 @@ class Follower:
         with self._log.transaction():
             if (head := self._log.head())[1] != generation or head[0] > seen[0] + span:
                 return False
-            overlay = self._overlay if generation == self._head[1] else None
-            self._replay(head, overlay, self._log.after(self._head[0] if overlay else 0))
+            overlay, version = self._overlay if generation == self._head[1] else None, self._head[0]
+            if (replica := self._expected) and replica.overlay.base.folder.name == generation and not overlay:
+                overlay, version, self._expected = replica.overlay, replica.info.version, None
+            self._replay(head, overlay, self._log.after(version if overlay else 0))
         self._show(pin, locked)
         return True
 
@@ -158,7 +173,6 @@ class Follower:
             info = effects.info
             if overlay is None:
                 overlay = Overlay(open_generation(self._folder / str(head[1]), info))
-                self.generation_bytes = overlay.base.size
             overlay.apply(effects)
         if overlay is None or info is None:
             raise EOFError
@@ -166,6 +180,7 @@ class Follower:
         if old is not info.ball and old.radius == info.ball.radius:
             info = replace(info, ball=old) if np.array_equal(old.centre, info.ball.centre) else info
         self._head, self._overlay, self._info = head, overlay, info
+        self.generation_bytes = overlay.base.size
 
     def _show(self, pin: Pin | None, locked: bool) -> None:
         assert self._overlay and self._info and self._indexes

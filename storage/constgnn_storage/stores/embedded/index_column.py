@@ -17,10 +17,11 @@ from constgnn_storage.stores.embedded.mapped import Mapped
 _FORMAT = 1
 _HEAD_ROWS = 8
 _PIECE_BYTES = 16 << 10
-"""Linux caches a file in pieces as large as the writes that made it, and writes a changed piece back whole."""
+"""Linux caches a file in pieces as large as the writes that made it, and writes a piece back whole."""
 _GROWTH_BYTES = 64 << 20
 _LEAST_GROWTH = 16
 _LEAST_LIMIT_BYTES = 32 << 20
+_MOST_COPIES = 3
 _NO_STATE = -1
 _TRIES = 5
 
@@ -189,9 +190,9 @@ class IndexColumn:
         self._arrays = self._rows.words, self._stamps.words[_HEAD_ROWS:], self._old.words
 
     def _find_slots(self, slots: Ints, pins: Ints) -> Ints:
-        """Returns the pins that are honoured. The oldest are not, once their rows take twice the column."""
+        """Returns the pins that are honoured. The oldest are not, once their rows take too much room."""
         start = max(int(self._head[_Head.NEXT_SLOT]), 0)
-        limit = max(2 * len(self._rows.words), _LEAST_LIMIT_BYTES // self._width) + len(slots)
+        limit = max(_MOST_COPIES * len(self._rows.words), _LEAST_LIMIT_BYTES // self._width) + len(slots)
         while not row_kernels.free_slots(self._old.words, start, pins, slots):
             if (start := len(self._old.words)) >= limit and len(pins) > 1:
                 pins = pins[1:]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,6 +16,7 @@ _PLACE_SECONDS = 0.5
 class Locks:
     def __init__(self, folder: Path) -> None:
         self._folder, self._queue = folder, threading.Lock()
+        self._next, self._write = FileLock(folder / "next.lock"), FileLock(folder / "write.lock")
 
     def making(self, wait: bool) -> FileLock:
         """It admits one maker or deleter of generations, who writes only for the moment of the switch."""
@@ -50,11 +51,8 @@ class Locks:
                 attempt.callback(self._queue.release)
                 with ExitStack() as place:
                     with suppress(Timeout):
-                        place.enter_context(self._poll("next.lock", _PLACE_SECONDS))
-                    attempt.enter_context(self._poll("write.lock", seconds))
+                        place.enter_context(self._next.acquire(_PLACE_SECONDS, _POLL_SECONDS))
+                    attempt.enter_context(self._write.acquire(seconds, _POLL_SECONDS))
                 stack.push(attempt.pop_all())
                 return True
         return False
-
-    def _poll(self, file: str, seconds: float) -> AbstractContextManager[object]:
-        return FileLock(self._folder / file).acquire(seconds, _POLL_SECONDS)

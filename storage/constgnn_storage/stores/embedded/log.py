@@ -100,11 +100,12 @@ class Log:
 
     def restart(self, generation: str, info: GraphInfo, receipts: Iterable[Receipt]) -> None:
         """Begin again from a generation that owes nothing to the graph so far."""
-        with self._shrinking():
+        with self._pulse.beating(), self.transaction():
             self._clear()
             self._run("UPDATE head SET version = ?, generation = ?, weight = 0", info.version, generation)
             self._insert(Effects.none(info))
             self._keep(receipts)
+        self.shrink()
 
     def drop(self) -> None:
         """It writes one page, for the sake of a full disk, and leaves the batches to `rewrite`."""
@@ -114,7 +115,7 @@ class Log:
 
     def rebase(self, generation: str, info: GraphInfo) -> None:
         """Switch to a generation that holds every batch up to `info.version`. Later ones stay."""
-        with self._shrinking():
+        with self._pulse.beating(), self.transaction():
             self._run("DELETE FROM batches WHERE version <= ?", info.version)
             weight = "(SELECT total(length(effects) + ?) FROM batches)"
             self._run(f"UPDATE head SET generation = ?, weight = {weight}", generation, _BATCH_WEIGHT)
@@ -131,11 +132,8 @@ class Log:
         """False if a reader of an earlier version has kept it from doing so for some seconds."""
         return not self._run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
-    @contextmanager
-    def _shrinking(self) -> Iterator[None]:
-        """A transaction that deletes batches. Giving their room back may fail without undoing it."""
-        with self._pulse.beating(), self.transaction():
-            yield
+    def shrink(self) -> None:
+        """Give back the room of deleted batches, if that can be done. Otherwise later batches fill it."""
         with suppress(sqlite3.OperationalError), self._connection as db:
             db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
 

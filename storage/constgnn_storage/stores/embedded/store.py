@@ -29,6 +29,7 @@ from constgnn_storage.stores.embedded.handle import EmbeddedGraph
 from constgnn_storage.stores.embedded.index_folder import IndexFolder, Unsettled
 from constgnn_storage.stores.embedded.latecomer import Latecomer
 from constgnn_storage.stores.embedded.log import FILE, Log
+from constgnn_storage.stores.embedded.replica import Replica
 from constgnn_storage.stores.embedded.room import Room
 from constgnn_storage.stores.indexing import Builder
 from constgnn_storage.stores.store import Planner, Store, graph_exists, unknown_graph
@@ -41,7 +42,6 @@ A writer whose next batch would take it to twice that waits for the compaction, 
 This bounds the memory and the disk.
 """
 _WRITE_WAIT = 10.0
-_TURN_SECONDS = 0.25
 _WAL_ROOM = 32 << 20
 """SQLite lets the write-ahead log reach half of this, and then needs as much again to empty it."""
 _COMPACTION_PAUSE = 30.0
@@ -122,26 +122,19 @@ class EmbeddedStore(Store):
         return effects.info if effects else graph.info
 
     def _add_index(self, name: str, build: Builder, progress: Progress) -> GraphInfo:
-        """Writes go on during the build. If they outrun its catching up, they take turns with it."""
+        """Writes go on during the build, and the index then catches up with them."""
         self.open(name)
         with self._tidying(name) as (log, generation):
             files = IndexFolder(generation.parent, generation.name)
             built = build(graph := self._newest(name)[1].unpinned(), files.keep)
             add_weights(generation, built)
-            late = Latecomer(generation, files, log, self.need_indexer(name), built, graph.info.version)
 
             def publish(graph: StoredGraph) -> Effects:
                 files.vouch((effects := Effects.after(built.added_to(graph.info))).info)
                 return effects
 
-            while late.gains(_TURN_SECONDS):
-                pass
-            while True:
-                with self._write_lock(name):
-                    if late.closes_in(_TURN_SECONDS):
-                        info = self._append(name, publish, ())
-                        break
-                time.sleep(_TURN_SECONDS / 25)
+            late = Latecomer(generation, log, graph.info.version, built, files, self.need_indexer(name))
+            info = late.catch_up(partial(self._write_lock, name), partial(self._append, name, publish, ()))
             files.sync()
         return info
 
@@ -206,11 +199,6 @@ class EmbeddedStore(Store):
         except (OSError, sqlite3.Error, Unavailable):
             return True
 
-    def _catch_up(self, name: str) -> None:
-        """The writer does it, to spare the next reader. What it wrote is safe even if this fails."""
-        with suppress(Unavailable, UnknownGraph):
-            self.open(name)
-
     def _compact_soon(self, name: str) -> None:
         running = self._compactions.get(name)
         if not (running and running.is_alive()):
@@ -251,11 +239,18 @@ class EmbeddedStore(Store):
         graph = self._newest(name)[1].unpinned()
         snapshot = take_snapshot(graph, folder.path, progress, index_rows=False).sound()
         generation = folder.add_generation(snapshot, progress, after=log.head()[1])
-        with folder.locks.switching():
-            graph = self._newest(name, locked=True)[1]
+        replica = Replica(folder.path / generation, log, Effects.none(snapshot.info))
+
+        def switch() -> None:
+            follower, graph = self._newest(name, locked=True)
             graph.files.shrink(graph.info)
-            log.rebase(generation, snapshot.info)
-        self._catch_up(name)
+            with follower.expecting(replica):
+                log.rebase(generation, snapshot.info)
+            # Under writes, moving the later batches forward would stall them, and they will fill the room.
+            if graph.info.version == snapshot.info.version or self._due(follower) < _heavy(follower):
+                log.shrink()
+
+        replica.catch_up(folder.locks.switching, switch)
         return snapshot.info
 
     @contextmanager
