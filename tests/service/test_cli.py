@@ -138,7 +138,7 @@ def test_help_imports_nothing_slow():
 
 @pytest.mark.slow
 def test_the_demo_prints_its_table_and_curl_lines_that_work(tmp_path):
-    with (tmp_path / "printed").open("w") as file, service(command="demo", stdout=file):
+    with (tmp_path / "printed").open("w") as file, service(command="demo", stdout=file, cold=True):
         printed = (tmp_path / "printed").read_text()
         row, sampled = (
             httpx.post(url, content=body, trust_env=False).json()

@@ -168,7 +168,7 @@ def test_readiness_follows_the_models_and_the_store(client, hub_home, log):
 
 
 def test_sigterm_answers_what_was_accepted_and_takes_no_more(hub_home):
-    with service("--home", hub_home) as (process, client):
+    with service("--home", hub_home, cold=True) as (process, client):
         with start(client, "/embed", {"nodes": list(range(100)), "epsilon": 0}) as connection:
             assert client.get("/healthz").is_success
             process.terminate()

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import httpx
 import pytest
 
+from support.forked import Forked
+
 
 class Service(NamedTuple):
-    process: subprocess.Popen
+    process: subprocess.Popen | Forked
     client: httpx.Client
 
 
@@ -46,12 +48,17 @@ def wait_until(ready, seconds=120):
 
 
 @contextmanager
-def service(*arguments, command="serve", stdout=None, stderr=None, **variables):
-    """`constgnn serve` in a process of its own, once it answers. Keywords are environment variables."""
-    port = free_port()
-    line = [sys.executable, "-m", "constgnn", command, "--port", str(port), *map(str, arguments)]
+def service(*arguments, command="serve", stdout=None, stderr=None, cold=False, **variables):
+    """`constgnn serve` in a process of its own, once it answers. Other keywords are environment variables.
+
+    It is forked, unless it is `cold` or has workers. Then it starts and exits as a user's does.
+    """
+    port, start = free_port(), Forked
+    line = [command, "--port", str(port), *map(str, arguments)]
+    if cold or "--workers" in line:
+        start, line = subprocess.Popen, [sys.executable, "-m", "constgnn", *line]
     with (
-        subprocess.Popen(line, env=os.environ | variables, stdout=stdout, stderr=stderr) as process,
+        start(line, env=os.environ | variables, stdout=stdout, stderr=stderr) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
         try:
