@@ -73,7 +73,7 @@ class Fitted:
                 from constgnn_models.device import pick_device, placed
 
                 device = pick_device(self._network.device)
-                model = model if device.type == "cpu" else placed(model, device)
+                model = model if str(device) == "cpu" else placed(model, device)
             found = self._levels[numbers] = levels_of(model, self._info, numbers)
         return found
 

@@ -113,6 +113,22 @@ def test_a_hub_seldom_pushes_and_the_default_tolerance_covers_nearly_all_nodes(h
     )
 
 
+@pytest.mark.parametrize("kind", [nn.GCN, nn.GIN, nn.GAT])
+def test_the_rows_that_an_edge_rewrites_do_not_grow_with_the_hub(store, kind):
+    """The top hub has seven times as many neighbours in the larger graph."""
+    model, rows = imported(kind, 5, 8, 2)[0], {}
+    for nodes in 4000, 40_000:
+        store.publish(name := f"g{nodes}", hub_graph(nodes, 6 * nodes, 5))
+        build(store, name, model, None)
+        rows[nodes] = counts = []
+        store.on_index_update = lambda updates, _, counts=counts: counts.extend(
+            len(each.vertices) for each in updates[0].rows.values()
+        )
+        for leaf in range(nodes - 40, nodes):
+            store.apply(name, Changes(add_edges=[("0", str(leaf))]))
+    assert 0 < sum(rows[40_000]) < 2 * sum(rows[4000])
+
+
 def test_a_row_that_is_too_loose_leads_one_hop_further_and_then_to_the_features(hubs):
     indexed, epsilon, answers = hubs[0], 1e30, []
     for _ in range(3):

@@ -8,8 +8,18 @@ import pytest
 import torch
 
 from constgnn_models import device
+from constgnn_models.answers import Ask
+from constgnn_models.answers.estimator import Estimator
 from constgnn_models.device import launch, pick_device
+from constgnn_models.importers import from_module
+from constgnn_models.indexer import ModelIndexer
+from constgnn_models.network import Network
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.errors import InvalidRequest, Unavailable
+from constgnn_storage.stores.check import check_graph
+from constgnn_storage.stores.embedded import EmbeddedStore
+from support.architectures import ARCHITECTURES, shaken
+from support.indexes import build
 
 BLOCK = np.arange(300, dtype=np.float32).reshape(100, 3)
 
@@ -39,6 +49,29 @@ def test_a_block_larger_than_the_gpu_may_use_is_split():
         assert torch.cuda.memory_stats()["num_ooms"] > 0
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, device)
+
+
+@pytest.mark.parametrize("name", ["`GraphSAGE()`", "`GCN()`", "`GAT(heads=4)`"])
+def test_builds_and_exact_answers_of_every_model_multiply_on_the_device(tmp_path, monkeypatch, name):
+    """Without a GPU, the CPU under the name `cpu:0` takes its place."""
+    where = "cuda" if torch.cuda.is_available() else "cpu:0"
+    model, found = from_module(shaken(ARCHITECTURES[name], 16, 64, 2, 3), head="values").model, {}
+    launched, nodes = [], list(map(str, range(0, 3000, 30)))
+    for module in "constgnn_models.device", "constgnn_models.sampler.network":
+        monkeypatch.setattr(f"{module}.pick_device", torch.device)
+    monkeypatch.setattr(device, "launch", lambda *given: launched.append(given[2]) or launch(*given))
+    with EmbeddedStore(tmp_path) as store:
+        store.publish("g", hub_graph(3000, 30_000, 16))
+        for each in "cpu", where:
+            store.indexer = ModelIndexer(each)
+            index = build(store, "g", model, 0.01)
+            assert set(launched) == {torch.device(each)} - {torch.device("cpu")}
+            launched.clear()
+            answering = Estimator(store.open("g"), Network(model, each), index)
+            found[each] = [answering.embed(nodes, Ask(epsilon)).values for epsilon in (1e9, 0)]
+            assert answering.sampler or bool(launched) == (each == where)
+        assert not check_graph(store, "g").findings
+    np.testing.assert_allclose(found[where], found["cpu"], atol=1e-5)
 
 
 def test_reduced_precision_is_turned_off():

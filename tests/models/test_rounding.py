@@ -136,7 +136,7 @@ def test_a_sampled_model_with_a_column_of_times_still_answers_from_one_row(local
     assert_right(local, truth(module, x))
     local.index()
     assert assert_right(local, truth(module, x)) == 1
-    assert len(list(tmp_path.rglob("column-index_*"))) == 3
+    assert len({path.stem for path in tmp_path.rglob("index_*")}) == 3
 
 
 def test_huge_edge_weights_that_cancel(local):
