@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Ints32, Words
+from constgnn_storage.arrays import Bools, Bytes, Floats, Ints, Ints32, Words
 from constgnn_storage.graph.data import GraphData, no_progress
 from constgnn_storage.graph.description import describe
 from constgnn_storage.graph.features import checked_blocks
@@ -29,7 +29,7 @@ class MemoryGraph(Graph):
         self.info = replace(
             describe(name, seed, data, edges, self._features, None), version=0, radius_limit=None
         )
-        self._values = edges.values
+        self._records = edges.records
 
     def find(self, ids: Sequence[str]) -> Ints:
         places = pc.index_in(pa.array(ids, pa.large_string()), self._ids)
@@ -56,9 +56,9 @@ class MemoryGraph(Graph):
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         return _places(self._offsets, self._items, sources, targets) >= 0
 
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
-        assert self._values is not None
-        return self._values[_places(self._offsets, self._items, neighbors, vertices)]
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
+        assert self._records is not None
+        return self._records[_places(self._offsets, self._items, neighbors, vertices)]
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
         if (reads.degrees > reads.limits).any():

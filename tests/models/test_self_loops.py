@@ -8,6 +8,7 @@ import torch
 
 from constgnn import InvalidRequest, Local
 from constgnn_storage.graph.loops import uneven
+from constgnn_storage.graph.weights import read_weights
 from constgnn_storage.stores.embedded.store import EmbeddedStore
 from constgnn_storage.writes import Changes
 from support.graphs import graph_data
@@ -97,12 +98,12 @@ def test_a_graph_remembers_that_copies_differed_even_if_their_mean_is_round(stor
     loop = np.zeros(1, np.int64)
     store.publish("loaded", counted(with_loop(*weights)))
     store.publish("written", counted(EVEN))
-    assert not uneven(*store.open("written").edge_values(loop, loop).T)
+    assert not uneven(*read_weights(store.open("written"), loop, loop).T)
     store.apply("written", Changes(remove_edges=[("0", "0")]))
     for weight in weights:
         store.apply("written", Changes(add_edges=[("0", "0", None, weight)]))
     for name in ("loaded", "written"):
-        assert uneven(*store.open(name).edge_values(loop, loop).T)
+        assert uneven(*read_weights(store.open(name), loop, loop).T)
 
 
 def test_the_import_is_refused_if_the_graph_has_such_a_loop(local):

@@ -10,6 +10,7 @@ from constgnn.python.hetero import from_hetero
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.types import Relation
+from constgnn_storage.graph.weights import read_weights
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.neo4j import Neo4jStore, read_source
@@ -184,7 +185,7 @@ def test_db_hits_do_not_depend_on_the_degree_in_any_relation(store, user, name, 
         graph.find(["user:5"])  # so that the hub's degree is read anew
         sent.clear()
         assert rates.degree(hub) == degree and len(set(rates.neighbor(hub.repeat(5), slots))) == 5
-        assert rates.adjacency(fan, hub) and rates.edge_values(hub, fan).tolist() == [[1, 1]]
+        assert rates.adjacency(fan, hub) and read_weights(rates, hub, fan).tolist() == [[1, 1]]
         assert rates.feature(hub).any()
         return [user.db_hits(query, **parameters) for query, parameters in sent]
 

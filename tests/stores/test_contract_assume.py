@@ -64,8 +64,8 @@ def oracles(graph):
     yield from (ids, graph.find(ids), graph.feature(vertices), degrees, neighbors, sampled)
     yield graph.adjacency(np.r_[sources[alike], neighbors], np.r_[targets[alike], owners])
     yield [info.nodes, info.edges, info.ball.radius]
-    if info.valued:
-        yield graph.edge_values(owners, neighbors)
+    if info.edge_columns:
+        yield graph.edge_records(owners, neighbors)
     if info.mean_threshold is not None:
         yield graph.neighbor_mean(vertices[degrees > info.mean_threshold]).round(4)
 

@@ -12,6 +12,7 @@ from constgnn.operations.home import Home
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.relations import OneRelation
+from constgnn_storage.graph.weights import read_weights
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.writes import Changes, Edge, Effects
@@ -37,7 +38,7 @@ def values(store, name, source, target, relation):
     graph = store.open(name)
     number = [each.name for each in graph.info.relations].index(relation)
     one, ends = OneRelation(graph, number), graph.find([target, source])[:, None]
-    return one.edge_values(*ends)[0].tolist() if one.adjacency(*ends[::-1]) else None
+    return read_weights(one, *ends)[0].tolist() if one.adjacency(*ends[::-1]) else None
 
 
 @pytest.mark.parametrize("data", GRAPHS)
@@ -118,9 +119,9 @@ def test_a_new_weight_spoils_only_the_reads_that_met_it(store, name):
     rates = OneRelation(store.open(name), 0)
     movie, user = rates.find(["movie:0", "user:0"])[:, None]
     store.apply(name, Changes(add_edges=[Edge("user:9", "movie:9", weight=7)]))
-    assert rates.edge_values(movie, user)[0, 1] == 1 and rates.consistent()
+    assert read_weights(rates, movie, user)[0, 1] == 1 and rates.consistent()
     store.apply(name, Changes(add_edges=[Edge("user:0", "movie:0", weight=7)]))
-    assert rates.edge_values(movie, user)[0, 1] == 1 or not rates.consistent()
+    assert read_weights(rates, movie, user)[0, 1] == 1 or not rates.consistent()
 
 
 @SLOW

@@ -7,6 +7,7 @@ import numpy as np
 
 from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.types import NodeType, Relation
+from constgnn_storage.graph.weights import read_weights
 from constgnn_storage.writes import Changes, Edge
 from support.graphs import graph_data
 
@@ -118,8 +119,8 @@ class PlainTypedGraph:
         owners = lists.repeat(np.diff(offsets))
         assert sorted(arcs := named(neighbors, owners)) == sorted(self.edges)
         assert np.array_equal(graph.slot(owners, neighbors), np.arange(len(owners)) - offsets[owners])
-        if info.valued:
-            values, loops = graph.edge_values(owners, neighbors), owners == neighbors
+        if self.weighted or self.counted:
+            values, loops = read_weights(graph, owners, neighbors), owners == neighbors
             values[loops] = values[loops].round(12)  # the last bit marks copies that differ in weight
             found = map(tuple, values.tolist())
             assert dict(zip(arcs, found, strict=True)) == self.edges

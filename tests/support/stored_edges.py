@@ -4,6 +4,7 @@ import numpy as np
 
 from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.types import relation_named
+from constgnn_storage.graph.weights import read_weights
 
 
 def _opened(local):
@@ -19,7 +20,7 @@ def edges_of(local, relation=None):
     degrees = graph.degree(vertices)
     targets = vertices.repeat(degrees)
     sources = graph.neighbor(targets, np.concatenate([np.arange(degree) for degree in degrees]))
-    values = graph.edge_values(targets, sources) if graph.info.valued else np.ones((len(targets), 2))
+    values = read_weights(graph, targets, sources) if graph.info.edge_columns else np.ones((len(targets), 2))
     pairs = zip(graph.ids(sources), graph.ids(targets), strict=True)
     return dict(zip(pairs, map(tuple, values.tolist()), strict=True))
 

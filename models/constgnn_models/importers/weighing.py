@@ -22,6 +22,7 @@ from constgnn_models.model.fitting import unmet_need
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.weights import read_weights
 
 _COALESCE = "a change to edge_index by `coalesce` cannot be reproduced: remove it, or load the graph merged"
 _MERGED = "an adj_t, which holds each pair once, cannot be reproduced: load the data that holds the adj_t"
@@ -64,7 +65,7 @@ def _repeats(graph: Graph) -> bool:
     for start in range(0, graph.info.lists * graph.info.counted, _LISTS):
         lists = np.arange(start, min(start + _LISTS, graph.info.lists))
         offsets, neighbors = graph.draw(Reads.whole(lists, graph.degree(lists)))
-        if (graph.edge_values(lists.repeat(np.diff(offsets)), neighbors)[:, 0] > 1).any():
+        if (read_weights(graph, lists.repeat(np.diff(offsets)), neighbors)[:, 0] > 1).any():
             return True
     return False
 

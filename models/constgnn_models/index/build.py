@@ -93,7 +93,7 @@ def count_lists(level: Level, rows: Bytes, graph: Whole, part: slice) -> Links:
     offsets = graph.incoming.offsets[part.start * each : part.stop * each + 1]
     degrees, listed = np.diff(offsets[::each]), slice(offsets[0], offsets[-1])
     targets, items = np.arange(len(rows)).repeat(degrees), graph.incoming.items[listed].astype(np.int64)
-    traits = traits_of(graph.info, items, None if graph.values is None else graph.values[listed])
+    traits = traits_of(graph.info, items, None if graph.records is None else graph.records[listed])
     sources = items // each if each > 1 else items
     level.count(rows, degrees, links := Links(targets, sources, sources == targets + part.start, traits))
     return links

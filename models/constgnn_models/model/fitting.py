@@ -15,6 +15,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.loops import uneven
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.types import spelt
+from constgnn_storage.graph.weights import read_weights
 
 _AT_ONCE = 1 << 16
 
@@ -134,5 +135,5 @@ def check_loops(model: Model, graph: Graph) -> None:
         for start in range(0, info.nodes, _AT_ONCE):
             lists = np.arange(start, min(start + _AT_ONCE, info.nodes)) * info.relation_count + relation
             looped = lists[graph.adjacency(lists, lists)]
-            if len(found := looped[uneven(*graph.edge_values(looped, looped).T)]):
+            if len(found := looped[uneven(*read_weights(graph, looped, looped).T)]):
                 raise uneven_loop(f"at node {graph.ids(found[:1] // info.relation_count)[0]!r}")

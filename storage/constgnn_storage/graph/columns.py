@@ -1,14 +1,15 @@
-"""Columns: the rows of numbers that nodes carry. A store knows a column's shape, and not its meaning."""
+"""Columns: the rows of numbers that nodes and edges carry. A store does not know their meaning."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Ints
+from constgnn_storage.arrays import Bytes, Ints
 
 FEATURES, SUMS = "features", "sums"
 """Every graph has these two: each node's features, and on hubs the sum of their neighbours' features."""
@@ -39,6 +40,28 @@ class Column:
         """Shape (rows, width). None stands for a blank row."""
         packed = [self.blank if row is None else row for row in rows]
         return np.frombuffer(bytearray().join(packed), self.dtype).reshape(len(packed), self.width)
+
+
+class EdgeColumns(tuple[Column, ...]):
+    """An edge's rows in these columns, end to end, are its *record*. Stores see only the record's bytes.
+
+    An edge and its reverse have the same record. A graph's edge columns are fixed when it is installed.
+    """
+
+    @cached_property
+    def record(self) -> Column:
+        return Column("record", "|u1", self._fields.itemsize)
+
+    def blank(self, edges: int) -> Bytes:
+        return np.full((edges, self.record.width), 0xFF, np.uint8)
+
+    def rows(self, column: str, records: Bytes) -> NDArray[Any]:
+        """Shape (edges, width). It is a view, so writing to it changes the records."""
+        return records.view(self._fields)[column][:, 0]
+
+    @cached_property
+    def _fields(self) -> np.dtype[np.void]:
+        return np.dtype([(column.name, column.dtype, (column.width,)) for column in self])
 
 
 class Rows(NamedTuple):

@@ -1,13 +1,14 @@
 """A graph on its way from files into a store."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Floats, Ints32
+from constgnn_storage.graph.columns import Column
 from constgnn_storage.graph.types import NodeType, Relation
 
 MAX_ID_BYTES = 512
@@ -47,3 +48,5 @@ class GraphData:
     """The relation of each listed edge. One that has a reverse is listed one way only."""
     adj_t: bool = False
     """See `GraphInfo.adj_t`."""
+    edge_rows: Mapping[Column, NDArray[Any]] = field(default_factory=dict)
+    """Further edge columns, with a row for each listed edge. A repeated edge keeps its last row."""

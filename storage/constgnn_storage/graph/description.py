@@ -22,7 +22,7 @@ def describe(
     info = GraphInfo(
         name, 1, seed, data.directed, len(data.ids), edges.count, ball, _limit(ball.radius), None
     )
-    info = replace(info, types=data.types, relations=data.relations)
+    info = replace(info, types=data.types, relations=data.relations, edge_columns=edges.columns)
     info = replace(info, weighted=data.weights is not None, counted=data.counted, adj_t=data.adj_t)
     if not data.types:
         return replace(info, mean_threshold=threshold if info.simple else None)

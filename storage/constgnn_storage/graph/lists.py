@@ -1,15 +1,17 @@
 """Turn listed edges into neighbour lists. Every store numbers its slots as these lists do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Doubles, Ints, Ints32
+from constgnn_storage.arrays import Bytes, Doubles, Ints, Ints32
 from constgnn_storage.errors import TooLarge
+from constgnn_storage.graph.columns import EdgeColumns
 from constgnn_storage.graph.data import MAX_NODES, GraphData
 from constgnn_storage.graph.loops import marked_uneven
+from constgnn_storage.graph.weights import WEIGHT_COLUMNS, set_weights
 from constgnn_storage.jit import kernel
 
 
@@ -32,12 +34,13 @@ class EdgeLists:
     self_loops: int
     one_way: int
     """Edges of an undirected graph that were listed in one direction only."""
-    values: Doubles | None = None
-    """With weights or counts: the copies and the total weight of each item of `incoming`."""
+    columns: EdgeColumns = field(default_factory=EdgeColumns)
+    records: Bytes | None = None
+    """Of each item of `incoming`, if there are columns."""
 
 
 def build_edges(data: GraphData) -> EdgeLists:
-    if data.types or data.counted or data.weights is not None:
+    if data.types or data.counted or data.weights is not None or data.edge_rows:
         return _rich_edges(data)
     listed = Lists(*_group(data.sources, data.targets, len(data.ids)))
     incoming = Lists(*_transpose(*listed))
@@ -55,7 +58,6 @@ def build_edges(data: GraphData) -> EdgeLists:
 
 
 def _rich_edges(data: GraphData) -> EdgeLists:
-    """Of a repeated edge that does not count each time, the last weight is kept."""
     relation_count, relations = (
         max(len(data.relations), 1),
         0 if data.edge_relations is None else data.edge_relations,
@@ -73,24 +75,33 @@ def _rich_edges(data: GraphData) -> EdgeLists:
     rows = listed.nonzero()[0]
     keys, which = np.unique(np.column_stack([forth, back])[listed], return_inverse=True)
 
-    values, weights = None, np.ones(len(forth)) if data.weights is None else data.weights
-    if data.counted:
-        values = np.column_stack([np.bincount(which), np.bincount(which, weights[rows])]).astype(float)
-        looped = (sources == targets)[rows]
-        _mark_uneven_loops(values, which[looped], weights[rows[looped]])
-    elif data.weights is not None:
-        last = np.zeros(len(keys), np.int64)
-        np.maximum.at(last, which, rows)
-        values = np.column_stack([np.ones(len(keys)), weights[last]])
+    columns = EdgeColumns([*WEIGHT_COLUMNS * (data.counted or data.weights is not None), *data.edge_rows])
+    records = _merged_records(data, columns, rows, which, len(keys)) if columns else None
     incoming = Lists(np.searchsorted(keys >> 32, np.arange(lists + 1)), keys.astype(np.int32))
     distinct, loops = np.unique(forth), _count_loops(*incoming)
     outgoing, count = (
         (transposed(incoming), len(keys)) if data.directed else (incoming, (len(keys) + loops) // 2)
     )
     repeats = len(forth) - len(np.unique(np.where(listed[:, 1], np.minimum(forth, back), forth)))
-    return EdgeLists(
-        incoming, outgoing, count, repeats, loops, 0 if data.directed else len(keys) - len(distinct), values
-    )
+    one_way = 0 if data.directed else len(keys) - len(distinct)
+    return EdgeLists(incoming, outgoing, count, repeats, loops, one_way, columns, records)
+
+
+def _merged_records(data: GraphData, columns: EdgeColumns, rows: Ints, which: Ints, edges: int) -> Bytes:
+    """Listed edge `rows[i]` is edge `which[i]`. Copies that count add up, and otherwise the last one wins."""
+    records, last = columns.blank(edges), np.zeros(edges, np.int64)
+    np.maximum.at(last, which, rows)
+    for column, listed in data.edge_rows.items():
+        columns.rows(column.name, records)[:] = listed[last]
+    if data.counted:
+        weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+        values = np.column_stack([np.bincount(which), np.bincount(which, weights)]).astype(float)
+        looped = (data.sources == data.targets)[rows]
+        _mark_uneven_loops(values, which[looped], weights[looped])
+        set_weights(columns, records, values)
+    elif data.weights is not None:
+        set_weights(columns, records, np.column_stack([np.ones(edges), data.weights[last]]))
+    return records
 
 
 def _mark_uneven_loops(values: Doubles, places: Ints, weights: NDArray[Any]) -> None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph.columns import FEATURES, SUMS, Column
+from constgnn_storage.graph.columns import FEATURES, SUMS, Column, EdgeColumns
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.graph.seeds import new_secret, seed_of
@@ -60,6 +60,7 @@ class GraphInfo:
     """Their columns are among the extra ones."""
     types: tuple[NodeType, ...] = ()
     relations: tuple[Relation, ...] = ()
+    edge_columns: EdgeColumns = field(default_factory=EdgeColumns)
     weighted: bool = False
     counted: bool = False
     """Whether a repeated edge counts each time."""
@@ -94,11 +95,6 @@ class GraphInfo:
         """For each relation, the one that holds its edges the other way round, or -1."""
         own = tuple(-1 if each.reverse is None else each.reverse for each in self.relations)
         return own or (-1 if self.directed else 0,)
-
-    @property
-    def valued(self) -> bool:
-        """Whether its edges have `edge_values`."""
-        return self.weighted or self.counted
 
     @property
     def simple(self) -> bool:
@@ -213,8 +209,8 @@ class Graph(ABC):
         """Whether each source is a neighbour of its target."""
 
     @abstractmethod
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
-        """Rows of each edge's copies and their total weight, if `info.valued`. NaN for one that is lost."""
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
+        """Each edge's record, if the graph has `info.edge_columns`. One that is lost is blank."""
 
     def vertex(self, words: Words) -> Ints:
         """One uniform vertex for each random word."""

@@ -5,33 +5,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bools, Bytes, Floats, Ints, Words
 from constgnn_storage.errors import Interrupted, Unavailable
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.weights import has_weights, weights_in
 
 RELATION, COPIES, WEIGHT = range(3)
 """The *traits* of an edge, as a row of int64. The weight is the bits of a float64. A graph with neither types
-nor values has rows of width 0.
+nor weights has rows of width 0.
 """
 
 
-def traits_of(info: GraphInfo, lists: Ints, values: Doubles | None) -> Ints:
-    if not (info.types or info.valued):
+def traits_of(info: GraphInfo, lists: Ints, records: Bytes | None) -> Ints:
+    if records is not None and has_weights(info.edge_columns):
+        values = weights_in(info.edge_columns, records)
+    elif info.types:
+        values = np.ones((len(lists), 2))
+    else:
         return np.empty((len(lists), 0), np.int64)
-    values = np.ones((len(lists), 2)) if values is None else values
     return np.column_stack(
         [lists % info.relation_count, values[:, 0].astype(np.int64), values.view(np.int64)[:, 1]]
     )
 
 
 def read_traits(graph: Graph, lists: Ints, neighbors: Ints) -> Ints:
-    values = graph.edge_values(lists, neighbors) if graph.info.valued else None
-    if values is not None and np.isnan(values).any():
+    columns = graph.info.edge_columns
+    records = graph.edge_records(lists, neighbors) if has_weights(columns) else None
+    if records is not None and np.isnan(weights_in(columns, records)).any():
         if not graph.consistent():
             raise Interrupted(f"graph {graph.info.name!r} changed while it was being read: try again")
         raise Unavailable(f"an edge of graph {graph.info.name!r} has lost its weight: run `constgnn check`")
-    return traits_of(graph.info, lists, values)
+    return traits_of(graph.info, lists, records)
 
 
 def list_degrees(graph: Graph, vertices: Ints) -> Ints:
@@ -82,8 +87,8 @@ class OneRelation(Graph):
     def adjacency(self, sources: Ints, targets: Ints) -> Bools:
         return self._graph.adjacency(self._lists(sources), self._lists(targets))
 
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
-        return self._graph.edge_values(self._lists(vertices), self._lists(neighbors))
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
+        return self._graph.edge_records(self._lists(vertices), self._lists(neighbors))
 
     def consistent(self) -> bool:
         return self._graph.consistent()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Doubles, Floats, Ints
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
@@ -34,8 +34,8 @@ class Snapshot:
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Each extra column, with a row for every vertex."""
     weights: Mapping[Index, bytes] = field(default_factory=dict)
-    values: Doubles | None = None
-    """The `edge_values` of each item of `incoming`, if the graph has them."""
+    records: Bytes | None = None
+    """Of each item of `incoming`, if the graph has edge columns."""
     receipts: Sequence[Receipt] = ()
     """Oldest first."""
 
@@ -79,8 +79,8 @@ def take_snapshot(
     extras = {column.name: whole(column, partial(graph.rows, column.name)) for column in columns}
     weights = {index: graph.weights(index) for index in info.indexes}
     lists = read_lists(graph, progress)
-    values = read_values(graph, lists, progress)
-    return Snapshot(info, pa.concat_arrays(ids), lists, features, extras, weights, values)
+    records = read_records(graph, lists, progress)
+    return Snapshot(info, pa.concat_arrays(ids), lists, features, extras, weights, records)
 
 
 def read_lists(graph: Graph, progress: Progress) -> Lists:
@@ -95,14 +95,14 @@ def read_lists(graph: Graph, progress: Progress) -> Lists:
     return Lists(offsets, items)
 
 
-def read_values(graph: Graph, lists: Lists, progress: Progress) -> Doubles | None:
-    if not graph.info.valued:
+def read_records(graph: Graph, lists: Lists, progress: Progress) -> Bytes | None:
+    if not graph.info.edge_columns:
         return None
-    values = np.empty((len(lists.items), 2))
-    for places in ranges(len(values), "Reading weights", progress):
+    records = graph.info.edge_columns.blank(len(lists.items))
+    for places in ranges(len(records), "Reading edge columns", progress, block_rows(records.shape[1] // 4)):
         vertices = np.searchsorted(lists.offsets, places, "right") - 1
-        values[places] = graph.edge_values(vertices, lists.items[places].astype(np.int64))
-    return values
+        records[places] = graph.edge_records(vertices, lists.items[places].astype(np.int64))
+    return records
 
 
 def ranges(total: int, stage: str, progress: Progress, step: int = _AT_ONCE) -> Iterator[Ints]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bytes, Floats, Ints, Words
 from constgnn_storage.errors import Interrupted
 from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.index import Index
@@ -67,9 +67,9 @@ class CountedGraph(StoredGraph):
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
         return self._read(self._graph.slot, vertices, neighbors, adjacency=len(vertices))
 
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         """As in an answer, they come with the edges, which were paid for."""
-        return self._read(self._graph.edge_values, vertices, neighbors)
+        return self._read(self._graph.edge_records, vertices, neighbors)
 
     def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
         oracle = "neighbor_mean" if column == SUMS else "index"

@@ -13,7 +13,8 @@ from constgnn_storage.graph.features import distances, enclosing_ball
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
-from constgnn_storage.graph.snapshot import Snapshot, ranges, read_values, take_snapshot
+from constgnn_storage.graph.snapshot import Snapshot, ranges, read_records, take_snapshot
+from constgnn_storage.graph.weights import has_weights, weights_in
 from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Effects
 
@@ -81,12 +82,14 @@ def _inspect(
     reach = distances(stored.features, info.ball.centre)
     note(np.flatnonzero(~np.isfinite(reach)), "have features that are not finite: upsert them again")
     lists, relisted = _true_lists(graph, stored.incoming, progress)
-    if (values := read_values(graph, lists, progress) if len(relisted) else stored.values) is not None:
-        unweighted = np.unique(_owners(lists)[np.isnan(values).any(axis=1)] // info.relation_count)
+    records = read_records(graph, lists, progress) if len(relisted) else stored.records
+    if records is not None and has_weights(info.edge_columns):
+        lost = np.isnan(weights_in(info.edge_columns, records)).any(axis=1)
+        unweighted = np.unique(_owners(lists)[lost] // info.relation_count)
         note(unweighted.astype(np.int64), "have an edge that has lost its weight: add their edges again")
     if findings:
         return CheckReport(info, findings, info.ball.radius, repairable=False), None
-    stored = replace(stored, incoming=lists, values=values)
+    stored = replace(stored, incoming=lists, records=records)
     note(
         np.unique(relisted // info.relation_count),
         "have a degree or a neighbour list that disagrees with the edges",

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from constgnn_storage.formats import check_format, not_known, taking_all
-from constgnn_storage.graph.columns import DTYPES, Column
+from constgnn_storage.graph.columns import DTYPES, Column, EdgeColumns
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
+from constgnn_storage.graph.weights import WEIGHT_COLUMNS
 
 GRAPH_FORMATS = (1, 2)
 GRAPH_FORMAT = 2
@@ -31,10 +32,11 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
         "radius_limit": info.radius_limit,
         "mean_threshold": info.mean_threshold,
     }
-    columns = [{"name": each.name, "dtype": each.dtype, "width": each.width} for each in info.extra_columns]
+    columns = list(map(_encode_column, info.extra_columns))
     indexes = [_encode_index(index) for index in info.indexes]
     further = {"columns": columns, "indexes": indexes, "weighted": info.weighted, "counted": info.counted}
     further |= {"removed": info.removed, "adj_t": info.adj_t}
+    further["edge_columns"] = list(map(_encode_column, info.edge_columns))
     further["types"] = [dict(zip(_TYPE, each, strict=True)) for each in info.types]
     further["relations"] = [dict(zip(_RELATION, each, strict=True)) for each in info.relations]
     return stored | {name: part for name, part in further.items() if part}
@@ -43,6 +45,9 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
 def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
     what = f"graph {name!r}"
     with taking_all(what, stored) as parts:
+        edge_columns = EdgeColumns(_decode_column(what, each) for each in parts.pop("edge_columns", ()))
+        if not edge_columns and (parts.get("weighted") or parts.get("counted")):  # before they were listed
+            edge_columns = WEIGHT_COLUMNS
         info = GraphInfo(
             name=name,
             version=parts.pop("version"),
@@ -58,6 +63,7 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             indexes=tuple(_decode_index(what, index) for index in parts.pop("indexes", ())),
             types=tuple(NodeType(*_fields(what, each, _TYPE)) for each in parts.pop("types", ())),
             relations=tuple(Relation(*_fields(what, each, _RELATION)) for each in parts.pop("relations", ())),
+            edge_columns=edge_columns,
             weighted=parts.pop("weighted", False),
             counted=parts.pop("counted", False),
             removed=parts.pop("removed", 0),
@@ -70,6 +76,10 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
 def _fields(what: str, stored: Mapping[str, Any], names: tuple[str, ...]) -> list[Any]:
     with taking_all(what, stored) as parts:
         return [parts.pop(name) for name in names]
+
+
+def _encode_column(column: Column) -> dict[str, Any]:
+    return {"name": column.name, "dtype": column.dtype, "width": column.width}
 
 
 def _decode_column(what: str, stored: Mapping[str, Any]) -> Column:

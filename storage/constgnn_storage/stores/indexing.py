@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32
+from constgnn_storage.arrays import Bytes, Floats, Ints, Ints32
 from constgnn_storage.graph.columns import Column, Rows
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.features import spill
@@ -15,7 +15,7 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.reads import Reads
-from constgnn_storage.graph.snapshot import Snapshot, ranges, read_values
+from constgnn_storage.graph.snapshot import Snapshot, ranges, read_records
 from constgnn_storage.writes import Effects
 from constgnn_storage.writes.difference import Difference
 
@@ -35,7 +35,7 @@ class Whole(NamedTuple):
 
     info: GraphInfo
     incoming: Lists
-    values: Doubles | None
+    records: Bytes | None
     feature: Callable[[Ints], Floats]
     ids: Callable[[Ints], list[str]]
     scratch: Path | None
@@ -47,7 +47,7 @@ class Whole(NamedTuple):
             return list(snapshot.ids.take(vertices).to_pylist())
 
         return Whole(
-            snapshot.info, snapshot.incoming, snapshot.values, snapshot.features.__getitem__, ids, scratch
+            snapshot.info, snapshot.incoming, snapshot.records, snapshot.features.__getitem__, ids, scratch
         )
 
     @staticmethod
@@ -64,7 +64,7 @@ class Whole(NamedTuple):
 
         lists = Lists(offsets, spill(blocks(), (int(offsets[-1]),), scratch, "<i4"))
         return Whole(
-            graph.info, lists, read_values(graph, lists, progress), graph.feature, graph.ids, scratch
+            graph.info, lists, read_records(graph, lists, progress), graph.feature, graph.ids, scratch
         )
 
 

@@ -179,7 +179,7 @@ class Store(ABC):
             edges = build_edges(data)
             progress("Sorting edges", 1, 1)
             info = describe(name, seed, data, edges, features, mean_threshold)
-            snapshot = Snapshot(info, data.ids, edges.incoming, features, values=edges.values)
+            snapshot = Snapshot(info, data.ids, edges.incoming, features, records=edges.records)
             built = [
                 self.need_indexer(name).build(
                     Whole.of(snapshot, scratch), each, in_scratch(scratch), progress

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bools, Bytes, Floats, Ints, Words
 from constgnn_storage.errors import Interrupted
 from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import Graph, StoredGraph
@@ -31,7 +31,7 @@ class AssumedGraph(Graph):
         self._degrees, self._slots = _Patch(*effects.degrees.T), _Patch(_pairs(lists, slots), neighbors)
         arcs = np.concatenate([effects.placed[:, :2], effects.unlinked])
         self._edges = _Patch(_pairs(*arcs.T), np.arange(len(arcs)) < len(lists))
-        self._values = _Patch(_pairs(*effects.valued.T), effects.values)
+        self._records = _Patch(_pairs(*effects.recorded.T), effects.records)
         self._rows = {name: _Patch(rows.vertices, rows.values) for name, rows in effects.rows.items()}
 
     def consistent(self) -> bool:
@@ -76,9 +76,9 @@ class AssumedGraph(Graph):
 
         return self._edges.over(_pairs(targets, sources), stored)
 
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
-        return self._values.over(
-            _pairs(vertices, neighbors), lambda at: self._stored.edge_values(vertices[at], neighbors[at])
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
+        return self._records.over(
+            _pairs(vertices, neighbors), lambda at: self._stored.edge_records(vertices[at], neighbors[at])
         )
 
     def index(self, column: str, vertices: Ints) -> Bytes:

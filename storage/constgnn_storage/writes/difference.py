@@ -25,17 +25,17 @@ class Difference(NamedTuple):
     degrees: Ints
     """Rows of (vertex, new degree), over all relations."""
     gained: Ints
-    """Rows of a vertex, a neighbour and the edge's traits. An edge with new values is lost and gained."""
+    """Rows of a vertex, a neighbour and the edge's traits. An edge with a new record is lost and gained."""
     lost: Ints
     """The same. The neighbour may have ceased to exist, and the vertex has not."""
 
     @staticmethod
     def of(before: StoredGraph, effects: Effects) -> "Difference":
         info, (featured, features, _) = effects.info, effects.rows[FEATURES]
-        arcs, lost = effects.valued if info.valued else effects.placed[:, :2], effects.unlinked
+        arcs, lost = effects.recorded if info.edge_columns else effects.placed[:, :2], effects.unlinked
         new = arcs.max(axis=1) >= before.info.lists
         new[~new] = before.slot(*arcs[~new].T.copy()) < 0
-        if info.valued:
+        if info.edge_columns:
             lost = np.concatenate([lost, arcs[~new]])
         else:
             arcs = arcs[new]  # the others only moved to another slot
@@ -48,12 +48,7 @@ class Difference(NamedTuple):
             features[order],
             dict(zip(effects.named.tolist(), effects.ids, strict=True)),
             np.column_stack([vertices, degrees.sum(axis=1)]),
-            np.hstack(
-                [
-                    arcs // info.relation_count,
-                    traits_of(info, arcs[:, 0], effects.values if info.valued else None),
-                ]
-            ),
+            np.hstack([arcs // info.relation_count, traits_of(info, arcs[:, 0], effects.records)]),
             np.hstack([lost // info.relation_count, read_traits(before, *lost.T.copy())]),
         )
 

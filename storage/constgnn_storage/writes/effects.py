@@ -1,10 +1,10 @@
 """What a write does to the stored values."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from constgnn_storage.arrays import Doubles, Ints
+from constgnn_storage.arrays import Bytes, Ints
 from constgnn_storage.graph.columns import Rows
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.relations import list_degrees
@@ -38,10 +38,10 @@ class Effects:
     """Rows of (vertex, neighbour): the edge neighbour -> vertex is gone."""
     rows: dict[str, Rows]
     """By name, for each of `info.columns`. A column that `info` has lost is deleted."""
-    valued: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
-    """Rows of (vertex, neighbour), where `info.valued`: the edges that are new, renumbered or reweighted."""
-    values: Doubles = field(default_factory=lambda: np.empty((0, 2)))
-    """Their `edge_values`."""
+    recorded: Ints
+    """Rows of (vertex, neighbour): with `info.edge_columns`, each new, renumbered or changed edge."""
+    records: Bytes
+    """The whole record of each."""
 
     def list_degrees(self, before: Graph) -> tuple[Ints, Ints]:
         """The vertices that are in `degrees`, and the new degree of every list of each."""
@@ -75,4 +75,6 @@ class Effects:
             placed=none.reshape(0, 3),
             unlinked=none.reshape(0, 2),
             rows={name: Rows(none, column.unpack([])) for name, column in info.columns.items()},
+            recorded=none.reshape(0, 2),
+            records=info.edge_columns.blank(0),
         )

@@ -36,7 +36,7 @@ class Part(IntEnum):
 
 def footprint(before: GraphInfo, effects: Effects) -> bytes:
     after, counted = effects.info, effects.degrees[:, 0] // effects.info.relation_count
-    arcs = np.concatenate([effects.placed[:, :2], effects.unlinked, effects.valued]) // after.relation_count
+    arcs = np.concatenate([effects.placed[:, :2], effects.unlinked, effects.recorded]) // after.relation_count
     parts = {
         Part.NODE: [effects.named, np.arange(after.nodes, before.nodes)],
         Part.LIST: [counted, arcs[:, 0]],

@@ -17,10 +17,8 @@ from constgnn_storage.writes.changes import Changes, Checked, checked_edges, che
 from constgnn_storage.writes.draft import Arc, Draft, table
 from constgnn_storage.writes.effects import Effects
 from constgnn_storage.writes.feature_ball import with_grown_balls
+from constgnn_storage.writes.records import changed_records
 from constgnn_storage.writes.sums import NewFeatures, changed_sums
-from constgnn_storage.writes.values import changed_values
-
-_NO_VALUES = np.empty((0, 2), np.int64), np.empty((0, 2))
 
 
 def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
@@ -68,11 +66,11 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     draft.read_degrees(lists(chain(names, moves)))
     arcs = draft.differences()
     summed, sums = changed_sums(graph, draft, arcs, features, list(moves))
-    valued, values = changed_values(graph, draft, weighed, moved) if info.valued else _NO_VALUES
+    recorded, records = changed_records(graph, draft, weighed, moved)
     if moves:
         draft.renumber(moved)
         arcs = draft.differences()
-    if not (len(arcs) or len(valued) or written or gaps):
+    if not (len(arcs) or len(recorded) or written or gaps):
         return None
 
     def renumbered(vertices: Iterable[int]) -> Ints:
@@ -108,8 +106,8 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
         placed=arcs[arcs[:, 2] >= 0, :3],
         unlinked=arcs[arcs[:, 2] < 0, :2],
         rows=rows,
-        valued=valued,
-        values=values,
+        recorded=recorded,
+        records=records,
     )
 
 

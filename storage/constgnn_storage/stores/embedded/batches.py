@@ -29,8 +29,8 @@ def encode_batch(effects: Effects) -> list[memoryview]:
         "placed": effects.placed,
         "unlinked": effects.unlinked,
     }
-    if info.valued:
-        arrays |= {"valued": effects.valued, "values": effects.values}
+    if info.edge_columns:
+        arrays |= {"valued": effects.recorded, "values": effects.records}
     for name, column in info.columns.items():
         vertices, values, cleared = effects.rows[name]
         values = np.asarray(values, column.dtype).reshape(len(vertices), column.width)
@@ -80,7 +80,10 @@ def decode_batch(name: str, content: bytearray) -> Effects:
                 placed=parts.pop("placed"),
                 unlinked=parts.pop("unlinked"),
                 rows={column: Rows(*map(parts.pop, _arrays_of(column))) for column in info.columns},
-                **{field: parts.pop(field) for field in ("valued", "values") if info.valued},
+                recorded=parts.pop("valued") if info.edge_columns else np.empty((0, 2), np.int64),
+                records=parts.pop("values").view(np.uint8)
+                if info.edge_columns
+                else info.edge_columns.blank(0),
             )
     except (ValueError, KeyError, TypeError) as error:
         raise Unavailable("a logged batch is damaged: restore the graph from a backup") from error

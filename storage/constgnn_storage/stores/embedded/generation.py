@@ -52,8 +52,8 @@ class Generation(NamedTuple):
     folder: Path
     extras: dict[Column, NDArray[Any]]
     """All but those of indexes, which have files of their own."""
-    in_values: Doubles
-    """Empty in a graph without edge values."""
+    in_values: Bytes
+    """The edges' records. Empty in a graph without edge columns."""
 
     @property
     def size(self) -> int:
@@ -67,7 +67,7 @@ def open_generation(folder: Path, info: GraphInfo) -> Generation:
     arrays = (_map(folder, name if info.directed else name.replace("out_", "in_")) for name in _FILES)
     columns = info.without(info.indexes).extra_columns
     extras = {column: _map(folder, f"column-{column.name}") for column in columns}
-    values = _map(folder, "in_values") if info.valued else np.empty((0, 2))
+    values = _map(folder, "in_values").view(np.uint8) if info.edge_columns else info.edge_columns.blank(0)
     return Generation._make([*arrays, folder, extras, values])
 
 
@@ -116,8 +116,8 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     _write(folder, "in_offsets", incoming.offsets)
     _write(folder, "in_items", incoming.items)
     _write(folder, "in_order", _slots_by_neighbor(*incoming))
-    if snapshot.values is not None:
-        _write(folder, "in_values", snapshot.values)
+    if snapshot.records is not None:
+        _write(folder, "in_values", snapshot.records)
     if info.directed:
         outgoing = snapshot.outgoing()
         _write(folder, "out_offsets", outgoing.offsets)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bytes, Floats, Ints, Words
 from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
@@ -91,12 +91,12 @@ class EmbeddedGraph(StoredGraph):
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
         return self._slot(vertices, neighbors)
 
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         base, patch = self._base, self._patch
         lists = base.in_offsets, base.in_items, base.in_order
         found = kernels.slot(*lists, patch.value_cells, patch.value_horizon, vertices, neighbors)
         values = _take(base.in_values, base.in_offsets.take(vertices, mode="clip") + found)
-        values[found == -1], values[found < -1] = np.nan, patch.values[-2 - found[found < -1]]
+        values[found == -1], values[found < -1] = 0xFF, patch.values[-2 - found[found < -1]]
         return values
 
     def feature(self, vertices: Ints) -> Floats:

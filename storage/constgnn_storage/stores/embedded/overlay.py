@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bytes, Doubles, Ints, Ints32
+from constgnn_storage.arrays import Bytes, Ints, Ints32
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
@@ -58,9 +58,9 @@ class Patch(NamedTuple):
     """What may have a cell: a byte of facts for each stored vertex, then a bit for each stored slot."""
     columns: dict[str, PatchedColumn]
     value_cells: Ints
-    """For each edge with new values, -2 less their row in `values`."""
+    """For each edge with a new record, -2 less their row in `values`."""
     value_horizon: int
-    values: Doubles
+    values: Bytes
 
 
 class Overlay:
@@ -118,9 +118,9 @@ class Overlay:
         kinds = np.repeat([fact[0] for fact in facts], [len(fact[1]) for fact in facts])
         arcs = np.concatenate([effects.placed, np.insert(effects.unlinked, 2, -1, axis=1)])
         self._cells.put(*_cells(self.base.in_offsets, self._marks, kinds, subjects, values, arcs))
-        if len(valued := effects.valued):
-            keys = valued[:, 0] << 32 | _PAIR | valued[:, 1]
-            self._value_cells.put(keys, -2 - self._values.append(effects.values))
+        if len(recorded := effects.recorded):
+            keys = recorded[:, 0] << 32 | _PAIR | recorded[:, 1]
+            self._value_cells.put(keys, -2 - self._values.append(effects.records))
         if effects.info.directed:
             for vertex, neighbor, _ in effects.placed.tolist():
                 self.targets[neighbor].append(vertex)

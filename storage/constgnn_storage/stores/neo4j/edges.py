@@ -1,4 +1,4 @@
-"""A batch's effects on relationships: which go, which get new keys, which are made, and their values."""
+"""A batch's effects on relationships: which go, which get new keys, which are made, and their records."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import StoredGraph
+from constgnn_storage.graph.weights import read_weights, weights_in
 from constgnn_storage.stores.neo4j.connection import escape
 from constgnn_storage.stores.neo4j.layout import SPAN, Layout
 from constgnn_storage.writes import Effects
@@ -22,7 +23,7 @@ class EdgeWrites:
         self._layout, self._effects, relation_count = layout, effects, layout.relation_count
         removed = graph.info.lists_of(np.array([old for old, new in moves.items() if new < 0], np.int64))
         # An edge of a removed node is in no effect if the node that takes its number has one just like it.
-        touched = [effects.unlinked, effects.placed[:, :2], effects.valued]
+        touched = [effects.unlinked, effects.placed[:, :2], effects.recorded]
         offsets, items = graph.in_lists(removed)
         touched.append(np.column_stack([removed.repeat(np.diff(offsets)), items]))
         if graph.info.directed:
@@ -47,8 +48,9 @@ class EdgeWrites:
         stays = (vertices >= 0).all(axis=1) & np.array([arc in wanted for arc in _listed(new)], bool)
         self._deleted, self._kept, self._renamed = old[~stays], old[stays], new[stays]
         self._added = table(sorted(wanted.difference(_listed(self._renamed))), 2)
-        before = graph.edge_values(*self._kept.T).tolist() if graph.info.valued and layout.attached else ()
-        self._values = self._plan_values(dict(zip(_listed(self._renamed), before, strict=False)))
+        self._records: list[Write] = []
+        if graph.info.edge_columns:
+            self._records = self._plan_weights(graph) if layout.attached else [self._plan_records()]
 
     def deletions(self) -> list[Write]:
         """On an attached graph the parallel relationships go too, since they are the same edge."""
@@ -73,20 +75,29 @@ class EdgeWrites:
             (self._rows(arcs).tolist(), f"{layout.create_edge(relation)} {self._count_links('1')}")
             for relation, arcs in self._by_relation(self._added)
         )
-        return [(rows, rekey + layout.set_edge(3)), *creations, *self._values]
+        return [(rows, rekey + layout.set_edge(3)), *creations, *self._records]
 
-    def _plan_values(self, before: dict[Arc, list[float]]) -> list[Write]:
+    def _plan_records(self) -> Write:
+        layout, effects = self._layout, self._effects
+        leading = layout.leads(*effects.recorded.T[::-1])
+        records = effects.info.edge_columns.record.pack(effects.records[leading])
+        rows = list(zip(self._pairs(effects.recorded[leading]).tolist(), records, strict=True))
+        return rows, f"{layout.seek('pair', 'row[0]')} SET r.{layout['value']} = row[1]"
+
+    def _plan_weights(self, graph: StoredGraph) -> list[Write]:
         """The user's relationships follow: a copy is one more of them, and a weight is their property."""
         layout, source, effects = self._layout, self._layout.source, self._effects
-        values = dict(zip(_listed(effects.valued), effects.values.tolist(), strict=True))
+        before = dict(zip(_listed(self._renamed), read_weights(graph, *self._kept.T).tolist(), strict=True))
+        weights = weights_in(effects.info.edge_columns, effects.records)
+        values = dict(zip(_listed(effects.recorded), weights.tolist(), strict=True))
         seek, writes = layout.seek("pair", "row[0]"), list[Write]()
-        for relation, arcs in self._by_relation(effects.valued[layout.leads(*effects.valued.T[::-1])]):
+        for relation, arcs in self._by_relation(effects.recorded[layout.leads(*effects.recorded.T[::-1])]):
             pairs = dict(zip(_listed(arcs), self._pairs(arcs).tolist(), strict=True))
             writes.append(
                 ([[pairs[arc], values[arc]] for arc in pairs], f"{seek} SET r.{layout['value']} = row[1]")
             )
             weighed, copied = [], []
-            for arc in pairs if layout.attached else ():
+            for arc in pairs:
                 (copies, total), (old_copies, old_total) = values[arc], before.get(arc, (0, 0))
                 more, weight = int(copies - old_copies), total - old_total if source.counted else total
                 if more > 1 and source.weight:

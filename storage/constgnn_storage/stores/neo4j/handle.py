@@ -15,6 +15,7 @@ from constgnn_storage.graph.means import own_and_mean
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.graph.reads import Reads, list_offsets, slots
 from constgnn_storage.graph.streams import hash_ids
+from constgnn_storage.graph.weights import set_weights, weights_in
 from constgnn_storage.stores.neo4j.catalog import STAMPS
 from constgnn_storage.stores.neo4j.connection import MissingIndex, Run, escape
 from constgnn_storage.stores.neo4j.layout import INDEX_NODE, SPAN, key
@@ -167,24 +168,29 @@ class Neo4jGraph(StoredGraph):
         owners, found = np.divmod(keys, SPAN)
         return np.asarray(np.where(owners == vertices[:, None], found, -1).max(axis=1))
 
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         """The weight of an edge that is one relationship of the user's is read as it is now."""
-        layout, name = self._layout, self._layout.source.weight
-        kept = f"coalesce(r.{layout['value']}, [null, null])"
+        layout, name, columns = self._layout, self._layout.source.weight, self.info.edge_columns
+        fields, size = (
+            f"[r.{layout['value']}, {f'r.{escape(name)}' if name else 'null'}]",
+            columns.record.width,
+        )
+        rows = self._by_edge(vertices, neighbors, fields, [None] * 2, size // 4)
+        records = columns.record.unpack(_record(row[0], size) for row in rows)
         if name is None:
-            return np.array(self._by_edge(vertices, neighbors, kept, [None] * 2), float).reshape(-1, 2)
-        rows = self._by_edge(vertices, neighbors, f"{kept} + [r.{escape(name)}]", [None] * 3)
-        values = np.array([row[:2] for row in rows], float).reshape(-1, 2)
+            return records
+        values = weights_in(columns, records)
         single = np.flatnonzero(values[:, 0] == 1)
 
         def edge(at: int) -> str:
             return f"at node {self._name(vertices[single[at : at + 1]] // layout.relation_count, 0)!r}"
 
         try:
-            values[single, 1] = checked_weights([rows[at][2] for at in single.tolist()], name, edge)
+            values[single, 1] = checked_weights([rows[at][1] for at in single.tolist()], name, edge)
         except InvalidRequest as error:
             raise self._fault(str(error)) from None
-        return values
+        set_weights(columns, records, values)
+        return records
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
         """Where a relation has a reverse, that one's lists say it."""
@@ -203,11 +209,13 @@ class Neo4jGraph(StoredGraph):
         lists: list[Any] = [next(walked) if mirror < 0 else next(listed) for mirror in mirrored.tolist()]
         return np.cumsum([0, *map(len, lists)]), np.array([u for each in lists for u in each], np.int64)
 
-    def _by_edge(self, vertices: Ints, neighbors: Ints, values: str, absent: list[Any]) -> list[list[Any]]:
+    def _by_edge(
+        self, vertices: Ints, neighbors: Ints, values: str, absent: list[Any], width: int = 0
+    ) -> list[list[Any]]:
         """The `values` of each edge's relationship `r`."""
         layout = self._layout
         pairs, places = np.unique(layout.pairs(neighbors, vertices), return_inverse=True)
-        rows = self._ask(layout.seek("pair", "item"), f"[at] + {values}", pairs.tolist())
+        rows = self._ask(layout.seek("pair", "item"), f"[at] + {values}", pairs.tolist(), width)
         self._watch.read(Part.LIST, vertices // layout.relation_count)
         self._watch.read(Part.NODE, neighbors // layout.relation_count)
         found = {row[0]: row[1:] for row in rows}
@@ -346,6 +354,13 @@ class Neo4jGraph(StoredGraph):
         name = self.info.name
         cure = f"run `constgnn neo4j attach --graph {name}`" if self._layout.attached else "load it again"
         return Unavailable(f"graph {name!r} was changed by another writer ({finding}): {cure}")
+
+
+def _record(stored: object, size: int) -> bytes | None:
+    """An attached graph has a list of float64 in place of their bytes, as loaded graphs once had."""
+    if isinstance(stored, list) and all(isinstance(number, int | float) for number in stored):
+        stored = np.array(stored, "<f8").tobytes()
+    return bytes(stored) if isinstance(stored, bytes | bytearray) and len(stored) == size else None
 
 
 def _sendable(ids: Sequence[str]) -> list[str]:

@@ -90,22 +90,22 @@ def _write_edges(
     catalog: Catalog, builder: int, layout: Layout, snapshot: Snapshot, progress: Progress
 ) -> None:
     """An edge and its twin are one relationship, which has two slots."""
-    (offsets, items), owners = snapshot.incoming, _owners(snapshot)
+    (offsets, items), owners, records = snapshot.incoming, _owners(snapshot), snapshot.records
     leads, mirrored = layout.leads(wide := items.astype(np.int64), owners), layout.mirrored(wide)
     places, pairs = np.flatnonzero(leads), layout.pairs(wide, owners)
     backs, twins = np.arange(len(items)), np.flatnonzero(~leads)
     order = places[np.argsort(pairs[places])]
     backs[order[pairs[order].searchsorted(pairs[twins])]] = twins
-    query = (
-        f"UNWIND $rows AS row {layout.create_edge()}"
-        + f" SET r.{layout['value']} = row[-1]" * snapshot.info.valued
+    query = f"UNWIND $rows AS row {layout.create_edge()}" + f" SET r.{layout['value']} = row[-1]" * (
+        records is not None
     )
-    for part in batches(len(order), "Writing edges", progress):
+    record = snapshot.info.edge_columns.record
+    for part in batches(len(order), "Writing edges", progress, record.width // 4):
         at = order[part]
         slots = at - offsets[owners[at]], backs[at] - offsets[mirrored[at]]
         rows = layout.edge_rows(items[at].astype(np.int64), owners[at], *slots).tolist()
-        if snapshot.values is not None:
-            rows = [[*row, value] for row, value in zip(rows, snapshot.values[at].tolist(), strict=True)]
+        if records is not None:
+            rows = [[*row, value] for row, value in zip(rows, record.pack(records[at]), strict=True)]
         with catalog.locked(snapshot.info.name, builder) as entry:
             entry.run(query, rows=rows)
 

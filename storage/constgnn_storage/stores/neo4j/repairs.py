@@ -14,6 +14,7 @@ from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.features import neighbor_sums
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.reads import WHOLE
+from constgnn_storage.graph.weights import weights_in
 from constgnn_storage.stores.neo4j.connection import Connection
 from constgnn_storage.stores.neo4j.layout import NODE_FIELDS, SPAN, Layout, batches, key
 from constgnn_storage.stores.neo4j.scan import scan
@@ -144,14 +145,15 @@ class Repairs:
         back_slots[back] = slots[len(at) :]
         self._rows, self._values = np.full((len(stored), 2 + stored.shape[1]), -1), np.zeros((len(stored), 2))
         self._rows[at] = layout.edge_rows(near, far, slots[: len(at)], back_slots)
-        if self.lists.values is not None:
+        if self.lists.records is not None:
             offsets, items = self.lists.incoming
             listed = key(np.arange(len(offsets) - 1).repeat(np.diff(offsets)), items.astype(np.int64))
             ends = (
                 side.astype(np.int64) * layout.relation_count + relations
                 for side in (data.targets, data.sources)
             )
-            self._values[at] = self.lists.values[listed.searchsorted(key(*ends)[chosen])]
+            records = self.lists.records[listed.searchsorted(key(*ends)[chosen])]
+            self._values[at] = weights_in(self.lists.columns, records)
         # The weight of an edge that is one relationship is read from that, so the kept one may be stale.
         same = np.isclose(self._values, old_values, rtol=1e-9, atol=0)
         reweighed = ~(same[:, 0] & (same[:, 1] | (self._values[:, 0] == 1)))

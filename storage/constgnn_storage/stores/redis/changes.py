@@ -59,7 +59,7 @@ class BatchCommands:
     def _values(self) -> Iterator[Call]:
         effects = self._effects
         for (at, neighbor), packed in zip(
-            effects.valued.tolist(), values.EDGE_VALUES.pack(effects.values), strict=True
+            effects.recorded.tolist(), effects.info.edge_columns.record.pack(effects.records), strict=True
         ):
             yield (part := self._part_of(at)).number, ("HSET", b"%s%d" % (part.values, at), neighbor, packed)
 
@@ -145,7 +145,7 @@ class BatchCommands:
         return [ids[vertex] for vertex in vertices.tolist()]
 
     def _tables(self) -> Iterator[Call]:
-        """Neighbour to slot, a directed graph's out-edges, and the values of the edges that are gone."""
+        """Neighbour to slot, a directed graph's out-edges, and the records of the edges that are gone."""
         effects = self._effects
         tables = [("HSET", "slots", effects.placed), ("HDEL", "slots", effects.unlinked)]
         if effects.info.directed:
@@ -153,7 +153,7 @@ class BatchCommands:
                 ("SADD", "targets", effects.placed[:, 1::-1]),
                 ("SREM", "targets", effects.unlinked[:, ::-1]),
             ]
-        if effects.info.valued:
+        if effects.info.edge_columns:
             tables.append(("HDEL", "values", effects.unlinked))
         for verb, table, rows in tables:
             for vertex, words in _by_vertex(rows).items():

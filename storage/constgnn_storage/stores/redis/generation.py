@@ -192,8 +192,8 @@ def _list(
     pairs: list[Any] = [0] * (2 * len(neighbors))
     pairs[::2], pairs[1::2] = neighbors.tolist(), range(len(neighbors))
     yield from in_commands(("HSET", part.slots + number), pairs)
-    if snapshot.values is not None:
-        pairs[1::2] = values.EDGE_VALUES.pack(snapshot.values[span])
+    if snapshot.records is not None:
+        pairs[1::2] = snapshot.info.edge_columns.record.pack(snapshot.records[span])
         yield from in_commands(("HSET", part.values + number), pairs)
     if outgoing is not None:
         targets = outgoing.items[outgoing.offsets[at] : outgoing.offsets[at + 1]]

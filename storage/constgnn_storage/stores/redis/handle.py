@@ -17,7 +17,6 @@ from constgnn_storage.stores.redis.keys import HOME, Partition
 from constgnn_storage.stores.redis.link import Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.values import (
-    EDGE_VALUES,
     HEAD,
     HEAD_SLOTS,
     HEADER,
@@ -93,9 +92,9 @@ class RedisGraph(StoredGraph):
     def slot(self, vertices: Ints, neighbors: Ints) -> Ints:
         return np.array(list(map(int, self._by_edge(vertices, neighbors, lambda part: part.slots))), np.int64)
 
-    def edge_values(self, vertices: Ints, neighbors: Ints) -> Doubles:
+    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         found = self._by_edge(vertices, neighbors, lambda part: part.values)
-        return EDGE_VALUES.unpack(None if row == -1 else row for row in found)
+        return self.info.edge_columns.record.unpack(None if row == -1 else row for row in found)
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
         parts, owners = self._parts, vertices // self._relation_count

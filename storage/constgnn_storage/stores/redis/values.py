@@ -7,7 +7,6 @@ import numpy as np
 
 from constgnn_storage.arrays import Doubles, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.graph.columns import Column
 from constgnn_storage.graph.streams import hash_ids
 
 HEADER = struct.Struct("<IQ")
@@ -15,7 +14,6 @@ HEADER = struct.Struct("<IQ")
 HEAD_SLOTS = 32
 HEAD = np.dtype([("degree", "<u4"), ("hash", "<u8"), ("slots", "<i4", HEAD_SLOTS)])
 """What one read of a degree brings along. Most lists end within it, and then need no read of their own."""
-EDGE_VALUES = Column("values", "<f8", 2)
 MAX_DEGREE = (2**29 - HEADER.size) // 4
 
 
