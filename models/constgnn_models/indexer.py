@@ -52,7 +52,7 @@ class ModelIndexer:
             if not (prepared := self._prepared.get(index)):
                 prepared = _prepare(index, difference.after, difference.before.weights(index))
                 self._prepared = (self._prepared if len(self._prepared) < _HELD else {}) | {index: prepared}
-            return follow(*prepared, index, difference)
+            return follow(*prepared, index, difference)._replace(edges=difference.edges)
 
     def check_weights(self, index: Index, weights: bytes) -> None:
         _check_weights(index, weights)

@@ -81,6 +81,7 @@ def traffic(client, seed):
     answers += post("/embed", nodes=["0", "3", "700"])["results"]
     answers.append(post("/embed/0", model="indexed"))
     changes = {"upsert_nodes": [{"id": "19998", "features": [0.1 + seed % 2 / 10] * 8}]}
+    changes["remove_edges" if seed % 2 else "add_edges"] = [["19997", "19998"]]
     assert client.post("/graphs/default/changes", json=changes, headers=headers).is_success
     assert post("/embed/nobody")["code"] == "unknown_node"
     assert client.post("/embed/0").status_code == 401

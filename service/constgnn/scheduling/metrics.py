@@ -67,12 +67,14 @@ class Metrics:
         self._index_rows = self._histogram("index_rows", "Rows of indexes that a write rewrote.", _QUERIES)
         self._index_pushes = self._histogram("index_pushes", "Edges that a write pushed along.", _QUERIES)
         self._index_time = self._histogram("index_seconds", "A write's time in working those out.", _SECONDS)
+        self._index_edges = self._counter("index_edges", "Edges added or removed under an index.")
         store.on_index_update = self._updated
 
     def _updated(self, updates: list[IndexUpdate], seconds: float) -> None:
         self._index_rows.observe(sum(len(rows.vertices) for each in updates for rows in each.rows.values()))
         self._index_pushes.observe(sum(each.pushes for each in updates))
         self._index_time.observe(seconds)
+        self._index_edges.inc(updates[0].edges if updates else 0)
 
     def batch(self, size: int, store_seconds: float, compute_seconds: float) -> None:
         self._batch_size.observe(size)

@@ -101,6 +101,8 @@ class IndexUpdate(NamedTuple):
     rows: dict[str, Rows]
     pushes: int
     """The edges along which a changed message was sent."""
+    edges: int = 0
+    """The edges that the batch added or removed."""
 
 
 class Indexer(Protocol):

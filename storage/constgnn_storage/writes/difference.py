@@ -52,6 +52,14 @@ class Difference(NamedTuple):
             np.hstack([lost // info.relation_count, read_traits(before, *lost.T.copy())]),
         )
 
+    @property
+    def edges(self) -> int:
+        """How many are gained or lost. An undirected one counts once, by its end with the lower number."""
+        both = self.gained, self.lost
+        return sum(
+            len(arcs) if self.after.directed else int((arcs[:, 0] <= arcs[:, 1]).sum()) for arcs in both
+        )
+
     def ids(self, vertices: Ints) -> list[str]:
         """After the batch."""
         steady = [vertex for vertex in vertices.tolist() if vertex not in self.names]

@@ -1,4 +1,4 @@
-"""The metric that tells when drift in the data has left an index's rows too loose for its tolerance."""
+"""An index's metrics: the share of nodes that one row answers as the data drifts, and the edges changed."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,7 @@ import torch
 from constgnn import Client, Local
 from constgnn.scheduling.metrics import Metrics
 from constgnn_models.synthetic import hub_graph
+from constgnn_storage.writes import Changes
 from support import typed
 from support.indexes import embedded
 from support.processes import scrape, service
@@ -74,3 +75,12 @@ def test_a_typed_model_has_a_share(gnn, home):
     gnn.load(graph := typed.small(), replace=True)
     gnn.import_module(typed.hetero_sage(graph), index=True)
     assert shares(home)[0] > 0.97
+
+
+def test_an_edge_is_counted_once_and_only_if_it_changes_the_graph(gnn, home):
+    gnn.import_module(nn.GraphSAGE(8, 8, 2).eval(), index=True)
+    with embedded(home / "graphs") as store:
+        metrics, nodes = Metrics(store), [(name, GRAPH.features[0]) for name in "ab"]
+        store.apply("default", Changes(nodes, add_edges=[("a", "b"), ("a", "a"), ("b", "0")]))
+        store.apply("default", Changes(add_edges=[("b", "a")], remove_edges=[("0", "b")]))
+        assert "constgnn_index_edges_total 4.0" in metrics.render().decode()
