@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self, TypeVar, overload
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
-from constgnn.operations.schemas import balls as ball_schemas
+from constgnn.operations.schemas import classes as class_schemas
 from constgnn.operations.schemas import embeddings as schemas
 from constgnn.operations.schemas import problems
 from constgnn.operations.schemas import scores as score_schemas
@@ -138,13 +138,13 @@ class Plan(schemas.PlanReply):
     model_config = _FROZEN
 
 
-class GraphClassification(ball_schemas.GraphReply):
+class GraphClassification(class_schemas.GraphReply):
     model_config = _FROZEN
 
     queries: Queries
 
 
-class NodeClassification(ball_schemas.NodeReply):
+class NodeClassification(class_schemas.NodeReply):
     model_config = _FROZEN
 
     queries: Queries
@@ -154,7 +154,7 @@ class NodeClassifications(_Batch[NodeClassification]):
     """Answers in the order asked. Reading that of a failed node raises its error."""
 
 
-class Estimate(ball_schemas.EstimateReply):
+class Estimate(class_schemas.EstimateReply):
     model_config = _FROZEN
 
     queries: Queries

@@ -1,4 +1,4 @@
-"""Every architecture, through an index and through changes, is within its bounds of PyG."""
+"""What is particular to an index whose rows each carry a bound of their own."""
 
 from dataclasses import replace
 
@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 from constgnn_models.answers import Ask
-from constgnn_models.codec import decode, encode
 from constgnn_models.importers import from_module
-from constgnn_models.index import allowances
 from constgnn_models.model.model import Applied, Model
 from constgnn_models.model.steps.attention import Attention
 from constgnn_models.model.steps.maximum import Maximum
@@ -18,71 +16,14 @@ from constgnn_storage.errors import NotApproximable
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.writes import Changes
 from constgnn_storage.writes.difference import Difference
-from support.architectures import ARCHITECTURES, shaken
-from support.graphs import full_forward, graph_data, mixed_graph, with_rows
-from support.indexes import build, estimator
-from support.plain_graph import PlainGraph
-from support.pyg import embeddings, nn
-from support.sage import random_sage
-
-
-def errors(answers, truth):
-    """Beyond rounding."""
-    norms = np.linalg.norm(truth, axis=1)
-    return np.linalg.norm(answers.values - truth, axis=1) - 2e-5 * np.maximum(norms, norms.mean())
-
-
-@pytest.mark.parametrize("layers", [2, 3])
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_after_random_changes_every_answer_is_within_its_bound(store, monkeypatch, name, layers):
-    monkeypatch.setattr(allowances, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
-    module, random = shaken(ARCHITECTURES[name], 5, 8, layers, 3), np.random.default_rng(layers)
-    model = decode("it", encode(from_module(module, head="values").model))
-    store.publish("g", data := mixed_graph(directed=layers == 3, nodes=120))
-    plain, norm = PlainGraph(data), np.linalg.norm(embeddings(module, data), axis=1).mean()
-    build(store, "g", model, norm)
-    for _ in range(6):
-        plain.apply(changes := plain.random_changes(random))
-        store.apply("g", changes)
-        ids, truth = (data := plain.data()).ids.to_pylist(), embeddings(module, data)
-        rows = estimator(store, "g", model).embed(ids, Ask(1e30))
-        assert (rows.counts.sum(axis=1) == 1).all() and (errors(rows, truth) <= rows.bounds).all()
-    for epsilon in (norm / 3, norm / 100, 0):
-        answers = estimator(store, "g", model).embed(ids, Ask(epsilon))
-        assert (errors(answers, truth) <= answers.bounds).all() and (answers.bounds <= epsilon).all()
-    assert answers.exact.all() and not answers.indexed.any() and not check_graph(store, "g").findings
+from support.architectures import shaken
+from support.graphs import graph_data, mixed_graph, with_rows
+from support.indexes import build, estimator, excess
+from support.pyg import nn
 
 
 def imported(make, *sizes):
     return from_module(module := shaken(make, *sizes), head="values").model, module
-
-
-@pytest.mark.parametrize("name", ["`GCN()`", '`GIN(norm="batch_norm")`', "`GAT(heads=4)`"])
-def test_at_tolerance_0_every_row_is_exact(store, name):
-    (model, module), random = imported(ARCHITECTURES[name], 5, 8, 2, 3), np.random.default_rng(0)
-    store.publish("g", data := mixed_graph())
-    plain, _ = PlainGraph(data), build(store, "g", model, 0)
-    for _ in range(4):
-        plain.apply(changes := plain.random_changes(random))
-        store.apply("g", changes)
-    answers = estimator(store, "g", model).embed((data := plain.data()).ids.to_pylist(), Ask(1e-9))
-    assert answers.exact.all() and (answers.counts.sum(axis=1) == 1).all()
-    assert (errors(answers, embeddings(module, data)) <= 0).all()
-
-
-def test_pooling_gcn_and_an_inner_normalisation_can_be_indexed(store):
-    pooled, gcn = (random_sage([5, 6, 3], aggregator=name) for name in ("pool", "symmetric"))
-    inner = replace(
-        sage := random_sage([5, 6, 3]), plain=(replace(sage.plain[0], normalize="before"), sage.plain[1])
-    )
-    for model in pooled, gcn, inner:
-        store.publish("g", data := mixed_graph(nodes=120), replace=True)
-        plain, _ = PlainGraph(data), build(store, "g", model, 0.5)
-        plain.apply(changes := plain.random_changes(np.random.default_rng(0)))
-        store.apply("g", changes)
-        answers = estimator(store, "g", model).embed((data := plain.data()).ids.to_pylist(), Ask(1e30))
-        assert answers.indexed.all() and (errors(answers, full_forward(model, data)) <= answers.bounds).all()
-        store.drop("g")
 
 
 @pytest.fixture
@@ -103,9 +44,9 @@ def test_a_hub_seldom_pushes_and_the_default_tolerance_covers_nearly_all_nodes(h
     rows, exact = (indexed.embed(ids, Ask(epsilon)) for epsilon in (1e30, 0))
     assert (
         np.mean(np.array(pushes) > rows.degrees[0]) < 0.2
-        and (errors(rows, exact.values) <= rows.bounds).all()
+        and (excess(rows, exact.values) <= rows.bounds).all()
     )
-    assert (errors(rows, exact.values) > 0.05 * rows.bounds).any()
+    assert (excess(rows, exact.values) > 0.05 * rows.bounds).any()
     scales = np.maximum(np.linalg.norm(exact.values, axis=1) / (100 * indexed.index.tolerance), 1)
     assert (
         np.mean(rows.bounds <= 1.2 * scales * indexed.index.tolerance) > 0.98

@@ -1,10 +1,7 @@
-"""What is particular to an index in Redis and in Neo4j, and how the release meets one."""
+"""What is particular to an index in Redis and in Neo4j."""
 
 import secrets
-import subprocess
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -17,26 +14,13 @@ from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.stores.redis.link import Link
 from constgnn_storage.writes import Changes
 from support.graphs import mixed_graph
-from support.indexes import build, embedded, estimator, indexing, row_errors
+from support.indexes import build, estimator, indexing, row_errors
 from support.neo4j_user import User
 from support.plain_graph import PlainGraph
-from support.processes import need
 from support.redis_servers import deployment
 from support.sage import random_sage
 
 MODEL = random_sage([5, 6, 3])
-RELEASE = """
-import sys
-sys.path[:0] = [f"{sys.argv[1]}/{folder}" for folder in ("storage", "models", "service")]
-import constgnn
-assert constgnn.__file__.startswith(sys.argv[1])
-with constgnn.Local(sys.argv[2], store=sys.argv[3], device="cpu") as gnn:
-    for attempt in (gnn.embed, lambda node, graph: gnn.change(graph, remove_nodes=[node])):
-        try:
-            attempt(0, graph=sys.argv[4])
-        except constgnn.Unavailable as error:
-            print(error)
-"""
 
 
 def round_trips(monkeypatch, kind, method, store, name):
@@ -109,30 +93,3 @@ def test_an_attached_graph_needs_a_sole_writer_and_detaches_clean(neo4j_url, hom
         store.detach(name)
         assert {key for _, _, properties in user.contents(name)[0] for key in properties} == {"uid", "x"}
         assert not user("MATCH (i:ConstgnnIndex {stem: $stem}) RETURN i", stem=f"constgnn_{name}")
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    line = [need("git"), "-C", Path(__file__).parents[2], "archive", "3004970", "-o", folder / "release.tar"]
-    if subprocess.run(line, capture_output=True).returncode:
-        pytest.skip("this clone's history does not reach the release")
-    subprocess.run([need("tar"), "-xf", "release.tar"], cwd=folder, check=True)
-    return folder
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
-def test_the_release_refuses_an_indexed_graph_and_writes_nothing(request, release, home, kind):
-    name = f"g{secrets.token_hex(4)}"
-    with deployment() as redis:
-        url = request.getfixturevalue("neo4j_url") if kind == "neo4j" else redis.url * (kind == "redis")
-        opened = {"embedded": lambda _: embedded(home / "graphs"), "redis": RedisStore, "neo4j": Neo4jStore}
-        with indexing(opened[kind](url)) as store:
-            store.publish(name, mixed_graph(nodes=80))
-            build(store, name, MODEL, 0.05)
-            line = [sys.executable, "-c", RELEASE, release, home, url, name]
-            printed = subprocess.run(line, capture_output=True, text=True, check=True).stdout
-            assert printed.count("format 2") == 2
-            assert (store.open(name).info.version, store.open(name).info.nodes) == (2, 80)
-            store.drop(name)

@@ -1,4 +1,4 @@
-"""Answers from one row stay within the tolerance through any changes, and the tolerance is no loose bound."""
+"""What is particular to an index whose rows share one bound. That tolerance is no loose bound."""
 
 from dataclasses import replace
 
@@ -32,22 +32,6 @@ def changed(store, model, tolerance, directed=False):
     build(store, "g", model, tolerance)
     churn(store, plain := PlainGraph(data))
     return plain
-
-
-@pytest.mark.parametrize("directed", [False, True])
-@pytest.mark.parametrize("aggregator", ["mean", "gcn"])
-@pytest.mark.parametrize(
-    ("widths", "activation"),
-    [([5, 3], "relu"), ([5, 7, 4], "relu"), ([5, 6, 1, 3], "tanh"), ([5, 4, 4, 4, 2], "sigmoid")],
-)
-@pytest.mark.parametrize("tolerance", [0, 0.05])
-def test_every_answer_is_within_the_tolerance(store, directed, aggregator, widths, activation, tolerance):
-    model = random_sage(widths, activation, aggregator)
-    errors = row_errors(store, "g", model, changed(store, model, tolerance, directed))
-    exact = tolerance == 0 or len(widths) == 2
-    assert (errors.max() <= ROUNDING) == exact
-    assert estimator(store, "g", model).embed(["0"], Ask(0.05))[0].exact == exact
-    assert not check_graph(store, "g").findings
 
 
 def test_with_two_layers_the_worst_error_is_over_half_the_bound(store):

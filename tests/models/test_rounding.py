@@ -186,7 +186,7 @@ def test_a_model_saved_with_its_shift_folded_into_float32_is_refused():
 
     module = Standardised(nn.GCN(6, 8, 2), x := NEAR + FAR)
     model = from_module(module, head="values").model
-    model = replace(model, steps=tuple(wire._replace(step=rounded(wire.step)) for wire in model.steps))
+    model = replace(model, steps=tuple(each._replace(step=rounded(each.step)) for each in model.steps))
     estimator = Estimator(MemoryGraph("g", graph_data(*EDGES.numpy(), x.numpy(), True)), Network(model))
     with pytest.raises(NotApproximable, match="import the model again"):
         estimator.embed(["0"], Ask(0.1))[0]

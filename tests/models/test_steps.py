@@ -25,8 +25,8 @@ from constgnn_models.synthetic import hub_graph
 from constgnn_storage.errors import NotApproximable, Unavailable
 from constgnn_storage.memory import MemoryGraph
 from support import pyg
-from support.balls import untrained
 from support.graphs import adjacency_matrix, aggregate, full_forward, mixed_graph, mixed_model, unit
+from support.random_balls import untrained
 from support.sage import random_sage
 
 DATA = mixed_graph()

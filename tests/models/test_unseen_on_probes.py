@@ -53,7 +53,7 @@ def first_hundred(x):
         (lambda m, x, e, w: m.conv(x + m.table(torch.arange(len(x)) % 128), e), "numbers of all nodes"),
     ],
 )
-def test_it_is_refused(local, function, cause):
+def test_code_that_only_the_users_graph_would_show_is_refused(local, function, cause):
     with pytest.raises(InvalidRequest, match=cause):
         local.import_module(Net(function))
 

@@ -31,7 +31,7 @@ def test_db_hits_are_the_same_at_degree_100_and_100_000(store, user, hubs, sent)
     compare_hits(store.open(hubs), LARGE, user, sent)
 
 
-def test_so_are_those_of_an_attached_directed_graph(store, user, name, sent):
+def test_db_hits_of_an_attached_directed_graph_do_not_grow_with_the_degree(store, user, name, sent):
     store.attach(name, user.put(name, four_hubs(2000, directed=True)), mean_threshold=32)
     compare_hits(store.open(name), 2000, user, sent)
 

@@ -18,8 +18,8 @@ from constgnn_storage.errors import BudgetExceeded, InvalidRequest, Unavailable
 from constgnn_storage.graph.streams import each_below
 from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.sampling.meter import Meter
-from support.balls import family_model, in_memory, untrained
 from support.graphs import graph_data, mixed_graph
+from support.random_balls import family_model, in_memory, untrained
 from support.real_data import real_graph
 
 CPU = torch.device("cpu")

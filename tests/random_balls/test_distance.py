@@ -12,7 +12,7 @@ from constgnn_models.random_balls.sampling import draw_keys, sample
 from constgnn_storage.memory import MemoryGraph
 from constgnn_storage.sampling.meter import Meter
 from constgnn_storage.stores.embedded import EmbeddedStore
-from support.balls import in_memory
+from support.random_balls import in_memory
 
 
 def test_statistics_are_those_of_the_drawn_graph():

@@ -16,7 +16,7 @@ from constgnn_models.random_balls.averaging import (
 )
 from constgnn_models.random_balls.parameters import PARAMETERS, estimate
 from constgnn_storage.sampling.meter import Meter
-from support.balls import from_networkx, in_memory
+from support.random_balls import from_networkx, in_memory
 from support.real_data import real_graph
 
 

@@ -7,9 +7,9 @@ from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.sampling.subgraphs import MOST_EDGES
 from constgnn_storage.stores.embedded import EmbeddedStore
-from support.balls import family_model, from_networkx, untrained
 from support.graphs import graph_data, mixed_graph
 from support.processes import service
+from support.random_balls import family_model, from_networkx, untrained
 
 
 @pytest.fixture(scope="module")

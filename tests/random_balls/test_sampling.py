@@ -15,8 +15,8 @@ from constgnn_storage.sampling.meter import Meter, Queries
 from constgnn_storage.sampling.subgraphs import part_budget, read_part
 from constgnn_storage.stores.redis import RedisStore
 from support import redis_servers
-from support.balls import from_networkx, in_memory
 from support.graphs import adjacency_matrix, mixed_graph
+from support.random_balls import from_networkx, in_memory
 
 
 def dense(draw):

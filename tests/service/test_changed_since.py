@@ -71,7 +71,7 @@ def test_a_copy_stays_within_epsilon_of_pyg(cli, local, kind):
     assert copy.refresh()[1] == []
 
 
-def test_so_does_a_copy_of_one_type(cli, local):
+def test_a_copy_of_one_type_stays_within_epsilon_of_pyg(cli, local):
     graph, random = typed.small(), np.random.default_rng(0)
     local.load(graph)
     local.import_module(module := typed.hetero_sage(graph))
@@ -209,7 +209,7 @@ def test_a_node_that_came_back_is_not_removed_and_parquet_names_those_that_are(c
     assert json.loads(pq.read_schema(path).metadata[b"constgnn"])["removed"] == ["19"]
 
 
-def test_it_needs_an_index_and_a_version_that_there_was(cli, local, copy):
+def test_changed_since_needs_an_index_and_a_version_that_there_was(cli, local, copy):
     assert "is at version" in cli("embed", "--all", "--changed-since", 99).err
     assert "--all" in cli("embed", 3, "--changed-since", 1).err
     local.drop_index()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from constgnn.operations.schemas.balls import NodeReply
+from constgnn.operations.schemas.classes import NodeReply
 from constgnn_models.model.steps.linear import Linear
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph

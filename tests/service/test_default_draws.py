@@ -10,7 +10,7 @@ import torch
 import constgnn
 from constgnn_models.registry import Registry
 from constgnn_storage.stores.embedded import EmbeddedStore
-from support.balls import untrained
+from support.random_balls import untrained
 
 LEAVES = 1500
 

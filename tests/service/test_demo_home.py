@@ -57,7 +57,7 @@ def test_an_interrupted_start_is_finished_by_the_next(engine, monkeypatch, step)
     assert stored(engine) == WHOLE
 
 
-def test_its_own_home_is_known_after_changes_a_new_secret_or_a_drop(engine):
+def test_the_demos_own_home_is_known_after_changes_a_new_secret_or_a_drop(engine):
     demo.create(engine, no_progress)
     engine.store.publish("default", hub_graph(300, 900, 32), seed=5, replace=True)
     engine.store.apply("default", Changes(remove_nodes=["0"]))

@@ -20,8 +20,8 @@ from constgnn.settings import read_settings
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import Overloaded
-from support.balls import untrained
 from support.processes import scrape, service, wait_until
+from support.random_balls import untrained
 
 DAYS = [("/estimate/local-clustering", {"epsilon": 1e-6}), ("/classify-graph", {"epsilon": 1e-5})]
 HUBS = list(range(4096))

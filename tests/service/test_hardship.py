@@ -11,14 +11,14 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from constgnn.operations.schemas.balls import GraphBody
+from constgnn.operations.schemas.classes import GraphBody
 from constgnn.operations.schemas.embeddings import BatchBody
 from constgnn.operations.schemas.stores import ChangesBody
 from constgnn.operations.table import OPERATIONS
 from constgnn_models.registry import Registry
 from constgnn_storage.errors import InvalidRequest
-from support.balls import untrained
 from support.processes import service, wait_until
+from support.random_balls import untrained
 
 
 @pytest.fixture(scope="module")

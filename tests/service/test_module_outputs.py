@@ -66,7 +66,7 @@ def test_a_mean_that_ends_in_a_linear_layer_is_sampled_within_its_bound(gnn, out
 
 
 @pytest.mark.parametrize("outputs", [3, 12])
-def test_and_its_index_answers_from_one_row_or_samples_residuals(gnn, outputs):
+def test_a_mean_that_ends_in_a_linear_layer_reads_one_row_or_samples_residuals(gnn, outputs):
     leaves, random = np.arange(1, 5000), np.random.default_rng(0)
     gnn.load(np.stack([0 * leaves, leaves]), random.random((5000, 5)), replace=True)
     gnn.import_module(nn.GraphSAGE(5, 8, 2, outputs, jk="last"))

@@ -12,8 +12,8 @@ from constgnn_models.random_balls.model import Shape
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.stores.embedded import EmbeddedStore
-from support.balls import untrained
 from support.processes import service
+from support.random_balls import untrained
 
 SCHEMATHESIS = [sys.executable, "-m", "schemathesis.cli"]
 CONFIG = Path(__file__).with_name("schemathesis.toml")

@@ -151,7 +151,7 @@ def test_the_demo_starts_again_without_a_node_that_it_showed(home, client):
     assert re.findall(r"(?m)^ +(\d+) +[\d,]+ +one row", (home / "printed").read_text()) == ["101", "0"]
 
 
-def test_it_opens_on_the_top_hub_with_three_costs_side_by_side(page, client):
+def test_the_page_opens_on_the_top_hub_with_three_costs_side_by_side(page, client):
     tolerance = client.post("/plan").json()["tolerance"]
     asked = {"indexed (yours)": 0.1, "sampled": float(f"{tolerance / 10:.3g}"), "exact": 0}
     answers = {way: client.post("/embed/0", json={"epsilon": each}).json() for way, each in asked.items()}

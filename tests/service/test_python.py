@@ -97,7 +97,7 @@ def test_a_failed_node_spoils_only_its_own_answer(gnn):
         lambda gnn: gnn.models(),
     ],
 )
-def test_both_give_the_same_result(local, client, ask):
+def test_local_and_client_give_the_same_result(local, client, ask):
     assert ask(local) == ask(client)
 
 
@@ -164,7 +164,7 @@ def test_a_graph_is_created_changed_and_dropped_and_its_ids_stay_text(gnn):
         (lambda gnn: gnn.create(features=8), "InvalidRequest", "exists"),
     ],
 )
-def test_both_raise_the_same_error(local, client, ask, kind, cause):
+def test_local_and_client_raise_the_same_error(local, client, ask, kind, cause):
     seen = []
     for gnn in (local, client):
         with pytest.raises(getattr(constgnn, kind), match=cause) as caught:

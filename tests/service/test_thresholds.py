@@ -12,8 +12,8 @@ from constgnn_models.model.steps.linear import Linear
 from constgnn_models.random_balls.model import Shape
 from constgnn_models.registry import Registry
 from constgnn_storage.stores.embedded import EmbeddedStore
-from support.balls import untrained
 from support.graphs import full_forward, mixed_graph
+from support.random_balls import untrained
 from support.twins import HUBS, MODEL, twin_hubs
 
 WEIGHT, BIAS = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32), np.zeros(3, np.float32)

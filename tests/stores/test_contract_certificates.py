@@ -11,8 +11,8 @@ from constgnn_models.registry import Registry
 from constgnn_models.synthetic import random_sage
 from constgnn_storage.errors import Interrupted
 from constgnn_storage.writes import Changes
-from support.balls import untrained
 from support.graphs import graph_data, mixed_graph
+from support.random_balls import untrained
 
 MODELS = {"sage": replace(random_sage([5, 6, 2]), classes=("a", "b")), "rbs": untrained(scale=20)}
 

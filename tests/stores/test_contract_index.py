@@ -69,33 +69,27 @@ def change(plain, name, *stores, seed=0):
             store.apply(name, changes)
 
 
-def test_a_copy_keeps_the_index_and_one_history_gives_one_answer(store, replica, reference, name, plain):
+@pytest.mark.parametrize("sampled", [True, pytest.param(False, marks=pytest.mark.slow_on_neo4j)])
+def test_a_copy_keeps_the_index_and_one_history_gives_one_answer(store, replica, reference, name, sampled):
+    mixed = ARCHITECTURES["`GATConv`, with three layers a mean and a maximum, `GCNConv`"]
+    module = shaken(ARCHITECTURES["`GraphSAGE()`"] if sampled else mixed, 5, 4, 3, 2)
+    model, plain = from_module(module, head="values").model, PlainGraph(data := mixed_graph(nodes=120))
+    store.publish(name, data, seed=1)
+    build(store, name, model, 0.05)
+    change(plain, name, store)
     store.copy(name, reference)
     reference.copy(name, store, replace=True)
     change(plain, name, replica, reference, seed=1)
-    row_errors(store, name, MODEL, plain)
-    for epsilon in (0.05, 0.04):
-        here, there = (
-            estimator(each, name, MODEL).embed(["0", "1"], Ask(epsilon), 1) for each in (store, reference)
-        )
-        np.testing.assert_allclose(here.values, there.values, atol=ROUNDING)
-        assert np.array_equal(here.counts, there.counts) and here.indexed.all()
-
-
-@pytest.mark.slow_on_neo4j
-def test_a_wired_index_is_kept_too(store, replica, reference, name):
-    module = shaken(ARCHITECTURES["`GATConv`, with three layers a mean and a maximum, `GCNConv`"], 5, 4, 3, 2)
-    model, plain = from_module(module, head="values").model, PlainGraph(data := mixed_graph(nodes=120))
-    reference.publish(name, data, seed=1)
-    build(reference, name, model, 0.05)
-    reference.copy(name, store)
-    change(plain, name, replica, reference)
     ids, truth = (data := plain.data()).ids.to_pylist(), embeddings(module, data)
-    for epsilon in (1e30, 1e-9, 0):
-        here, there = (estimator(each, name, model).embed(ids, Ask(epsilon)) for each in (store, reference))
-        assert (np.linalg.norm(here.values - truth, axis=1) <= here.bounds + ROUNDING).all()
-        assert np.array_equal(here.counts, there.counts)
-    assert not check_graph(store, name).findings
+    for epsilon in (1e30, 0.04, 1e-9, 0):
+        count = 2 if sampled and epsilon < 1 else None  # the two hubs
+        here, there = (
+            estimator(each, name, model).embed(ids[:count], Ask(epsilon), 1) for each in (store, reference)
+        )
+        assert (np.linalg.norm(here.values - truth[:count], axis=1) <= here.bounds + ROUNDING).all()
+        np.testing.assert_allclose(here.values, there.values, atol=ROUNDING)
+        assert np.array_equal(here.counts, there.counts) and (epsilon < 0.04 or here.indexed.all())
+    assert sampled or not check_graph(store, name).findings
 
 
 def test_building_again_and_dropping_raise_the_version(store, name, plain):

@@ -35,6 +35,12 @@ def estimator(store, name, model):
     return estimator_on(graph, Network(model), ModelId(index.model, index.model_version))
 
 
+def excess(answers, truth):
+    """Each answer's error, beyond rounding."""
+    norms = np.linalg.norm(truth, axis=1)
+    return np.linalg.norm(answers.values - truth, axis=1) - ROUNDING * np.maximum(norms, norms.mean())
+
+
 def row_errors(store, name, model, plain):
     """Of every node's answer from one row, against the `PlainGraph`. Each must be within its bound."""
     data, indexed = plain.data(), estimator(store, name, model)

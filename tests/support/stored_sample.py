@@ -30,10 +30,10 @@ from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
 from support import typed_sample
 from support.architectures import ARCHITECTURES, encoded, shaken
-from support.balls import untrained
 from support.graphs import graph_data, mixed_model, with_rows
 from support.indexes import build, indexing
 from support.pyg import nn
+from support.random_balls import untrained
 from support.redis_servers import deployment
 from support.sage import random_sage
 

@@ -24,7 +24,7 @@ def distance(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Give a lower bound on two graphs' randomized Benjamini-Schramm distance, to show structural drift."""
+    """Give a lower bound on two graphs' randomized Benjamini-Schramm distance, which compares structure."""
     from constgnn_models.random_balls.distance import distance
 
     with open_home(home, store_url).store as store, progress_bars() as progress:

@@ -61,7 +61,7 @@ def evaluate(
     from constgnn.operations.evaluation import quality, trial
     from constgnn.operations.listings import describe_model
     from constgnn.operations.saving import unverified_lines
-    from constgnn.operations.schemas.balls import NodesBody
+    from constgnn.operations.schemas.classes import NodesBody
     from constgnn.python.interface import to_content
     from constgnn_models.registry import ModelId
     from constgnn_storage.readers import Columns, read_labels

@@ -46,11 +46,11 @@ def copy(
 def check(
     graph: GraphName = "default",
     repair: Annotated[bool, Option("--repair", help="Correct what differs. Writers wait meanwhile.")] = False,
-    shrink: Annotated[bool, Option("--shrink", help="Repair, and fit the ball to today's features.")] = False,
+    shrink: Annotated[bool, Option("--shrink", help="Repair, and shrink the feature ball to fit.")] = False,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Recompute degrees, neighbour means and indexes, and test the ball. Fails if a difference remains."""
+    """Recompute degrees, neighbour means and indexes, and test the feature ball. Fails if any differs."""
     from constgnn_storage.stores.check import check_graph
 
     with (
@@ -67,7 +67,11 @@ def check(
             print(f"note: the index of model {index.owner} is outdated and unused. --repair builds it.")
     if report.written:
         done = (
-            "Repaired it" if report.findings else "Built its indexes" if report.stale else "Shrank its ball"
+            "Repaired it"
+            if report.findings
+            else "Built its indexes"
+            if report.stale
+            else "Shrank its feature ball"
         )
         print(f"{done}: version {report.written.version} has radius {report.written.ball.radius:.4g}.")
     elif report.findings:

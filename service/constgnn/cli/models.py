@@ -12,7 +12,7 @@ from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph, U
 
 if TYPE_CHECKING:
     from constgnn.operations.engine import Engine
-    from constgnn.operations.schemas.balls import NodesBody
+    from constgnn.operations.schemas.classes import NodesBody
     from constgnn_models.answers.estimator import Estimator
     from constgnn_models.random_balls.model import Rbs
 
@@ -88,7 +88,7 @@ def inspect(
     from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
     from constgnn.operations.rebuilding import outdated_line
     from constgnn.operations.saving import unverified_lines
-    from constgnn.operations.schemas.balls import NodesBody
+    from constgnn.operations.schemas.classes import NodesBody
     from constgnn.python.interface import to_content
     from constgnn_models.answers.classes import Head
     from constgnn_models.registry import ModelId

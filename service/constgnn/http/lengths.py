@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from constgnn.operations.schemas.balls import GraphBody
+from constgnn.operations.schemas.classes import GraphBody
 from constgnn.operations.schemas.embeddings import Body
 from constgnn.settings import Settings
 from constgnn_storage.arrays import Bytes

@@ -1,4 +1,4 @@
-"""Classifying a node, from its certified embedding or from the balls around it."""
+"""Classifying a node, from its certified embedding or from random balls around it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from constgnn.operations.balls import ClassifyRooted
 from constgnn.operations.certificates import class_number, doubt, withholding
 from constgnn.operations.embeddings import Embed
 from constgnn.operations.engine import Engine
+from constgnn.operations.random_balls import ClassifyRooted
 from constgnn.operations.reading import Assumed
-from constgnn.operations.schemas.balls import NodeBody, NodesBody
+from constgnn.operations.schemas.classes import NodeBody, NodesBody
 from constgnn.operations.work import Results, Work
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.answers.classes import Head

@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from constgnn.operations.classes import classify_nodes
 from constgnn.operations.engine import Engine
-from constgnn.operations.schemas.balls import NodesBody
+from constgnn.operations.schemas.classes import NodesBody
 from constgnn.operations.work import Reply
 from constgnn_storage.arrays import Bools, Doubles
 from constgnn_storage.errors import BudgetExceeded, NotApproximable

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from constgnn.operations import balls, changes, classes, embeddings, listings, neighbors, plans, scores
+from constgnn.operations import changes, classes, embeddings, listings, neighbors, plans, random_balls, scores
 from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
-from constgnn.operations.schemas.balls import (
+from constgnn.operations.schemas.classes import (
     EstimateBody,
     EstimateReply,
     GraphBody,
@@ -63,10 +63,12 @@ OPERATIONS = {
     "POST /embed": Operation(embeddings.embed_nodes, EmbedNodesBody, BatchReply, ASK, _EMBED),
     "POST /score": Operation(scores.score, ScoreBody, ScoreReply, ASK, _EMBED),
     "POST /plan": Operation(plans.plan, EmbedBody, PlanReply, ASK, _EMBED),
-    "POST /classify-graph": Operation(balls.classify_graph, GraphBody, GraphReply, ASK, _CLASSES),
+    "POST /classify-graph": Operation(random_balls.classify_graph, GraphBody, GraphReply, ASK, _CLASSES),
     "POST /classify-node/{node}": Operation(classes.classify_node, NodeBody, NodeReply, ASK, _CLASSES),
     "POST /classify-node": Operation(classes.classify_nodes, NodesBody, NodesReply, ASK, _CLASSES),
-    "POST /estimate/{parameter}": Operation(balls.estimate, EstimateBody, EstimateReply, ASK, _CLASSES),
+    "POST /estimate/{parameter}": Operation(
+        random_balls.estimate, EstimateBody, EstimateReply, ASK, _CLASSES
+    ),
     "POST /graphs/{graph}/changes": Operation(
         changes.change_graph, ChangesBody, ChangesReply, WRITE, "changes"
     ),

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, Field
 
 from constgnn.operations.schemas.assuming import Assuming
-from constgnn.operations.schemas.balls import Verdict
+from constgnn.operations.schemas.classes import Verdict
 from constgnn.operations.schemas.embeddings import EmbedBody, Many, NodeId, Queries, Versions, example
 
 SimilarityName: TypeAlias = Literal["dot", "cosine", "model"]

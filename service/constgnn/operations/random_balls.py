@@ -10,7 +10,7 @@ import numpy as np
 
 from constgnn.operations.certificates import class_number, withholding
 from constgnn.operations.engine import Engine
-from constgnn.operations.schemas.balls import EstimateBody, GraphBody
+from constgnn.operations.schemas.classes import EstimateBody, GraphBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits
 from constgnn_models.random_balls import classifier, parameters
