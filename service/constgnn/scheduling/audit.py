@@ -44,11 +44,13 @@ class Audit:
                 value, bound = answers.values[index].copy(), answers.bounds.item(index)
                 certain = answers.row_versions is not None and answers.row_versions[index] >= 0
                 delta = 0.0 if certain else ask.delta  # one row has no chance of a miss
-                self._cases.append(_Case(estimator, answers.nodes[index], value, bound, delta))
+                self._cases.append(_Case(_unpinned(estimator), answers.nodes[index], value, bound, delta))
 
     def offer_row(self, reply: Reply, estimator: Estimator) -> None:
         if random.random() < self._settings.audit_share:
-            self._cases.append(_Case(estimator, reply["node"], reply["embedding"], reply["error_bound"], 0.0))
+            self._cases.append(
+                _Case(_unpinned(estimator), reply["node"], reply["embedding"], reply["error_bound"], 0.0)
+            )
 
     def pause(self) -> float:
         """How long until `step` may have something to do."""
@@ -84,6 +86,11 @@ class Audit:
         details = {"node": case.node, "error": error, "error_bound": case.bound, "delta": case.delta}
         _log.warning("an answer missed its bound", extra={"fields": details})
         return "missed"
+
+
+def _unpinned(estimator: Estimator) -> Estimator:
+    """A case may wait long, and an exact answer needs none of the rows that writes replace meanwhile."""
+    return Estimator(estimator.graph.unpinned(), estimator.network, estimator.index)
 
 
 def _worth_auditing(estimator: Estimator, answers: Answers, index: int) -> bool:

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
@@ -211,6 +212,13 @@ class Graph(ABC):
     @abstractmethod
     def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         """Each edge's record, if the graph has `info.edge_columns`. One that is lost is blank."""
+
+    def id_array(self, vertices: Ints) -> pa.LargeStringArray:
+        return pa.array(self.ids(vertices), pa.large_string())
+
+    def unpinned(self) -> Self:
+        """The same version, for a long wait or read that needs no rows of an index. None are kept for it."""
+        return self
 
     def vertex(self, words: Words) -> Ints:
         """One uniform vertex for each random word."""

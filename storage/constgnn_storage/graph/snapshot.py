@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
@@ -38,6 +38,8 @@ class Snapshot:
     """Of each item of `incoming`, if the graph has edge columns."""
     receipts: Sequence[Receipt] = ()
     """Oldest first."""
+    id_hashes: Words | None = None
+    """Where they are known already."""
 
     def sound(self) -> "Snapshot":
         """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
@@ -63,10 +65,7 @@ def take_snapshot(
 ) -> Snapshot:
     """Read a graph through its oracles. It is one version if `graph.consistent()` holds afterwards."""
     info = graph.info
-    ids = [
-        pa.array(graph.ids(vertices), pa.large_string())
-        for vertices in ranges(info.nodes, "Reading ids", progress)
-    ]
+    ids = [graph.id_array(vertices) for vertices in ranges(info.nodes, "Reading ids", progress)]
     ids.append(pa.array([], pa.large_string()))
 
     def whole(column: Column, read: Callable[[Ints], NDArray[Any]]) -> NDArray[Any]:
@@ -90,7 +89,7 @@ def read_lists(graph: Graph, progress: Progress) -> Lists:
     np.cumsum(offsets, out=offsets)
     items = np.empty(offsets[-1], np.int32)
     for places in ranges(len(items), "Reading edges", progress):
-        vertices = np.searchsorted(offsets, places, "right") - 1
+        vertices = _owners(offsets, places)
         items[places] = graph.neighbor(vertices, places - offsets[vertices])
     return Lists(offsets, items)
 
@@ -100,9 +99,17 @@ def read_records(graph: Graph, lists: Lists, progress: Progress) -> Bytes | None
         return None
     records = graph.info.edge_columns.blank(len(lists.items))
     for places in ranges(len(records), "Reading edge columns", progress, block_rows(records.shape[1] // 4)):
-        vertices = np.searchsorted(lists.offsets, places, "right") - 1
+        vertices = _owners(lists.offsets, places)
         records[places] = graph.edge_records(vertices, lists.items[places].astype(np.int64))
     return records
+
+
+def _owners(offsets: Ints, places: Ints) -> Ints:
+    """The list that each of a run of places is in."""
+    first, last = np.searchsorted(offsets, places[[0, -1]], "right") - 1
+    return np.arange(first, last + 1).repeat(
+        np.diff(offsets[first : last + 2].clip(places[0], places[-1] + 1))
+    )
 
 
 def ranges(total: int, stage: str, progress: Progress, step: int = _AT_ONCE) -> Iterator[Ints]:

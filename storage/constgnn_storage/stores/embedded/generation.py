@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
@@ -29,7 +30,9 @@ _FILES = (
     *("id_offsets", "id_text", "id_hashes", "id_table", "in_offsets", "in_items", "in_order"),
     *("out_offsets", "out_items", "features", "sum_rows", "sums"),
 )
-_IDS_AT_ONCE = 1 << 12  # few, so that a compaction never keeps the GIL from readers for long
+_IDS_AT_ONCE = 1 << 12  # few, so that a load never keeps the GIL from readers for long
+_UNSYNCED_BYTES = 32 << 20
+"""A batch's own sync may have to wait for this much."""
 _PARSING = PerProcess(threading.Lock)
 """numpy reads a header with `ast`, which some releases of Python 3.11 cannot run in two threads at once."""
 
@@ -112,7 +115,7 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     extras = {name: rows for name, rows in snapshot.extras.items() if name not in info.index_columns}
     _write_columns(folder, {FEATURES: snapshot.features, **extras}, progress)
     _write_weights(folder, snapshot.weights)
-    _write_ids(folder, snapshot.ids, progress)
+    _write_ids(folder, snapshot.ids, snapshot.id_hashes, progress)
     _write(folder, "in_offsets", incoming.offsets)
     _write(folder, "in_items", incoming.items)
     _write(folder, "in_order", _slots_by_neighbor(*incoming))
@@ -141,15 +144,16 @@ def _write_weights(folder: Path, weights: Mapping[Index, bytes]) -> None:
         _write(folder, f"weights-{index.build}", np.frombuffer(content, np.uint8))
 
 
-def _write_ids(folder: Path, all_ids: pa.LargeStringArray, progress: Progress) -> None:
-    nodes = len(all_ids)
-    hashes, offsets, text = np.empty(nodes, np.uint64), np.zeros(nodes + 1, np.int64), bytearray()
-    for vertices in ranges(nodes, "Indexing ids", progress, _IDS_AT_ONCE):
-        ids = all_ids.slice(vertices[0], len(vertices)).cast("large_binary").to_pylist()
-        hashes[vertices], offsets[vertices + 1] = hash_ids(ids), list(map(len, ids))
-        text += b"".join(ids)
-    _write(folder, "id_offsets", np.cumsum(offsets))
-    _write(folder, "id_text", np.frombuffer(text, np.uint8))
+def _write_ids(folder: Path, ids: pa.LargeStringArray, hashes: Words | None, progress: Progress) -> None:
+    ids, offsets = ids.cast("large_binary"), np.zeros(len(ids) + 1, np.int64)
+    np.cumsum(pc.binary_length(ids), out=offsets[1:])
+    if hashes is None:
+        hashes = np.empty(len(ids), np.uint64)
+        for vertices in ranges(len(ids), "Indexing ids", progress, _IDS_AT_ONCE):
+            hashes[vertices] = hash_ids(ids.slice(vertices[0], len(vertices)).to_pylist())
+    text = pc.binary_join(pa.LargeListArray.from_arrays([0, len(ids)], ids), pa.scalar(b"", ids.type))[0]
+    _write(folder, "id_offsets", offsets)
+    _write(folder, "id_text", np.frombuffer(text.as_buffer(), np.uint8))
     _write(folder, "id_hashes", hashes)
     _write(folder, "id_table", id_table.build(hashes))
 
@@ -181,9 +185,15 @@ def _write_blocks(
         header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         file.flush()  # making a block calls the caller's `progress`, and a child forked there would flush too
+        synced_to = 0
         for block in blocks:
-            file.write(block.data)
-            file.flush()
+            content = block.reshape(-1).view(np.uint8)
+            for start in range(0, len(content), _UNSYNCED_BYTES):
+                file.write(content[start : start + _UNSYNCED_BYTES].data)
+                file.flush()
+                if file.tell() - synced_to >= _UNSYNCED_BYTES:
+                    os.fsync(file.fileno())
+                    synced_to = file.tell()
 
 
 def _map(folder: Path, name: str) -> NDArray[Any]:

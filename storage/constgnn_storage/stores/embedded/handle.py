@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bytes, Floats, Ints, Words
@@ -52,8 +53,7 @@ class EmbeddedGraph(StoredGraph):
         # Only changed graphs need this kernel, and their first request must not wait for the compiler.
         self._patched(ID_NUMBER, _NONE)
 
-    def unpinned(self) -> "EmbeddedGraph":
-        """For a long read that needs no rows of an index."""
+    def unpinned(self) -> Self:
         (other := copy(self)).pin = None
         return other
 
@@ -76,6 +76,16 @@ class EmbeddedGraph(StoredGraph):
         for position, number in zip(*self._patched(ID_NUMBER, vertices), strict=True):
             ids[position] = self._overlay.ids[number]
         return ids
+
+    def id_array(self, vertices: Ints) -> pa.LargeStringArray:
+        """Only changed ids pass through Python, so that a compaction seldom holds the GIL."""
+        offsets, text = self._base.id_offsets, self._base.id_text
+        stored = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+        which, numbers = self._patched(ID_NUMBER, vertices)
+        changed = pa.array([self._overlay.ids[number] for number in numbers.tolist()], pa.large_string())
+        kept, order = np.delete(np.arange(len(vertices)), which), np.empty(len(vertices), np.int64)
+        order[np.concatenate([kept, which])] = np.arange(len(vertices))
+        return pa.concat_arrays([stored.take(vertices[kept]), changed]).take(order)
 
     def id_hashes(self, vertices: Ints) -> Words:
         hashes, (which, new) = _take(self._base.id_hashes, vertices), self._patched(ID_HASH, vertices)

@@ -21,6 +21,7 @@ from constgnn_storage.writes import Effects
 DEGREE, FEATURE_ROW, SUM_ROW, ID_HASH, ID_NUMBER, VERTEX_OF_ID = range(6)
 """What a cell may say of a vertex. The last is said of an id's number instead. Extra columns count on."""
 _PAIR = 1 << 31
+_SMALL_BYTES, _MOST_RESERVED_BYTES = 4 << 20, 2 << 30
 
 
 @kernel
@@ -66,6 +67,8 @@ class Patch(NamedTuple):
 class Overlay:
     def __init__(self, base: Generation) -> None:
         self.base = base
+        self._likely_bytes = min(base.size, _MOST_RESERVED_BYTES)
+        """A log is compacted before it outweighs its generation."""
         self.ids: list[str] = []
         """Each id that a change has named, at its number."""
         self.id_numbers: dict[str, int] = {}
@@ -112,7 +115,7 @@ class Overlay:
         ]
         for key, column in self._columns.items():
             vertices, values, cleared = effects.rows[key.name]
-            facts.append((column.now.fact, vertices, column.append(values)))
+            facts.append((column.now.fact, vertices, column.append(values, self._likely_bytes)))
             facts.append((column.now.fact, cleared, np.full(len(cleared), -1)))
         subjects, values = (np.concatenate([fact[column] for fact in facts]) for column in (1, 2))
         kinds = np.repeat([fact[0] for fact in facts], [len(fact[1]) for fact in facts])
@@ -120,7 +123,7 @@ class Overlay:
         self._cells.put(*_cells(self.base.in_offsets, self._marks, kinds, subjects, values, arcs))
         if len(recorded := effects.recorded):
             keys = recorded[:, 0] << 32 | _PAIR | recorded[:, 1]
-            self._value_cells.put(keys, -2 - self._values.append(effects.records))
+            self._value_cells.put(keys, -2 - self._values.append(effects.records, self._likely_bytes))
         if effects.info.directed:
             for vertex, neighbor, _ in effects.placed.tolist():
                 self.targets[neighbor].append(vertex)
@@ -143,11 +146,17 @@ class _GrowingColumn:
         self.now = PatchedColumn(stored, places, fact, np.empty((0, stored.shape[1]), stored.dtype))
         self._size = 0
 
-    def append(self, rows: NDArray[Any]) -> Ints:
-        """Returns the rows' places in `now.changed`."""
+    def append(self, rows: NDArray[Any], likely_bytes: int) -> Ints:
+        """Returns the rows' places in `now.changed`.
+
+        Growing a large array would stall a batch, so it gets `likely_bytes` at once. Unused pages are free.
+        """
         start, self._size, old = self._size, self._size + len(rows), self.now.changed
         if self._size > len(old):
-            self.now = self.now._replace(changed=np.empty((2 * self._size, old.shape[1]), old.dtype))
+            room = max(
+                2 * self._size, len(old) * likely_bytes // old.nbytes if old.nbytes > _SMALL_BYTES else 0
+            )
+            self.now = self.now._replace(changed=np.empty((room, old.shape[1]), old.dtype))
             self.now.changed[:start] = old[:start]
         self.now.changed[start : self._size] = rows
         return np.arange(start, self._size)

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from filelock import Timeout
 
 from constgnn_storage.errors import Unavailable, UnknownGraph
@@ -238,6 +239,7 @@ class EmbeddedStore(Store):
         folder = self._folder(name)
         graph = self._newest(name)[1].unpinned()
         snapshot = take_snapshot(graph, folder.path, progress, index_rows=False).sound()
+        snapshot = dataclasses.replace(snapshot, id_hashes=graph.id_hashes(np.arange(graph.info.nodes)))
         generation = folder.add_generation(snapshot, progress, after=log.head()[1])
         replica = Replica(folder.path / generation, log, Effects.none(snapshot.info))
 
