@@ -11,10 +11,12 @@ from constgnn.cli import app
 from constgnn_models import codec
 from constgnn_models.answers import Ask
 from constgnn_models.answers.estimator import Estimator
+from constgnn_models.gradients import gradient
 from constgnn_models.importers import from_module, from_state_dict, read_state_dict
 from constgnn_models.importers.probes import Probe
 from constgnn_models.network import Network
 from constgnn_models.registry import Registry
+from constgnn_models.sampler.approximability import view_of
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph
 from support.graphs import adjacency_matrix, mixed_graph
@@ -115,6 +117,9 @@ MODELS = [
         AFTER,
     ),
     (lambda: Written(lambda *a: a[0].bn2(body(*a)), bn2=BatchNorm1d(4)), "mean relu", {}),
+    (lambda: Written(lambda *a: a[0].bn2(body(*a).relu()), bn2=BatchNorm1d(4)), "mean relu relu", AFTER),
+    (lambda: Written(normed_after, options={"aggr": "max"}, bn1=BatchNorm1d(6)), "max sigmoid", AFTER),
+    (lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True), "mean relu", {"normalize": "all"}),
     (lambda: Stack(2, normalize=True), "mean tanh tanh", {"normalize": "all"}),
     (lambda: Written(lambda *a: F.normalize(body(*a))), "mean relu", {"normalize": "last"}),
     (
@@ -147,6 +152,8 @@ def test_a_file_and_a_live_module_both_give_pygs_outputs(tmp_path, build, flags,
     for imported in from_state_dict(state, "pyg", *flags.split(), **options), from_module(module):
         for data in GRAPH, mixed_graph(directed=False, nodes=120):
             assert_close(outputs(imported.model, data), embeddings(module, data))
+        sampled = flags.startswith(("mean", "gcn")) and options.get("normalize") != "all"
+        assert bool(view_of(imported.model)) == sampled
 
 
 def test_batch_normalisation_of_the_features_and_a_second_l2_normalisation_are_folded():
@@ -162,13 +169,45 @@ def test_batch_normalisation_of_the_features_and_a_second_l2_normalisation_are_f
     assert_close(outputs(from_module(module).model, linked), embeddings(module, linked))
 
 
-def test_batch_normalisation_is_folded_past_a_maximum_only_if_it_keeps_the_order():
-    module = trained(lambda: Written(normed_after, options={"aggr": "max"}, bn1=BatchNorm1d(6)))
-    with pytest.raises(InvalidRequest, match="into a minimum"):
-        from_state_dict(module.state_dict(), "pyg", "max", "sigmoid", **AFTER)
-    assert_close(outputs(from_module(module).model), embeddings(module, GRAPH))
-    module.bn1.weight.data.abs_()
-    assert_close(outputs(from_module(module).model), embeddings(module, GRAPH))
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda m, h: F.normalize(F.normalize(h)),
+        lambda m, h: F.normalize(F.normalize(h).relu()).relu(),
+        lambda m, h: m.fc(F.normalize(h)),
+    ],
+)
+def test_what_follows_a_last_l2_normalisation_is_sampled(ending):
+    module = trained(lambda: Written(lambda *a: ending(a[0], body(*a)), fc=Linear(4, 3)))
+    assert view_of(model := from_module(module).model).unit
+    answers = Estimator(MemoryGraph("g", GRAPH), Network(model)).embed(GRAPH.ids.to_pylist(), Ask(0.1))
+    errors = np.linalg.norm(answers.values - embeddings(module, GRAPH), axis=1)
+    assert (errors <= answers.bounds + 1e-5).all()
+
+
+def test_a_head_takes_in_the_batch_normalisation_after_the_last_activation():
+    parts = {"bn2": BatchNorm1d(4), "fc": Linear(4, 3)}
+    module = trained(lambda: Written(lambda *a: a[0].fc(a[0].bn2(body(*a).relu())), **parts))
+    stored = from_state_dict(module.state_dict(), "pyg", "mean", "relu", "relu", classes=[*"abc"], **AFTER)
+    for model, lines in stored, from_module(module, classes=[*"abc"]):
+        assert "Head: bn2 (batch normalisation), fc (linear)" in lines and model.steps[-1].step.name == "relu"
+        assert_close(outputs(model), embeddings(module, GRAPH))
+
+
+def test_layers_with_no_activation_keep_their_own_gradients_and_a_head_has_none():
+    module = trained(lambda: Written(lambda m, x, e: m.fc(m.conv2(m.conv1(x, e), e)), fc=Linear(4, 3)))
+    graph, classifier = MemoryGraph("g", GRAPH), from_module(module, head="classes").model
+    layers = gradient(graph, classifier, "0", np.ones(4), Ask(0)).layers
+    assert [layer.neighbor.shape for layer in layers] == [(6, 5), (4, 6)]
+    with pytest.raises(InvalidRequest, match="has other steps"):
+        gradient(graph, from_module(module).model, "0", np.ones(3), Ask(0))
+
+
+def test_classes_after_a_sigmoid_are_labels_without_a_head_too():
+    module = trained(lambda: Written(lambda *a: body(*a).sigmoid()))
+    model, _ = from_module(module, classes=[*"abcd"])
+    assert model.multilabel
+    assert_close(torch.tensor(outputs(model)).sigmoid(), embeddings(module, GRAPH))
 
 
 def summed_in_place(m, x, e):
@@ -182,7 +221,7 @@ def looped(m, x, e):
     return body(m, x, utils.add_self_loops(e, num_nodes=len(x))[0])
 
 
-WIRED = [
+BEYOND_A_STATE_DICT = [
     lambda: Written(lambda m, x, e: body(m, x, e) + m.fc(x), fc=Linear(5, 4)),
     lambda: Written(lambda m, x, e: body(m, m.fc(x), e), fc=Linear(5, 5)),
     lambda: Written(lambda *a: a[0].fc(body(*a)).sigmoid(), fc=Linear(4, 2)),
@@ -190,9 +229,7 @@ WIRED = [
     lambda: nn.GraphSAGE(5, 8, 2, aggr="sum"),
     lambda: nn.GraphSAGE(5, 8, 2, project=True),
     lambda: nn.GraphSAGE(5, 8, 2, act="elu"),
-    lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True),
     lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", normalize=True, act_first=True),
-    lambda: Written(lambda *a: a[0].bn(body(*a).relu()), bn=BatchNorm1d(4)),
     lambda: nn.GCN(5, 8, 2, add_self_loops=False),
     lambda: nn.GAT(5, 8, 2),
     lambda: Written(body, conv2=nn.GCNConv(6, 4)),
@@ -218,8 +255,8 @@ WIRED = [
 ]
 
 
-@pytest.mark.parametrize("build", WIRED)
-def test_a_live_module_may_be_wired_in_any_way(build):
+@pytest.mark.parametrize("build", BEYOND_A_STATE_DICT)
+def test_a_live_module_may_join_its_steps_in_any_way(build):
     module = trained(build)
     model = codec.decode("it", codec.encode(from_module(module, head="values").model))
     for data in GRAPH, mixed_graph(directed=False, nodes=120):

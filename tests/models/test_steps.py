@@ -13,7 +13,7 @@ import constgnn_models
 from constgnn_models import codec, importers
 from constgnn_models.answers import Ask
 from constgnn_models.answers.estimator import Estimator
-from constgnn_models.importers import functions
+from constgnn_models.importers.meanings import BENDS, through
 from constgnn_models.model.stack import Stack, stack_of
 from constgnn_models.model.steps.activations import Activation
 from constgnn_models.model.steps.aggregation import Aggregation
@@ -93,7 +93,7 @@ class Softsign(Activation):
 def test_a_new_activation_is_imported_stored_and_sampled(monkeypatch):
     monkeypatch.setitem(ACTIVATIONS, "softsign", Softsign())
     monkeypatch.setitem(STEPS, "softsign", Softsign)
-    monkeypatch.setattr(functions, "_ACTIVATIONS", [*functions._ACTIVATIONS, "softsign"])
+    monkeypatch.setitem(BENDS, "softsign", through("softsign", Softsign()))
     torch.manual_seed(0)
     module, data = pyg.nn.GraphSAGE(4, 8, 2, act=torch.nn.Softsign()), hub_graph(20_000, 100_000, 4)
     model = importers.from_module(module).model

@@ -7,6 +7,7 @@ import numpy as np
 
 from constgnn_models.answers import Answers, Ask, groups
 from constgnn_models.answers.planner import Planner
+from constgnn_models.model.steps.linear import Readout
 from constgnn_models.model.steps.normalize import SHORTEST, unit_error
 from constgnn_models.model.steps.step import lengths
 from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Floats, Ints
@@ -17,6 +18,9 @@ def answer(planner: Planner, request: groups.Request) -> tuple[Answers, list[int
     (out, members), series = groups.begin(planner, request), Rungs(planner, request.ask)
     rungs, stopped = np.zeros(len(out), np.int64), []
     raw = replace(out, values=out.values.copy(), bounds=out.bounds.copy(), exact=out.exact.copy())
+    for step in planner.view.unit:
+        if isinstance(step, Readout):  # it may change the width
+            out = replace(out, values=np.full((len(out), len(step.bias)), np.nan, np.float32))
     rounding = np.zeros(len(out))
     while len(members):
         rung = int(rungs[members].min())

@@ -12,7 +12,8 @@ from constgnn_storage.errors import InvalidRequest
 
 def plain_stack(model: Model) -> Stack:
     """Each layer has a root, a neighbour matrix, a bias and at most one activation, and no other weights."""
-    stages = list(stack.stages) if (stack := stack_of(model)) else []
+    stack = None if model.returns else stack_of(model)  # such a model's head would merge into its last layer
+    stages = list(stack.stages) if stack else []
     for at in range(1, len(stages)):
         if stages[at].shift is not None and stages[at - 1].update.after in (
             (),

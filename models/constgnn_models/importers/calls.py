@@ -1,4 +1,4 @@
-"""What one run of a module did: each call that led from the features to a tensor, and what it means."""
+"""What a module does: each call that led from the features to a tensor, and what it means."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 
-from constgnn_models.importers.steps import Step
 from constgnn_models.model.folding import Form
 from constgnn_storage.errors import InvalidRequest
 
@@ -18,8 +17,10 @@ Build = Callable[..., Form]
 class Meaning(NamedTuple):
     label: str
     build: Build
-    plain: tuple[Step, ...] | None = None
-    """The same, as steps of a plain chain, if `folding` knows them."""
+    role: str = ""
+    """The kind of step, if a `state_dict` with its flags could hold it. It tells where a head begins."""
+    shape: tuple[int, ...] = ()
+    """The widths that it gives and takes, where its weights say."""
     convolves: bool = False
     stacked_on: int | None = None
     """For `torch.stack`, its dimension. Only a reduction along that can follow."""
@@ -32,7 +33,8 @@ class Call:
     meaning: Meaning
     inputs: tuple["Call", ...]
     """Empty for the features, and for learned rows."""
-    output: torch.Tensor
+    output: torch.Tensor = field(default_factory=torch.Tensor)
+    """Empty where no module was run."""
     number: int = field(default_factory=count().__next__)
 
 

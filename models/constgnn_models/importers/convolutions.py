@@ -1,4 +1,4 @@
-"""The convolutions that can be imported: each one's keys in a `state_dict`, and what they mean."""
+"""The convolutions that a `state_dict` can hold: each one's keys, and what they mean."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,7 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from constgnn_models.importers.steps import Convolution, Dense, numbers
+from constgnn_models.importers.calls import Meaning
+from constgnn_models.importers.meanings import dense, numbers
+from constgnn_models.model.folding import Builder, Form
+from constgnn_models.model.steps.activations import Relu
+from constgnn_models.model.steps.kinds import AGGREGATORS
 from constgnn_storage.errors import InvalidRequest
 
 
@@ -38,7 +42,7 @@ DGL_SAGE = Kind(
 )
 
 
-def convolution(kind: Kind, name: str, parts: Mapping[str, torch.Tensor], aggregator: str) -> Convolution:
+def convolution(kind: Kind, name: str, parts: Mapping[str, torch.Tensor], aggregator: str) -> Meaning:
     """`parts` are one layer's tensors, by their keys within it."""
     fitting, given = _aggregators(kind, parts)
     if aggregator not in fitting:
@@ -51,18 +55,26 @@ def convolution(kind: Kind, name: str, parts: Mapping[str, torch.Tensor], aggreg
     biases = [numbers(name, parts[key], 1) for key in kind.biases if key in parts]
     projection = None
     if (weight := parts.get(f"{kind.projection}.weight")) is not None:
-        projection = Dense.of(name, weight, parts.get(f"{kind.projection}.bias"))
+        projection = dense(name, weight, parts.get(f"{kind.projection}.bias"))
     outputs, inputs = neighbor.shape
     if (
         root.shape != neighbor.shape
         or any(len(bias) != outputs for bias in biases)
-        or (projection and projection.weight.shape != (inputs, inputs))
+        or (projection and projection[0].shape != (inputs, inputs))
     ):
         raise InvalidRequest(
             f"{name} has shapes that do not fit, as with several aggregators or two types of node: "
             f"neighbour weight {neighbor.shape}, root weight {root.shape}"
         )
-    return Convolution(name, aggregator, root, neighbor, sum(biases, np.zeros(outputs)), projection)
+
+    def build(builder: Builder, form: Form) -> Form:
+        own, step = builder.layer_input(form), AGGREGATORS[aggregator]
+        sent = builder.through(Relu(), own.times(*projection)) if projection else own
+        gathered = sent.aggregated(type(step)) if step.linear else builder.through(step, sent)
+        total = gathered.times(neighbor, sum(biases, np.zeros(outputs)))
+        return total + own.times(root) if kind.root in parts else total
+
+    return Meaning(f"{name} ({aggregator})", build, "convolution", neighbor.shape, convolves=True)
 
 
 def _aggregators(kind: Kind, parts: Mapping[str, torch.Tensor]) -> tuple[tuple[str, ...], str]:

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from constgnn_models.importers.calls import Build, Call, Meaning, refusing
+from constgnn_models.importers.calls import Call, Meaning, refusing
 from constgnn_models.importers.functions import Use
+from constgnn_models.importers.meanings import through
 from constgnn_models.importers.probes import same
-from constgnn_models.model.folding import Builder, Form
 from constgnn_models.model.steps.products import Dot, Product
 
 _PRODUCT = "a product"
@@ -24,19 +24,12 @@ def decoder_meaning(use: Use, inputs: list[Call], pairs: torch.Tensor) -> tuple[
     if inputs[0].output.shape[:1] != pairs.shape[1:]:
         return None
     if use.name == "mul" and len(inputs) == 2:
-        return Meaning(_PRODUCT, _through(Product())), inputs
+        return through(_PRODUCT, Product()), inputs
     if use.name in ("sum", "mean") and dimension in (1, -1) and inputs[0].output.dim() == 2:
         width = inputs[0].output.shape[1]
         share = 1 / width if use.name == "mean" else 1
         if inputs[0].meaning.label == _PRODUCT:  # as one step it has the tighter bound
-            dot = _through(Dot())
-            return Meaning("a dot product", lambda *given: dot(*given).scaled(share)), list(inputs[0].inputs)
+            dot = Meaning("a dot product", lambda builder, *ends: builder.through(Dot(), *ends).scaled(share))
+            return dot, list(inputs[0].inputs)
         return Meaning(use.name, lambda builder, form: form.times(np.full((1, width), share))), inputs
     return None
-
-
-def _through(step: Product) -> Build:
-    def build(builder: Builder, *forms: Form) -> Form:
-        return builder.through(step, *forms)
-
-    return build

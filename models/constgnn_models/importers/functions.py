@@ -10,22 +10,17 @@ import torch
 from scipy import sparse
 
 from constgnn_models.importers.calls import Meaning, refusing
-from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, label
+from constgnn_models.importers.meanings import BENDS, SOFTMAXES, batch_norm, linear, through
 from constgnn_models.model.folding import single
 from constgnn_models.model.steps.activations import Elu, LeakyRelu
 from constgnn_models.model.steps.gated import Gelu, Silu, TanhGelu
 from constgnn_models.model.steps.joins import Concat, Largest
-from constgnn_models.model.steps.kinds import ACTIVATIONS
 from constgnn_models.model.steps.layer_norm import LayerNorm
-from constgnn_models.model.steps.normalize import Normalize
-from constgnn_models.model.steps.step import LocalStep
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest
 
 KEEP_VALUES = {"clone", "contiguous", "cpu", "detach", "float", "to", "type_as"}
 KEEP_VALUES |= {"flatten", "reshape", "squeeze", "view"}
-_ACTIVATIONS = ["relu", "sigmoid", "tanh"]
-"""Those that take no options, each of which is the step of its name."""
 _NOT_LOCAL = "it mixes the vectors of all nodes, so no neighbourhood gives its result"
 _NOT_KNOWN = (
     "replace it with a step that docs/pyg.md lists. If it only prepares the features, apply it before you "
@@ -68,11 +63,11 @@ class Use(NamedTuple):
 
 def meaning_of(use: Use) -> Meaning | None:
     """None for a call that changes nothing."""
-    if use.name in _ACTIVATIONS:
-        return _step(use.name, ACTIVATIONS[use.name])._replace(plain=(use.name,))
-    if use.name not in _FUNCTIONS:
+    if use.name in _FUNCTIONS:
+        return _FUNCTIONS[use.name][0](use)
+    if use.name not in BENDS:
         raise use.refusal(_NOT_LOCAL if use.name in ("mean", "sum", "std", "var") else _NOT_KNOWN)
-    return _FUNCTIONS[use.name][0](use)
+    return BENDS[use.name]
 
 
 def parameters(name: str) -> list[str]:
@@ -93,16 +88,11 @@ def reduction(use: Use, stacked_on: int) -> Meaning:
     )
 
 
-def _step(name: str, step: LocalStep) -> Meaning:
-    return Meaning(name, lambda builder, *forms: builder.through(step, *forms))
-
-
 def _linear(use: Use) -> Meaning:
     weight = use.given["weight"]
     if use.traced(weight) or not use.traced(use.given["input"]):
         raise use.refusal("a node's vector can be multiplied only by fixed weights, on its right")
-    dense = Dense.of(use.layer, weight if use.name == "linear" else weight.T, use.given.get("bias"))
-    return Meaning(label(dense), lambda builder, form: form.times(dense.weight, dense.bias), (dense,))
+    return linear(use.layer, weight if use.name == "linear" else weight.T, use.given.get("bias"))
 
 
 def _dropout(use: Use) -> None:
@@ -114,8 +104,7 @@ def _batch_norm(use: Use) -> Meaning:
     if use.given["training"]:
         raise use.refusal("it uses the statistics of the whole graph. Train it with track_running_stats=True")
     names = (name for name in parameters(use.name)[1:5] if use.given.get(name) is not None)
-    norm = BatchNorm.of(use.layer, {name: use.given[name] for name in names}, use.given["eps"])
-    return Meaning(label(norm), lambda builder, form: form.scaled(norm.scale, norm.shift), (norm,))
+    return batch_norm(use.layer, {name: use.given[name] for name in names}, use.given["eps"])
 
 
 def _layer_norm(use: Use) -> Meaning:
@@ -134,13 +123,13 @@ def _normalize(use: Use) -> Meaning:
     use.require_rows(use.given["input"], use.given.get("dim"))
     if (use.given["p"], use.given["eps"]) != (2, 1e-12):
         raise InvalidRequest(f"cannot reproduce {use.what} with another p or eps than the default")
-    return _step(L2, Normalize())._replace(plain=(L2,))
+    return BENDS["normalize"]
 
 
 def _softmax(use: Use) -> Meaning:
     use.require_rows(use.given["input"], use.given.get("dim"))
     return Meaning(
-        use.name, refusing(f"cannot reproduce {use.what}: a softmax can only end a classifier"), (use.name,)
+        use.name, refusing(f"cannot reproduce {use.what}: a softmax can only end a classifier"), use.name
     )
 
 
@@ -150,12 +139,12 @@ def _leaky(use: Use) -> Meaning:
         "prelu": (LeakyRelu, "weight", None),
         "elu": (Elu, "alpha", 1.0),
     }[use.name]
-    return _step(use.name, kind(single(use.constant(name, default))))
+    return through(use.name, kind(single(use.constant(name, default))))
 
 
 def _gated(use: Use) -> Meaning:
     kind = Silu if use.name == "silu" else TanhGelu if use.given.get("approximate") == "tanh" else Gelu
-    return _step(use.name, kind())
+    return through(use.name, kind())
 
 
 def _add(use: Use) -> Meaning:
@@ -195,7 +184,7 @@ def _join(use: Use) -> Meaning:
             "stack", refusing(f"cannot reproduce {use.what} as an output"), stacked_on=dimension % 3
         )
     use.require_rows(tensors[0], dimension)
-    return _step("concatenation", Concat())
+    return through("concatenation", Concat())
 
 
 def _maximum(use: Use) -> Meaning:
@@ -206,7 +195,7 @@ def _maximum(use: Use) -> Meaning:
 
 def _extreme(use: Use) -> Meaning:
     if "max" in use.name:
-        return _step("the maximum of branches", Largest())
+        return through("the maximum of branches", Largest())
     return Meaning(
         "the minimum of branches",
         lambda builder, *forms: builder.through(Largest(), *(form.scaled(-1) for form in forms)).scaled(-1),

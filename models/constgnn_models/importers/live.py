@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from constgnn_models.importers.folding import Imported
-from constgnn_models.importers.lowering import HEADS
+from constgnn_models.importers.lowering import HEADS, Imported
 from constgnn_models.importers.making import Maker
 from constgnn_models.importers.outputs import LINE, uncut
 from constgnn_models.importers.parity import check_parity
@@ -24,8 +23,6 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph, GraphInfo, StoredGraph
 from constgnn_storage.graph.types import spelt
 from constgnn_storage.names import check_choice
-
-__all__ = ["Forward", "from_module"]
 
 
 def from_module(

@@ -1,4 +1,4 @@
-"""Turn the calls of any module into a model."""
+"""Turn the calls of a module, or of a `state_dict`, into a model."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,16 +8,22 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from constgnn_models.importers.calls import Call, history
-from constgnn_models.importers.folding import Imported, checked_classes, two_or_more_logits
-from constgnn_models.importers.steps import SOFTMAXES, Dense
+from constgnn_models.importers.meanings import BENDS, SOFTMAXES
 from constgnn_models.model.decoder import Decoder
-from constgnn_models.model.folding import Builder, Form
+from constgnn_models.model.folding import Builder, Form, lossless
 from constgnn_models.model.model import Model
+from constgnn_models.model.steps.linear import Linear
 from constgnn_models.model.steps.step import LocalStep
 from constgnn_storage.errors import InvalidRequest
 
 HEADS = ("classes", "labels", "values")
 """What a module's outputs stand for: one class of several, any number of labels, or just numbers."""
+
+
+class Imported(NamedTuple):
+    model: Model
+    steps: list[str]
+    """How the model was understood, a line each, for the user to check."""
 
 
 class Ending(NamedTuple):
@@ -51,12 +57,12 @@ def ending_of(outputs: Sequence[Call], classes: Sequence[str], head: str | None)
 
 
 def _logits(output: Call, classes: Sequence[str], head: str | None, alone: bool) -> tuple[Call, str]:
-    function = output.meaning.plain[0] if output.meaning.plain else None
+    function = output.meaning.role
     if function in SOFTMAXES and head in (None, "classes"):
         return output.inputs[0], "classes"
-    if function == "sigmoid" and head != "values" and (head or classes or _dense(output.inputs[0])):
+    if function == "sigmoid" and head != "values" and (head or classes or _head(output.inputs[0])):
         return output.inputs[0], head or "labels"
-    return output, head or ("classes" if classes or (alone and _dense(output)) else "values")
+    return output, head or ("classes" if classes or (alone and _head(output)) else "values")
 
 
 def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) -> Imported:
@@ -64,27 +70,33 @@ def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) ->
 
     With outputs of several types there is no such one layer, and the embeddings are the logits.
     """
-    (lasts, kind, scores, _), names = ending, checked_classes(classes)
-    dense = _dense(lasts[0]) if kind != "values" and len(lasts) == 1 else None
-    calls = history(*(embeddings := lasts[0].inputs if dense else lasts))
-    features *= any(call.meaning.plain == () for call in calls)
+    if isinstance(classes, str) or "" in list(classes):
+        raise InvalidRequest(f"the classes must be a list of names, none of them empty, not {classes!r}")
+    (lasts, kind, scores, _), names = ending, tuple(map(str, classes))
+    closing = _head(lasts[0]) if kind != "values" and len(lasts) == 1 else []
+    calls = history(*(embeddings := closing[0].inputs if closing else lasts))
+    features *= any(call.meaning.role == "features" for call in calls)
     builder = Builder(features)
     forms = _forms(builder, calls, {})
-    values = tuple(builder.value(forms[call]) for call in embeddings)
+    values, lines = tuple(builder.value(forms[call]) for call in embeddings), _describe(calls)
 
-    outputs, lines = len(dense.bias) if dense else forms[embeddings[0]].width, _describe(calls)
-    lines += [f"Head: {lasts[0].meaning.label}"] * bool(dense)
-    if kind != "values":
-        dense = dense or (Dense("", np.ones((1, 1)), np.zeros(1)) if outputs == 1 else None)
-        names = names or tuple(map(str, range(max(outputs, 2))))
-    head, multilabel = two_or_more_logits(dense) if dense else None, kind == "labels" and outputs > 1
+    logits, head = Form.of(0, width := forms[embeddings[0]].width), None
+    if closing:
+        logits = _forms(builder, closing, {embeddings[0]: logits})[lasts[0]]
+        lines.append(f"Head: {', '.join(call.meaning.label for call in closing)}")
+    multilabel = kind == "labels" and logits.width > 1
+    if kind != "values" and (closing or width == 1):
+        # The softmax of (0, z) is (1 - sigmoid(z), sigmoid(z)), so one output makes two classes.
+        logits = logits.times(np.array([[0.0], [1.0]])) if logits.width == 1 else logits
+        head = Linear(lossless(logits.matrices[0]), lossless(logits.constant))
+    names = names or tuple(map(str, range(logits.width * (kind != "values"))))
     if len(values) > 1 and not typed:
         raise InvalidRequest("the two ends of a link must be picked from one tensor of embeddings")
     model = Model(features, tuple(builder.steps), head, names, multilabel, values if typed else ())
     if scores:
         decoding = [call for call in history(scores) if call not in forms]
         ends = (model.node_types[values[end]] for end in (0, -1))
-        model = replace(model, decoder=_decoder(decoding, outputs, *ends))
+        model = replace(model, decoder=_decoder(decoding, width, *ends))
         lines.append(f"Link decoder: {', '.join(call.meaning.label for call in decoding)}")
     return Imported(model, lines)
 
@@ -112,10 +124,17 @@ def _end(call: Call) -> int:
     return call.meaning.end or 0
 
 
-def _dense(call: Call) -> Dense | None:
-    """None too for a linear layer inside a convolution."""
-    steps = call.meaning.plain
-    return steps[0] if steps and isinstance(steps[0], Dense) else None
+def _head(logits: Call) -> list[Call]:
+    """The linear layer that makes the logits, if there is one outside any convolution.
+
+    In a module that a `state_dict` could hold, it takes in a batch normalisation that no convolution can.
+    """
+    if logits.meaning.role != "linear":
+        return []
+    roles = [call.meaning.role for call in history(logits)[:-1]]
+    if roles[-1] == "batch_norm" and roles[-2] in BENDS and {"", "linear"}.isdisjoint(roles):
+        return [logits.inputs[0], logits]
+    return [logits]
 
 
 def _describe(calls: Sequence[Call]) -> list[str]:

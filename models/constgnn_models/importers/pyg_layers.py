@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
@@ -12,9 +11,8 @@ import torch
 from scipy import sparse
 
 from constgnn_models.importers.calls import Meaning
-from constgnn_models.importers.convolutions import PYG_GCN, PYG_SAGE, convolution
+from constgnn_models.importers.meanings import dense, numbers
 from constgnn_models.importers.probes import Probe, same
-from constgnn_models.importers.steps import L2, Dense, Step, numbers
 from constgnn_models.model.folding import Builder, Form, single
 from constgnn_models.model.steps.activations import Relu
 from constgnn_models.model.steps.aggregation import Edges
@@ -40,11 +38,8 @@ class _Conv(NamedTuple):
     sparse: bool
     """Whether the edges came as a sparse matrix of torch's."""
 
-    def dense(self, linear: Any) -> Dense:
-        return Dense.of(self.name, linear.weight, linear.bias)
-
     def through(self, linear: Any, form: Form) -> Form:
-        return form.times((dense := self.dense(linear)).weight, dense.bias)
+        return form.times(*dense(self.name, linear.weight, linear.bias))
 
     def biased(self, form: Form) -> Form:
         bias = self.module.bias
@@ -127,13 +122,12 @@ def convolution_meaning(
             f"cannot reproduce add_self_loops before {name}: load the graph with those loops instead"
         )
 
-    def on_settled(builder: Builder, *forms: Form) -> Form:
-        settled = [builder.settled(form) for form in forms]
-        return build(conv, builder, settled[0], settled[-1])
+    def on_inputs(builder: Builder, *forms: Form) -> Form:
+        inputs = [builder.layer_input(form) for form in forms]
+        return build(conv, builder, inputs[0], inputs[-1])
 
     details = [kind, *[" and ".join(conv.reductions)] * reductions, *["edge weights"] * conv.edges.weighted]
-    plain = _plain(conv, kind) if ends == 1 and conv.edges == Edges() else None
-    return Meaning(f"{name} ({', '.join(details)})", on_settled, plain, convolves=True)
+    return Meaning(f"{name} ({', '.join(details)})", on_inputs, _role(conv, kind), convolves=True)
 
 
 def _kind(module: Any) -> str:
@@ -194,18 +188,10 @@ def changed_edges(name: str, in_weights: bool) -> InvalidRequest:
     )
 
 
-def _plain(conv: _Conv, kind: str) -> tuple[Step, ...] | None:
-    module, steps = conv.module, partial(convolution, name=conv.name, parts=conv.module.state_dict())
-    if kind == "GCNConv" and module.normalize and module.add_self_loops and not conv.sparse:
-        return (steps(PYG_GCN, aggregator="symmetric"),)
-    if kind == "SAGEConv" and len(conv.reductions) == 1:
-        with suppress(InvalidRequest):  # such as a sum, or added loops beside a root weight
-            step = steps(
-                PYG_SAGE,
-                aggregator="gcn" if conv.looped and conv.reductions == ["mean"] else conv.reductions[0],
-            )
-            return (step, L2) if module.normalize else (step,)
-    return None
+def _role(conv: _Conv, kind: str) -> str:
+    if kind == "SAGEConv" and conv.reductions in (["mean"], ["pool"]):
+        return "normalize" if conv.module.normalize else "convolution"
+    return "convolution" * (kind == "GCNConv" and conv.module.normalize and conv.module.add_self_loops)
 
 
 def _sage(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:

@@ -1,4 +1,4 @@
-"""A `state_dict`, and the user's word on what it does not record, as a chain of steps."""
+"""A `state_dict`, and the user's word on what it does not record, as a chain of calls."""
 
 import math
 import re
@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import torch
 
+from constgnn_models.importers.calls import Call, Meaning
 from constgnn_models.importers.convolutions import convolution
-from constgnn_models.importers.folding import Imported, fold
 from constgnn_models.importers.keys import sort_keys
+from constgnn_models.importers.lowering import Ending, Imported, lower
+from constgnn_models.importers.meanings import BENDS, SOFTMAXES, batch_norm, features, linear
 from constgnn_models.importers.outputs import LINE, uncut
-from constgnn_models.importers.steps import L2, SOFTMAXES, BatchNorm, Dense, Step
 from constgnn_models.model.model import Needs
 from constgnn_models.model.steps.kinds import ACTIVATIONS, AGGREGATORS
 from constgnn_storage.errors import InvalidRequest
@@ -52,25 +53,44 @@ def from_state_dict(
         raise InvalidRequest(f"these are weights of {found.kind.title}: import them from {found.kind.source}")
     names = _ordered(list(found.convolutions))
     norms = _norm_of_each(names, list(found.norms))
-    steps: list[Step] = []
+    steps: list[Meaning] = []
     for name in names:
         is_last = name == names[-1]
         function = final if is_last else activation
-        after: list[Step] = [function] if function not in ("none", *SOFTMAXES) else []
+        after = [BENDS[function]] if function in BENDS else []
         if (norm := norms.get(name)) is not None:
-            after.insert(
-                0 if norm_at == "before" else 1, BatchNorm.of(norm, found.norms[norm], batch_norm_eps)
-            )
+            after.insert(0 if norm_at == "before" else 1, batch_norm(norm, found.norms[norm], batch_norm_eps))
         if normalize == "all" or (normalize == "last" and is_last):
-            after.insert(0 if l2_at == "before" else len(after), L2)
+            after.insert(0 if l2_at == "before" else len(after), BENDS["normalize"])
         steps += [convolution(found.kind, name or "the layer", found.convolutions[name], aggregator), *after]
-    steps += [Dense.of(name, parts["weight"], parts.get("bias")) for name, parts in found.heads.items()]
-    model, lines = fold(steps + [final] * (final in SOFTMAXES), classes)
+    steps += [linear(name, parts["weight"], parts.get("bias")) for name, parts in found.heads.items()]
+    (output, width), said = _chained(steps), bool(classes) or final in SOFTMAXES
+    if (
+        classes and width == 1 and output.meaning.role == "sigmoid"
+    ):  # it only turns a logit into a probability
+        output = output.inputs[0]
+    ending = Ending((output,), "classes" if said or found.heads else "values")
+    model, lines = lower(ending, classes, steps[0].shape[1], typed=False)
+    lines[-1] += f", {final}" * (final in SOFTMAXES)
     if aggregator == "symmetric":  # GCNConv takes weights, and PyG's GCN passes them on
         model = replace(model, needs=Needs(weighs=tuple(range(len(names)))))
-    if model.head and not classes and final not in SOFTMAXES:
+    if found.heads and not said:
         return Imported(uncut(model, sigmoid=False), [*lines, LINE.format("logits")])
     return Imported(model, lines)
+
+
+def _chained(steps: Sequence[Meaning]) -> tuple[Call, int]:
+    """The last of their calls, and its width."""
+    call = Call(source := features("", steps[0].shape[1]), ())
+    for step in steps:
+        if step.shape and step.shape[1] != source.shape[0]:
+            hint = ": for jumping knowledge or an input layer, import the live module"
+            raise InvalidRequest(
+                f"{step.label} takes {step.shape[1]} inputs, but {source.label} gives {source.shape[0]}"
+                + hint * (step.role == "linear")
+            )
+        call, source = Call(step, (call,)), step if step.shape else source
+    return call, source.shape[0]
 
 
 def _choice(what: str, value: str, choices: Collection[str]) -> str:

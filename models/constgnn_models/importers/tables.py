@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from constgnn_models.importers.calls import Meaning
+from constgnn_models.importers.meanings import numbers
 from constgnn_models.importers.probes import Probe, full_id
-from constgnn_models.importers.steps import numbers
 from constgnn_models.model.model import Model
 from constgnn_models.model.steps.sources import Learned
 from constgnn_storage.errors import InvalidRequest

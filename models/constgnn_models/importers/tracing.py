@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from constgnn_models.importers import functions
 from constgnn_models.importers.calls import Call, Meaning
 from constgnn_models.importers.decoding import decoder_meaning
+from constgnn_models.importers.meanings import features
 from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.pyg_layers import (
     changed_edges,
@@ -23,8 +24,6 @@ from constgnn_models.importers.reads import Reads, called_by
 from constgnn_models.importers.structure import FRESH, Structure, tensors
 from constgnn_models.importers.tables import RowIds, cut
 from constgnn_models.importers.watched import Watched, plain, watched_in
-from constgnn_models.model.folding import Form
-from constgnn_models.model.steps.sources import Features
 from constgnn_storage.errors import InvalidRequest
 
 _COUNTING = {"bincount", "index_add", "scatter", "scatter_add", "scatter_reduce"}
@@ -60,7 +59,7 @@ class Tracer(TorchFunctionMode):
         self._tables: dict[int, tuple[str, torch.Tensor]] = {}
         self._structure, self._hooked = Structure(), list[str]()
         self.features = {
-            name: self._start(x.clone(), _features(name, x.shape[1]))
+            name: self._start(x.clone(), features(name, x.shape[1]))
             for name, x in probe.features.items()
             if x.shape[1]
         }
@@ -299,7 +298,7 @@ class Tracer(TorchFunctionMode):
         if any(each in self.reads for each in others):
             raise use.refusal("its other operand depends on the edges or the size of the graph")
         inside = any(is_convolution(each.module) for each in self._running)
-        return meaning._replace(plain=None) if meaning and inside else meaning, inputs
+        return meaning._replace(role="") if meaning and inside else meaning, inputs
 
     def _traced(self, value: Any) -> bool:
         return id(value) in self._seen
@@ -309,11 +308,3 @@ class Tracer(TorchFunctionMode):
             return ""
         name, module, _ = self._running[-1]
         return f" in {name} ({type(module).__name__})" if name else f" in {type(module).__name__}"
-
-
-def _features(node_type: str, width: int) -> Meaning:
-    if node_type:
-        return Meaning(
-            f"{node_type} features", lambda builder: builder.through(Features.of(node_type, width))
-        )
-    return Meaning("", lambda builder: Form.of(0, width), ())

@@ -6,7 +6,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -127,6 +128,16 @@ def stack_of(model: Model) -> Stack | None:
     return _Reader(model).stack() if plain and not (model.outputs or model.decoder) else None
 
 
+def _followed_by(steps: tuple[NodeStep, ...], step: NodeStep) -> tuple[NodeStep, ...]:
+    """relu commutes with a positive factor, so a run of relu and L2 normalisation needs each just once."""
+    run = list(takewhile(lambda each: isinstance(each, Relu | Normalize), reversed(steps)))
+    if isinstance(step, Relu) and any(isinstance(each, Relu) for each in run):
+        return steps
+    if isinstance(step, Normalize):
+        return *steps[: len(steps) - len(run)], *(each for each in run if isinstance(each, Relu)), step
+    return *steps, step
+
+
 class _Reader:
     """Reads a model from its output backwards."""
 
@@ -170,7 +181,7 @@ class _Reader:
                 break
             after.insert(0, step)
             (value,) = self._model.steps[value - 1].inputs
-        return self._forms[value], tuple(after)
+        return self._forms[value], reduce(_followed_by, after, tuple[NodeStep, ...]())
 
     def _pooled(self, form: Form) -> list[int]:
         steps = self._model.steps
@@ -199,10 +210,11 @@ class _Reader:
         step, (sent,) = self._model.steps[(pooled := self._pooled(form)[0]) - 1]
         assert isinstance(step, Aggregation)
         rest = {value: matrix for value, matrix in form.matrices.items() if value != pooled}
-        base, message = next(iter(rest), sent), None
+        inner, after = self._peel(sent)
+        found = None if self._pooled(inner) else self._product(inner)
+        base, message = next(iter(rest), found[0] if found else sent), None
         if sent != base:
-            inner, after = self._peel(sent)
-            if not (found := self._product(inner)) or found[0] != base:
+            if not found or found[0] != base:
                 return None
             message = Chain(found[1], after)
         if form.aggregates or self._model.sizes[sent] != self._model.sizes[base]:

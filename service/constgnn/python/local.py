@@ -29,7 +29,7 @@ from constgnn.python.torch_modes import plain_torch
 from constgnn.settings import read_settings
 from constgnn_models import gradients, importers
 from constgnn_models.importers.keys import weights_in
-from constgnn_models.importers.live import Forward
+from constgnn_models.importers.running import Forward
 from constgnn_models.training import trainer
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage import readers
