@@ -179,7 +179,8 @@ def test_batch_normalisation_of_the_features_and_a_second_l2_normalisation_are_f
 )
 def test_what_follows_a_last_l2_normalisation_is_sampled(ending):
     module = trained(lambda: Written(lambda *a: ending(a[0], body(*a)), fc=Linear(4, 3)))
-    assert view_of(model := from_module(module).model).unit
+    model, _ = from_module(module)
+    assert view_of(model).unit
     answers = Estimator(MemoryGraph("g", GRAPH), Network(model)).embed(GRAPH.ids.to_pylist(), Ask(0.1))
     errors = np.linalg.norm(answers.values - embeddings(module, GRAPH), axis=1)
     assert (errors <= answers.bounds + 1e-5).all()
