@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from constgnn import Local
 from constgnn_models.registry import Registry
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
@@ -21,9 +22,11 @@ from support.redis_servers import single
 from support.stored_sample import CHANGES, answers, row_answers
 
 HERE = Path(__file__).parent
+NEWEST = "format-3"
+"""Its indexes are read as they are."""
 LATER = [
     pytest.param(name, marks=pytest.mark.slow_on_neo4j)
-    for name in ("format-2", "index-1", "index-2", "types")
+    for name in ("format-2", "index-1", "index-2", "types", NEWEST)
 ]
 
 
@@ -69,6 +72,9 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             store = EmbeddedStore(tmp_path / "graphs")
         stack.enter_context(indexing(store))
         assert set(names) <= set(store.names())
+        assert sample != NEWEST or not any(
+            index.outdated for name in (*names, typed_sample.NAME) for index in store.open(name).info.indexes
+        )
         registry = Registry(tmp_path / "models")
         found = answers(store, registry, names)
         for key, values in found.items():
@@ -100,3 +106,14 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             assert sorted(user(f"{left} RETURN g.name", names=names)) == [["directed"], ["undirected"]]
             user(f"{left} DELETE g", names=[*names, typed_sample.NAME])
             user(f"MATCH (n) WHERE labels(n)[0] STARTS WITH '{typed_sample.ATTACHED}' DETACH DELETE n")
+
+
+def test_a_stored_ledger_still_gives_only_what_changed(cli, tmp_path):
+    shutil.unpack_archive(HERE / "format-3.zip", tmp_path)
+    with Local(home := tmp_path / "exported") as gnn:
+        found = gnn.embed_many(range(10), epsilon=0).matrix
+        np.testing.assert_allclose(found, np.load(home / "expected.npy"), atol=1e-5)
+        gnn.change(upsert_nodes={"new": [0.5, 1]})
+    lines = cli("embed", "--all", "--changed-since", 2, "--home", home).out.splitlines()
+    record, *replies = map(json.loads, lines)
+    assert not record["everything"] and [reply["node"] for reply in replies] == ["new"]

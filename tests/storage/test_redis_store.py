@@ -146,7 +146,7 @@ def test_a_later_format_is_refused(server):
     with RedisStore(server.url) as store:
         store.publish("g", mixed_graph())
         [key] = client.keys("*:g:manifest")
-        client.set(key, client.get(key).replace(b'"format": 2', b'"format": 99'))
+        client.set(key, client.get(key).replace(b'"format": 3', b'"format": 99'))
         with pytest.raises(Unavailable, match=r"format 99.*upgrade"):
             store.open("g")
 

@@ -131,7 +131,7 @@ def test_an_answer_is_within_its_bound_of_the_exact_one_after_the_batch(engine, 
 
 
 @pytest.mark.parametrize("tolerance", [None, 0.3])
-def test_so_it_is_with_types(engine, settings, name, tolerance):
+def test_with_types_an_answer_is_within_its_bound_after_the_batch(engine, settings, name, tolerance):
     graph, random = typed.small(60, 50), np.random.default_rng(0)
     with constgnn.Local(settings.home, store=settings.store, device="cpu") as local:
         local.load(graph, graph=name)
@@ -165,7 +165,7 @@ def test_a_hub_is_sampled_among_its_assumed_neighbours(engine, name, tolerance):
 
 
 @pytest.mark.parametrize("tolerance", [None, 0.3])
-def test_it_waits_for_no_writer_and_holds_up_none(engine, replica, name, tolerance):
+def test_an_assumed_batch_waits_for_no_writer_and_holds_up_none(engine, replica, name, tolerance):
     """A write lands before each read. Those that touch nothing read leave the answer consistent."""
     engine.store.publish(name, data := mixed_graph(nodes=100))
     serve(engine, name, SAGE, tolerance)

@@ -197,7 +197,7 @@ def test_a_mistake_is_named_and_changes_nothing(settings, store, name):
 
 
 @pytest.mark.slow
-def test_so_is_a_mistake_over_http(settings, store, name):
+def test_a_mistake_over_http_is_named_and_changes_nothing(settings, store, name):
     store.publish(name, data := shop(weighted=True))
     with service("--home", settings.home, "--store", settings.store or "") as (_, client):
         client.headers["Content-Type"] = "application/json"

@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from constgnn import Local
+from constgnn.cli import app
 from constgnn_models.answers import Ask
 from constgnn_models.answers.classes import Head
 from constgnn_models.answers.estimator import Estimator
@@ -32,7 +34,7 @@ from support import typed_sample
 from support.architectures import ARCHITECTURES, encoded, shaken
 from support.graphs import graph_data, mixed_model, with_rows
 from support.indexes import build, indexing
-from support.pyg import nn
+from support.pyg import data, nn
 from support.random_balls import untrained
 from support.redis_servers import deployment
 from support.sage import random_sage
@@ -123,6 +125,18 @@ def change(store, name):
     store.apply(name, CHANGES)
 
 
+def export_once(home):
+    """A home with a ledger, whose graph was loaded from an `adj_t`, and whose GCN was imported there."""
+    matrix = (torch.rand(10, 10) * (torch.rand(10, 10) < 0.4)).to_sparse().coalesce()
+    graph, module = data.Data(torch.randn(10, 2), adj_t=matrix), nn.GCN(2, 3, 2).eval()
+    with Local(home, device="cpu") as gnn:
+        gnn.load(graph)
+        gnn.import_module(module, index=True)
+    np.save(home / "expected.npy", module(graph.x, matrix).detach().numpy())
+    line = ["embed", "--all", "--changed-since", "1", "--home", home, "--output", home / "first.jsonl"]
+    app(list(map(str, line)), standalone_mode=False)
+
+
 def write(path):
     plain, square = random_sage([2, 3, 2], aggregator="pool"), random_sage([2, 2]).plain[0]
     linear = Linear(square.root, square.bias)
@@ -147,7 +161,9 @@ def write(path):
             (folder / "typed.json").write_text(json.dumps(typed_sample.answers(embedded)))
         redis.servers[0].client.save()
         shutil.copy(redis.servers[0].folder / "dump.rdb", folder)
-        (folder / "graphs/.reserve").unlink()
+        export_once(folder / "exported")
+        for reserve in folder.rglob(".reserve"):
+            reserve.unlink()
         shutil.make_archive(str(path.with_suffix("")), "zip", folder)
 
 

@@ -18,7 +18,7 @@ from constgnn_storage.graph.weights import has_weights, weights_in
 from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Effects
 
-_DRIFT = 1e-8
+_MEAN_SLACK = 1e-8
 """A mean may be off by this share of a feature vector's length. It is below float32 rounding."""
 _EXAMPLES = 3
 _NONE = np.empty(0, np.int64)
@@ -99,7 +99,7 @@ def _inspect(
     named = _lost_ids(graph, stored, progress)
     note(named, "cannot be found by their id")
     outside = np.flatnonzero(reach > radii(info, stored.ids))
-    note(outside, "have features outside the ball, so error bounds may not hold")
+    note(outside, "have features outside the feature ball, so error bounds may not hold")
     owners, degrees = _owners(lists), np.diff(lists.offsets)
     edges = len(owners) if info.directed else int(np.count_nonzero(owners <= lists.items))
     if edges != info.edges:
@@ -173,7 +173,7 @@ def _wrong_sums(graph: StoredGraph, truth: Snapshot, progress: Progress) -> tupl
     wrong, right = [_NONE], [np.empty((0, width))]
     for sums in truth.sums(progress):
         block, vertices = vertices[: len(sums)], vertices[len(sums) :]
-        allowed = _DRIFT * np.maximum(length * degrees[block], np.linalg.norm(sums, axis=1))
+        allowed = _MEAN_SLACK * np.maximum(length * degrees[block], np.linalg.norm(sums, axis=1))
         differs = ~(np.linalg.norm(graph.rows(SUMS, block) - sums, axis=1) <= allowed)
         wrong.append(block[differs])
         right.append(sums[differs])

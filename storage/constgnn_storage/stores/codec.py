@@ -8,14 +8,12 @@ from constgnn_storage.graph.columns import DTYPES, Column, EdgeColumns
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
-from constgnn_storage.graph.weights import WEIGHT_COLUMNS
+from constgnn_storage.stores.old_formats import brought_up_to_date
 
-GRAPH_FORMATS = (1, 2)
-GRAPH_FORMAT = 2
+GRAPH_FORMATS = (1, 2, 3)
+GRAPH_FORMAT = 3
 """The one that is written."""
-_INDEX_FORMATS = (1, 2, 3, 4)
 _INDEX_FORMAT = 4
-"""The one that is written. An index of another is outdated."""
 _INDEX = ("model", "model_version", "layers", "tolerance", "automatic", "build")
 _TYPE = ("name", "features", "nodes", "radius", "radius_limit")
 _RELATION = ("source", "name", "target", "reverse", "edges")
@@ -44,10 +42,7 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
 
 def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
     what = f"graph {name!r}"
-    with taking_all(what, stored) as parts:
-        edge_columns = EdgeColumns(_decode_column(what, each) for each in parts.pop("edge_columns", ()))
-        if not edge_columns and (parts.get("weighted") or parts.get("counted")):  # before they were listed
-            edge_columns = WEIGHT_COLUMNS
+    with taking_all(what, brought_up_to_date(stored)) as parts:
         info = GraphInfo(
             name=name,
             version=parts.pop("version"),
@@ -63,7 +58,7 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             indexes=tuple(_decode_index(what, index) for index in parts.pop("indexes", ())),
             types=tuple(NodeType(*_fields(what, each, _TYPE)) for each in parts.pop("types", ())),
             relations=tuple(Relation(*_fields(what, each, _RELATION)) for each in parts.pop("relations", ())),
-            edge_columns=edge_columns,
+            edge_columns=EdgeColumns(_decode_column(what, each) for each in parts.pop("edge_columns", ())),
             weighted=parts.pop("weighted", False),
             counted=parts.pop("counted", False),
             removed=parts.pop("removed", 0),
@@ -96,8 +91,7 @@ def _encode_index(index: Index) -> dict[str, Any]:
 
 def _decode_index(what: str, stored: Mapping[str, Any]) -> Index:
     with taking_all(what, stored) as parts:
-        number = check_format(f"an index of {what}", parts.pop("format"), _INDEX_FORMATS)
-        parts.pop("history", None)  # it lists removed ids, which must not be stored again
+        check_format(f"an index of {what}", parts.pop("format"), [_INDEX_FORMAT])
         fields: list[Any] = [*map(parts.pop, _INDEX), parts.pop("drift", None), parts.pop("precise", False)]
-        fields.append(parts.pop("outdated", False) or number < _INDEX_FORMAT)
+        fields.append(parts.pop("outdated", False))
         return Index(*fields)
