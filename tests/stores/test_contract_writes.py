@@ -119,7 +119,11 @@ def test_batch_ids_survive_a_copy_in_both_directions(store, reference, name):
 def test_a_copy_leaves_out_the_id_of_a_batch_that_it_missed(reference, store, name, monkeypatch):
     reference.publish(name, graph_data([0], [1], np.zeros((3, 1))))
     late, receipts = Changes(add_edges=[("0", "2")], batch_id="late"), reference.receipts
-    monkeypatch.setattr(reference, "receipts", lambda name: reference.apply(name, late) and receipts(name))
+
+    def after_a_write(name, batch_ids=None):
+        return (batch_ids or reference.apply(name, late)) and receipts(name, batch_ids)
+
+    monkeypatch.setattr(reference, "receipts", after_a_write)
     assert reference.copy(name, store).edges == 1
     assert store.apply(name, late).edges == 2
 
@@ -196,7 +200,8 @@ def test_writers_on_two_replicas_corrupt_nothing(store, replica, name):
         written = pool.map(
             lambda writer, changes: writer.apply(name, changes), [store, replica] * 10, batches
         )
-        assert sorted(info.version for info in written) == list(range(version + 1, version + 21))
+        versions = {info.version for info in written}
+    assert versions == set(range(version + 1, store.open(name).info.version + 1))
     for changes in batches:
         plain.apply(changes)
     plain.assert_equals(store.open(name))

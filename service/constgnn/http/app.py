@@ -14,6 +14,7 @@ from constgnn.http.gate import Gate, document_keys
 from constgnn.http.lengths import check_lengths
 from constgnn.http.routes import Shortcut, add_routes
 from constgnn.http.wire import refuse
+from constgnn.http.writes import Writes
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.embeddings import BatchBody
 from constgnn.operations.schemas.problems import document, problem
@@ -51,7 +52,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         swagger_ui_parameters={"tryItOutEnabled": True},
     )
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
-    app.state.readiness = Readiness(engine, worker)
+    app.state.readiness, app.state.writes = Readiness(engine, worker), Writes()
     app.add_middleware(Shortcut)
     app.add_middleware(Gate, settings=engine.settings, metrics=metrics)
     app.include_router(status.router)

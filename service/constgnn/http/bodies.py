@@ -19,12 +19,15 @@ from constgnn_storage.errors import InvalidRequest, TooLarge
 
 _SMALL_BYTES = 16 << 10
 """Up to this size, parsing takes a few milliseconds at worst, and is done on the event loop."""
+_Body = TypeVar("_Body", bound=Body)
 _Prepared = TypeVar("_Prepared")
 _turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 """A caller's large bodies are parsed one at a time, so that many of them delay no other caller's."""
 
 
-async def read_body(request: Request, schema: type[Body], prepare: Callable[[Body], _Prepared]) -> _Prepared:
+async def read_body(
+    request: Request, schema: type[_Body], prepare: Callable[[_Body], _Prepared]
+) -> _Prepared:
     """What `prepare` makes of the body, which is read as JSON whatever its Content-Type."""
     if request.scope["query_string"]:
         raise InvalidRequest("this route takes no query parameters: send its fields in a JSON body")

@@ -1,11 +1,8 @@
 """A route for each operation, with its entry in the OpenAPI document."""
 
-import asyncio
 import re
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from threading import BoundedSemaphore
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -18,17 +15,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from constgnn.http.bodies import read_body
 from constgnn.http.caller import Caller
 from constgnn.http.wire import PROBLEM, check_json, check_path, read_query, refuse, reply
+from constgnn.operations.changes import changes_of, describe_change
 from constgnn.operations.schemas.embeddings import Problem
 from constgnn.operations.schemas.problems import document, problem
-from constgnn.operations.schemas.stores import CreateBody
+from constgnn.operations.schemas.stores import ChangesBody, CreateBody
 from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
-from constgnn_storage.errors import ConstgnnError, Overloaded
+from constgnn_storage.errors import ConstgnnError
 
 _STATUS = {"PUT": 201, "DELETE": 204}
 _EXAMPLES = {"node": "0", "parameter": "triangle-density"}
-_MOST_WRITES = 64
-# Writes wait for locks and disks on threads of their own, so they hold up neither answers nor probes.
-_writers, _places = ThreadPoolExecutor(_MOST_WRITES, "constgnn-write"), BoundedSemaphore(_MOST_WRITES)
 
 
 class _IdConvertor(PathConvertor):
@@ -96,22 +91,25 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
             return await run_in_threadpool(operation.run, request.app.state.engine, query)
         if operation.body and operation.access is WRITE:
             check_json(request)
+        if operation.body is ChangesBody:
+            return await _change(request)
         run = partial(operation.run, request.app.state.engine, **request.path_params)
         if operation.body and operation.access is ASK:
             return await Caller(request).submit(await read_body(request, operation.body, run))
         if operation.body:
             run = partial(run, await read_body(request, operation.body, lambda body: body))
-        return await (run_in_threadpool(run) if operation.access is LOOK else _write(run))
+        return await (
+            run_in_threadpool(run) if operation.access is LOOK else request.app.state.writes.run(run)
+        )
 
     return endpoint
 
 
-async def _write(run: Callable[[], Any]) -> Any:
-    if not _places.acquire(blocking=False):
-        raise Overloaded(f"{_MOST_WRITES} writes are waiting: send fewer and larger batches")
-    future = _writers.submit(run)
-    future.add_done_callback(lambda _: _places.release())
-    return await asyncio.wrap_future(future)
+async def _change(request: Request) -> dict[str, Any]:
+    """`change_graph`, with no thread for each request that waits."""
+    state, changes = request.app.state, await read_body(request, ChangesBody, changes_of)
+    submit = partial(state.engine.store.submit, request.path_params["graph"], changes)
+    return describe_change(await state.writes.wait_for(submit))
 
 
 def _request(path: str, operation: Operation) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from constgnn.operations.home import Home
 from constgnn.operations.listings import describe_graph
 from constgnn.operations.schemas.stores import ChangesBody, CreateBody, LimitBody
 from constgnn_storage.scratch import sweep_scratch
+from constgnn_storage.stores.line import Accepted
 from constgnn_storage.stores.store import MEAN_THRESHOLD
 from constgnn_storage.writes import Changes, Edge
 
@@ -18,9 +19,13 @@ def change_graph(home: Home, body: ChangesBody, graph: str) -> dict[str, Any]:
 
     Where a repeated edge counts each time, that takes a `batch_id`.
     """
-    info, applied = home.store.accept(graph, changes_of(body))
+    return describe_change(home.store.accept(graph, changes_of(body)))
+
+
+def describe_change(accepted: Accepted) -> dict[str, Any]:
+    info, applied = accepted
     sizes = {"nodes": info.nodes, "edges": info.edges}
-    return {"graph": graph, "graph_version": info.version, "applied": applied, **sizes}
+    return {"graph": info.name, "graph_version": info.version, "applied": applied, **sizes}
 
 
 def changes_of(body: ChangesBody) -> Changes:

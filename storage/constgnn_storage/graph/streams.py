@@ -22,7 +22,11 @@ def hash_ids(ids: Iterable[bytes]) -> Words:
 
     It is cryptographic because users may choose ids, and ids with one hash would share their draws.
     """
-    return np.frombuffer(bytearray().join([blake2b(node, digest_size=8).digest() for node in ids]), np.uint64)
+    out, fresh = bytearray(), blake2b(digest_size=8).copy  # a copy is quicker to make than a new one
+    for node in ids:
+        (hashed := fresh()).update(node)
+        out += hashed.digest()
+    return np.frombuffer(out, np.uint64)
 
 
 @kernel

@@ -5,10 +5,11 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -36,9 +37,11 @@ from constgnn_storage.stores.indexing import (
     in_scratch,
     with_indexes,
 )
-from constgnn_storage.writes import Changes, Effects, plan_changes
+from constgnn_storage.stores.line import Accepted, Line, fail, halve, join
+from constgnn_storage.writes import Changes, Effects
 from constgnn_storage.writes.changes import check_id
 from constgnn_storage.writes.difference import Difference
+from constgnn_storage.writes.group import Group, is_repeat
 
 MEAN_THRESHOLD = 32
 
@@ -57,14 +60,8 @@ class LoadReport:
     one_way: int
 
 
-class Accepted(NamedTuple):
-    info: GraphInfo
-    applied: bool
-    """False for a batch that had been applied before, under the same id."""
-
-
-class _Repeat(Exception):
-    """Ends a commit that has nothing to keep. It carries the graph's state."""
+class _NothingToKeep(Exception):
+    """Ends a commit without a write, which a full store would refuse."""
 
 
 class _Gone(Exception):
@@ -210,36 +207,86 @@ class Store(ABC):
         return self.accept(name, changes).info
 
     def accept(self, name: str, changes: Changes) -> Accepted:
-        """Apply a batch whole or not at all. One that changes nothing leaves the version as it is."""
+        """Apply a batch whole or not at all. One that changes nothing leaves the version as it is.
 
-        def plan(graph: StoredGraph) -> Effects | None:
-            if self.is_repeat(graph.info, changes):
-                raise _Repeat(graph.info)
-            effects = plan_changes(graph, changes)
-            if effects:  # so a version number that comes back, after a failover, brings other draws
-                seed = derived(graph.info.next_seed, b"after " + changes.digest.encode())
-                info = dataclasses.replace(effects.info, seed=seed, seed_was_shown=False)
-                effects = dataclasses.replace(effects, info=info)
-            return self._with_index_updates(graph, effects) if effects and graph.info.indexes else effects
+        Batches that wait for the writer share one commit, and so one version. Each still fails alone.
+        """
+        return self.submit(name, changes, wait=True).result()
 
-        receipts = [] if changes.batch_id is None else [Receipt(changes.batch_id, changes.digest)]
-        self._make_room(name)
-        try:
-            return Accepted(self.commit(name, plan, receipts), applied=True)
-        except _Repeat as repeat:
-            return Accepted(repeat.args[0], applied=False)
+    def submit(self, name: str, changes: Changes, *, wait: bool = False) -> Future[Accepted]:
+        """As `accept`. Unless it may `wait`, it leaves all the work to another thread."""
+        if changes.batch_id is not None:
+            check_id(changes.batch_id, "batch id")
+        return join((self, name), partial(self._commit_front, name), changes, wait=wait)
 
     def is_repeat(self, info: GraphInfo, changes: Changes) -> bool:
         """Whether this version of the graph holds the batch already. Another under its id is refused."""
-        if changes.batch_id is None:
-            return False
-        known = next(iter(self.receipts(info.name, [check_id(changes.batch_id, "batch id")])), None)
-        if known and known.digest not in ("", changes.digest):
-            raise InvalidRequest(
-                f"graph {info.name!r} has applied other changes under the batch id {known.batch_id[:80]!r}, "
-                "so these are not applied: give each batch an id of its own"
-            )
-        return known is not None and known.version <= info.version
+        if changes.batch_id is not None:
+            check_id(changes.batch_id, "batch id")
+        return is_repeat(info, changes, self._receipts_of(info.name, [changes]))
+
+    def _commit_front(self, name: str, line: Line) -> None:
+        """The group is chosen once it is this process's turn, so it has all that came during the wait."""
+        requests, receipts = line.front(), list[Receipt]()
+        had_turn, planned_on = False, None
+
+        def plan(graph: StoredGraph) -> Effects | None:
+            nonlocal requests, had_turn, planned_on
+            requests, had_turn = line.front(), True
+            batches = [each.changes for each in requests]
+            group = Group(graph, batches, self._receipts_of(name, batches))
+            for place in group.repeats:
+                requests[place].future.set_result(Accepted(graph.info, applied=False))
+            for place, refusal in group.refusals.items():
+                requests[place].future.set_exception(refusal)
+            if not (requests := [requests[place] for place in group.members]):
+                raise _NothingToKeep
+            batches = [batches[place] for place in group.members]
+            receipts[:] = (Receipt(each.batch_id, each.digest) for each in batches if each.batch_id)
+            if (effects := group.plan()) is not None:
+                effects = _reseeded(effects, graph.info)
+                effects = self._with_index_updates(graph, effects) if graph.info.indexes else effects
+            planned_on = graph.info.version
+            return effects
+
+        try:
+            self._make_room(name)
+            info = self.commit(name, plan, receipts)
+        except _NothingToKeep:
+            pass
+        except Exception as error:
+            unwritten = planned_on is None or isinstance(error, InvalidRequest)
+            if had_turn and len(requests) > 1 and (unwritten or self._lacks(name, planned_on, receipts)):
+                halve(requests)
+            else:
+                fail(requests, error)
+        except BaseException:
+            cause = f"a write to graph {name!r} was interrupted, and may have been applied: send it again"
+            fail(requests if had_turn else requests[:1], Unavailable(cause))
+            raise
+        else:
+            for request in requests:
+                request.future.set_result(Accepted(info, applied=True))
+
+    def _receipts_of(self, name: str, batches: Sequence[Changes]) -> dict[str, Receipt]:
+        batch_ids = [each.batch_id for each in batches if each.batch_id is not None]
+        return {each.batch_id: each for each in self.receipts(name, batch_ids)} if batch_ids else {}
+
+    def _lacks(self, name: str, version: int | None, receipts: Sequence[Receipt]) -> bool:
+        """Whether a failed commit on this version is sure not to have landed. It cannot, after this turn."""
+        lacks = False
+
+        def look(graph: StoredGraph) -> None:
+            nonlocal lacks
+            if receipts:
+                lacks = not self.receipts(name, [each.batch_id for each in receipts])
+            else:
+                lacks = graph.info.version == version
+            raise _NothingToKeep
+
+        with suppress(Exception):
+            self.commit(name, look)
+        return lacks
 
     def _with_index_updates(self, graph: StoredGraph, effects: Effects) -> Effects:
         started, indexer = time.perf_counter(), self.need_indexer(graph.info.name)
@@ -349,6 +396,13 @@ class Store(ABC):
         snapshot = self.read_whole(name, read).sound()
         info = dataclasses.replace(snapshot.info, name=new_name)
         return target.install(dataclasses.replace(snapshot, info=info), replace=replace, progress=progress)
+
+
+def _reseeded(effects: Effects, before: GraphInfo) -> Effects:
+    """So a version number that comes back, after a failover, brings other draws."""
+    seed = derived(before.next_seed, b"after " + effects.fingerprint())
+    info = dataclasses.replace(effects.info, seed=seed, seed_was_shown=False)
+    return dataclasses.replace(effects, info=info)
 
 
 def graph_exists(name: str) -> InvalidRequest:

@@ -13,6 +13,7 @@ from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import Graph, StoredGraph
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.writes.effects import Effects
+from constgnn_storage.writes.keys import packed
 
 _Stored = Callable[[Bools], NDArray[Any]]
 """Reads the marked entries from the stored graph."""
@@ -28,10 +29,10 @@ class AssumedGraph(Graph):
         self._vertices.update(zip(effects.ids, effects.named.tolist(), strict=True))
         self._ids = _Patch(effects.named, np.array(effects.ids, object))
         self._hashes = _Patch(effects.named, hash_ids(node.encode() for node in effects.ids))
-        self._degrees, self._slots = _Patch(*effects.degrees.T), _Patch(_pairs(lists, slots), neighbors)
+        self._degrees, self._slots = _Patch(*effects.degrees.T), _Patch(packed(lists, slots), neighbors)
         arcs = np.concatenate([effects.placed[:, :2], effects.unlinked])
-        self._edges = _Patch(_pairs(*arcs.T), np.arange(len(arcs)) < len(lists))
-        self._records = _Patch(_pairs(*effects.recorded.T), effects.records)
+        self._edges = _Patch(packed(*arcs.T), np.arange(len(arcs)) < len(lists))
+        self._records = _Patch(packed(*effects.recorded.T), effects.records)
         self._rows = {name: _Patch(rows.vertices, rows.values) for name, rows in effects.rows.items()}
 
     def consistent(self) -> bool:
@@ -52,7 +53,7 @@ class AssumedGraph(Graph):
 
     def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
         found = self._slots.over(
-            _pairs(vertices, slots), lambda at: self._stored.neighbor(vertices[at], slots[at])
+            packed(vertices, slots), lambda at: self._stored.neighbor(vertices[at], slots[at])
         )
         if found.min(initial=0) < 0:  # a write has shortened the list
             raise Interrupted(f"graph {self.info.name!r} changed while it was being read: try again")
@@ -74,11 +75,11 @@ class AssumedGraph(Graph):
             out[old] = self._stored.adjacency(sources[old], targets[old])
             return out[at]
 
-        return self._edges.over(_pairs(targets, sources), stored)
+        return self._edges.over(packed(targets, sources), stored)
 
     def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         return self._records.over(
-            _pairs(vertices, neighbors), lambda at: self._stored.edge_records(vertices[at], neighbors[at])
+            packed(vertices, neighbors), lambda at: self._stored.edge_records(vertices[at], neighbors[at])
         )
 
     def index(self, column: str, vertices: Ints) -> Bytes:
@@ -106,7 +107,3 @@ class _Patch:
         if not new.all():
             out[~new] = stored(~new)
         return out
-
-
-def _pairs(first: Ints, second: Ints) -> Ints:
-    return first.astype(np.int64) << 32 | second

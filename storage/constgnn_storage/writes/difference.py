@@ -12,6 +12,7 @@ from constgnn_storage.graph.columns import FEATURES
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.relations import RELATION, list_degrees, read_traits, traits_of, whole_lists
 from constgnn_storage.writes.effects import Effects
+from constgnn_storage.writes.keys import among, packed
 
 
 class Difference(NamedTuple):
@@ -33,13 +34,13 @@ class Difference(NamedTuple):
     def of(before: StoredGraph, effects: Effects) -> "Difference":
         info, (featured, features, _) = effects.info, effects.rows[FEATURES]
         arcs, lost = effects.recorded if info.edge_columns else effects.placed[:, :2], effects.unlinked
-        new = arcs.max(axis=1) >= before.info.lists
-        new[~new] = before.slot(*arcs[~new].T.copy()) < 0
+        new = np.maximum(arcs[:, 0], arcs[:, 1]) >= before.info.lists
+        new[~new] = before.slot(arcs[:, 0][~new], arcs[:, 1][~new]) < 0
         if info.edge_columns:
             lost = np.concatenate([lost, arcs[~new]])
         else:
-            arcs = arcs[new]  # the others only moved to another slot
-        lost, order = lost[lost[:, 0] < info.lists], featured.argsort()
+            arcs = arcs.compress(new, axis=0)  # the others only moved to another slot
+        lost, order = lost.compress(lost[:, 0] < info.lists, axis=0), featured.argsort()
         vertices, degrees = effects.list_degrees(before)
         return Difference(
             before,
@@ -70,16 +71,23 @@ class Difference(NamedTuple):
         """The edges before the batch whose target still exists, with places in `vertices` as neighbours."""
         places, info = np.flatnonzero(vertices < self.before.info.nodes), self.after
         offsets, targets = self.before.out_lists(lists := info.lists_of(vertices[places]))
-        which = np.arange(len(lists)).repeat(np.diff(offsets))[exists := targets < info.lists]
-        traits = read_traits(self.before, targets := targets[exists], lists[which])
-        return np.column_stack([targets // info.relation_count, places[which // info.relation_count], traits])
+        counts = offsets[1:] - offsets[:-1]
+        sources, places = lists.repeat(counts), places.repeat(info.relation_count).repeat(counts)
+        if info.nodes < self.before.info.nodes:
+            exists = targets < info.lists
+            targets, sources, places = targets[exists], sources[exists], places[exists]
+        traits = read_traits(self.before, targets, sources)
+        return np.column_stack([targets // info.relation_count, places, traits])
 
     def arcs_into(self, vertices: Ints) -> Ints:
         """The edges after the batch."""
         old = vertices[vertices < self.before.info.nodes]
         offsets, neighbors, traits = whole_lists(self.before, old, list_degrees(self.before, old))
         arcs = np.column_stack([old.repeat(np.diff(offsets)), neighbors, traits])
-        return np.concatenate([arcs[self.stay(arcs)], self.gained[np.isin(self.gained[:, 0], vertices)]])
+        arcs = arcs.compress(self.stay(arcs), axis=0) if len(self.lost) else arcs
+        return np.concatenate(
+            [arcs, self.gained.compress(among(self.gained[:, 0], np.sort(vertices)), axis=0)]
+        )
 
     def stay(self, arcs: Ints) -> Bools:
         """Which of these edges, from before the batch, are not `lost`."""
@@ -90,6 +98,6 @@ class Difference(NamedTuple):
                 if self.after.types
                 else rows[:, 0]
             )
-            return lists << 32 | rows[:, 1]
+            return packed(lists, rows[:, 1])
 
-        return ~np.isin(keys(arcs), keys(self.lost))
+        return ~among(keys(arcs), np.sort(keys(self.lost)))

@@ -1,120 +1,182 @@
-"""A graph's neighbour lists as a batch leaves them. Only the entries that it touches are read, in bulk."""
+"""A graph's neighbour lists as a batch leaves them. Only the entries that it touches are read, in bulk.
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+An *arc* is a vertex and one of its neighbours, `packed` into one key.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
-from constgnn_storage.arrays import Ints
+from constgnn_storage.arrays import Bools, Ints
 from constgnn_storage.graph.oracles import StoredGraph
+from constgnn_storage.jit import kernel
+from constgnn_storage.writes.keys import (
+    NONE,
+    among,
+    distinct,
+    first_of_each,
+    halves,
+    located,
+    mapped,
+    packed,
+    runs,
+)
 
-Arc = tuple[int, int]
-"""A vertex and one of its neighbours."""
 
+class Entries:
+    """For each key that has been read, in rising order, its stored value and its value now."""
 
-def table(rows: Sequence[tuple[int, ...]], columns: int) -> Ints:
-    return np.array(rows, np.int64).reshape(-1, columns)
+    def __init__(self, read: Callable[[Ints], Ints]) -> None:
+        self.keys, self.stored, self.now, self._read = NONE, NONE, NONE, read
+
+    def read(self, keys: Ints) -> None:
+        """Those that are new to it, which moves the places of the others."""
+        if len(keys) and len(new := keys[~among(keys, self.keys)]):
+            self.add(new := distinct(new), self._read(new))
+
+    def places(self, keys: Ints) -> Ints:
+        """It reads what it lacks."""
+        places, found = located(keys, self.keys)
+        if found.all():
+            return places
+        self.read(keys[~found])
+        return self.keys.searchsorted(keys)
+
+    def values(self, keys: Ints) -> tuple[Ints, Ints]:
+        """Stored, and now."""
+        places = self.places(keys)
+        return self.stored[places], self.now[places]
+
+    def add(self, new: Ints, stored: Ints) -> None:
+        order = (keys := np.concatenate([self.keys, new])).argsort(kind="stable")
+        self.keys = keys[order]
+        self.stored, self.now = (np.concatenate([old, stored])[order] for old in (self.stored, self.now))
 
 
 class Draft:
     def __init__(self, graph: StoredGraph) -> None:
-        self.degree: dict[int, int] = {}
-        self.stored_degree: dict[int, int] = {}
-        self._graph, self._stored_nodes = graph, graph.info.lists
-        self._slot: dict[Arc, int] = {}
-        self._stored_slot: dict[Arc, int] = {}
-        self._holder: dict[tuple[int, int], int] = {}
+        self._graph = graph
+        self.degrees = Entries(partial(_stored_degrees, graph))
+        self.slots = Entries(partial(_stored_slots, graph))
+        """Of arcs. One that does not exist has the slot -1."""
 
-    def link(self, arcs: Sequence[Arc]) -> None:
+    def link(self, arcs: Ints) -> None:
         """A new neighbour takes the slot after the last."""
-        self.read_slots(arcs)
-        self.read_degrees(arc[0] for arc in arcs if self._slot[arc] < 0)
-        for arc in arcs:
-            if self._slot[arc] < 0:
-                vertex, neighbor = arc
-                slot = self._slot[arc] = self.degree[vertex]
-                self._holder[vertex, slot], self.degree[vertex] = neighbor, slot + 1
+        if len(arcs):
+            places = self.slots.places(arcs)
+            new = self.slots.now[places] < 0
+            owners = self.degrees.places(arcs[new] >> 32)
+            _append(self.slots.now, places[new], self.degrees.now, owners)
 
-    def unlink(self, arcs: Sequence[Arc]) -> None:
+    def unlink(self, arcs: Ints) -> None:
         """The last neighbour moves into the gap."""
-        self.read_slots(arcs)
-        present = [arc for arc in dict.fromkeys(arcs) if self._slot[arc] >= 0]
-        losses = Counter(vertex for vertex, _ in present)
-        self.read_degrees(losses)
-        self._read_holders(
-            (vertex, self.degree[vertex] - back) for vertex in losses for back in range(1, losses[vertex] + 1)
-        )
-        for arc in present:
-            vertex, gap = arc[0], self._slot[arc]
-            self.degree[vertex] -= 1
-            last = self._holder[vertex, gap] = self._holder[vertex, self.degree[vertex]]
-            self._slot[vertex, last] = gap
-            self._slot[arc] = -1
+        if not (len(arcs) and len(present := arcs[self.holds(arcs)])):
+            return
+        present = first_of_each(present)
+        vertices, owners, losses = np.unique(present >> 32, return_inverse=True, return_counts=True)
+        places = self.degrees.places(vertices)
+        degrees = self.degrees.now[places]
+        left = self.degrees.now[places] = degrees - losses
+        tails = self.slots.places(self._holders(vertices.repeat(losses), runs(left, losses)))
+        starts = losses.cumsum() - degrees
+        _remove(self.slots.now, self.slots.places(present), owners, degrees, left, tails, starts)
 
     def renumber(self, moves: Mapping[int, int]) -> None:
         """Give vertices the numbers of others that have lost all their edges. Every slot stays as it is."""
-        arcs = self.arcs_at(list(moves))
-        slots = [self._slot[arc] for arc in arcs]
-        self._slot.update(dict.fromkeys(arcs, -1))
-        for (vertex, neighbor), slot in zip(arcs, slots, strict=True):
-            self._slot[moves.get(vertex, vertex), moves.get(neighbor, neighbor)] = slot
-        for old, new in moves.items():
-            self.degree[new], self.degree[old] = self.degree[old], 0
+        old, new = np.array(list(moves.items()), np.int64).T.copy()
+        arcs = self.arcs_at(old)
+        renumbered = packed(*(mapped(ends, moves) for ends in halves(arcs)))
+        unread = renumbered[~among(renumbered, self.slots.keys)]  # all that the gaps had have been read
+        self.slots.add(unread, np.full(len(unread), -1))
+        for entries, before, after, nothing in (
+            (self.slots, arcs, renumbered, -1),
+            (self.degrees, old, new, 0),
+        ):
+            sources, targets = entries.places(np.concatenate([before, after])).reshape(2, -1)
+            entries.now[targets], entries.now[sources] = entries.now[sources], nothing
 
-    def arcs_into(self, vertices: Sequence[int]) -> list[Arc]:
-        self.read_degrees(vertices)
-        places = [(vertex, slot) for vertex in vertices for slot in range(self.degree[vertex])]
-        self._read_holders(places)
-        return [(place[0], self._holder[place]) for place in places]
+    def arcs_into(self, vertices: Ints) -> Ints:
+        degrees = self.degrees.values(vertices)[1]
+        return self._holders(vertices.repeat(degrees), runs(0, degrees))
 
-    def arcs_at(self, vertices: Sequence[int]) -> list[Arc]:
+    def arcs_at(self, vertices: Ints) -> Ints:
         """Every arc into or out of the vertices, in an order that depends on no store."""
+        if not len(vertices):
+            return NONE
         incoming = self.arcs_into(vertices)
-        outgoing = (
-            self._maybe_out_of(vertices) if self._graph.info.directed else {(u, v) for v, u in incoming}
-        )
-        self.read_slots(outgoing)
-        return list(dict.fromkeys(incoming + sorted(arc for arc in outgoing if self._slot[arc] >= 0)))
+        directed = self._graph.info.directed
+        outgoing = distinct(self._maybe_out_of(vertices) if directed else packed(*halves(incoming)[::-1]))
+        return first_of_each(np.concatenate([incoming, outgoing[self.holds(outgoing)]]))
 
-    def holds(self, arc: Arc) -> bool:
-        return self._slot[arc] >= 0
+    def holds(self, arcs: Ints) -> Bools:
+        return self.slots.values(arcs)[1] >= 0
 
-    def held(self, arc: Arc) -> bool:
+    def held(self, arcs: Ints) -> Bools:
         """Before the batch."""
-        return self._stored_slot.get(arc, -1) >= 0
+        return self.slots.values(arcs)[0] >= 0
 
     def differences(self) -> Ints:
-        """Rows of (vertex, neighbour, slot, stored slot) where the two slots differ. No slot is -1."""
-        stored = self._stored_slot.get
-        rows = [(*arc, slot, old) for arc, slot in self._slot.items() if slot != (old := stored(arc, -1))]
-        return table(rows, 4)
+        """Rows of (vertex, neighbour, slot, stored slot) where the two slots differ."""
+        slots = self.slots
+        changed = slots.now != slots.stored
+        return np.column_stack([*halves(slots.keys[changed]), slots.now[changed], slots.stored[changed]])
 
-    def read_degrees(self, vertices: Iterable[int]) -> None:
-        found = {vertex: 0 for vertex in vertices if vertex not in self.degree}
-        if asked := [vertex for vertex in found if vertex < self._stored_nodes]:
-            found.update(zip(asked, self._graph.degree(np.array(asked, np.int64)).tolist(), strict=True))
-        self.degree.update(found)
-        self.stored_degree.update(found)
-
-    def read_slots(self, arcs: Iterable[Arc]) -> None:
-        found, stored = {arc: -1 for arc in arcs if arc not in self._slot}, self._stored_nodes
-        if asked := [arc for arc in found if arc[0] < stored and arc[1] < stored]:
-            found.update(zip(asked, self._graph.slot(*table(asked, 2).T.copy()).tolist(), strict=True))
-        self._slot.update(found)
-        self._stored_slot.update(found)
-
-    def _read_holders(self, places: Iterable[tuple[int, int]]) -> None:
-        """A slot that is not known yet has not changed, so its holder is still where it was stored."""
-        if asked := [place for place in places if place not in self._holder]:
-            holders = self._graph.neighbor(*table(asked, 2).T.copy()).tolist()
-            for (vertex, slot), neighbor in zip(asked, holders, strict=True):
-                self._holder[vertex, slot] = neighbor
-                self._slot[vertex, neighbor] = self._stored_slot[vertex, neighbor] = slot
-
-    def _maybe_out_of(self, vertices: Sequence[int]) -> set[Arc]:
-        wanted = set(vertices)
-        arcs = {arc for arc in self._slot if arc[1] in wanted}
-        if asked := [vertex for vertex in vertices if vertex < self._stored_nodes]:
-            offsets, targets = self._graph.targets(np.array(asked, np.int64))
-            arcs.update(zip(targets.tolist(), np.repeat(asked, np.diff(offsets)).tolist(), strict=True))
+    def _holders(self, vertices: Ints, slots: Ints) -> Ints:
+        """The arcs in these distinct slots. One that has not been read is still where it was stored."""
+        known, now = self.slots.keys[held := self.slots.now >= 0], self.slots.now[held]
+        order = (filled := packed(known >> 32, now)).argsort()
+        places, found = located(packed(vertices, slots), filled[order])
+        arcs = np.empty(len(vertices), np.int64)
+        arcs[found] = known[order[places[found]]]
+        if not found.all():
+            vertices, slots = vertices[~found], slots[~found]
+            arcs[~found] = new = packed(vertices, self._graph.neighbor(vertices, slots))
+            self.slots.add(new, slots)
         return arcs
+
+    def _maybe_out_of(self, vertices: Ints) -> Ints:
+        arcs = self.slots.keys[among(halves(self.slots.keys)[1], np.sort(vertices))]
+        if not len(asked := vertices[vertices < self._graph.info.lists]):
+            return arcs
+        offsets, targets = self._graph.targets(asked)
+        return np.concatenate([arcs, packed(targets, asked.repeat(np.diff(offsets)))])
+
+
+def _stored_degrees(graph: StoredGraph, vertices: Ints) -> Ints:
+    degrees, asked = np.zeros(len(vertices), np.int64), vertices < graph.info.lists
+    if asked.any():
+        degrees[asked] = graph.degree(vertices[asked])
+    return degrees
+
+
+def _stored_slots(graph: StoredGraph, arcs: Ints) -> Ints:
+    vertices, neighbors = halves(arcs)
+    slots, asked = np.full(len(arcs), -1), np.maximum(vertices, neighbors) < graph.info.lists
+    if asked.any():
+        slots[asked] = graph.slot(vertices[asked], neighbors[asked])
+    return slots
+
+
+@kernel
+def _append(slots: Ints, arcs: Ints, degrees: Ints, owners: Ints) -> None:
+    """`arcs` are places in `slots`, and `owners` in `degrees`."""
+    for i, arc in enumerate(arcs):
+        if slots[arc] < 0:
+            slots[arc] = degrees[owners[i]]
+            degrees[owners[i]] += 1
+
+
+@kernel
+def _remove(
+    slots: Ints, arcs: Ints, owners: Ints, degrees: Ints, left: Ints, tails: Ints, starts: Ints
+) -> None:
+    """List `owner` shrinks to `left[owner]`. Each slot past that holds `tails[starts[owner] + slot]`."""
+    for i, arc in enumerate(arcs):
+        owner, gap = owners[i], slots[arc]
+        degrees[owner] -= 1
+        last = tails[starts[owner] + degrees[owner]]
+        if gap >= left[owner]:
+            tails[starts[owner] + gap] = last
+        slots[last] = gap
+        slots[arc] = -1

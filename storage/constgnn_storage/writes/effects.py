@@ -1,11 +1,13 @@
 """What a write does to the stored values."""
 
+import json
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 
 import numpy as np
 
 from constgnn_storage.arrays import Bytes, Ints
-from constgnn_storage.graph.columns import Rows
+from constgnn_storage.graph.columns import FEATURES, Rows
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.relations import list_degrees
 
@@ -42,6 +44,15 @@ class Effects:
     """Rows of (vertex, neighbour): with `info.edge_columns`, each new, renumbered or changed edge."""
     records: Bytes
     """The whole record of each."""
+
+    def fingerprint(self) -> bytes:
+        """Of what changes in the nodes and edges. The planner gives a batch the same one on every store."""
+        featured, features, _ = self.rows[FEATURES]
+        arrays = self.named, self.placed, self.unlinked, featured, features, self.recorded, self.records
+        hashed = blake2b(json.dumps([self.ids, self.removed_ids, *map(len, arrays)]).encode())
+        for array in arrays:
+            hashed.update(array.tobytes())
+        return hashed.digest()
 
     def list_degrees(self, before: Graph) -> tuple[Ints, Ints]:
         """The vertices that are in `degrees`, and the new degree of every list of each."""

@@ -10,6 +10,7 @@ from constgnn_storage.arrays import Ints
 from constgnn_storage.graph import columns
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.writes.effects import Effects
+from constgnn_storage.writes.keys import NONE, distinct
 
 FOOTPRINTS_KEPT = 256
 _FORMAT = 1
@@ -49,7 +50,7 @@ def footprint(before: GraphInfo, effects: Effects) -> bytes:
         parts[Part.of(name)] += [rows.vertices, rows.cleared]
     words = [np.array([_FORMAT, after.version])]
     for part, groups in parts.items():
-        vertices = np.unique(np.concatenate(groups or [np.empty(0, np.int64)]))
+        vertices = distinct(np.concatenate(groups or [NONE]))
         vertices = vertices[vertices < before.nodes]  # no earlier version has the others
         words.append(_keys(part, vertices if len(vertices) <= _MOST_VERTICES else np.array([_EVERY_VERTEX])))
     return np.concatenate(words).astype("<i8").tobytes()

@@ -4,46 +4,49 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from constgnn_storage.arrays import Bytes, Ints
+from constgnn_storage.arrays import Bools, Bytes, Ints
 from constgnn_storage.graph.loops import marked_uneven
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.weights import has_weights, set_weights, weights_in
-from constgnn_storage.writes.draft import Arc, Draft, table
-
-Added = Sequence[tuple[Arc, float | None]]
-"""The edges that a batch adds, in order, each with its weight."""
+from constgnn_storage.writes.batch import Edges
+from constgnn_storage.writes.draft import Draft
+from constgnn_storage.writes.keys import NONE, distinct, halves, mapped
 
 
 def changed_records(
-    graph: StoredGraph, draft: Draft, added: Added, moves: Mapping[int, int]
+    graph: StoredGraph, draft: Draft, added: Ints, places: Ints, edges: Edges, moves: Mapping[int, int]
 ) -> tuple[Ints, Bytes]:
-    """`Effects.recorded` and `records`. The draft has all the batch's edges, and is not yet renumbered."""
+    """`Effects.recorded` and `records`. The draft has all the batch's edges, and is not yet renumbered.
+
+    `added` are the arcs that the batch adds, in order, and `places` say which of the `edges` each is of.
+    """
     if not (columns := graph.info.edge_columns):
-        return table([], 2), columns.blank(0)
-    added = [each for each in added if draft.holds(each[0])]
-    arcs = list(dict.fromkeys([*(arc for arc, _ in added), *draft.arcs_at(list(moves))]))
-    before, held = table(arcs, 2), np.array(list(map(draft.held, arcs)), bool)
+        return NONE.reshape(0, 2), columns.blank(0)
+    added, places = added[staying := draft.holds(added)], places[staying]
+    arcs = distinct(np.concatenate([added, draft.arcs_at(np.fromiter(moves, np.int64))]))
+    before, held = np.column_stack(halves(arcs)), draft.held(arcs)
     stored = columns.blank(len(arcs))
-    stored[held] = graph.edge_records(*before[held].T.copy())
+    stored[held] = graph.edge_records(*halves(arcs[held]))
     records = stored.copy()
     if has_weights(columns):
-        _add_weights(graph.info, arcs, records, added)
-    after = table(
-        [(moves.get(vertex, vertex), moves.get(neighbor, neighbor)) for vertex, neighbor in arcs], 2
-    )
+        weights = [edges.weights[place] for place in places.tolist()]
+        _add_weights(graph.info, records, arcs.searchsorted(added), np.equal(*halves(added)), weights)
+    after = mapped(before, moves)
     changed = ~held | (records != stored).any(axis=1) | (after != before).any(axis=1)
     return after[changed], records[changed]
 
 
-def _add_weights(info: GraphInfo, arcs: Sequence[Arc], records: Bytes, added: Added) -> None:
-    values = dict(zip(arcs, weights_in(info.edge_columns, records).tolist(), strict=True))
-    for arc, weight in added:
-        copies, total = values[arc] if values[arc][0] > 0 else (0, 0)
+def _add_weights(
+    info: GraphInfo, records: Bytes, rows: Ints, loops: Bools, weights: Sequence[float | None]
+) -> None:
+    values = weights_in(info.edge_columns, records).tolist()
+    for row, loop, weight in zip(rows.tolist(), loops.tolist(), weights, strict=True):
+        copies, total = values[row] if values[row][0] > 0 else (0, 0)
         if info.counted or not copies:
             own = 1.0 if weight is None else weight
-            values[arc] = copies + 1, total + own
-            if arc[0] == arc[1] and total != copies * own:
-                values[arc] = copies + 1, float(marked_uneven(*values[arc]))
+            values[row] = copies + 1, total + own
+            if loop and total != copies * own:
+                values[row] = copies + 1, float(marked_uneven(*values[row]))
         elif weight is not None and weight != total:
-            values[arc] = 1, weight
-    set_weights(info.edge_columns, records, np.array(list(values.values()), float).reshape(-1, 2))
+            values[row] = 1, weight
+    set_weights(info.edge_columns, records, np.array(values, float).reshape(-1, 2))

@@ -8,7 +8,8 @@ from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.oracles import StoredGraph, block_rows
 from constgnn_storage.jit import kernel
-from constgnn_storage.writes.draft import Draft, table
+from constgnn_storage.writes.draft import Draft
+from constgnn_storage.writes.keys import NONE, among, distinct, halves, located
 
 _CANCELLATION = 2.0**20
 """Taking away a term this many times larger than the result leaves too few digits: sum afresh."""
@@ -24,16 +25,18 @@ class NewFeatures:
         self._graph = graph
 
     def of(self, vertices: Ints) -> Floats:
+        places, written = located(vertices, self.vertices)
+        if len(vertices) and not written.any():
+            return np.require(self._graph.feature(vertices), requirements="CW")
         rows = np.empty((len(vertices), self._graph.info.width), np.float32)
-        written = np.isin(vertices, self.vertices)
-        rows[written] = self.rows[np.searchsorted(self.vertices, vertices[written])]
+        rows[written] = self.rows[places[written]]
         if not written.all():
             rows[~written] = self._graph.feature(vertices[~written])
         return rows
 
 
 def changed_sums(
-    graph: StoredGraph, draft: Draft, arcs: Ints, features: NewFeatures, wanted: list[int]
+    graph: StoredGraph, draft: Draft, arcs: Ints, features: NewFeatures, wanted: Ints
 ) -> tuple[Ints, Doubles]:
     """The vertices above the threshold whose sum changes, or that are `wanted` anyway, and their sums.
 
@@ -42,39 +45,36 @@ def changed_sums(
     """
     info, threshold = graph.info, graph.info.mean_threshold
     if threshold is None:
-        return np.empty(0, np.int64), np.empty((0, info.width))
+        return NONE, np.empty((0, info.width))
     gained, lost = arcs[arcs[:, 3] < 0, :2], arcs[arcs[:, 2] < 0, :2]
     rewritten = _arcs_out_of(graph, features.vertices[features.vertices < info.nodes])
-    touched = np.unique(
-        np.concatenate([gained[:, 0], lost[:, 0], rewritten[:, 0], np.array(wanted, np.int64)])
-    )
-    draft.read_degrees(touched.tolist())
-    vertices = np.array([vertex for vertex in touched.tolist() if draft.degree[vertex] > threshold], np.int64)
-    kept = np.array([draft.stored_degree[vertex] > threshold for vertex in vertices.tolist()], np.bool_)
+    touched = distinct(np.concatenate([gained[:, 0], lost[:, 0], rewritten[:, 0], wanted]))
+    stored_degrees, degrees = draft.degrees.values(touched)
+    vertices, kept = touched[degrees > threshold], stored_degrees[degrees > threshold] > threshold
     sums, largest = np.zeros((len(vertices), info.width)), np.zeros(len(vertices))
     step = block_rows(info.width, graph.block_bytes)
 
-    def add(terms: Ints, signs: Doubles, stored: bool = False) -> None:
-        for start in range(0, len(terms), step):
-            owners, sources = terms[start : start + step].T
-            distinct, which = np.unique(sources, return_inverse=True)
-            rows = graph.feature(distinct).copy() if stored else features.of(distinct)
-            _add_rows(sums, largest, np.searchsorted(vertices, owners), rows, which, signs[start:])
+    def add(owners: Ints, sources: Ints, signs: Doubles, stored: bool = False) -> None:
+        for start in range(0, len(owners), step):
+            part = slice(start, start + step)
+            read = distinct(sources[part])
+            rows = graph.feature(read).copy() if stored else features.of(read)
+            places, which = vertices.searchsorted(owners[part]), read.searchsorted(sources[part])
+            _add_rows(sums, largest, places, rows, which, signs[part])
 
-    if kept.any():
-        for block in np.split(places := np.flatnonzero(kept), range(step, len(places), step)):
-            sums[block] = graph.rows(SUMS, vertices[block])
-        gained, lost, rewritten = (
-            terms[np.isin(terms[:, 0], vertices[kept])] for terms in (gained, lost, rewritten)
-        )
-        add(rewritten, -np.ones(len(rewritten)), stored=True)
-        signs = np.repeat([1.0, -1.0], [len(rewritten) + len(gained), len(lost)])
-        add(np.concatenate([rewritten, gained, lost]), signs)
-    sizes = np.maximum(sums.max(axis=1, initial=1), -sums.min(axis=1, initial=-1))
-    afresh = ~(kept & (largest <= _CANCELLATION * sizes))
-    sums[afresh] = 0
-    whole = table(draft.arcs_into(vertices[afresh].tolist()), 2)
-    add(whole, np.ones(len(whole)))
+    if len(places := np.flatnonzero(kept)):
+        hubs = vertices[places]
+        for start in range(0, len(places), step):
+            sums[places[start : start + step]] = graph.rows(SUMS, hubs[start : start + step])
+        gained, lost, rewritten = (terms[among(terms[:, 0], hubs)] for terms in (gained, lost, rewritten))
+        add(rewritten[:, 0], rewritten[:, 1], -np.ones(len(rewritten)), stored=True)
+        terms = np.concatenate([rewritten, gained, lost])
+        add(terms[:, 0], terms[:, 1], np.repeat([1.0, -1.0], [len(rewritten) + len(gained), len(lost)]))
+        kept &= largest <= _CANCELLATION * np.abs(sums).max(axis=1, initial=1)
+    if not kept.all():
+        sums[~kept] = 0
+        whole = draft.arcs_into(vertices[~kept])
+        add(*halves(whole), np.ones(len(whole)))
     return vertices, sums
 
 

@@ -28,8 +28,12 @@ def _pair_or(kind: type[Ends]) -> Any:
     pair = TypeAdapter[tuple[str, str]](tuple[NodeId, NodeId])
 
     def check(value: object) -> object:
-        if type(value) is list and len(value) == 2 and type(value[0]) is type(value[1]) is str:
-            return tuple(value)
+        if type(value) is list and len(value) == 2:
+            source, target = value
+            if type(source) is type(target) is str:
+                return source, target
+            if type(source) is type(target) is int:
+                return str(source), str(target)
         return kind.model_validate(value) if isinstance(value, dict) else pair.validate_python(value)
 
     schema = {"anyOf": [pair.json_schema(), kind.model_json_schema()]}
@@ -72,10 +76,12 @@ class ChangesReply(BaseModel):
     model_config = example(graph="payments", graph_version=2, applied=True, nodes=2, edges=1)
 
     graph: str
-    graph_version: int = Field(description="Every answer from now on is of this version or a later one.")
+    graph_version: int = Field(
+        description="It holds the batch and any that shared its commit. No later answer is older."
+    )
     applied: bool = Field(description="False if this batch had been applied before, under its `batch_id`.")
-    nodes: int
-    edges: int
+    nodes: int = Field(description="In that version.")
+    edges: int = Field(description="In that version.")
 
 
 class Unreadable(BaseModel):

@@ -25,6 +25,7 @@ from constgnn_storage.stores.embedded.overlay import (
     Overlay,
 )
 from constgnn_storage.stores.embedded.pins import Pin
+from constgnn_storage.stores.embedded.targets import targets
 
 _NONE = np.empty(0, np.int64)
 _NO_NUMBER = 1 << 40
@@ -142,17 +143,9 @@ class EmbeddedGraph(StoredGraph):
         return np.asarray(self.rows(SUMS, vertices) / degrees[:, None], np.float32)
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
-        offsets, items, later = self._base.out_offsets, self._base.out_items, self._overlay.targets
-        starts, ends = (offsets.take(places, mode="clip").tolist() for places in (vertices, vertices + 1))
-        lists = [
-            np.union1d(items[start:end], later[vertex][:]) if vertex in later else items[start:end]
-            for vertex, start, end in zip(vertices.tolist(), starts, ends, strict=True)
-        ]
-        bounds, found = np.cumsum([0, *map(len, lists)]), np.concatenate([_NONE, *lists], dtype=np.int64)
-        if not self._patch.horizon and not later:
-            return bounds, found
-        present = np.flatnonzero(self.slot(found, np.repeat(vertices, np.diff(bounds))) >= 0)
-        return np.searchsorted(present, bounds), found[present]
+        return targets(
+            self._base.out_offsets, self._base.out_items, self._overlay.targets, self._patch, vertices
+        )
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
         return self._draw(*reads) if self.info.relation_count == 1 else super().draw(reads)

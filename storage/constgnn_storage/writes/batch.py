@@ -1,0 +1,111 @@
+"""A batch that has passed every check which needs no read of the graph."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, compress
+from typing import NamedTuple
+
+import numpy as np
+
+from constgnn_storage.arrays import Floats
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.graph.types import LARGEST_WEIGHT, relation_of, type_of
+from constgnn_storage.writes.changes import Changes, Edge, check_id
+
+
+class Edges(NamedTuple):
+    ends: list[str]
+    """The source and the target of each."""
+    relations: list[int]
+    weights: list[float | None]
+    """As float32 holds them."""
+
+    def without(self, nodes: set[str]) -> "Edges":
+        if nodes.isdisjoint(self.ends):
+            return self
+        pairs = list(zip(self.ends[::2], self.ends[1::2], strict=True))
+        kept = list(map(nodes.isdisjoint, pairs))
+        ends = list(chain.from_iterable(compress(pairs, kept)))
+        return Edges(ends, list(compress(self.relations, kept)), list(compress(self.weights, kept)))
+
+
+class Batch(NamedTuple):
+    upserts: dict[str, Floats]
+    """Padded to the width of the widest type."""
+    additions: Edges
+    removals: Edges
+    leaving: set[str]
+
+
+def checked(changes: Changes, info: GraphInfo) -> Batch:
+    for node in changes.remove_nodes if info.types else ():
+        type_of(node, info.types)  # a node that is not there is no mistake, but one that could never be is
+    upserts, edges = _checked_upserts(changes, info), (changes.add_edges, changes.remove_edges)
+    additions, removals = (_checked_edges(each, info) for each in edges)
+    return _pruned(Batch(upserts, additions, removals, set(changes.remove_nodes)))
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """None of them may add what an earlier one removes."""
+    if len(batches) == 1:
+        return batches[0]
+    upserts = {node: row for batch in batches for node, row in batch.upserts.items()}
+    additions, removals = (
+        _joined(each.additions for each in batches),
+        _joined(each.removals for each in batches),
+    )
+    return _pruned(Batch(upserts, additions, removals, set().union(*(each.leaving for each in batches))))
+
+
+def _joined(parts: Iterable[Edges]) -> Edges:
+    return Edges._make(list(chain.from_iterable(field)) for field in zip(*parts, strict=True))
+
+
+def _pruned(batch: Batch) -> Batch:
+    """What the batch itself removes is not written first. That keeps a repeat of the batch valid."""
+    if not batch.leaving:
+        return batch
+    upserts = {node: row for node, row in batch.upserts.items() if node not in batch.leaving}
+    return batch._replace(upserts=upserts, additions=batch.additions.without(batch.leaving))
+
+
+def _checked_upserts(changes: Changes, info: GraphInfo) -> dict[str, Floats]:
+    rows = {}
+    for node, features in changes.upsert_nodes:
+        check_id(node, "node id")
+        with np.errstate(over="ignore"):
+            row = np.asarray(features, np.float32)
+        kind = info.types[type_of(node, info.types)] if info.types else None
+        if row.shape != (width := kind.features if kind else info.width,):
+            owner = f"nodes of type {kind.name!r}" if kind else "the graph's nodes"
+            raise InvalidRequest(f"node {node!r} has {row.size} features, and {owner} have {width}")
+        if not np.isfinite(row).all():
+            column = np.argmin(np.isfinite(row))
+            raise InvalidRequest(f"feature {column} of node {node!r} is not a finite float32 number")
+        rows[node] = row if width == info.width else np.pad(row, (0, info.width - width))
+    return rows
+
+
+def _checked_edges(edges: Sequence[tuple[str, str] | Edge], info: GraphInfo) -> Edges:
+    if not info.types and set(map(len, edges)) <= {2}:
+        return Edges(list(chain.from_iterable(edges)), [0] * len(edges), [None] * len(edges))  # type: ignore[arg-type]
+    whole = [Edge(*edge) for edge in edges]
+    details = [_relation_and_weight(edge, info) for edge in whole]
+    ends = [node for edge in whole for node in edge[:2]]
+    return Edges(ends, [relation for relation, _ in details], [weight for _, weight in details])
+
+
+def _relation_and_weight(edge: Edge, info: GraphInfo) -> tuple[int, float | None]:
+    source, target, name, weight = edge
+
+    def refusal(cause: str) -> InvalidRequest:
+        return InvalidRequest(f"the edge from {source[:80]!r} to {target[:80]!r} has {cause}")
+
+    if name is not None and not info.types:
+        raise refusal(f"the relation {name[:80]!r}, and graph {info.name!r} has no types")
+    if weight is not None and not info.weighted:
+        raise refusal(f"a weight, and graph {info.name!r} was loaded without weights")
+    if weight is not None and not abs(weight) <= LARGEST_WEIGHT:
+        raise refusal(f"the weight {weight}: use a number within {LARGEST_WEIGHT:g} of zero")
+    relation = relation_of(source, target, name, info.types, info.relations) if info.types else 0
+    return relation, None if weight is None else float(np.float32(weight))
