@@ -11,8 +11,9 @@ from constgnn_storage.graph.weights import read_weights, weights_in
 from constgnn_storage.stores.neo4j.connection import escape
 from constgnn_storage.stores.neo4j.layout import SPAN, Layout
 from constgnn_storage.writes import Effects
-from constgnn_storage.writes.draft import Arc, table
 
+Arc = tuple[int, int]
+"""A vertex and one of its neighbours."""
 Write = tuple[list[Any], str]
 """Rows, and the Cypher to run for each `row`."""
 
@@ -47,7 +48,7 @@ class EdgeWrites:
         )
         stays = (vertices >= 0).all(axis=1) & np.array([arc in wanted for arc in _listed(new)], bool)
         self._deleted, self._kept, self._renamed = old[~stays], old[stays], new[stays]
-        self._added = table(sorted(wanted.difference(_listed(self._renamed))), 2)
+        self._added = np.array(sorted(wanted.difference(_listed(self._renamed))), np.int64).reshape(-1, 2)
         self._records: list[Write] = []
         if graph.info.edge_columns:
             self._records = self._plan_weights(graph) if layout.attached else [self._plan_records()]
