@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
+from constgnn import Local
 from constgnn_models.answers import Ask
 from constgnn_models.importers import from_module
 from constgnn_models.model.model import Applied, Model
@@ -117,6 +119,52 @@ def test_a_list_is_read_again_only_when_a_dominant_message_leaves(store, monkeyp
     assert hub_is_right() and 0 in reread
     store.apply("g", Changes(remove_edges=[(str(leaf), "0") for leaf in range(1, 200)]))
     assert hub_is_right() and not check_graph(store, "g").findings
+
+
+def plain_attention(gain, vector, **options):
+    """One head, whose messages are the features times `gain`."""
+    conv = nn.GATConv(2, 2, add_self_loops=False, bias=False, **options)
+    conv.lin.weight.data, conv.att_src.data[:], conv.att_dst.data[:] = (
+        gain * torch.eye(2),
+        torch.tensor(vector),
+        0,
+    )
+    return conv.eval()
+
+
+def assert_within_each_epsilon(home, conv, features, edges, *batches):
+    """At node 0. The batches must leave the edges as they were."""
+    with Local(home, device="cpu") as local:
+        local.load(np.array(edges), features, directed=True)
+        local.import_module(conv, head="values", index=True)
+        for batch in batches:
+            local.change(**batch)
+        answers = {epsilon: local.embed(0, epsilon=epsilon) for epsilon in 2.0 ** -np.arange(16)}
+    with torch.no_grad():
+        truth = conv.double()(torch.tensor(features).double(), torch.tensor(edges).T)[0].numpy()
+    assert answers[1].queries.total == 1
+    for epsilon, answer in answers.items():
+        assert np.linalg.norm(answer.embedding - truth) <= epsilon
+
+
+@pytest.mark.filterwarnings("ignore:.*outlying feature")
+def test_rounded_scores_count_where_two_long_messages_share_the_weight(tmp_path):
+    """They nearly cancel, and the many short ones make the mean length small."""
+    features = np.float32(np.random.default_rng(0).normal(size=(2000, 2)) / 3)
+    features[1:3] = [1010.31, -1000.17], [-1000.43, 1010.58]
+    edges = [(leaf, 0) for leaf in range(1, 2000)]
+    assert_within_each_epsilon(tmp_path, plain_attention(1.1, [1.0, 1.0]), features, edges)
+
+
+def test_rounding_counts_what_a_heavy_message_left_in_a_state_that_is_not_yet_worn(tmp_path):
+    """The first column is a time, from which the node takes its own. Node 5 weighs e^17 times the others."""
+    conv, random = plain_attention(1.0, [0, 2.0**-10], residual=True), np.random.default_rng(0)
+    conv.res.weight.data = -torch.eye(2)
+    features = np.float32(np.column_stack([1e6 + random.normal(size=6), 10 * random.uniform(size=6)]))
+    features[5, 1] = 17 * 2**10
+    edges = [(leaf, 0) for leaf in range(1, 5)] + [(0, leaf) for leaf in range(1, 6)]
+    batches = {"add_edges": [(5, 0)]}, {"remove_edges": [(5, 0)]}
+    assert_within_each_epsilon(tmp_path, conv, features, edges, *batches)
 
 
 @pytest.mark.parametrize("field", ["state", "given", "sent", "facts", "degree"])

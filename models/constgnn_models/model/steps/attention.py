@@ -101,7 +101,7 @@ class Attention(Aggregation):
                 queries.rows,
             )
         (spread, worst), state = largest_errors(states), states.numbers
-        rows, bounds = _average(
+        rows, (bounds, deviations, lost) = _average(
             states.rows, states.first, self._query_tilt * queries.errors[BOUND], *self.vectors.shape
         )
         sizes, total = lengths(rows), np.abs(state[:, LENGTHS]) * (1 + _GENEROUS)
@@ -109,7 +109,8 @@ class Attention(Aggregation):
         bounds = np.fmin(bounds, total + spread + sizes)
         bend, typical = max(1, abs(self._scoring.leak)), total / np.maximum(state[:, COUNT], 1)
         scores = self._scoring.gains.max() * worst + bend * self._query_gain * queries.errors[ROUNDED]
-        return Bounded(rows, np.stack([bounds, worst + np.minimum(scores, 2) * np.maximum(typical, sizes)]))
+        lever = np.maximum(np.maximum(typical, sizes), deviations)
+        return Bounded(rows, np.stack([bounds, worst + lost + np.minimum(scores, 2) * lever]))
 
 
 class AttentionV2(Attention):
@@ -180,8 +181,11 @@ def _worn_heads(rows: Doubles, at: int, heads: int, size: int) -> Bools:
 
 @kernel
 def _average(rows: Doubles, at: int, query_tilts: Doubles, heads: int, size: int) -> tuple[Doubles, Doubles]:
-    """The aggregates and their bounds. A bound is infinite where the true weights could be any."""
-    out, bounds = np.zeros((len(rows), heads * size)), np.zeros(len(rows))
+    """The aggregates, and for each its bound, its messages' deviation, and what its sums may have lost.
+
+    A bound is infinite where the true weights could be any.
+    """
+    out, squares = np.zeros((len(rows), heads * size)), np.zeros((3, len(rows)))
     for i in range(len(rows)):
         grown = np.expm1(query_tilts[i])
         for head in range(heads):
@@ -196,5 +200,10 @@ def _average(rows: Doubles, at: int, query_tilts: Doubles, heads: int, size: int
             tilt = (1 + grown) * np.sqrt(share * abs(state[_TILTS])) + grown
             deviation = np.sqrt(max(share * state[_SQUARES] - square, 0.0))
             moved = tilt * deviation + np.sqrt(share * abs(state[_BOUNDS]))
-            bounds[i] += moved**2 / (1 - tilt**2) if tilt < 1 else np.inf
-    return out, np.sqrt(bounds)
+            # By Cauchy-Schwarz, the messages' sum has at most the geometric mean of these two wears.
+            of_weights, of_squares = share * state[_SUMS + _WEIGHT], share * state[_SUMS + _SQUARES]
+            wear = np.sqrt(of_weights * of_squares) + of_weights * np.sqrt(square)
+            squares[0, i] += moved**2 / (1 - tilt**2) if tilt < 1 else np.inf
+            squares[1, i] += deviation**2
+            squares[2, i] += (2.0**-53 * wear) ** 2
+    return out, np.sqrt(squares)
