@@ -18,6 +18,7 @@ from constgnn_storage.writes import Changes
 from support import neo4j_sample, typed_sample
 from support.indexes import indexing
 from support.neo4j_user import User
+from support.redis_graphs import spokes, whole_spokes
 from support.redis_servers import single
 from support.stored_sample import CHANGES, answers, row_answers
 
@@ -117,3 +118,12 @@ def test_a_stored_ledger_still_gives_only_what_changed(cli, tmp_path):
     lines = cli("embed", "--all", "--changed-since", 2, "--home", home).out.splitlines()
     record, *replies = map(json.loads, lines)
     assert not record["everything"] and [reply["node"] for reply in replies] == ["new"]
+
+
+def test_a_batch_that_a_release_committed_to_redis_and_did_not_apply_is_completed(tmp_path):
+    """The snapshot has three partitions, and its writer was cut off after the first step."""
+    shutil.copy(HERE / "d9e027f-mid-batch.rdb", tmp_path / "dump.rdb")
+    with single(dir=tmp_path, appendonly="no") as url, RedisStore(url + "?durable=no") as store:
+        assert whole_spokes(store) == {"saved"}
+        store.apply("g", spokes("next"))
+        assert whole_spokes(store) == {"saved", "next"}

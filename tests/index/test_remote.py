@@ -56,6 +56,22 @@ def test_redis_answers_in_one_round_trip_and_keeps_no_stray_rows(primaries, monk
         assert not columns()
 
 
+@pytest.mark.parametrize("primaries", [1, 3])
+def test_redis_is_sent_each_changed_row_once(primaries):
+    def received():
+        return sum(each.client.info("stats")["total_net_input_bytes"] for each in started.servers)
+
+    with deployment(primaries) as started, indexing(RedisStore(started.url)) as store:
+        store.publish("g", mixed_graph())
+        build(store, "g", random_sage([5, 256, 256]), 0)
+        updates = []
+        store.on_index_update = lambda each, seconds: updates.extend(each)
+        before = received()
+        store.apply("g", Changes([("0", [2.0] * 5)]))
+        size = sum(rows.values.nbytes for update in updates for rows in update.rows.values())
+        assert 100_000 < size < received() - before < 1.2 * size
+
+
 def test_a_row_from_a_redis_node_that_lost_writes_is_not_served():
     with (
         deployment(3, appendonly="no") as started,

@@ -50,7 +50,8 @@ def replica(server):
 
 def is_step(command):
     """Whether it moves a partition's stamp."""
-    return b"SET" in command and command[0] == b"EVALSHA" and command[3].endswith(b":stamp")
+    stamped = command[0] == b"EVALSHA" and command[3].endswith(b":stamp")
+    return stamped and (b"SET" in command or command[4].endswith(b":journal"))
 
 
 def expire_leases(server):

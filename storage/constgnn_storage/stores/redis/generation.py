@@ -117,6 +117,7 @@ def _delete(link: Link, part: Partition) -> Iterator[int]:
         part.id_of,
         part.vertex_of,
         part.vacated,
+        part.journal,
         part.relation_count,
         part.columns,
         *columns,

@@ -1,26 +1,26 @@
 """A batch across partitions, whole or not at all: journal its steps, commit, and then apply them.
 
-Each step moves its partition's stamp from one value to the next and runs only at the first. So any number of
-processes may apply a journal at once, again or late, with or without the lease, and each step counts once.
+Each partition keeps its own steps and runs them from there, so they cross the network once. A step moves the
+partition's stamp from one value to the next and runs only at the first. So any number of processes may apply
+a batch at once, again or late, with or without the lease, and each step counts once.
 """
 
 import time
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 
-import hiredis
+import msgpack
 
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.stores.redis import scripts
-from constgnn_storage.stores.redis.keys import HOME, GraphKeys
+from constgnn_storage.stores.redis.keys import HOME, GraphKeys, Partition
 from constgnn_storage.stores.redis.lease import Lease
-from constgnn_storage.stores.redis.link import Call, Command, Link, pack
+from constgnn_storage.stores.redis.link import Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest, decode, lost_writes, stamp_version
-from constgnn_storage.stores.redis.steps import guarded, in_steps, stamped, witnessed
+from constgnn_storage.stores.redis.old_formats import apply_central_journal
+from constgnn_storage.stores.redis.steps import guarded, in_steps, stamping
 
 _PATIENCE_SECONDS = 0.25
 _POLL_SECONDS = 0.002
-_STEPS_AT_ONCE = 16
 
 
 def settled(link: Link, keys: GraphKeys, *, patient: bool) -> Manifest | None:
@@ -35,7 +35,8 @@ def settled(link: Link, keys: GraphKeys, *, patient: bool) -> Manifest | None:
         if link.ask(HOME, "GET", keys.pending) != pending:
             return manifest
     if pending is not None:
-        _apply(link, manifest, pending, _journalled(link, keys, pending))
+        apply_central_journal(link, keys, pending)
+        _apply(link, manifest, pending)
     return manifest
 
 
@@ -43,63 +44,76 @@ def commit(
     lease: Lease, old: Manifest, new: Manifest, writes: Sequence[Iterable[Command]], home: Iterable[Command]
 ) -> None:
     """Take each partition from `old` to `new` by its `writes`. `home` runs at the moment of commitment."""
-    link, keys = lease.link, lease.keys
-    calls: list[Call] = [(part.number, ("GET", part.stamp)) for part in old.parts]
-    *stamps, leftovers = link.run([*calls, (HOME, ("EXISTS", keys.journal))])
-    if set(stamps) != {old.stamp}:
-        lease.write([], even_if_full=True)  # a writer that has lost its turn hears that instead
-        raise lost_writes(keys.name)
-    if leftovers:  # of a batch that was never committed, perhaps for want of memory
-        lease.write([("UNLINK", keys.journal)], even_if_full=True)
-    steps: list[Call] = []
+    link, keys, pending = lease.link, lease.keys, b"%s/%s/" % (new.stamp, lease.token)
+    _prepare(lease, old)
+    near: list[Command] = []
+    far: list[Call] = []
     for part, commands in zip(old.parts, writes, strict=True):
-        groups = list(in_steps(commands))
-        stamps = [old.stamp, *(b"%s+%d" % (old.stamp, done) for done in range(1, len(groups))), new.stamp]
-        for before, group, after in zip(stamps, groups, stamps[1:], strict=False):
-            steps.append((part.number, stamped(part.stamp, before, group, after)))
-
-    pending = b"%s:%d" % (new.stamp, len(steps))
-    *early, last = in_steps(
-        ("HSET", keys.journal, b"%s:%d" % (new.stamp, index), pack((number, *words)))
-        for index, (number, words) in enumerate(steps)
-    )
+        for stamp, step in _steps(part, old.stamp, commands, new.stamp):
+            entry = "HSET", part.journal, pending + stamp, step
+            if link.beside_home(part.number):
+                near.append(entry)
+            else:
+                far.append((part.number, (*scripts.GUARDED, *guarded(part.stamp, old.stamp, [entry]))))
+    if not all(link.run(far)):
+        raise _overtaken(lease)
+    *early, last = in_steps(near)
     for entries in early:
         lease.write(entries)
     # A slot that is being migrated refuses a missing key. That must happen before the script's first write.
     lease.write([("EXISTS", keys.pending), *last, *home, (*new.publication(), keys.pending, pending)])
-    _apply(link, new, pending, steps, lease.token)
+    _apply(link, new, pending, lease.token)
 
 
-def _journalled(link: Link, keys: GraphKeys, pending: bytes) -> Iterable[Call]:
-    version, count = map(int, pending.split(b":"))
-    for start in range(0, count, _STEPS_AT_ONCE):
-        fields = (f"{version}:{index}" for index in range(start, min(start + _STEPS_AT_ONCE, count)))
-        entries = link.ask(HOME, "HMGET", keys.journal, *fields)
-        if None in entries:  # another process has finished it
-            return
-        reader = hiredis.Reader()
-        for entry in entries:
-            reader.feed(entry)
-            number, *words = reader.gets()
-            yield int(number), tuple(words)
+def _prepare(lease: Lease, old: Manifest) -> None:
+    """Delete the steps of batches that were never committed, perhaps for want of memory."""
+    asked = ((part.number, ("GET", part.stamp), ("HKEYS", part.journal)) for part in old.parts)
+    replies = lease.link.run([(number, command) for number, *commands in asked for command in commands])
+    if set(replies[::2]) != {old.stamp}:
+        raise _overtaken(lease)
+    if left := [(part, fields) for part, fields in zip(old.parts, replies[1::2], strict=True) if fields]:
+        lease.write([], even_if_full=True)  # still the only writer, so none of those is a later one's
+        lease.link.run([(part.number, ("HDEL", part.journal, *fields)) for part, fields in left])
 
 
-def _apply(
-    link: Link, manifest: Manifest, pending: bytes, steps: Iterable[Call], token: bytes | None = None
-) -> None:
+def _overtaken(lease: Lease) -> Unavailable:
+    lease.write([], even_if_full=True)  # a writer that has lost its turn hears that instead
+    return lost_writes(lease.keys.name)
+
+
+def _steps(
+    part: Partition, first: bytes, commands: Iterable[Command], last: bytes
+) -> Iterator[tuple[bytes, bytes]]:
+    """The stamp at which each runs, and its commands. The Lua of Redis reads only MessagePack's strings."""
+    groups = list(in_steps(commands))
+    stamps = [first, *(b"%s+%d" % (first, done) for done in range(1, len(groups))), last]
+    for before, group, after in zip(stamps, groups, stamps[1:], strict=False):
+        ending = [("UNLINK", part.journal)] * (after == last)
+        yield before, msgpack.packb(stamping(part.stamp, before, group, after) + ending, use_bin_type=False)
+
+
+def _apply(link: Link, manifest: Manifest, pending: bytes, token: bytes | None = None) -> None:
     """`token` is the lease of the batch's own writer, who must learn whether it was this batch that landed.
 
     After a failover the server may be a replica that never saw the commit, and must not take its steps.
     """
-    keys, remaining = GraphKeys(manifest.info.name), iter(steps)
+    keys, behind = GraphKeys(manifest.info.name), list(manifest.parts)
     witnesses = {keys.pending: pending} | ({keys.lease: token} if token else {})
 
-    def call(number: int, step: Command) -> Call:
-        near = number == HOME or not link.address.cluster  # a script in a cluster sees one slot only
-        return number, (*scripts.GUARDED_ANYWAY, *(witnessed(step, witnesses) if near else step))
+    def step(part: Partition) -> Call:
+        seen = witnesses if link.beside_home(part.number) else {}
+        return part.number, (
+            *scripts.STEP,
+            2 + len(seen),
+            part.stamp,
+            part.journal,
+            *seen,
+            pending,
+            *seen.values(),
+        )
 
-    while some := list(islice(remaining, _STEPS_AT_ONCE)):
-        link.run([call(*step) for step in some])
+    while behind:
+        behind = [part for part, more in zip(behind, link.run(list(map(step, behind))), strict=True) if more]
     calls: list[Call] = [(part.number, ("GET", part.stamp)) for part in manifest.parts]
     *stamps, (still_pending, holder) = link.run([*calls, (HOME, ("MGET", keys.pending, keys.lease))])
     applied = all(stamp is not None and stamp_version(stamp) >= manifest.info.version for stamp in stamps)

@@ -6,7 +6,7 @@ from itertools import count
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 HOME = 0
-"""The partition that also holds every graph's manifest, lease and journal."""
+"""The partition that also holds every graph's manifest and lease."""
 
 
 @cache
@@ -41,6 +41,7 @@ class GraphKeys:
         self.next_writer = prefix + b"next-writer"
         self.pending = prefix + b"pending"
         self.journal = prefix + b"journal"
+        """Only formats 1 and 2 have one here."""
         self.batches = prefix + b"batches"
         self.receipts = prefix + b"receipts"
         self.drafts = prefix + b"draft:batches", prefix + b"draft:receipts"
@@ -56,6 +57,7 @@ class Partition:
         prefix = b"constgnn:{%s}:%s:%d:" % (tag(number), name.encode(), generation)
         self.number = number
         self.stamp = prefix + b"stamp"
+        self.journal = prefix + b"journal"
         self.vacated = prefix + b"vacated"
         self.vertex_of = prefix + b"vertices"
         self.id_of = prefix + b"ids"

@@ -16,7 +16,7 @@ from redis.sentinel import MasterNotFoundError
 
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.forks import PerProcess
-from constgnn_storage.stores.redis.keys import replicated_key
+from constgnn_storage.stores.redis.keys import HOME, replicated_key
 from constgnn_storage.stores.redis.servers import Pool, Servers, check_eviction, fields
 from constgnn_storage.stores.redis.url import Address
 
@@ -24,7 +24,7 @@ Command = tuple[bytes | str | int, ...]
 Call = tuple[int, Command]
 """A partition, and a command on its keys."""
 
-pack = cast(Callable[[Command], bytes], hiredis.pack_command)
+_pack = cast(Callable[[Command], bytes], hiredis.pack_command)
 
 _STALE = (
     exceptions.ConnectionError,
@@ -47,6 +47,10 @@ class Link:
     @property
     def _servers(self) -> Servers:
         return self._own_servers.value
+
+    def beside_home(self, partition: int) -> bool:
+        """Whether one script can reach this partition and the home one. In a cluster it sees one slot."""
+        return partition == HOME or not self.address.cluster
 
     def ask(self, partition: int, *command: bytes | str | int) -> Any:
         return self.run([(partition, command)])[0]
@@ -108,7 +112,7 @@ class Link:
         try:
             for pool, share in shares.items():
                 busy[pool] = pool.get_connection()
-                packed = b"".join([pack(calls[index][1]) for index in share])
+                packed = b"".join([_pack(calls[index][1]) for index in share])
                 busy[pool].send_packed_command([packed], check_health=False)
             for pool, share in shares.items():
                 for index in share:

@@ -80,6 +80,21 @@ GUARDED = _script("", _GUARDED)
 GUARDED_ANYWAY = _script("allow-oom", _GUARDED)
 """For finishing what was accepted, and for freeing memory."""
 
+STEP = _script(
+    "allow-oom",
+    """-- KEYS: stamp, journal, then any witnesses. ARGV: the batch's prefix, then the witnesses' values.
+-- It runs the batch's next step, and says whether the journal holds more.
+for i = 3, #KEYS do
+  if redis.call('GET', KEYS[i]) ~= ARGV[i - 1] then return 0 end
+end
+local stamp = (redis.call('GET', KEYS[1]) or ''):gsub('!', '')
+local step = redis.call('HGET', KEYS[2], ARGV[1] .. stamp)
+if not step then return 0 end
+for _, command in ipairs(cmsgpack.unpack(step)) do redis.call(unpack(command)) end
+return redis.call('EXISTS', KEYS[2])
+""",
+)
+
 ACQUIRE = _script(
     "allow-oom",
     """-- KEYS: the lease, and who is next. ARGV: a token, the lease's and a place's milliseconds.

@@ -1,6 +1,6 @@
 """Writes, as steps that Redis runs only while a guard key holds the value that the writer expects."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from constgnn_storage.stores.redis.link import Command
 
@@ -18,15 +18,14 @@ def guarded(guard: bytes, expected: bytes, commands: Iterable[Command]) -> Comma
     return tuple(words)
 
 
+def stamping(stamp: bytes, before: bytes, commands: Iterable[Command], after: bytes) -> list[Command]:
+    """A step that moves a partition's stamp on. One that fails half way leaves the mark '!'."""
+    return [("SET", stamp, before + b"!"), *commands, ("SET", stamp, after)]
+
+
 def stamped(stamp: bytes, before: bytes, commands: Iterable[Command], after: bytes) -> Command:
-    """A step that moves a partition's stamp on, and runs only from `before`."""
-    return guarded(stamp, before, [("SET", stamp, before + b"!"), *commands, ("SET", stamp, after)])
-
-
-def witnessed(step: Command, witnesses: Mapping[bytes, bytes]) -> Command:
-    """The same step, which now runs only while each of these other keys holds its value too."""
-    _, guard, *rest = step
-    return 1 + len(witnesses), guard, *witnesses, *witnesses.values(), *rest
+    """The same, to run at once and only from `before`."""
+    return guarded(stamp, before, stamping(stamp, before, commands, after))
 
 
 def in_commands(head: Command, words: Sequence[bytes | str | int]) -> Iterator[Command]:
