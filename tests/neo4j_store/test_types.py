@@ -8,7 +8,6 @@ import pytest
 from constgnn import Local
 from constgnn.python.hetero import from_hetero
 from constgnn_storage.errors import InvalidRequest, Unavailable
-from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.types import Relation
 from constgnn_storage.graph.weights import read_weights
 from constgnn_storage.stores.check import check_graph
@@ -16,6 +15,7 @@ from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.neo4j import Neo4jStore, read_source
 from constgnn_storage.writes import Changes, Edge
 from support import typed
+from support.one_relation import OneRelation
 from support.plain_typed import ONE_WAY, PlainTypedGraph, shop
 
 pytestmark = pytest.mark.neo4j

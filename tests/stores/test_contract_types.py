@@ -11,11 +11,11 @@ import constgnn
 from constgnn.operations.home import Home
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.reads import Reads
-from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.weights import read_weights
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.writes import Changes, Edge, Effects
+from support.one_relation import OneRelation
 from support.plain_graph import numbering
 from support.plain_typed import ONE_WAY, PlainTypedGraph, shop
 from support.processes import service

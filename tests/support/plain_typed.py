@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.types import NodeType, Relation
 from constgnn_storage.graph.weights import read_weights
 from constgnn_storage.writes import Changes, Edge
 from support.graphs import graph_data
+from support.one_relation import OneRelation
 
 TYPES = NodeType("user", 2), NodeType("movie", 3), NodeType("tag", 0)
 RELATIONS = (

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from constgnn_storage.graph.relations import OneRelation
 from constgnn_storage.graph.types import relation_named
 from constgnn_storage.graph.weights import read_weights
+from support.one_relation import OneRelation
 
 
 def _opened(local):

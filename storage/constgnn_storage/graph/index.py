@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-OLDER_THAN_ANY = 0
-"""The version in a row that no batch has written since the build."""
-
 
 @dataclass(frozen=True)
 class Index:

@@ -172,7 +172,7 @@ class Graph(ABC):
 
     In a graph with several relations, the methods that are about edges take and give the numbers of lists in
     place of vertices: see `GraphInfo.relation_count`. Both ends of an edge then have a list of the same
-    relation. `relations.OneRelation` hides this.
+    relation.
 
     A store implements the abstract methods. It may override `draw` and `gather` with fused forms that give
     the same results.

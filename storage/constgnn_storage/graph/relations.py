@@ -1,11 +1,8 @@
-"""Reading the edges of a graph with types or weights: one relation at a time, or all of them together."""
-
-from collections.abc import Sequence
-from dataclasses import replace
+"""Reading the edges of a graph with types or weights, all relations together."""
 
 import numpy as np
 
-from constgnn_storage.arrays import Bools, Bytes, Floats, Ints, Words
+from constgnn_storage.arrays import Bytes, Ints
 from constgnn_storage.errors import Interrupted, Unavailable
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
@@ -53,45 +50,3 @@ def whole_lists(graph: Graph, vertices: Ints, degrees: Ints) -> tuple[Ints, Ints
         neighbors // relation_count,
         read_traits(graph, lists.repeat(degrees), neighbors),
     )
-
-
-class OneRelation(Graph):
-    """The same nodes with the edges of one relation, and so the oracles of a graph without types."""
-
-    def __init__(self, graph: Graph, relation: int) -> None:
-        self._graph, self._relation, self._relation_count = graph, relation, graph.info.relation_count
-        edges = graph.info.relations[relation].edges if graph.info.relations else graph.info.edges
-        self.info = replace(graph.info, edges=edges, types=(), relations=())
-
-    def find(self, ids: Sequence[str]) -> Ints:
-        return self._graph.find(ids)
-
-    def ids(self, vertices: Ints) -> list[str]:
-        return self._graph.ids(vertices)
-
-    def id_hashes(self, vertices: Ints) -> Words:
-        return self._graph.id_hashes(vertices)
-
-    def feature(self, vertices: Ints) -> Floats:
-        return self._graph.feature(vertices)
-
-    def neighbor_mean(self, vertices: Ints) -> Floats:
-        return self._graph.neighbor_mean(vertices)
-
-    def degree(self, vertices: Ints) -> Ints:
-        return self._graph.degree(self._lists(vertices))
-
-    def neighbor(self, vertices: Ints, slots: Ints) -> Ints:
-        return self._graph.neighbor(self._lists(vertices), slots) // self._relation_count
-
-    def adjacency(self, sources: Ints, targets: Ints) -> Bools:
-        return self._graph.adjacency(self._lists(sources), self._lists(targets))
-
-    def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
-        return self._graph.edge_records(self._lists(vertices), self._lists(neighbors))
-
-    def consistent(self) -> bool:
-        return self._graph.consistent()
-
-    def _lists(self, vertices: Ints) -> Ints:
-        return vertices * self._relation_count + self._relation
