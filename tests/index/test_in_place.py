@@ -4,13 +4,14 @@ import gc
 import shutil
 import sqlite3
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
 
-from constgnn_storage.errors import Interrupted, Unavailable, UnknownGraph
+from constgnn_storage.errors import Interrupted, Unavailable, UnknownGraph, UnknownNode
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import index_column, index_folder, log
 from constgnn_storage.writes import Changes
@@ -79,6 +80,18 @@ def test_handles_keep_their_rows_and_only_those_take_room(store, plain, tmp_path
                 held.pop(1)
     assert all(rows_of(graph) == rows for graph, rows in held)
     assert size(files(tmp_path, "*.old")) < 5 * size(files(tmp_path, "*.rows"))
+
+
+def test_a_refused_batch_keeps_no_version_open(store, plain):
+    gc.disable()
+    try:
+        graph = weakref.ref(store.open("g"))
+        with suppress(UnknownNode):
+            store.apply("g", Changes(add_edges=[("0", "nobody")]))
+        store.apply("g", Changes([("0", [2.0] * 5)]))
+        assert graph() is None
+    finally:
+        gc.enable()
 
 
 def test_an_idle_process_lets_go_of_its_version(store, plain, tmp_path):

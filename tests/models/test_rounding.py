@@ -214,7 +214,8 @@ def test_deep_attention_is_answered_and_certifies_its_exact_labels(local, layers
 
 def test_deep_attention_answers_from_one_row_through_writes(local, tmp_path):
     local.load(EDGES, x := 8 * NEAR, directed=True)
-    local.import_module(module := deep_attention(3), head="values", index=True)
+    local.import_module(module := deep_attention(3), head="values")
+    local.index(tolerance=0)  # so that only rounding could keep a row from answering
     x[3] += 1
     local.change(upsert_nodes={3: x[3]}, remove_edges=EDGES.T[:20])
     wanted, alone = truth(module, x, EDGES[:, 20:]), local.embed(3).embedding

@@ -134,3 +134,18 @@ def test_dropping_an_index_works_on_a_full_disk_and_lets_writes_resume(tmp_path)
         assert not check_graph(store, "g").findings
 
     on_a_small_disk(tmp_path, 24, work)
+
+
+def test_an_index_that_cannot_grow_refuses_writes_whole_and_they_resume(tmp_path):
+    def work(store):
+        index = build(store, "g", random_sage([WIDTH, 64, 64]), 0.1)
+        newcomers = Changes([(f"new {node}", np.full(WIDTH, 0.5)) for node in range(300)], [("new 0", "0")])
+        for leaving in (MB // 2, 0):
+            fill(tmp_path, leaving)
+            with pytest.raises(Unavailable, match=r"No space|full"):
+                store.apply("g", newcomers)
+            assert store.open("g").info.nodes == NODES
+        (tmp_path / "other").unlink()
+        assert store.apply("g", newcomers).indexes == (index,) and not check_graph(store, "g").findings
+
+    on_a_small_disk(tmp_path, 24, work)

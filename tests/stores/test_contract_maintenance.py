@@ -44,7 +44,7 @@ def test_a_long_read_that_meets_a_write_still_sees_one_version(store, replica, n
 DAMAGE = {
     "neighbour mean": lambda info: with_rows(info, SUMS, [0], np.ones((1, 5))),
     "neighbour list": lambda info: replace(Effects.after(info), degrees=np.array([[1, 40]])),
-    "outside the ball": lambda info: Effects.after(replace(info, ball=Ball(info.ball.centre, 3.0))),
+    "outside the feature ball": lambda info: Effects.after(replace(info, ball=Ball(info.ball.centre, 3.0))),
     "its count says 7": lambda info: Effects.after(replace(info, edges=7)),
 }
 

@@ -141,7 +141,7 @@ def changed(items, **fields):
 
 
 DAMAGE = {
-    "outside the ball": lambda info: replace(info, types=changed(info.types, radius=0.1)),
+    "outside the feature ball": lambda info: replace(info, types=changed(info.types, radius=0.1)),
     "type 'user' has 10 nodes": lambda info: replace(info, types=changed(info.types, nodes=3)),
     "(user, rates, movie) has": lambda info: replace(info, relations=changed(info.relations, edges=3)),
 }

@@ -133,7 +133,8 @@ class SageModule(nn.Module):
         """The vectors of a layer's own nodes by type, and their neighbours' means by relation."""
         means = {}
         for number, drawn in hop.drawn.items():
-            rows, offsets, shares = map(self._tensor, (drawn.neighbors, drawn.offsets, drawn.shares))
+            rows, offsets = self._tensor(drawn.neighbors), self._tensor(drawn.offsets)
+            shares = self._tensor(drawn.shares)
             sources = below[self._task.relations[number].source]
             means[number] = nn.functional.embedding_bag(
                 rows, sources, offsets, mode="sum", per_sample_weights=shares, include_last_offset=True

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from constgnn_storage.errors import ConstgnnError
 from constgnn_storage.forks import PerProcess
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.writes import Changes
@@ -108,6 +109,11 @@ def halve(requests: Sequence[Request]) -> None:
 
 
 def fail(requests: Sequence[Request], error: Exception) -> None:
+    """A refusal loses its traceback, whose cycle of references would keep a version's files mapped."""
+    cause: BaseException | None = error if isinstance(error, ConstgnnError) else None
+    while cause:
+        cause.__traceback__ = None
+        cause = cause.__cause__
     for request in requests:
         if not request.future.done():
             request.future.set_exception(error)

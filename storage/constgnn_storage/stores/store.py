@@ -238,7 +238,7 @@ class Store(ABC):
             for place in group.repeats:
                 requests[place].future.set_result(Accepted(graph.info, applied=False))
             for place, refusal in group.refusals.items():
-                requests[place].future.set_exception(refusal)
+                fail([requests[place]], refusal)
             if not (requests := [requests[place] for place in group.members]):
                 raise _NothingToKeep
             batches = [batches[place] for place in group.members]

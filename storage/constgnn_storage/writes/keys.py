@@ -52,4 +52,5 @@ def mapped(keys: Ints, moves: Mapping[int, int]) -> Ints:
 
 def runs(starts: Ints | int, lengths: Ints) -> Ints:
     """The ranges with these starts and lengths, end to end."""
-    return np.repeat(starts + lengths - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+    firsts: Ints = np.repeat(starts + lengths - lengths.cumsum(), lengths)
+    return firsts + np.arange(len(firsts))

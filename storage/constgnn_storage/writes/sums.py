@@ -27,7 +27,7 @@ class NewFeatures:
     def of(self, vertices: Ints) -> Floats:
         places, written = located(vertices, self.vertices)
         if len(vertices) and not written.any():
-            return np.require(self._graph.feature(vertices), requirements="CW")
+            return np.require(self._graph.feature(vertices), requirements=["C", "W"])
         rows = np.empty((len(vertices), self._graph.info.width), np.float32)
         rows[written] = self.rows[places[written]]
         if not written.all():

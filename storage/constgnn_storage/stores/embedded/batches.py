@@ -5,8 +5,10 @@ The names here are stored: "The log" in docs/graph-format.md.
 
 import json
 from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.formats import check_format, taking_all
@@ -22,7 +24,7 @@ _FIRST_COLUMNS = {FEATURES: ("featured", "features"), SUMS: ("summed", "sums", "
 def encode_batch(effects: Effects) -> list[memoryview]:
     """The batch is these pieces end to end. They share the effects' memory."""
     info = effects.info
-    arrays = {
+    arrays: dict[str, NDArray[Any]] = {
         "centre": info.ball.centre,
         "named": effects.named,
         "degrees": effects.degrees,

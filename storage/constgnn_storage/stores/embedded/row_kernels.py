@@ -27,7 +27,7 @@ _NEVER = 1 << 62
 @borrowing_kernel
 def _row(rows: Ints, number: int) -> int:
     """Its address."""
-    return np.int64(rows.ctypes.data) + 8 * number * rows.shape[1]  # type: ignore[return-value]
+    return np.int64(rows.ctypes.data) + 8 * number * rows.shape[1]  # type: ignore[no-any-return]
 
 
 @borrowing_kernel
