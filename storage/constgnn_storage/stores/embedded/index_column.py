@@ -186,7 +186,9 @@ class IndexColumn:
         self.refresh()
         if nodes > min(map(len, self._arrays[:2])):
             nodes += min(nodes // 8, _GROWTH_BYTES // self._width) + _LEAST_GROWTH
-        self._rows.reserve(nodes), self._stamps.reserve(_HEAD_ROWS + nodes), self._old.reserve(0)
+        self._rows.reserve(nodes)
+        self._stamps.reserve(_HEAD_ROWS + nodes)
+        self._old.reserve(0)
         self._arrays = self._rows.words, self._stamps.words[_HEAD_ROWS:], self._old.words
 
     def _find_slots(self, slots: Ints, pins: Ints) -> Ints:

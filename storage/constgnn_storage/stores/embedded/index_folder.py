@@ -80,7 +80,8 @@ class IndexFolder:
         with suppress(FileExistsError):
             (self.path / _WITNESS).touch(exist_ok=False)
         self.columns = self.columns | {name: IndexColumn.create(self.path, name, blocks, shape)}
-        sync_folder(self.path), sync_folder(self.path.parent)
+        sync_folder(self.path)
+        sync_folder(self.path.parent)
         return self.columns[name].as_built()
 
     def vouch(self, info: GraphInfo) -> None:
