@@ -34,8 +34,11 @@ class Difference(NamedTuple):
     def of(before: StoredGraph, effects: Effects) -> "Difference":
         info, (featured, features, _) = effects.info, effects.rows[FEATURES]
         arcs, lost = effects.recorded if info.edge_columns else effects.placed[:, :2], effects.unlinked
-        new = np.maximum(arcs[:, 0], arcs[:, 1]) >= before.info.lists
-        new[~new] = before.slot(arcs[:, 0][~new], arcs[:, 1][~new]) < 0
+        if effects.linked is not None:
+            new = among(packed(arcs[:, 0], arcs[:, 1]), effects.linked)
+        else:
+            new = np.maximum(arcs[:, 0], arcs[:, 1]) >= before.info.lists
+            new[~new] = before.slot(arcs[:, 0][~new], arcs[:, 1][~new]) < 0
         if info.edge_columns:
             lost = np.concatenate([lost, arcs[~new]])
         else:

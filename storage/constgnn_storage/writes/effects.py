@@ -44,6 +44,8 @@ class Effects:
     """Rows of (vertex, neighbour): with `info.edge_columns`, each new, renumbered or changed edge."""
     records: Bytes
     """The whole record of each."""
+    linked: Ints | None = None
+    """Those of `placed` that did not exist, as rising keys. It spares an index a read, and is not stored."""
 
     def fingerprint(self) -> bytes:
         """Of what changes in the nodes and edges. The planner gives a batch the same one on every store."""

@@ -19,7 +19,7 @@ from constgnn_storage.writes.changes import Changes
 from constgnn_storage.writes.draft import Draft
 from constgnn_storage.writes.effects import Effects
 from constgnn_storage.writes.feature_ball import with_grown_balls
-from constgnn_storage.writes.keys import NONE, among, mapped
+from constgnn_storage.writes.keys import NONE, among, mapped, packed
 from constgnn_storage.writes.records import changed_records
 from constgnn_storage.writes.sums import NewFeatures, changed_sums
 
@@ -115,6 +115,7 @@ def plan_batch(graph: StoredGraph, batch: Batch, found: Mapping[str, int]) -> Ef
         rows=rows,
         recorded=recorded,
         records=records,
+        linked=packed(arcs[:, 0], arcs[:, 1])[arcs[:, 3] < 0],
     )
 
 

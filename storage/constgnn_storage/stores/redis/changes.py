@@ -18,6 +18,7 @@ from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.steps import in_commands
 from constgnn_storage.writes import Effects
 from constgnn_storage.writes.footprint import FOOTPRINTS_KEPT, footprint
+from constgnn_storage.writes.keys import located
 
 _FOOTPRINT_SECONDS = 600
 
@@ -26,7 +27,9 @@ class BatchCommands:
     def __init__(self, effects: Effects, manifest: Manifest, before: StoredGraph) -> None:
         values.check_degrees(effects.degrees[:, 1])
         self._effects, self._parts, self._before = effects, manifest.parts, before
-        self._known_ids = dict(zip(effects.named.tolist(), effects.ids, strict=True))
+        order = effects.named.argsort()
+        self._renamed, self._new_ids = effects.named[order], np.array(effects.ids, object)[order]
+        self._relation_count = effects.info.relation_count
 
     def writes(self) -> list[list[Command]]:
         """Each partition's commands."""
@@ -54,7 +57,7 @@ class BatchCommands:
         return range(self._effects.info.nodes, self._effects.old_nodes)
 
     def _part_of(self, list_number: int) -> Partition:
-        return self._parts[list_number // self._effects.info.relation_count % len(self._parts)]
+        return self._parts[list_number // self._relation_count % len(self._parts)]
 
     def _values(self) -> Iterator[Call]:
         effects = self._effects
@@ -139,10 +142,10 @@ class BatchCommands:
 
     def _ids(self, vertices: Ints) -> list[str]:
         """As they are after the batch."""
-        ids = self._known_ids
-        steady = np.array([vertex for vertex in vertices.tolist() if vertex not in ids], np.int64)
-        ids.update(zip(steady.tolist(), self._before.ids(steady), strict=True))
-        return [ids[vertex] for vertex in vertices.tolist()]
+        places, renamed = located(vertices, self._renamed)
+        ids = np.empty(len(vertices), object)
+        ids[renamed], ids[~renamed] = self._new_ids[places[renamed]], self._before.ids(vertices[~renamed])
+        return list(ids)
 
     def _tables(self) -> Iterator[Call]:
         """Neighbour to slot, a directed graph's out-edges, and the records of the edges that are gone."""

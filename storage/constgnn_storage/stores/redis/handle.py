@@ -40,6 +40,7 @@ class RedisGraph(StoredGraph):
         self._link, self._parts, self._stamp = link, manifest.parts, manifest.stamp
         self._watch, self._relation_count = Watch(link, manifest), manifest.info.relation_count
         self._held: dict[int, bytes] = {}
+        self._ids: dict[int, str] = {}
 
     def consistent(self) -> bool:
         return self._watch.consistent
@@ -52,11 +53,17 @@ class RedisGraph(StoredGraph):
         return vertices
 
     def ids(self, vertices: Ints) -> list[str]:
-        found = self._then_stamp(vertices, lambda part, at: ("HMGET", part.id_of, *vertices[at].tolist()))
+        """They are kept, since a write reads and stores an index's rows by id."""
+        if len(known := self._ids) > _HEADS_HELD:
+            known = self._ids = {}
+        numbers = vertices.tolist()
+        wanted = np.array([vertex for vertex in numbers if vertex not in known], np.int64)
+        found = self._then_stamp(wanted, lambda part, at: ("HMGET", part.id_of, *wanted[at].tolist()))
         self._watch.vertices(vertices)
         if None in found:
             raise self._watch.missing()
-        return [node.decode() for node in found]
+        known.update(zip(wanted.tolist(), map(bytes.decode, found), strict=True))
+        return [known[vertex] for vertex in numbers]
 
     def id_hashes(self, vertices: Ints) -> Words:
         return self._heads(vertices * self._relation_count)["hash"].astype(np.uint64)
@@ -244,7 +251,7 @@ class RedisGraph(StoredGraph):
         encoded = [node.encode(errors="surrogatepass") for node in ids]
         return self._then_stamp(
             id_homes(encoded, len(self._parts)),
-            lambda part, at: ("HMGET", hash_key(part), *(encoded[i] for i in at.tolist())),
+            lambda part, at: ("HMGET", hash_key(part), *map(encoded.__getitem__, at.tolist())),
             note,
         )
 

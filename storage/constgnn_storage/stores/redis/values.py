@@ -54,4 +54,6 @@ def shares(numbers: Ints, partitions: int, most: int) -> Iterator[tuple[int, Int
 
 
 def id_homes(ids: list[bytes], partitions: int) -> Ints:
+    if partitions == 1:
+        return np.zeros(len(ids), np.int64)
     return (hash_ids(ids) % np.uint64(partitions)).astype(np.int64)
