@@ -179,7 +179,7 @@ def test_an_interrupted_caller_leaves_the_line_to_go_on(store, name, monkeypatch
         behind.append(store.submit(name, spoke(2)))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(store, "_make_room", interrupted)
+    monkeypatch.setattr(store, "make_room", interrupted)
     with pytest.raises(KeyboardInterrupt):
         store.apply(name, spoke(1))
     assert behind[0].result(60).info.edges == 2 and store.apply(name, spoke(3)).edges == 3

@@ -2,12 +2,11 @@
 
 import dataclasses
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -22,9 +21,10 @@ from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.receipts import Receipt
-from constgnn_storage.graph.seeds import derived, new_secret
+from constgnn_storage.graph.seeds import new_secret
 from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
 from constgnn_storage.names import MAX_WIDTH, check_name
+from constgnn_storage.stores.group_commit import commit_front, receipts_of
 from constgnn_storage.stores.indexing import (
     Builder,
     Built,
@@ -33,15 +33,13 @@ from constgnn_storage.stores.indexing import (
     Keep,
     Order,
     Whole,
-    followed,
     in_scratch,
     with_indexes,
 )
-from constgnn_storage.stores.line import Accepted, Line, fail, halve, join
+from constgnn_storage.stores.line import Accepted, join
 from constgnn_storage.writes import Changes, Effects
 from constgnn_storage.writes.changes import check_id
-from constgnn_storage.writes.difference import Difference
-from constgnn_storage.writes.group import Group, is_repeat
+from constgnn_storage.writes.group import is_repeat
 
 MEAN_THRESHOLD = 32
 
@@ -58,10 +56,6 @@ class LoadReport:
     duplicates: int
     self_loops: int
     one_way: int
-
-
-class _NothingToKeep(Exception):
-    """Ends a commit without a write, which a full store would refuse."""
 
 
 class _Gone(Exception):
@@ -136,7 +130,7 @@ class Store(ABC):
         """Whether programs other than constgnn can change what the oracles return."""
         return False
 
-    def _make_room(self, name: str) -> None:  # noqa: B027 (most stores need none)
+    def make_room(self, name: str) -> None:  # noqa: B027 (most stores need none)
         """Called before each commit of users' changes, with no lock held. It may wait, or refuse them."""
 
     def __enter__(self) -> Self:
@@ -217,84 +211,13 @@ class Store(ABC):
         """As `accept`. Unless it may `wait`, it leaves all the work to another thread."""
         if changes.batch_id is not None:
             check_id(changes.batch_id, "batch id")
-        return join((self, name), partial(self._commit_front, name), changes, wait=wait)
+        return join((self, name), partial(commit_front, self, name), changes, wait=wait)
 
     def is_repeat(self, info: GraphInfo, changes: Changes) -> bool:
         """Whether this version of the graph holds the batch already. Another under its id is refused."""
         if changes.batch_id is not None:
             check_id(changes.batch_id, "batch id")
-        return is_repeat(info, changes, self._receipts_of(info.name, [changes]))
-
-    def _commit_front(self, name: str, line: Line) -> None:
-        """The group is chosen once it is this process's turn, so it has all that came during the wait."""
-        requests, receipts = line.front(), list[Receipt]()
-        had_turn, planned_on = False, None
-
-        def plan(graph: StoredGraph) -> Effects | None:
-            nonlocal requests, had_turn, planned_on
-            requests, had_turn = line.front(), True
-            batches = [each.changes for each in requests]
-            group = Group(graph, batches, self._receipts_of(name, batches))
-            for place in group.repeats:
-                requests[place].future.set_result(Accepted(graph.info, applied=False))
-            for place, refusal in group.refusals.items():
-                fail([requests[place]], refusal)
-            if not (requests := [requests[place] for place in group.members]):
-                raise _NothingToKeep
-            batches = [batches[place] for place in group.members]
-            receipts[:] = (Receipt(each.batch_id, each.digest) for each in batches if each.batch_id)
-            if (effects := group.plan()) is not None:
-                effects = _reseeded(effects, graph.info)
-                effects = self._with_index_updates(graph, effects) if graph.info.indexes else effects
-            planned_on = graph.info.version
-            return effects
-
-        try:
-            self._make_room(name)
-            info = self.commit(name, plan, receipts)
-        except _NothingToKeep:
-            pass
-        except Exception as error:
-            unwritten = planned_on is None or isinstance(error, InvalidRequest)
-            if had_turn and len(requests) > 1 and (unwritten or self._lacks(name, planned_on, receipts)):
-                halve(requests)
-            else:
-                fail(requests, error)
-        except BaseException:
-            cause = f"a write to graph {name!r} was interrupted, and may have been applied: send it again"
-            fail(requests if had_turn else requests[:1], Unavailable(cause))
-            raise
-        else:
-            for request in requests:
-                request.future.set_result(Accepted(info, applied=True))
-
-    def _receipts_of(self, name: str, batches: Sequence[Changes]) -> dict[str, Receipt]:
-        batch_ids = [each.batch_id for each in batches if each.batch_id is not None]
-        return {each.batch_id: each for each in self.receipts(name, batch_ids)} if batch_ids else {}
-
-    def _lacks(self, name: str, version: int | None, receipts: Sequence[Receipt]) -> bool:
-        """Whether a failed commit on this version is sure not to have landed. It cannot, after this turn."""
-        lacks = False
-
-        def look(graph: StoredGraph) -> None:
-            nonlocal lacks
-            if receipts:
-                lacks = not self.receipts(name, [each.batch_id for each in receipts])
-            else:
-                lacks = graph.info.version == version
-            raise _NothingToKeep
-
-        with suppress(Exception):
-            self.commit(name, look)
-        return lacks
-
-    def _with_index_updates(self, graph: StoredGraph, effects: Effects) -> Effects:
-        started, indexer = time.perf_counter(), self.need_indexer(graph.info.name)
-        difference = Difference.of(graph, effects)
-        updates = [indexer.follow(index, difference) for index in graph.info.indexes if not index.outdated]
-        if self.on_index_update:
-            self.on_index_update(updates, time.perf_counter() - started)
-        return reduce(followed, updates, effects)
+        return is_repeat(info, changes, receipts_of(self, info.name, [changes]))
 
     def add_index(
         self, name: str, order: Order, scratch: Path | None = None, progress: Progress = no_progress
@@ -396,13 +319,6 @@ class Store(ABC):
         snapshot = self.read_whole(name, read).sound()
         info = dataclasses.replace(snapshot.info, name=new_name)
         return target.install(dataclasses.replace(snapshot, info=info), replace=replace, progress=progress)
-
-
-def _reseeded(effects: Effects, before: GraphInfo) -> Effects:
-    """So a version number that comes back, after a failover, brings other draws."""
-    seed = derived(before.next_seed, b"after " + effects.fingerprint())
-    info = dataclasses.replace(effects.info, seed=seed, seed_was_shown=False)
-    return dataclasses.replace(effects, info=info)
 
 
 def graph_exists(name: str) -> InvalidRequest:

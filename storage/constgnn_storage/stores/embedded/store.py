@@ -87,7 +87,7 @@ class EmbeddedStore(Store):
                 folder.erase(log, self._followers.value.forget_deleted)
         return info
 
-    def _make_room(self, name: str) -> None:
+    def make_room(self, name: str) -> None:
         follower = self._newest(name)[0]
         with self._failing(name):
             self._room.keep_reserve()
