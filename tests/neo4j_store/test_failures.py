@@ -24,13 +24,14 @@ DATA = mixed_graph(nodes=80, width=2)
 @pytest.mark.slow
 def test_concurrent_writers_leave_check_clean_and_readers_unharmed(store, user, name):
     store.attach(name, user.put(name, DATA), mean_threshold=3)
-    writing, reads = threading.Event(), []
+    writing, reads, versions = threading.Event(), [], set()
 
     def write(writer):
         for step in range(6):
             node, gone = f"{writer}-{step}", str(10 + 6 * writer + step)
             edges = [(node, "0"), (node, "1")]
-            store.apply(name, Changes([(node, [step, 1])], edges, [("0", gone)], [gone] * (step % 2)))
+            changes = Changes([(node, [step, 1])], edges, [("0", gone)], [gone] * (step % 2))
+            versions.add(store.apply(name, changes).version)
 
     def read():
         while writing.is_set():
@@ -53,7 +54,8 @@ def test_concurrent_writers_leave_check_clean_and_readers_unharmed(store, user, 
         reader.result()
     report = check_graph(store, name)
     assert report.findings == store.audit(name) == []
-    assert (report.info.version, report.info.nodes) == (25, 80 + 24 - 12)
+    assert versions == set(range(2, report.info.version + 1))  # batches that wait share one
+    assert (report.info.nodes, report.info.removed) == (80 + 24 - 12, 12)
     assert reads == sorted(reads) != []
 
 

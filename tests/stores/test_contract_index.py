@@ -32,7 +32,7 @@ import os, signal, sys
 from constgnn.operations.home import Home
 from constgnn.settings import Settings
 from constgnn_models.codec import encode
-from support.sage import random_sage
+from constgnn_models.synthetic import random_sage
 from constgnn_storage.stores.indexing import Order
 from constgnn_storage.writes import Changes
 
