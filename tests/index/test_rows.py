@@ -59,11 +59,10 @@ def test_one_skipped_push_is_noticed(store, monkeypatch):
 
     def all_but_one(difference, vertices):
         arcs = whole(difference, vertices)
-        staying = np.flatnonzero(difference.stay(np.column_stack([arcs[:, 0], vertices[arcs[:, 1]]])))
-        if len(staying) and not skipped:
-            skipped.append(staying[-1])
-            return np.delete(arcs, staying[-1], axis=0)
-        return arcs
+        if skipped or not len(arcs[0]):
+            return arcs
+        skipped.append(arcs[0][-1])
+        return [part[:-1] for part in arcs]
 
     monkeypatch.setattr(Difference, "old_arcs_from", all_but_one)
     plain = changed(store, model, 0.01)

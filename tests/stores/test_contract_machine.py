@@ -123,11 +123,10 @@ def test_the_machine_fails_if_one_push_in_a_history_is_skipped(reference, monkey
 
     def all_but_one(difference, vertices):
         arcs, build = whole(difference, vertices), difference.after.indexes[0].build
-        named = np.column_stack([arcs[:, 0], vertices[arcs[:, 1]], arcs[:, 2:]])
-        if build in spoilt or not len(staying := np.flatnonzero(difference.stay(named))):
+        if build in spoilt or not len(arcs[0]):
             return arcs
         spoilt.add(build)
-        return np.delete(arcs, staying[0], axis=0)
+        return [part[1:] for part in arcs]
 
     monkeypatch.setattr(Difference, "old_arcs_from", all_but_one)
     with pytest.raises(AssertionError, match=f"{model} has missed its bound|in the index of model {model}@"):

@@ -12,8 +12,10 @@ from constgnn_models.model.steps.sources import Inputs
 from constgnn_storage.arrays import Bools, Bytes, Floats, Ints
 from constgnn_storage.graph.columns import Rows
 from constgnn_storage.graph.index import Index
+from constgnn_storage.jit import kernel
 from constgnn_storage.stores.indexing import IndexUpdate
 from constgnn_storage.writes.difference import Difference
+from constgnn_storage.writes.keys import distinct, located
 
 
 def follow(
@@ -40,17 +42,11 @@ def follow(
 
 
 def _union(*parts: Ints) -> Ints:
-    return _distinct(np.sort(np.concatenate(parts)))
-
-
-def _distinct(rising: Ints) -> Ints:
-    new = np.ones(len(rising), bool)
-    np.not_equal(rising[1:], rising[:-1], out=new[1:])
-    return rising[new]
+    return distinct(np.concatenate(parts))
 
 
 def _features(difference: Difference, vertices: Ints) -> Floats:
-    places, new = _find(difference.featured, vertices)
+    places, new = located(vertices, difference.featured)
     if new.all():
         return difference.features[places]
     features = np.empty((len(vertices), difference.after.width), np.float32)
@@ -59,12 +55,6 @@ def _features(difference: Difference, vertices: Ints) -> Floats:
         difference.before.feature(vertices[~new]),
     )
     return features
-
-
-def _find(rising: Ints, vertices: Ints) -> tuple[Ints, Bools]:
-    """Their places in `rising`, and whether they are there at all."""
-    places = rising.searchsorted(vertices)
-    return places, rising.take(places, mode="clip") == vertices if len(rising) else places < 0
 
 
 class _News:
@@ -76,41 +66,58 @@ class _News:
 
     def __init__(self, below: "_Rewritten", difference: Difference) -> None:
         gained, lost, publishers = difference.gained, difference.lost, np.flatnonzero(below.published)
-        pushed = difference.old_arcs_from(sources := below.vertices[publishers])
-        if len(lost):
-            pushed = pushed[
-                difference.stay(np.column_stack([pushed[:, 0], sources[pushed[:, 1]], pushed[:, 2:]]))
-            ]
-        coming, going = _union(gained[:, 1]), _union(lost[:, 1])
+        pushed, places, traits = difference.old_arcs_from(sources := below.vertices[publishers])
+        coming, going = distinct(gained[:, 1]), distinct(lost[:, 1])
         self.table = np.concatenate(
             [below.sent(sources), below.sent(coming), below.before[publishers], below.sent_before(going)]
         )
-        self._sources = np.concatenate([sources, coming, sources, going])
-        self._arcs, self.pushes = np.concatenate([pushed, gained, lost]), len(pushed)
-        """Rows of a target, a row of the table, and the edge's traits."""
-        old = len(sources) + len(coming)
-        self._arcs[len(pushed) :, 1] = np.concatenate(
-            [
-                len(sources) + coming.searchsorted(gained[:, 1]),
-                old + len(sources) + going.searchsorted(lost[:, 1]),
-            ]
-        )
-        self._coming, self._going = np.arange(len(self.table)), np.arange(len(self.table))
-        self._coming[old:], self._going[:old] = -1, -1
-        self._going[: len(sources)] = old + np.arange(len(sources))
-        keys = self._arcs[:, 0] << 32
-        keys |= np.arange(len(keys))
-        keys.sort()
-        self._keys, self.targets = keys, _distinct(keys >> 32)
+        old, rows = len(sources) + len(coming), np.arange(len(self.table))
+        self._meanings = np.column_stack([np.concatenate([sources, coming, sources, going]), rows, rows])
+        """For each row of the table: its vertex, and the rows that an edge which names it gains and loses."""
+        self._meanings[old:, 1], self._meanings[len(sources) : old, 2] = -1, -1
+        self._meanings[: len(sources), 2] += old
+        arrivals = len(sources) + coming.searchsorted(gained[:, 1])
+        self._rows = np.concatenate([places, arrivals, old + len(sources) + going.searchsorted(lost[:, 1])])
+        self._traits, self.pushes = np.concatenate([traits, gained[:, 2:], lost[:, 2:]]), len(pushed)
+        self._keys = np.concatenate([pushed, gained[:, 0], lost[:, 0]])
+        """A target and a place in those two."""
+        _number(self._keys)
+        self._keys.sort()
+        self.targets = _targets(self._keys)
 
     def into(self, vertices: Ints) -> Links:
         """They rise, and no target between them is left out."""
-        offsets = self._keys.searchsorted(np.append(vertices, vertices[-1] + 1) << 32)
-        arcs = self._arcs.take(self._keys[offsets[0] : offsets[-1]] & 0xFFFFFFFF, axis=0)
-        targets, rows = np.arange(len(vertices)).repeat(offsets[1:] - offsets[:-1]), arcs[:, 1].copy()
-        return Links(
-            targets, self._coming[rows], self._sources[rows] == arcs[:, 0], arcs[:, 2:], self._going[rows]
-        )
+        keys = self._keys[slice(*self._keys.searchsorted([vertices[0] << 32, vertices[-1] + 1 << 32]))]
+        (arcs, targets, coming, going), loops = _links(vertices, keys, self._rows, self._meanings)
+        return Links(targets, coming, loops, self._traits.take(arcs, axis=0), going)
+
+
+@kernel
+def _number(targets: Ints) -> None:
+    for arc in range(len(targets)):
+        targets[arc] = targets[arc] << 32 | arc
+
+
+@kernel
+def _targets(keys: Ints) -> Ints:
+    out, size = np.empty_like(keys), 0
+    for key in keys:
+        if not size or out[size - 1] != key >> 32:
+            out[size], size = key >> 32, size + 1
+    return out[:size].copy()
+
+
+@kernel
+def _links(vertices: Ints, keys: Ints, rows: Ints, meanings: Ints) -> tuple[Ints, Bools]:
+    out, loops, place = np.empty((4, len(keys)), np.int64), np.empty(len(keys), np.bool_), 0
+    for i, key in enumerate(keys):
+        target, arc = key >> 32, key & 0xFFFFFFFF
+        while vertices[place] < target:
+            place += 1
+        row = rows[arc]
+        out[0, i], out[1, i], out[2, i], out[3, i] = arc, place, meanings[row, 1], meanings[row, 2]
+        loops[i] = meanings[row, 0] == target
+    return out, loops
 
 
 class _Rewritten:
@@ -154,7 +161,7 @@ class _Rewritten:
 
     def sent(self, vertices: Ints) -> Bytes:
         """What they have published once the batch is done. `vertices` rise."""
-        places, rewritten = _find(self.vertices, vertices)
+        places, rewritten = located(vertices, self.vertices)
         if rewritten.all():
             return self.rows[places, self._level.sent]
         out = np.ascontiguousarray(self.sent_before(vertices))

@@ -70,37 +70,43 @@ class Difference(NamedTuple):
         names = self.names | dict(zip(steady, self.before.ids(np.array(steady, np.int64)), strict=True))
         return [names[vertex] for vertex in vertices.tolist()]
 
-    def old_arcs_from(self, vertices: Ints) -> Ints:
-        """The edges before the batch whose target still exists, with places in `vertices` as neighbours."""
+    def old_arcs_from(self, vertices: Ints) -> tuple[Ints, Ints, Ints]:
+        """Of the edges that the batch leaves alone: targets, sources' places in `vertices`, and traits."""
         places, info = np.flatnonzero(vertices < self.before.info.nodes), self.after
-        offsets, targets = self.before.out_lists(lists := info.lists_of(vertices[places]))
+        offsets, lists = self.before.out_lists(sources := info.lists_of(vertices[places]))
         counts = offsets[1:] - offsets[:-1]
-        sources, places = lists.repeat(counts), places.repeat(info.relation_count).repeat(counts)
+        places = places.repeat(info.relation_count).repeat(counts)
+        sources = sources.repeat(counts) if info.edge_columns else places
         if info.nodes < self.before.info.nodes:
-            exists = targets < info.lists
-            targets, sources, places = targets[exists], sources[exists], places[exists]
-        traits = read_traits(self.before, targets, sources)
-        return np.column_stack([targets // info.relation_count, places, traits])
+            exists = lists < info.lists
+            lists, sources, places = lists[exists], sources[exists], places[exists]
+        targets = lists // info.relation_count if info.relation_count > 1 else lists
+        traits = read_traits(self.before, lists, sources)
+        if len(self.lost):
+            kept = self._stay(targets, vertices[places], traits)
+            return targets[kept], places[kept], traits[kept]
+        return targets, places, traits
 
     def arcs_into(self, vertices: Ints) -> Ints:
         """The edges after the batch."""
         old = vertices[vertices < self.before.info.nodes]
         offsets, neighbors, traits = whole_lists(self.before, old, list_degrees(self.before, old))
         arcs = np.column_stack([old.repeat(np.diff(offsets)), neighbors, traits])
-        arcs = arcs.compress(self.stay(arcs), axis=0) if len(self.lost) else arcs
+        if len(self.lost):
+            arcs = arcs.compress(self._stay(arcs[:, 0], neighbors, traits), axis=0)
         return np.concatenate(
             [arcs, self.gained.compress(among(self.gained[:, 0], np.sort(vertices)), axis=0)]
         )
 
-    def stay(self, arcs: Ints) -> Bools:
+    def _stay(self, targets: Ints, sources: Ints, traits: Ints) -> Bools:
         """Which of these edges, from before the batch, are not `lost`."""
 
-        def keys(rows: Ints) -> Ints:
-            lists = (
-                rows[:, 0] * self.after.relation_count + rows[:, 2 + RELATION]
-                if self.after.types
-                else rows[:, 0]
-            )
-            return packed(lists, rows[:, 1])
+        def keys(targets: Ints, sources: Ints, traits: Ints) -> Ints:
+            each = self.after.relation_count
+            return packed(targets * each + traits[:, RELATION] if each > 1 else targets, sources)
 
-        return ~among(keys(arcs), np.sort(keys(self.lost)))
+        lost = keys(self.lost[:, 0], self.lost[:, 1], self.lost[:, 2:])
+        suspect = np.flatnonzero(np.isin(targets, self.lost[:, 0]))
+        kept = np.ones(len(targets), bool)
+        kept[suspect] = ~among(keys(targets[suspect], sources[suspect], traits[suspect]), np.sort(lost))
+        return kept

@@ -113,7 +113,8 @@ class Aggregation(Step):
 
     def add(self, states: States, arcs: Arcs, queries: Doubles | None) -> None:
         """`queries` are the second input of each node, for a kind that has one."""
-        _add_sums(states.rows, states.first, arcs)
+        plain = not (len(arcs.going) or len(arcs.factors))
+        (_add_lists if plain else _add_sums)(states.rows, states.first, arcs)
 
     def worn(self, states: States) -> Bools:
         """The states that must be made afresh from their lists."""
@@ -195,6 +196,32 @@ def _add_sums(rows: Doubles, at: int, arcs: Arcs) -> None:
             tally(state, arcs, new, abs(factor), copies, True)
         if old >= 0:
             tally(state, arcs, old, abs(factor), -copies, True)
+
+
+@borrowing_kernel
+def _add_lists(rows: Doubles, at: int, arcs: Arcs) -> None:
+    """Where messages only come, and each once. A target takes two at a time, and its tally at the end."""
+    count, bounds, roundings, sizes = 0, 0.0, 0.0, 0.0
+    for arc, target in enumerate(arcs.targets):
+        fetch_ahead(arcs, arc)
+        facts = from_place(arcs.facts, arcs.coming[arc], arcs.first_fact)
+        count, bounds, roundings, sizes = count + 1, bounds + facts[0], roundings + facts[1], sizes + facts[2]
+        state, total = from_place(rows, target, at), from_place(rows, target, at + TALLY)
+        one = from_place(arcs.table, arcs.coming[arc], arcs.first)
+        last = arc + 1 == len(arcs.targets) or arcs.targets[arc + 1] != target
+        if not count % 2:
+            other = from_place(arcs.table, arcs.coming[arc - 1], arcs.first)
+            for j in range(arcs.width):
+                total[j] += np.float64(one[j]) + other[j]
+        elif last:
+            for j in range(arcs.width):
+                total[j] += one[j]
+        if last:
+            state[COUNT] += count
+            for place, term in (BOUNDS, bounds), (ROUNDINGS, roundings), (LENGTHS, sizes):
+                state[place + WEAR] += count * (abs(state[place]) + term)
+                state[place] += term
+            count, bounds, roundings, sizes = 0, 0.0, 0.0, 0.0
 
 
 @kernel

@@ -77,7 +77,6 @@ class IndexColumn:
         stamps.words[0, 0] = _FORMAT
         column = IndexColumn(folder, name, shape[1])
         column._head[_Head.CHECKSUM] = row_kernels.checksum(column._rows.words)
-        column.sync()
         return column
 
     def as_built(self) -> Bytes:
@@ -170,7 +169,8 @@ class IndexColumn:
 
     def sync(self) -> None:
         for file in (self._rows, self._stamps, self._old):
-            file.sync()
+            if file.words.size:
+                file.sync()
 
     def _map_old(self) -> Mapped:
         return Mapped(self._old_path, row_kernels.SLOT_WORDS + self._width // 8)

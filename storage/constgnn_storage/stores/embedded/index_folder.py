@@ -7,6 +7,7 @@ machine keeps its pages. A token tells that it has, and otherwise a checksum dec
 import secrets
 import shutil
 import subprocess
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -73,6 +74,7 @@ class IndexFolder:
         for name in snapshot.info.index_columns:
             rows = snapshot.extras[name]
             self.keep(name, blocks_of(rows, "Storing rows", progress), (len(rows), rows.shape[1]))
+        self.sync()
 
     def keep(self, name: str, blocks: Iterable[Bytes], shape: tuple[int, int]) -> Bytes:
         """Add a column of a new index."""
@@ -80,8 +82,7 @@ class IndexFolder:
         with suppress(FileExistsError):
             (self.path / _WITNESS).touch(exist_ok=False)
         self.columns = self.columns | {name: IndexColumn.create(self.path, name, blocks, shape)}
-        sync_folder(self.path)
-        sync_folder(self.path.parent)
+        threading.Thread(target=_sync_early, args=[self.columns[name]], name="constgnn-sync").start()
         return self.columns[name].as_built()
 
     def vouch(self, info: GraphInfo) -> None:
@@ -101,6 +102,8 @@ class IndexFolder:
     def sync(self) -> None:
         for column in self.columns.values():
             column.sync()
+        for folder in (self.path, self.path.parent) if self.columns else ():
+            sync_folder(folder)
 
     def sweep(self, info: GraphInfo) -> None:
         """Delete the files of indexes that were dropped, outdated or never published."""
@@ -134,6 +137,12 @@ class IndexFolder:
         witness = (self.path / _WITNESS).stat()
         facts = repr((boot(), witness.st_ino, witness.st_ctime_ns, column.inodes)).encode()
         return int.from_bytes(blake2b(facts, digest_size=8).digest(), "little", signed=True)
+
+
+def _sync_early(column: IndexColumn) -> None:
+    """So that the disk works while the next column is built. The checksum finds whatever it loses."""
+    with suppress(OSError):
+        column.sync()
 
 
 @cache
