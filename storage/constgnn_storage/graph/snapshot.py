@@ -1,6 +1,6 @@
 """A whole graph with its vertex and slot numbers fixed: what a store installs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
@@ -38,8 +38,6 @@ class Snapshot:
     """Of each item of `incoming`, if the graph has edge columns."""
     receipts: Sequence[Receipt] = ()
     """Oldest first."""
-    id_hashes: Words | None = None
-    """Where they are known already."""
 
     def sound(self) -> "Snapshot":
         """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
@@ -60,26 +58,28 @@ class Snapshot:
         return neighbor_sums(self.features, self.incoming, self.summed(), progress)
 
 
-def take_snapshot(
-    graph: StoredGraph, scratch: Path | None, progress: Progress, *, index_rows: bool = True
-) -> Snapshot:
+def take_snapshot(graph: StoredGraph, scratch: Path | None, progress: Progress) -> Snapshot:
     """Read a graph through its oracles. It is one version if `graph.consistent()` holds afterwards."""
-    info = graph.info
-    ids = [graph.id_array(vertices) for vertices in ranges(info.nodes, "Reading ids", progress)]
-    ids.append(pa.array([], pa.large_string()))
-
-    def whole(column: Column, read: Callable[[Ints], NDArray[Any]]) -> NDArray[Any]:
-        step = block_rows(len(column.blank) // 4, graph.block_bytes)
-        blocks = map(read, ranges(info.nodes, f"Reading {column.name}", progress, step))
-        return spill(blocks, (info.nodes, column.width), scratch, column.dtype)
-
-    features = whole(info.columns[FEATURES], graph.feature)
-    columns = (info if index_rows else info.without(info.indexes)).extra_columns
-    extras = {column.name: whole(column, partial(graph.rows, column.name)) for column in columns}
+    info, ids = graph.info, read_ids(graph, progress)
+    features, *extras = (
+        spill(read_column(graph, column, progress), (info.nodes, column.width), scratch, column.dtype)
+        for column in (info.columns[FEATURES], *info.extra_columns)
+    )
+    named = {column.name: rows for column, rows in zip(info.extra_columns, extras, strict=True)}
     weights = {index: graph.weights(index) for index in info.indexes}
     lists = read_lists(graph, progress)
-    records = read_records(graph, lists, progress)
-    return Snapshot(info, pa.concat_arrays(ids), lists, features, extras, weights, records)
+    return Snapshot(info, ids, lists, features, named, weights, read_records(graph, lists, progress))
+
+
+def read_ids(graph: Graph, progress: Progress) -> pa.LargeStringArray:
+    ids = map(graph.id_array, ranges(graph.info.nodes, "Reading ids", progress))
+    return pa.concat_arrays([*ids, pa.array([], pa.large_string())])
+
+
+def read_column(graph: StoredGraph, column: Column, progress: Progress) -> Iterator[NDArray[Any]]:
+    read = graph.feature if column.name == FEATURES else partial(graph.rows, column.name)
+    step = block_rows(len(column.blank) // 4, graph.block_bytes)
+    return map(read, ranges(graph.info.nodes, f"Reading {column.name}", progress, step))
 
 
 def read_lists(graph: Graph, progress: Progress) -> Lists:

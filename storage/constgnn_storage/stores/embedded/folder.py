@@ -9,10 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from constgnn_storage.durable import sync_folder
-from constgnn_storage.graph.data import Progress
-from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.stores.embedded.failures import failing
-from constgnn_storage.stores.embedded.generation import write_generation
 from constgnn_storage.stores.embedded.index_folder import IndexFolder, lineage
 from constgnn_storage.stores.embedded.locks import Locks
 from constgnn_storage.stores.embedded.log import Log
@@ -35,11 +32,11 @@ class Folder:
                 with before_and_after(lambda: self._sweep(keep=log.head()[1])):
                     yield log
 
-    def add_generation(self, snapshot: Snapshot, progress: Progress, after: str | None = None) -> str:
+    def add_generation(self, write: Callable[[Path], None], after: str | None = None) -> str:
         """One that comes `after` another shares the rows of its indexes."""
         self._room.keep_reserve()
         generation = "-".join(["generation", *([lineage(after)] if after else []), secrets.token_hex(8)])
-        write_generation(self.path / generation, snapshot, progress)
+        write(self.path / generation)
         return generation
 
     def drop(self, seconds: float, unmap: Callable[[], None]) -> None:

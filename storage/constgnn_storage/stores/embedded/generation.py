@@ -16,11 +16,11 @@ from numpy.typing import DTypeLike, NDArray
 from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
 from constgnn_storage.durable import sync_folder, synced
 from constgnn_storage.forks import PerProcess
-from constgnn_storage.graph.columns import FEATURES, Column
+from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.index import Index
-from constgnn_storage.graph.oracles import GraphInfo, block_rows
-from constgnn_storage.graph.snapshot import Snapshot, ranges
+from constgnn_storage.graph.oracles import GraphInfo, StoredGraph, block_rows
+from constgnn_storage.graph.snapshot import Snapshot, ranges, read_column, read_ids, read_lists, read_records
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 from constgnn_storage.stores.embedded import id_table
@@ -31,6 +31,7 @@ _FILES = (
     *("out_offsets", "out_items", "features", "sum_rows", "sums"),
 )
 _IDS_AT_ONCE = 1 << 12  # few, so that a load never keeps the GIL from readers for long
+_SHORT_LIST = 256
 _UNSYNCED_BYTES = 32 << 20
 """A batch's own sync may have to wait for this much."""
 _PARSING = PerProcess(threading.Lock)
@@ -110,12 +111,41 @@ def blocks_of(rows: NDArray[Any], stage: str, progress: Progress) -> Iterator[ND
 
 def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> None:
     """When this returns, the folder and every array in it are on disk."""
-    info, incoming = snapshot.info, snapshot.incoming
     folder.mkdir()
-    extras = {name: rows for name, rows in snapshot.extras.items() if name not in info.index_columns}
-    _write_columns(folder, {FEATURES: snapshot.features, **extras}, progress)
+    for column, name in _files_of_columns(snapshot.info).items():
+        rows = snapshot.features if column.name == FEATURES else snapshot.extras[column.name]
+        blocks = blocks_of(rows, "Storing features" if column.name == FEATURES else "Storing rows", progress)
+        _write_blocks(folder, name, rows.dtype, rows.shape, blocks)
+    _write_rest(folder, snapshot, None, snapshot.sums(progress), progress)
+
+
+def write_compacted(folder: Path, graph: StoredGraph, progress: Progress, *, sums_afresh: bool) -> None:
+    """The same for a stored graph. Adding up its neighbour sums afresh takes longer than all the rest."""
+    folder.mkdir()
+    for column, name in _files_of_columns(info := graph.info).items():
+        shape = info.nodes, column.width
+        _write_blocks(folder, name, column.dtype, shape, read_column(graph, column, progress))
+    ids, lists = read_ids(graph, progress), read_lists(graph, progress)
+    weights = {index: graph.weights(index) for index in info.indexes}
+    records = read_records(graph, lists, progress)
+    snapshot = Snapshot(info, ids, lists, _map(folder, FEATURES), {}, weights, records).sound()
+    hubs, step = snapshot.summed(), block_rows(2 * info.width, graph.block_bytes)
+    kept = (graph.rows(SUMS, hubs[part]) for part in ranges(len(hubs), "Reading sums", progress, step))
+    hashes = graph.id_hashes(np.arange(info.nodes))
+    _write_rest(folder, snapshot, hashes, snapshot.sums(progress) if sums_afresh else kept, progress)
+
+
+def _files_of_columns(info: GraphInfo) -> dict[Column, str]:
+    extras = {column: f"column-{column.name}" for column in info.without(info.indexes).extra_columns}
+    return {info.columns[FEATURES]: FEATURES, **extras}
+
+
+def _write_rest(
+    folder: Path, snapshot: Snapshot, hashes: Words | None, sums: Iterable[Doubles], progress: Progress
+) -> None:
+    info, incoming = snapshot.info, snapshot.incoming
     _write_weights(folder, snapshot.weights)
-    _write_ids(folder, snapshot.ids, snapshot.id_hashes, progress)
+    _write_ids(folder, snapshot.ids, hashes, progress)
     _write(folder, "in_offsets", incoming.offsets)
     _write(folder, "in_items", incoming.items)
     _write(folder, "in_order", _slots_by_neighbor(*incoming))
@@ -128,15 +158,9 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     summed, sum_rows = snapshot.summed(), np.full(info.nodes, -1, np.int32)
     sum_rows[summed] = np.arange(len(summed))
     _write(folder, "sum_rows", sum_rows)
-    _write_blocks(folder, "sums", np.float64, (len(summed), info.width), snapshot.sums(progress))
+    _write_blocks(folder, "sums", np.float64, (len(summed), info.width), sums)
     sync_folder(folder)
     sync_folder(folder.parent)
-
-
-def _write_columns(folder: Path, columns: Mapping[str, NDArray[Any]], progress: Progress) -> None:
-    for name, rows in columns.items():
-        blocks = blocks_of(rows, "Storing features" if name == FEATURES else "Storing rows", progress)
-        _write_blocks(folder, name if name == FEATURES else f"column-{name}", rows.dtype, rows.shape, blocks)
 
 
 def _write_weights(folder: Path, weights: Mapping[Index, bytes]) -> None:
@@ -167,9 +191,15 @@ def _slots_by_neighbor(offsets: Ints, items: Ints32) -> Ints32:
         for place in range(start, end):
             out[place] = place - start
             rising = rising and (place == start or items[place - 1] < items[place])
-        if not rising:
+        if not rising and end - start > _SHORT_LIST:
             for i, slot in enumerate(np.argsort(items[start:end], kind="mergesort")):
                 out[start + i] = slot
+        elif not rising:  # by insertion, since only its last few are likely to be out of order
+            for place in range(start + 1, end):
+                at = place
+                while at > start and items[start + out[at - 1]] > items[place]:
+                    out[at], at = out[at - 1], at - 1
+                out[at] = place - start
     return out
 
 

@@ -57,7 +57,7 @@ class Room:
                     self._fill()
 
     def need_for_compaction(self, info: GraphInfo) -> None:
-        """One that is bound to fail would first fill the disk. It writes each column twice."""
+        """One that fails would first fill the disk. As much again is for the lists and the growing log."""
         columns = info.columns[FEATURES], *info.without(info.indexes).extra_columns
         least = 2 * info.nodes * sum(len(each.blank) for each in columns)
         if least > self.free():

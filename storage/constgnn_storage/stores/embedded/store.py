@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from filelock import Timeout
 
 from constgnn_storage.errors import Unavailable, UnknownGraph
@@ -19,13 +18,18 @@ from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.receipts import Receipt
-from constgnn_storage.graph.snapshot import Snapshot, take_snapshot
+from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.names import NAME, check_name
 from constgnn_storage.stores.embedded.failures import failing, failure
 from constgnn_storage.stores.embedded.folder import Folder, before_and_after
 from constgnn_storage.stores.embedded.follower import Follower
 from constgnn_storage.stores.embedded.followers import Followers
-from constgnn_storage.stores.embedded.generation import add_weights, sweep_indexes
+from constgnn_storage.stores.embedded.generation import (
+    add_weights,
+    sweep_indexes,
+    write_compacted,
+    write_generation,
+)
 from constgnn_storage.stores.embedded.handle import EmbeddedGraph
 from constgnn_storage.stores.embedded.index_folder import IndexFolder, Unsettled
 from constgnn_storage.stores.embedded.latecomer import Latecomer
@@ -74,7 +78,8 @@ class EmbeddedStore(Store):
         with folder.making(create=True) as log:
             if log.head()[1] is not None and not replace:
                 raise graph_exists(name)
-            used, generation = log.head()[0], folder.add_generation(snapshot, progress)
+            used = log.head()[0]
+            generation = folder.add_generation(lambda path: write_generation(path, snapshot, progress))
             (files := IndexFolder(folder.path, generation)).add(snapshot, progress)
             with self._write_lock(name):
                 info = dataclasses.replace(
@@ -164,7 +169,7 @@ class EmbeddedStore(Store):
         """
         self.open(name)
         with (folder := self._folder(name)).making() as log:
-            info = self._fold(name, log, progress)
+            info = self._fold(name, log, progress, erasing=True)
             with folder.locks.switching():
                 (files := self._newest(name, locked=True)[1].files).erase()
             files.sync()
@@ -235,25 +240,24 @@ class EmbeddedStore(Store):
                 self._paused_until[name] = time.monotonic() + _COMPACTION_PAUSE
                 _logger.warning("compaction is put off: %s", error)
 
-    def _fold(self, name: str, log: Log, progress: Progress) -> GraphInfo:
-        folder = self._folder(name)
-        graph = self._newest(name)[1].unpinned()
-        snapshot = take_snapshot(graph, folder.path, progress, index_rows=False).sound()
-        snapshot = dataclasses.replace(snapshot, id_hashes=graph.id_hashes(np.arange(graph.info.nodes)))
-        generation = folder.add_generation(snapshot, progress, after=log.head()[1])
-        replica = Replica(folder.path / generation, log, Effects.none(snapshot.info))
+    def _fold(self, name: str, log: Log, progress: Progress, *, erasing: bool = False) -> GraphInfo:
+        """A kept sum holds, in its rounding, a trace of the features that have left it."""
+        folder, old = self._folder(name), self._newest(name)[1].unpinned()
+        write = partial(write_compacted, graph=old, progress=progress, sums_afresh=erasing)
+        info, generation = old.info, folder.add_generation(write, after=log.head()[1])
+        replica = Replica(folder.path / generation, log, Effects.none(info))
 
         def switch() -> None:
             follower, graph = self._newest(name, locked=True)
             graph.files.shrink(graph.info)
             with follower.expecting(replica):
-                log.rebase(generation, snapshot.info)
+                log.rebase(generation, info)
             # Under writes, moving the later batches forward would stall them, and they will fill the room.
-            if graph.info.version == snapshot.info.version or self._due(follower) < _heavy(follower):
+            if graph.info.version == info.version or self._due(follower) < _heavy(follower):
                 log.shrink()
 
         replica.catch_up(folder.locks.switching, switch)
-        return snapshot.info
+        return info
 
     @contextmanager
     def _tidying(self, name: str) -> Iterator[tuple[Log, Path]]:
