@@ -96,7 +96,8 @@ def test_reads_and_writes_go_on_during_a_compaction(store, plain, tmp_path):
         change(store, plain, next(seeds))
         plain.assert_equals(store.open("g"))
 
-    assert store.compact("g", at_every_stage).version < store.open("g").info.version - 5
+    for stages in 4, 5:  # the features are copied only once they have changed
+        assert store.compact("g", at_every_stage).version == store.open("g").info.version - stages
     plain.assert_equals(EmbeddedStore(tmp_path).open("g"))
     assert len(generations(tmp_path)) == 1
 

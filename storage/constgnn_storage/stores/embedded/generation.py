@@ -119,12 +119,21 @@ def write_generation(folder: Path, snapshot: Snapshot, progress: Progress) -> No
     _write_rest(folder, snapshot, None, snapshot.sums(progress), progress)
 
 
-def write_compacted(folder: Path, graph: StoredGraph, progress: Progress, *, sums_afresh: bool) -> None:
-    """The same for a stored graph. Adding up its neighbour sums afresh takes longer than all the rest."""
+def write_compacted(
+    folder: Path, graph: StoredGraph, same_features: Path | None, progress: Progress, *, sums_afresh: bool
+) -> None:
+    """The same for a stored graph. `same_features` is a generation whose file of features can be shared.
+
+    Adding up the neighbour sums afresh takes longer than all the rest.
+    """
     folder.mkdir()
+    if same_features:
+        with suppress(OSError):  # not every file system has hard links
+            (folder / f"{FEATURES}.npy").hardlink_to(same_features / f"{FEATURES}.npy")
     for column, name in _files_of_columns(info := graph.info).items():
-        shape = info.nodes, column.width
-        _write_blocks(folder, name, column.dtype, shape, read_column(graph, column, progress))
+        if not (folder / f"{name}.npy").exists():
+            shape = info.nodes, column.width
+            _write_blocks(folder, name, column.dtype, shape, read_column(graph, column, progress))
     ids, lists = read_ids(graph, progress), read_lists(graph, progress)
     weights = {index: graph.weights(index) for index in info.indexes}
     records = read_records(graph, lists, progress)
@@ -182,24 +191,25 @@ def _write_ids(folder: Path, ids: pa.LargeStringArray, hashes: Words | None, pro
     _write(folder, "id_table", id_table.build(hashes))
 
 
-@kernel
 def _slots_by_neighbor(offsets: Ints, items: Ints32) -> Ints32:
-    """Only the lists that changes have left out of order need sorting."""
+    """A list is a few rising runs, of which both sorts take advantage."""
+    out = _sort_short_lists(offsets, items)
+    for vertex in np.flatnonzero(np.diff(offsets) > _SHORT_LIST).tolist():
+        span = slice(offsets[vertex], offsets[vertex + 1])
+        out[span] = items[span].argsort(kind="stable")
+    return out
+
+
+@kernel
+def _sort_short_lists(offsets: Ints, items: Ints32) -> Ints32:
     out = np.empty(len(items), np.int32)
     for vertex in range(len(offsets) - 1):
-        start, end, rising = offsets[vertex], offsets[vertex + 1], True
-        for place in range(start, end):
-            out[place] = place - start
-            rising = rising and (place == start or items[place - 1] < items[place])
-        if not rising and end - start > _SHORT_LIST:
-            for i, slot in enumerate(np.argsort(items[start:end], kind="mergesort")):
-                out[start + i] = slot
-        elif not rising:  # by insertion, since only its last few are likely to be out of order
-            for place in range(start + 1, end):
-                at = place
-                while at > start and items[start + out[at - 1]] > items[place]:
-                    out[at], at = out[at - 1], at - 1
-                out[at] = place - start
+        start, end = offsets[vertex], offsets[vertex + 1]
+        for place in range(start, end if end - start <= _SHORT_LIST else start):
+            at = place
+            while at > start and items[start + out[at - 1]] > items[place]:
+                out[at], at = out[at - 1], at - 1
+            out[at] = place - start
     return out
 
 

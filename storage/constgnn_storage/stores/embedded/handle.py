@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -57,6 +58,12 @@ class EmbeddedGraph(StoredGraph):
     def unpinned(self) -> Self:
         (other := copy(self)).pin = None
         return other
+
+    @property
+    def same_features(self) -> Path | None:
+        """Its generation's folder, if no batch since has changed the features."""
+        changed = len(self._new_features) or len(self._base.features) != self.info.nodes
+        return None if changed else self._base.folder
 
     def find(self, ids: Sequence[str]) -> Ints:
         # A lone surrogate is in no stored id. Passing it through makes it an unknown node, not a crash.

@@ -243,8 +243,11 @@ class EmbeddedStore(Store):
     def _fold(self, name: str, log: Log, progress: Progress, *, erasing: bool = False) -> GraphInfo:
         """A kept sum holds, in its rounding, a trace of the features that have left it."""
         folder, old = self._folder(name), self._newest(name)[1].unpinned()
-        write = partial(write_compacted, graph=old, progress=progress, sums_afresh=erasing)
-        info, generation = old.info, folder.add_generation(write, after=log.head()[1])
+        generation = folder.add_generation(
+            lambda path: write_compacted(path, old, old.same_features, progress, sums_afresh=erasing),
+            after=log.head()[1],
+        )
+        info = old.info
         replica = Replica(folder.path / generation, log, Effects.none(info))
 
         def switch() -> None:
