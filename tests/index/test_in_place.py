@@ -9,14 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
+from constgnn import Local
+from constgnn.export import files as export_files
+from constgnn_models.registry import Registry
 from constgnn_storage.errors import Interrupted, Unavailable, UnknownGraph, UnknownNode
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import index_column, index_folder, log
+from constgnn_storage.stores.embedded.handle import EmbeddedGraph
 from constgnn_storage.writes import Changes
-from support.graphs import mixed_graph
-from support.indexes import build, embedded, row_errors
+from support.graphs import full_forward, mixed_graph
+from support.indexes import ROUNDING, build, embedded, row_errors
 from support.plain_graph import PlainGraph
 from support.processes import wait_until
 from support.sage import random_sage
@@ -241,7 +246,7 @@ def constant_writes(folder):
             for turn in iter(lambda: done.is_set() or writer.open("g").info.version, True):
                 move_the_hub(writer, turn), turns.release()
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1, "writer") as pool:
         writing = pool.submit(write)
         try:
             yield lambda *_: turns.acquire(timeout=60)
@@ -257,3 +262,36 @@ def test_a_copy_a_check_and_a_build_end_under_constant_writes(store, plain, tmp_
         assert not check_graph(store, "g", progress=wait).findings
         build(store, "g", MODEL, 0.01, progress=wait)
     assert not check_graph(store, "g").findings
+
+
+def test_an_export_and_a_scan_under_constant_writes_are_each_of_one_version(
+    store, plain, tmp_path, cli, monkeypatch
+):
+    def truth(version):
+        plain.apply(Changes([("0", [(version - 1) % 7 / 3] * 5)]))
+        return full_forward(MODEL, plain.data())
+
+    read = EmbeddedGraph.index
+    Registry(tmp_path / "models").save("model", MODEL)
+    monkeypatch.setattr(export_files, "PART_ROWS", 64)
+    options = "--home", tmp_path, "--graph", "g", "--model", "model", "--epsilon", 0.02
+    with constant_writes(tmp_path / "graphs") as wait, Local(tmp_path) as gnn:
+
+        def read_after_a_write(graph, *asked):
+            is_writer = threading.current_thread().name.startswith("writer")
+            while not is_writer and store.open("g").info.version <= graph.info.version + 1:
+                wait()
+            return read(graph, *asked)
+
+        wait()
+        monkeypatch.setattr(EmbeddedGraph, "index", read_after_a_write)
+        assert cli("embed", "--all", "--output", tmp_path / "z.parquet", *options).code == 0
+        scan = gnn.score(1, range(2, 400), graph="g", model="model", epsilon=1)
+    rows = pq.read_table(tmp_path / "z.parquet").to_pydict()
+    (version,) = set(rows["graph_version"])
+    assert version < scan.graph_version < store.open("g").info.version
+    assert set(rows["error_bound"]) == {0.02}
+    errors = np.linalg.norm(rows["embedding"] - truth(version), axis=1)
+    assert (errors <= np.array(rows["error_bound"]) + ROUNDING).all()
+    z = truth(scan.graph_version)
+    assert all(abs(each.score - z[1] @ z[int(each.node)]) <= each.error_bound for each in scan.results)
