@@ -124,7 +124,7 @@ class Row:
 
     def fields(self, rows: Bytes) -> Records:
         """A view of the same memory."""
-        return rows.view(self.type)[:, 0]
+        return np.frombuffer(rows, self.type)
 
     def gather(self, rows: Bytes, table: Bytes, links: Links, relations: Mapping[RelationKey, int]) -> None:
         """See `Level.gather`. Rows of other types are left as they are, since no link of ours leads there."""

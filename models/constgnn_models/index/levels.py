@@ -56,7 +56,7 @@ class Level:
 
     def fields(self, rows: Bytes) -> Records:
         """A view of what the rows of all types start with."""
-        return rows.view(self._header)[:, 0]
+        return np.frombuffer(rows, self._header)
 
     def present(self, rows: Bytes, graph: str) -> Bytes:
         """Stored rows that must all be there."""

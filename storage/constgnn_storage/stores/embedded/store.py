@@ -136,7 +136,9 @@ class EmbeddedStore(Store):
             add_weights(generation, built)
 
             def publish(graph: StoredGraph) -> Effects:
+                assert isinstance(graph, EmbeddedGraph)
                 files.vouch((effects := Effects.after(built.added_to(graph.info))).info)
+                graph.files.columns = graph.files.columns | files.columns  # their pages are mapped already
                 return effects
 
             late = Latecomer(generation, log, graph.info.version, built, files, self.need_indexer(name))
