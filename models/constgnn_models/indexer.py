@@ -9,7 +9,7 @@ import numpy as np
 
 from constgnn_models.codec import KINDS, decode, kind_of, version_of
 from constgnn_models.index.allowances import Allowance, drift_for
-from constgnn_models.index.build import build
+from constgnn_models.index.build import Made, build
 from constgnn_models.index.check import faults
 from constgnn_models.index.layout import Numbers
 from constgnn_models.index.levels import Level
@@ -19,7 +19,7 @@ from constgnn_models.model.model import Model
 from constgnn_models.model.steps.step import BOUND, ROUNDED
 from constgnn_models.network import Fitted, Network
 from constgnn_models.sampler.radii import SPARE, radii
-from constgnn_storage.arrays import Bytes, Ints
+from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.forks import MULTIPLYING
 from constgnn_storage.graph.data import Progress
@@ -67,14 +67,16 @@ def _build(network: Fitted, graph: Whole, order: Order, keep: Keep, progress: Pr
     """With the cheapest numbers whose rounding leaves room for an answer at the tolerance."""
     drift, norm, view = None, 0.0, network.view
     for numbers in list(Numbers)[not view :]:
-        levels, trial = network.levels(numbers), list[Bytes]()
+        levels, trial = network.levels(numbers), None
         if numbers == Numbers.SINGLE:
             norm, drift, trial = _trial(levels, graph, order, progress)
+            if trial and trial.embeddings.usual(ROUNDED) > _room(order, norm):
+                continue
         owner = order.model, version_of(order.weights), len(levels) - 1
         index = Index(
             *owner, 0.0, order.tolerance is None, secrets.token_hex(6), drift, numbers == Numbers.DOUBLE
         )
-        columns, made = build(levels, Allowance(drift or 0.0), graph, index.columns, keep, progress, trial)
+        columns, *_, made = build(levels, Allowance(drift or 0), graph, index.columns, keep, progress, trial)
         norm = norm or made.typical_norm
         # A shared estimate is spoilt for all rows by one far-out column of the features.
         shared = view and drift is None and radii(view.stack, view.gains, graph.info.ball).likely
@@ -86,14 +88,14 @@ def _build(network: Fitted, graph: Whole, order: Order, keep: Keep, progress: Pr
 
 def _trial(
     levels: list[Level], graph: Whole, order: Order, progress: Progress
-) -> tuple[float, float, list[Bytes]]:
-    """The typical norm, the drift and the lower columns, from a build with a tiny drift."""
+) -> tuple[float, float, Made | None]:
+    """The typical norm and the drift, from a build with a tiny drift, and that build."""
     if order.tolerance == 0 or not any(level.drifts for level in levels):
-        return 0.0, 0.0, []
+        return 0.0, 0.0, None
     names, renamed = [""] * (len(levels) - 1), partial(_measuring, progress)
-    columns, made = build(levels, Allowance(_PROBE), graph, names, in_scratch(graph.scratch), renamed)
-    norm = made.typical_norm
-    return norm, drift_for(_tolerance(order, norm), norm, made.usual(BOUND) / _PROBE), columns
+    made = build(levels, Allowance(_PROBE), graph, names, in_scratch(graph.scratch), renamed)
+    norm, cost = made.embeddings.typical_norm, made.embeddings.usual(BOUND) / _PROBE
+    return norm, drift_for(_tolerance(order, norm), norm, cost), made
 
 
 def _measuring(progress: Progress, stage: str, done: int, total: int) -> None:

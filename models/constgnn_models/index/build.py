@@ -39,6 +39,16 @@ class Embeddings(NamedTuple):
         return float(np.quantile(self.errors[error] / np.maximum(self.sizes / norm, 1), _COVERED))
 
 
+class Made(NamedTuple):
+    """What a build has made."""
+
+    columns: list[Bytes]
+    handed: list[Bytes]
+    """What each level gave the next."""
+    allowance: Allowance
+    embeddings: Embeddings
+
+
 def build(
     levels: Sequence[Level],
     allowance: Allowance,
@@ -46,45 +56,47 @@ def build(
     names: Sequence[str],
     keep: Keep,
     progress: Progress,
-    trial: Sequence[Bytes] = (),
-) -> tuple[list[Bytes], Embeddings]:
-    """A level past the `names` is not kept. `trial` has the columns of a build with another allowance."""
-    columns, nodes = list[Bytes](), graph.info.nodes
-    given, made = np.empty((nodes, 0), np.uint8), Embeddings(np.empty(nodes), np.empty((2, nodes)))
-
-    first_drifting = next((level.number for level in levels if level.drifts), 0) if trial else 0
+    trial: Made | None = None,
+) -> Made:
+    """A level past the `names` is not kept. A `trial` with another allowance spares it the lowest levels."""
+    columns, given, nodes = list[Bytes](), list[Bytes](), graph.info.nodes
+    sizes, errors = np.empty(nodes), np.empty((2, nodes))
 
     def blocks(level: Level) -> Iterator[Bytes]:
         for part in parts(level, nodes, "Indexing", progress):
             rows, inputs = level.blank(part.stop - part.start), None
-            if first_drifting and level.number <= first_drifting:  # its states are the trial's
-                rows = np.array(trial[level.number][part])
-            elif level.number:
-                level.receive(rows, slice(None), given[part])
+            if level.number:
+                level.receive(rows, slice(None), given[-1][part])
                 level.restart(rows, columns[-1], count_lists(level, rows, graph, part), allowance)
             else:
                 inputs = first_inputs(level, rows, graph, part)
-            if level.number >= first_drifting:
-                handed.write(level.settle(rows, allowance, inputs).data)
+            handed.write(level.settle(rows, allowance, inputs).data)
             if level.is_last:
-                vectors, made.errors[:, part] = level.embeddings(rows)
-                made.sizes[part] = lengths(vectors)
+                vectors, errors[:, part] = level.embeddings(rows)
+                sizes[part] = lengths(vectors)
+            yield rows
+
+    def copies(level: Level, trial: Made) -> Iterator[Bytes]:
+        for part in parts(level, nodes, "Indexing", progress):
+            for kind, _, mine in level.by_type(rows := np.array(trial.columns[level.number][part])):
+                kind.allow(mine, trial.allowance, allowance)
             yield rows
 
     for level in levels:
+        if trial and not any(each.drifts for each in levels[: level.number]):
+            columns.append(keep(names[level.number], copies(level, trial), (nodes, level.size)))
+            given.append(trial.handed[level.number])
+            continue
         with tempfile.TemporaryFile(dir=graph.scratch) as handed:
             if level.number < len(names):
                 columns.append(keep(names[level.number], blocks(level), (nodes, level.size)))
             else:
                 deque(blocks(level), 0)
             handed.flush()
-            given = (
-                np.asarray(np.memmap(handed, np.uint8, "r")).reshape(nodes, -1)
-                if handed.tell()
-                else given[:, :0]
-            )
-    embedded = made.errors[BOUND] < np.inf
-    return columns, Embeddings(made.sizes[embedded], made.errors[:, embedded])
+            mapped = np.memmap(handed, np.uint8, "r") if handed.tell() else np.empty(0, np.uint8)
+            given.append(np.asarray(mapped).reshape(nodes, len(mapped) // max(nodes, 1)))
+    embedded = errors[BOUND] < np.inf
+    return Made(columns, given, allowance, Embeddings(sizes[embedded], errors[:, embedded]))
 
 
 def count_lists(level: Level, rows: Bytes, graph: Whole, part: slice) -> Links:

@@ -245,6 +245,14 @@ class Row:
         for value, (message, facts, _) in messages.items():
             records[f"sent {value}"][which], records[f"facts {value}"][which] = message[which], facts[which]
 
+    def allow(self, rows: Bytes, old: Allowance, new: Allowance) -> None:
+        """Change the allowance of messages that have not drifted, and that nobody has received yet."""
+        records = self.fields(rows)
+        for value in self.sent:
+            facts = records[f"facts {value}"]
+            facts[:, BOUND] -= self._share(value, records, old) * facts[:, -1]
+            facts[:, BOUND] += self._share(value, records, new) * facts[:, -1]
+
     def _moved(self, rows: Bytes, name: str, vectors: NDArray[Any]) -> Doubles:
         """How far each of these is from the row's vector of that name."""
         place = self._places[name] // self._held_as.itemsize
