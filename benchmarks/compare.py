@@ -55,6 +55,7 @@ def arguments() -> argparse.Namespace:
     add("--no-reads", dest="reads", action="store_false", help="build once, and go on to the writes")
     add("--tolerance", type=float, help="of each index, in place of the default")
     add("--edges", type=int, default=10**7, help="how many a heap case writes")
+    add("--batches", type=int, default=1000, help="how many a rows case writes for each model")
     add("--jobs", type=int, default=1, help="single-threaded cases side by side, each on its own core")
     add("--patience", type=float, default=90, help="seconds after which one write or read is stopped")
     add("--memory", type=float, default=8, help="GB of heap at which a side is stopped")

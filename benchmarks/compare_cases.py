@@ -229,7 +229,7 @@ def over_http(case: Case) -> None:
 
 
 def rows_changed(case: Case) -> None:
-    """From the server's metrics. A batch is the same share of every graph, and they add up to a hundredth."""
+    """From the server's metrics. A batch is the same share of every graph, and 1,000 make a hundredth."""
     size = max(1, len(case.graph.features) // (10 * _BATCHES_COUNTED))
     for side in case.sides:
         user, numbers = case.user(side), count()
@@ -239,7 +239,7 @@ def rows_changed(case: Case) -> None:
             nodes = [case.graph.hub] * 500
             read = np.median(user("time", [("embed", (node,), row) for node in nodes]))
             rows, edges = _metric(client, "index_rows_sum"), user("edges")
-            for number in islice(numbers, _BATCHES_COUNTED):
+            for number in islice(numbers, case.options.batches):
                 _write(client, case.graph.batch(number, size))
             each = (_metric(client, "index_rows_sum") - rows) / (user("edges") - edges)
             case.record(side, f"rows {model}", nodes=len(case.graph.features), rows=each, read=read)
