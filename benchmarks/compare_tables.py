@@ -56,7 +56,7 @@ def draw(results: Results, path: Path) -> None:
         for model, by_size in _by_model_and_size(results).items():
             values = [unit * record[field] for record in by_size.values()]
             axes.semilogx(list(by_size), values, "o-", label=_MODELS[model])
-        axes.set(title=title, xlabel="nodes in the graph", ylim=(0, 1.1 * axes.get_ylim()[1]))
+        axes.set(title=title, xlabel="nodes in the graph", yscale="log", ylim=(1, 3 * axes.get_ylim()[1]))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), frameon=False, ncols=4, loc="outside lower center")
     figure.savefig(path, dpi=110)
