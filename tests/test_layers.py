@@ -21,6 +21,7 @@ LAYERS = {
     "models/constgnn_models": [
         "__init__ model",
         "device synthetic",
+        "hardware",
         "sampler",
         "index",
         "network",

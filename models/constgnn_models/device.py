@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from constgnn_models.model.model import Model
+from constgnn_models.model.stack import Chain
 from constgnn_models.model.steps.linear import Linear
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest, Unavailable
@@ -81,6 +82,13 @@ def launch(function: Callable[[torch.Tensor], torch.Tensor], block: Floats, devi
     return Pending(torch.from_numpy(np.concatenate(halves)))
 
 
+def launcher(chain: Chain, name: str) -> Callable[[Floats], Pending]:
+    """`launch` for one of the sampler's layers. Stored by columns, a matrix is multiplied faster."""
+    device = pick_device(name)
+    moved = chain.converted(lambda array: torch.from_numpy(array.copy(order="F")).to(device))
+    return lambda block: launch(moved.forward, block, device)
+
+
 @dataclass(frozen=True, eq=False)
 class _PlacedLinear(Linear):
     device: torch.device
@@ -101,8 +109,9 @@ class _PlacedLinear(Linear):
         }
 
 
-def placed(model: Model, device: torch.device) -> Model:
+def placed(model: Model, name: str) -> Model:
     """The same model, with its matrix products on the device. The aggregates stay beside the store."""
+    device = pick_device(name)
     steps = (
         each._replace(step=_PlacedLinear(each.step.weight, each.step.bias, device))
         if isinstance(each.step, Linear)

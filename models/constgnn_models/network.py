@@ -2,29 +2,27 @@
 
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from constgnn_models.hardware import device_name
 from constgnn_models.index.allowances import Allowance, distances
 from constgnn_models.index.layout import Numbers
 from constgnn_models.index.levels import Level, levels_of
 from constgnn_models.model.fitting import check_fit, fitted
 from constgnn_models.model.model import Applied, Model
 from constgnn_models.sampler.approximability import UNEVEN, obstacle, view_of
+from constgnn_models.sampler.network import PlacedStack
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo
 
-if TYPE_CHECKING:
-    from constgnn_models.sampler.network import PlacedStack
-
 
 class Network:
-    """It imports torch only to sample, or for a device other than the CPU."""
+    """It imports torch only for a device other than the CPU."""
 
     def __init__(self, model: Model, device: str = "cpu", pool: Executor | None = None) -> None:
         """With a `pool`, its idle threads take blocks of a large sample alongside the caller."""
-        self.model, self.widths, self.device, self.pool = model, model.widths, device, pool
+        self.model, self.widths, self.device, self.pool = model, model.widths, device_name(device), pool
         self.embedded = [name for value in model.embeddings if (name := model.node_types[value])]
         """The types that have an embedding."""
         self._fitted: dict[object, Fitted] = {}
@@ -55,9 +53,7 @@ class Fitted:
         self._levels: dict[Numbers, list[Level]] = {}
 
     @cached_property
-    def placed_stack(self) -> "PlacedStack":
-        from constgnn_models.sampler.network import PlacedStack
-
+    def placed_stack(self) -> PlacedStack:
         assert self.view
         return PlacedStack(self.view.stack, self._network.device, self._network.pool)
 
@@ -70,10 +66,9 @@ class Fitted:
         if not (found := self._levels.get(numbers)):
             model = self._in_float32() if numbers == Numbers.SHARED_BOUND else self.model
             if self._network.device != "cpu":
-                from constgnn_models.device import pick_device, placed
+                from constgnn_models.device import placed
 
-                device = pick_device(self._network.device)
-                model = model if str(device) == "cpu" else placed(model, device)
+                model = placed(model, self._network.device)
             found = self._levels[numbers] = levels_of(model, self._info, numbers)
         return found
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,8 +14,11 @@ from constgnn_models.codec import KINDS, AnyModel, decode, encode, kind_of, vers
 from constgnn_storage.durable import replace_file, sync_folder
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownModel
 from constgnn_storage.names import check_name
+from constgnn_storage.stores.embedded.pulse import TRUST_SECONDS, Pulse
 
 _NEWEST, _VERIFIED, _FAILED = "newest", ".verified", ".failed"
+_LOCKS = ".locks"
+_UNKNOWN = (1, 0.0, None)
 _VERSION = re.compile(r"[0-9a-f]{16}")
 
 
@@ -26,6 +30,9 @@ class ModelId(NamedTuple):
 class Registry:
     def __init__(self, folder: Path) -> None:
         self._folder, self._prefix = folder, f"{folder}{os.sep}"
+        self._pulse = Pulse(folder / _LOCKS)
+        self._resolved: dict[str, tuple[int, float, ModelId]] = {}
+        """A pulse, a time, and the newest version for as long as both hold."""
 
     def names(self) -> list[str]:
         return sorted(path.parent.name for path in self._folder.glob(f"*/{_NEWEST}"))
@@ -35,6 +42,16 @@ class Registry:
 
     def resolve(self, reference: str) -> ModelId:
         """`name` means its newest version, and `name@hash` pins one."""
+        pulse, until, known = self._resolved.get(reference, _UNKNOWN)
+        if known and pulse == self._pulse.read() and time.monotonic() < until:
+            return known
+        self._pulse.find()
+        pulse, found = self._pulse.read(), self._look_up(reference)
+        if not pulse % 2:
+            self._resolved[reference] = pulse, time.monotonic() + TRUST_SECONDS, found
+        return found
+
+    def _look_up(self, reference: str) -> ModelId:
         name, pinned, version = reference.partition("@")
         check_name(name, "model")
         if pinned:
@@ -42,13 +59,8 @@ class Registry:
                 if not _VERSION.fullmatch(version) or not self._path(ModelId(name, version)).exists():
                     raise UnknownModel(f"model {name!r} has no version {version[:80]!r}")
             return ModelId(name, version)
-        # Every request comes here, and pathlib or a file object would take longer than the read.
         try:
-            file = os.open(f"{self._prefix}{name}/{_NEWEST}", os.O_RDONLY)
-            try:
-                return ModelId(name, os.read(file, 256).decode(errors="replace").strip())
-            finally:
-                os.close(file)
+            return ModelId(name, (self._folder / name / _NEWEST).read_text(errors="replace").strip())
         except FileNotFoundError:
             known = ", ".join(self.names()) or "none"
             raise UnknownModel(f"no model is named {name!r}; there are: {known}") from None
@@ -82,7 +94,7 @@ class Registry:
 
     def promote(self, saved: ModelId) -> None:
         """Make it the newest."""
-        with _reaching(saved.name):
+        with self.locked("registry", ["pulse"]), _reaching(saved.name), self._pulse.beating():
             replace_file(self._path(saved).with_name(_NEWEST), f"{saved.version}\n".encode())
             sync_folder(self._folder)
 
@@ -110,7 +122,7 @@ class Registry:
         """Wait for these models or graphs, among all who share the folder. Take a model before any graph."""
         with ExitStack() as held:
             for name in sorted(names):
-                path = self._folder / ".locks" / f"{kind}-{check_name(name, kind)}"
+                path = self._folder / _LOCKS / f"{kind}-{check_name(name, kind)}"
                 try:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     held.enter_context(FileLock(path))

@@ -15,8 +15,13 @@ import filelock  # noqa: F401
 from numba.core.compiler_lock import global_compiler_lock
 
 _LONGEST_WAIT = 60.0
+_FIRST_PROCESS = os.getpid()
 _Value = TypeVar("_Value")
 _Arguments = ParamSpec("_Arguments")
+
+
+def was_forked() -> bool:
+    return os.getpid() != _FIRST_PROCESS
 
 
 class PerProcess(Generic[_Value]):

@@ -19,7 +19,7 @@ from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, lengths
 from constgnn_models.network import Network
 from constgnn_models.sampler.approximability import UNEVEN
 from constgnn_models.sampler.radii import SHRINK, row_is_sure
-from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Floats, Ints, Words
+from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Ints, Words
 from constgnn_storage.errors import BudgetExceeded, ConstgnnError, InvalidRequest, NotApproximable
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import ORACLES, Graph
@@ -61,20 +61,7 @@ class Estimator:
     def from_rows(self, nodes: Sequence[str], ask: Ask, seeds: Seeds = None) -> Answers | None:
         """The answers, if one row each is enough for all of them."""
         out = self.rows(nodes, ask, seeds) if self._row_may_do(ask) else None
-        return None if out is None or self._short(out, ask) else out
-
-    def row(self, node: str, epsilon: float) -> tuple[Floats, int, float] | None:
-        """The commonest answer, with the least work: a value, a degree and a bound, if a row gives them."""
-        if not (self.index and epsilon) or (self.sampler and not self.one_row(epsilon)):
-            return None
-        last, rows = self._levels[-1], self.graph.lookup(self.index.columns[-1], (node,))
-        if (degree := last.fields(rows)["degree"].item()) < 0:
-            return None
-        values, errors = last.embeddings(rows)
-        bound, rounding = (self.sampler.row_error, 0) if self.sampler else errors[:, 0].tolist()
-        return (
-            (values[0].astype(np.float32, copy=False), degree, bound) if bound + rounding <= epsilon else None
-        )
+        return None if out is None or (not self.one_row(ask.distance) and self._short(out, ask)) else out
 
     def one_row(self, epsilon: float) -> bool:
         """Whether a row is sure to answer, whichever node it is."""
@@ -91,7 +78,7 @@ class Estimator:
         if blank := np.flatnonzero(records["degree"] < 0).tolist():
             rows[blank] = 0
         values, errors = last.embeddings(rows)
-        values = np.array(values, None if ask.has_head else np.float32)
+        values = np.ascontiguousarray(values, None if ask.has_head else np.float32)
         bounds = np.full(len(nodes), sampler.row_error) if sampler else errors[BOUND].copy()
         rounding, is_exact = None if sampler else errors[ROUNDED].copy(), bounds == 0
         if sampler and sampler.view.unit:
@@ -107,13 +94,18 @@ class Estimator:
         return out
 
     def rows_of_type(self, number: int, vertices: Ints) -> tuple[Bools, Bounded]:
-        """Which of the vertices are of a type that has an embedding, and those, from one row each."""
+        """Which of the vertices are of a type that has an embedding, and those, from one row each.
+
+        A graph without types has the one type 0.
+        """
         assert self.index
         last, info = self._levels[-1], self.graph.info
         rows = last.present(self.graph.index(self.index.columns[-1], vertices), info.name)
-        kind, own = last.rows[info.types[number].name], last.fields(rows)["type"] == number
-        ((values, errors),) = kind.read(kind.fields(rows)["handed"], kind.handed).values()
-        return own, Bounded(values[own].astype(np.float32, copy=False), errors[:, own])
+        own = last.fields(rows)["type"] == number if info.types else np.ones(len(rows), bool)
+        values, errors = last.embeddings(rows if own.all() else rows[own])
+        if self.sampler:
+            errors = np.outer([self.sampler.row_error, self.sampler.radii.rounding], np.ones(len(values)))
+        return own, Bounded(np.ascontiguousarray(values, np.float32), errors)
 
     def rounding(self, answers: Answers) -> Doubles:
         """A generous estimate of each answer's rounding."""

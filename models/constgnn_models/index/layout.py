@@ -126,6 +126,15 @@ class Row:
         """A view of the same memory."""
         return np.frombuffer(rows, self.type)
 
+    def place(self, *names: str) -> int:
+        """The byte at which a field starts, or a field of that."""
+        record: Any = self.type
+        place = 0
+        for name in names:
+            record, offset = record.fields[name][:2]
+            place += offset
+        return place
+
     def gather(self, rows: Bytes, table: Bytes, links: Links, relations: Mapping[RelationKey, int]) -> None:
         """See `Level.gather`. Rows of other types are left as they are, since no link of ours leads there."""
         messages, facts = table.view(self._held_as), table.view(np.float64)

@@ -1,11 +1,13 @@
 """A model on a graph, cut into levels. A level hands the rows of each type to that type's `Row`."""
 
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from constgnn_models.index.allowances import Allowance
+from constgnn_models.index.last_mean import LastMean
 from constgnn_models.index.layout import HEADER, Links, Numbers, Records, Row
 from constgnn_models.model.model import Model
 from constgnn_models.model.steps.sources import Inputs
@@ -16,13 +18,14 @@ from constgnn_storage.graph.oracles import GraphInfo, block_rows
 from constgnn_storage.graph.types import type_of
 
 _GIVEN = np.dtype(HEADER).itemsize
+_START, _ERRORS = struct.Struct("<4q"), struct.Struct("<2d")
 _BLOCK_BYTES = 1 << 20
 
 
 class Level:
     def __init__(self, model: Model, info: GraphInfo | None, below: "Level | None", numbers: Numbers) -> None:
         self.number: int = below.number + 1 if below else 0
-        self._types, self._width, self._numbers = info.types if info else (), model.widths[-1], numbers
+        self._types, self._width = info.types if info else (), model.widths[-1]
         self._relations = {each.key: number for number, each in enumerate(info.relations if info else ())}
         names = [each.name for each in self._types] or sorted(set(model.node_types[model.features == 0 :]))
         self.rows: dict[str, Row] = {
@@ -49,6 +52,14 @@ class Level:
         self.drifts = any(kind.drifts for kind in kinds)
         self.sends_by_degree = any(kind.sends_by_degree for kind in kinds)
         self._needs_ids = bool(self._types or model.tables)
+        self._last_mean = LastMean(kinds[0]) if self.is_last and not self.keeps_embeddings else None
+        self._kept = {
+            number: (kind.place("handed", f"errors {value}"), kind.place("handed", f"vector {value}"))
+            for number, kind in enumerate(kinds if self.keeps_embeddings else ())
+            for value in kind.handed
+        }
+        """For each type that has an embedding, the places of its errors and of its vector."""
+        self._held_as = np.dtype(np.float64 if numbers == Numbers.DOUBLE else np.float32)
 
     def blank(self, count: int) -> Bytes:
         """The rows of nodes with no neighbours, which have published nothing."""
@@ -140,18 +151,31 @@ class Level:
 
     def embeddings(self, rows: Bytes) -> Bounded:
         """Of the last level. A node of a type that has none gets NaN, and a bound of infinity."""
+        if self._last_mean:
+            return Bounded.exact(self._last_mean(rows))
         if not self._types:
             kind = self._kinds[0]
-            kept = self.keeps_embeddings
-            return (kind.read(kind.fields(rows)["handed"], kind.handed) if kept else kind.evaluate(rows))[
-                kind.handed[0]
-            ]
-        number = np.float64 if self._numbers == Numbers.DOUBLE else np.float32
-        out = Bounded(np.full((len(rows), self._width), np.nan, number), np.full((2, len(rows)), np.inf))
+            return kind.read(kind.fields(rows)["handed"], kind.handed)[kind.handed[0]]
+        out = Bounded(
+            np.full((len(rows), self._width), np.nan, self._held_as), np.full((2, len(rows)), np.inf)
+        )
         for kind, which, mine in self.by_type(rows, write=False):
             for values, errors in kind.read(kind.fields(mine)["handed"], kind.handed).values():
                 out.rows[which], out.errors[:, which] = values, errors
         return out
+
+    def lone(self, row: Any) -> tuple[Floats, int, int, float, float] | None:
+        """One row's embedding, degree, version, bound and rounding. None if it has no embedding."""
+        degree, version, _, number = _START.unpack_from(row)
+        if degree < 0:
+            return None
+        if self._last_mean:
+            return self._last_mean(row)[0], degree, version, 0.0, 0.0
+        if not (places := self._kept.get(number if self._types else 0)):
+            return None
+        value = np.frombuffer(row, self._held_as, self._width, places[1]).astype(np.float32)
+        bound, rounding = _ERRORS.unpack_from(row, places[0])
+        return value, degree, version, bound, rounding
 
     def by_type(self, rows: Bytes, *, write: bool = True) -> Iterator[tuple[Row, Any, Bytes]]:
         """Each type's `Row`, where its nodes are, and their rows. Changes to those reach `rows`."""

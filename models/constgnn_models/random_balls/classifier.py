@@ -50,6 +50,10 @@ class Classifier:
         self.model, self.device = model, pick_device(device)
         self._module = RbsGnn(model).to(self.device).eval()
 
+    def most_queries(self, ask: Ask) -> int:
+        """On a graph of either kind."""
+        return query_budget(self.model, True, ask)
+
     def classify(
         self, meter: Meter, ask: Ask, seed: int, root: int | None = None, reserved: int = 0
     ) -> Classification:

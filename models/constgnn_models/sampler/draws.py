@@ -1,11 +1,11 @@
 """Algorithms 2 and 3 of Sato et al.: the sampled network of docs/proof.md, evaluated where it is reached."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from constgnn_models.sampler import kernels
+from constgnn_models.sampler.network import PlacedStack
 from constgnn_models.sampler.plan import Plan
 from constgnn_models.sampler.radii import Radii
 from constgnn_storage.arrays import Bools, Doubles, Floats, Ints, Words
@@ -14,9 +14,6 @@ from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.reads import WHOLE, Reads
 from constgnn_storage.graph.streams import substreams
 from constgnn_storage.sampling.meter import Meter
-
-if TYPE_CHECKING:
-    from constgnn_models.sampler.network import PlacedStack
 
 _NOTHING = np.empty(0, np.int64)
 
@@ -31,7 +28,7 @@ class SampledNetwork:
 
     def __init__(
         self,
-        network: "PlacedStack",
+        network: PlacedStack,
         radii: Radii,
         meter: Meter,
         plan: Plan,

@@ -2,47 +2,46 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
-import torch
 
-from constgnn_models.device import Pending, launch, pick_device
 from constgnn_models.model.stack import Chain, Stack, Stage
-from constgnn_models.model.steps.activations import Activation
 from constgnn_models.model.steps.linear import Linear
 from constgnn_models.sampler import kernels
 from constgnn_storage.arrays import Floats, Ints
 
 _FEW_PRODUCTS = 1 << 20
-"""A block with fewer multiplications costs less in a plain loop on the host than a call into torch does."""
+"""A block with fewer multiplications costs less in a plain loop on the host than through a library."""
 _HELPERS = 15
+_Pending = Callable[[], Floats]
+"""Waits for a block's result."""
 
 
 class _Placed:
     """A chain of steps, with its weights on the device."""
 
-    def __init__(self, chain: Chain, device: torch.device) -> None:
+    def __init__(self, chain: Chain, device: str) -> None:
         # Merged weights are saved in float64, for the answers that are worked out again.
-        chain = chain.converted(lambda array: np.array(array, np.float32, order="C"))
-        self._weight, self._bias = chain.linear.weight, chain.linear.bias
-        self._on_host = [step for step in chain.after if isinstance(step, Activation)]
-        self._few_rows = min(64, _FEW_PRODUCTS // self._weight.size) * (
-            len(self._on_host) == len(chain.after)
-        )
-        # Stored by columns, a matrix is multiplied faster.
-        self._chain = chain.converted(lambda array: torch.from_numpy(array.copy(order="F")).to(device))
-        self._device = device
+        self._chain = chain = chain.converted(lambda array: np.array(array, np.float32, order="C"))
+        self._few_rows, self._on_device = min(64, _FEW_PRODUCTS // chain.linear.weight.size), None
+        if device != "cpu":
+            from constgnn_models.device import launcher
+
+            self._on_device = launcher(chain, device)
 
     def __call__(self, block: Floats) -> Floats:
-        if len(block) > self._few_rows:
-            return self.launch(block).result()
-        rows = kernels.small_product(block, self._weight, self._bias)
-        for step in self._on_host:
+        if self._on_device and len(block) > self._few_rows:
+            return self._on_device(block).result()
+        linear, after = self._chain
+        few = len(block) <= self._few_rows
+        rows = kernels.small_product(block, linear.weight, linear.bias) if few else linear.on_host(block)
+        for step in after:
             rows = step.on_host(rows)
         return rows
 
-    def launch(self, block: Floats) -> Pending:
-        return launch(self._chain.forward, block, self._device)
+    def launch(self, block: Floats) -> _Pending:
+        return self._on_device(block).result if self._on_device else partial(np.asarray, self(block))
 
 
 class PlacedStack:
@@ -50,12 +49,12 @@ class PlacedStack:
 
     def __init__(self, stack: Stack, device: str = "cpu", pool: Executor | None = None) -> None:
         """With a `pool`, its idle threads take blocks of a large batch alongside the caller."""
-        self._stages, self.widths, self._pool, where = stack.stages, stack.widths, pool, pick_device(device)
+        self._stages, self.widths, self._pool = stack.stages, stack.widths, pool
         self.updates = {
-            level: _Placed(_with_shift(stage), where) for level, stage in enumerate(stack.stages, 1)
+            level: _Placed(_with_shift(stage), device) for level, stage in enumerate(stack.stages, 1)
         }
         last = stack.stages[-1].neighbor
-        self.last_terms = _Placed(Chain(Linear(last, np.zeros(len(last)))), where)
+        self.last_terms = _Placed(Chain(Linear(last, np.zeros(len(last)))), device)
         """W_L h for each row h: what a neighbour adds to the last layer's mean."""
 
     def inputs(self, level: int, block: Floats, degrees: Ints) -> Floats:
@@ -72,15 +71,15 @@ class PlacedStack:
 
         def work() -> None:
             """While the device multiplies one block, the next is sampled."""
-            in_flight: list[tuple[slice, Pending]] = []
+            in_flight: list[tuple[slice, _Pending]] = []
             for start in starts:
                 rows = slice(start, start + step)
                 in_flight.append((rows, self.updates[level].launch(fetch(rows))))
                 if len(in_flight) > 1:
                     rows, pending = in_flight.pop(0)
-                    out[rows] = pending.result()
+                    out[rows] = pending()
             for rows, pending in in_flight:
-                out[rows] = pending.result()
+                out[rows] = pending()
 
         # The caller works too and waits only for helpers that have begun, so a busy pool delays nobody.
         helpers = [self._pool.submit(work) for _ in range(min(_HELPERS, count // step))] if self._pool else []

@@ -54,7 +54,7 @@ class ClassifyEmbedded(Embed):
     threshold: tuple[str, float] | None = None
     """A label, and the probability that it is held to."""
 
-    def one_row(self, engine: Engine, item: tuple[str, int | None]) -> None:
+    def one_row(self, engine: Engine, item: tuple[str, int | None], *, wait: bool) -> None:
         """A class needs the head, so it goes the way of `at_once`."""
 
     def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:

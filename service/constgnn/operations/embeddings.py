@@ -9,7 +9,7 @@ import numpy as np
 from constgnn.operations.engine import Engine
 from constgnn.operations.reading import Assumed, Reading
 from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
-from constgnn.operations.work import Reply, Results, Task, Work, context
+from constgnn.operations.work import Lone, Results, Task, Work, context
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
@@ -21,16 +21,16 @@ ONE_ROW = dict.fromkeys(ORACLES, 0) | {"index": 1, "total": 1}
 
 def embed_node(engine: Engine, body: EmbedNodeBody, node: str) -> Work:
     """One node's embedding, within `epsilon` of the full-neighbourhood one with probability 1 - `delta`."""
-    return Work(_task(engine, body), [(node, body.seed)])
+    return Work(embed_task(engine, body), [(node, body.seed)])
 
 
 def embed_nodes(engine: Engine, body: EmbedNodesBody) -> Work:
     """Many nodes' embeddings, in order. `delta` holds for each alone. A failed node has its own `error`."""
     items = [(node, body.seed) for node in body.nodes]
-    return Work(_task(engine, body), items, many=True)
+    return Work(embed_task(engine, body), items, many=True)
 
 
-def _task(engine: Engine, body: EmbedNodeBody | EmbedNodesBody) -> "Embed":
+def embed_task(engine: Engine, body: EmbedNodeBody | EmbedNodesBody) -> "Embed":
     return Embed(body.graph, body.model, engine.ask(body), Assumed.of(getattr(body, "assume", None)))
 
 
@@ -48,10 +48,13 @@ class Embed(Task):
         return self.assumed.cost if self.assumed else None
 
     def run(self, engine: Engine, items: Sequence[tuple[str, int | None]], limits: Limits) -> Results:
-        reading = Reading.open(engine, self.graph, self.model, self.assumed, self.ask, limits)
-        nodes, seeds = _nodes_and_seeds(estimator := reading.estimator, items)
+        nodes = [node for node, _ in items]
+        distinct = list(dict.fromkeys(nodes))
+        reading = Reading.open(engine, self.graph, self.model, self.assumed, self.ask, limits, distinct)
+        own = (estimator := reading.estimator).graph.info.default_seed
+        seeds = [own if seed is None else seed for _, seed in items]
         answers = _each_once(reading, nodes, self._ask(estimator), seeds)
-        results = self._results(estimator, reading.model, answers, seeds)
+        results = self._results(estimator, reading.model, answers)
         if answers.row_versions is None:
             return results
         return results._replace(columns={**results.columns, **reading.versions(answers)})
@@ -61,36 +64,52 @@ class Embed(Task):
         return bool(estimator.from_rows(item[:1], self._ask(estimator)))
 
     def at_once(self, engine: Engine, items: Sequence[tuple[str, int | None]]) -> Results | None:
-        if not self.assumed and (found := engine.indexed_at_once(self.graph, self.model)):
-            nodes, seeds = _nodes_and_seeds(estimator := found[0], items)
-            if (answers := estimator.from_rows(nodes, self._ask(estimator), seeds)) is not None:
-                return self._results(*found, answers, seeds)
-        return None
+        return self.from_rows(engine, [node for node, _ in items], items[0][1]) if items else None
 
-    def one_row(self, engine: Engine, item: tuple[str, int | None]) -> tuple[Reply, Estimator] | None:
-        (node, seed), ask, found = item, self.ask, engine.indexed_at_once(self.graph, self.model)
-        if self.assumed or not (found and (row := found[0].row(node, ask.epsilon))):
+    def from_rows(self, engine: Engine, nodes: Sequence[str], seed: int | None) -> Results | None:
+        """`at_once` for the nodes of one request, which share a seed."""
+        if self.assumed or not (
+            found := engine.indexed(self.graph, self.model, (), self.ask.epsilon, wait=False)
+        ):
             return None
-        estimator, model = found
-        info, bound = estimator.graph.info, row[2]
-        return {
+        estimator = found[1].estimator(found[0])
+        answers = estimator.from_rows(nodes, self._ask(estimator), seed)
+        return None if answers is None else self._results(estimator, found[1].model, answers)
+
+    def one_row(self, engine: Engine, item: tuple[str, int | None], *, wait: bool) -> Lone | None:
+        (node, seed), ask = item, self.ask
+        if self.assumed or not (
+            found := engine.indexed(self.graph, self.model, (node,), ask.epsilon, wait=wait)
+        ):
+            return None
+        graph, (info, model, _, lone) = found
+        if not (graph.consistent() and (row := lone.read(graph, node, ask.epsilon))):
+            return None
+        value, degree, version, bound = row
+        reply = {
             "node": node,
-            "degree": row[1],
-            "embedding": row[0],
+            "degree": degree,
+            "embedding": value,
             "error_bound": bound,
             "exact": not bound,
             "indexed": True,
-            "query_budget": None if estimator.obstacle else 1,
+            "query_budget": lone.budget,
             "seed": info.default_seed if seed is None else seed,
             "queries": ONE_ROW,
             "consistent": True,
-            **context(ask, info, model),
-        }, estimator
+            "epsilon": ask.epsilon,
+            "delta": ask.delta,
+            "graph": info.name,
+            "graph_version": version if version > info.version else info.version,
+            "model": model.name,
+            "model_version": model.version,
+        }
+        return reply, *found
 
-    def _results(self, estimator: Estimator, model: ModelId, answers: Answers, seeds: list[int]) -> Results:
+    def _results(self, estimator: Estimator, model: ModelId, answers: Answers) -> Results:
         columns = {"node": answers.nodes, "degree": answers.degrees, **self._columns(estimator, answers)}
         columns |= {"exact": answers.exact, "indexed": answers.indexed}
-        columns |= {"query_budget": answers.budgets, "seed": seeds}
+        columns |= {"query_budget": answers.budgets, "seed": answers.seeds}
         shared = context(self.ask, estimator.graph.info, model) | {"consistent": estimator.graph.consistent()}
         return Results(shared, columns, answers.counts, answers.errors, (estimator, self.ask, answers))
 
@@ -116,10 +135,3 @@ def _each_once(reading: Reading, nodes: list[str], ask: Ask, seeds: list[int]) -
         budgets=[found.budgets[first] for first in places],
         errors={place: found.errors[first] for place, first in enumerate(places) if first in found.errors},
     )
-
-
-def _nodes_and_seeds(
-    estimator: Estimator, items: Sequence[tuple[str, int | None]]
-) -> tuple[list[str], list[int]]:
-    own = estimator.graph.info.default_seed
-    return [node for node, _ in items], [own if seed is None else seed for _, seed in items]

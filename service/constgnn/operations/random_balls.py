@@ -13,7 +13,7 @@ from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.classes import EstimateBody, GraphBody
 from constgnn.operations.work import Reply, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits
-from constgnn_models.random_balls import classifier, parameters
+from constgnn_models.random_balls import parameters
 from constgnn_models.registry import ModelId, Registry
 from constgnn_storage.arrays import ROUNDING
 from constgnn_storage.errors import BudgetExceeded, ConstgnnError, InvalidRequest, UnknownNode
@@ -190,4 +190,4 @@ def _secret_of(registry: Registry, model: ModelId) -> int:
 
 
 def _draws_budget(engine: Engine, model: str, rooted: bool, ask: Ask) -> int:
-    return classifier.query_budget(engine.classifier(model, rooted)[0].model, True, ask)
+    return engine.classifier(model, rooted)[0].most_queries(ask)

@@ -55,9 +55,18 @@ class Reading(NamedTuple):
 
     @staticmethod
     def open(
-        engine: Engine, graph: str, model: str, assumed: Assumed | None, ask: Ask, limits: Limits
+        engine: Engine,
+        graph: str,
+        model: str,
+        assumed: Assumed | None,
+        ask: Ask,
+        limits: Limits,
+        nodes: Sequence[str] = (),
     ) -> "Reading":
-        estimator, model_id = engine.estimator(graph, model, reads_index=bool(ask.epsilon))
+        """`nodes` are those that `embed` will be asked for first, if they are known."""
+        estimator, model_id = engine.estimator(
+            graph, model, reads_index=bool(ask.epsilon), nodes=() if assumed else nodes, epsilon=ask.epsilon
+        )
         stored, spent = estimator.graph, np.zeros(len(ORACLES), np.int64)
         settled = stored.consistent()
         if assumed:

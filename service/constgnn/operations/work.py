@@ -9,16 +9,18 @@ import numpy as np
 import orjson
 from pydantic_core import to_json
 
-from constgnn.operations.engine import Engine
+from constgnn.operations.engine import Engine, Indexed
 from constgnn.operations.schemas.problems import problem
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
 from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import ConstgnnError, Interrupted
-from constgnn_storage.graph.oracles import ORACLES, GraphInfo
+from constgnn_storage.graph.oracles import ORACLES, Graph, GraphInfo
 
 Reply = dict[str, Any]
+Lone = tuple[Reply, Graph, Indexed]
+"""The reply to one request, and what gave it."""
 READINGS = 4
 
 
@@ -98,8 +100,8 @@ class Task(ABC):
         """The results, if they need neither the device nor any wait. Then no worker has to be woken."""
         return None
 
-    def one_row(self, engine: Engine, item: Any) -> tuple[Reply, Estimator] | None:
-        """As `at_once`, for one embedding from one row: the reply itself, and the estimator that gave it."""
+    def one_row(self, engine: Engine, item: Any, *, wait: bool) -> Lone | None:
+        """As `at_once`, for one embedding from one row. It may `wait` for a remote store."""
         return None
 
 

@@ -7,6 +7,7 @@ import json
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
@@ -253,6 +254,8 @@ def to_content(body: Mapping[str, object]) -> bytes:
 
 
 def node_id(node: object) -> str:
+    if type(node) is int or (type(node) is str and node and node.isascii()):
+        return str(node)
     plain = node.tolist() if hasattr(node, "tolist") else node
     text = str(plain) if isinstance(plain, str | int) and not isinstance(plain, bool) else ""
     if not text or text.encode(errors="replace").decode() != text:
@@ -264,11 +267,11 @@ def node_ids(nodes: Iterable[Node]) -> list[str]:
     if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
         raise InvalidRequest(f"nodes are given as a list of ids, such as [{nodes!r:.80}]")
     listed = nodes.tolist() if isinstance(nodes, np.ndarray) else list(nodes)
-    kinds = set(map(type, listed))  # the usual lists are checked whole, which is several times faster
-    if kinds == {int}:
+    with suppress(TypeError):  # the usual lists are checked whole, which is several times faster
+        if "".join(listed).isascii() and all(listed):  # type: ignore[arg-type]
+            return listed  # type: ignore[return-value]
+    if set(map(type, listed)) == {int}:
         return list(map(str, listed))
-    if kinds == {str} and all(listed) and "".join(listed).isascii():  # type: ignore[arg-type]
-        return listed  # type: ignore[return-value]
     return [node_id(node) for node in listed]
 
 

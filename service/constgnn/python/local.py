@@ -1,50 +1,56 @@
 """The Python API in this process: the operations, and what only the owner of a home can do."""
 
+from __future__ import annotations
+
+import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache, partial
 from itertools import repeat
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from constgnn import results
+from constgnn.operations.embeddings import Embed, embed_task
 from constgnn.operations.engine import Engine
 from constgnn.operations.indexing import build_index, drop_index
 from constgnn.operations.saving import graph_if_any, save_model
 from constgnn.operations.schemas.assuming import EmbedNodesBody
 from constgnn.operations.schemas.embeddings import EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
-from constgnn.operations.work import Reply, Results, Task, Work
-from constgnn.python.arrays import as_array
+from constgnn.operations.work import Reply, Results, Work
 from constgnn.python.interface import Interface, Node, Options, node_id, node_ids, to_content
 from constgnn.python.outcomes import embeddings_of, from_one_row, outcome_of
-from constgnn.python.sources import Reading, as_file, is_table, read_source
-from constgnn.python.torch_modes import plain_torch
 from constgnn.settings import read_settings
-from constgnn_models import gradients, importers
-from constgnn_models.importers.keys import weights_in
-from constgnn_models.importers.running import Forward
-from constgnn_models.training import trainer
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage import readers
-from constgnn_storage.errors import ConstgnnError, InvalidRequest
+from constgnn_storage.errors import ConstgnnError, Interrupted, InvalidRequest
 from constgnn_storage.forks import MULTIPLYING
 from constgnn_storage.graph.data import Progress, no_progress
 from constgnn_storage.names import check_name
 from constgnn_storage.readers.labels import typed_ids
+
+if TYPE_CHECKING:
+    import torch
+
+    from constgnn_models import gradients
+    from constgnn_models.importers.running import Forward
 
 File: TypeAlias = str | PathLike[str]
 _PLAIN = frozenset({int, float, str, bool, type(None)})
 
 
 class Local(Interface):
-    """The graphs and models of a home, with no server. Threads may share it, and a server the home."""
+    """The graphs and models of a home, with no server. Threads may share it, and a server the home.
+
+    Only the methods that need torch import it.
+    """
 
     def __init__(
         self,
@@ -56,10 +62,8 @@ class Local(Interface):
     ) -> None:
         """What is left out comes from the `CONSTGNN_*` variables, as on the command line."""
         settings = read_settings(home=home, store=store, device=device, max_queries=max_queries)
-        threads = torch.get_num_threads()
-        with plain_torch():
+        with _plain_torch():
             self._engine = Engine(settings)
-        torch.set_num_threads(threads)  # the engine's choice suits a server, and would slow the caller's work
         self._store, self._registry = self._engine.store, self._engine.registry
         self._remembered = lru_cache(256, typed=True)(partial(_checked_task, self._engine))
 
@@ -69,8 +73,11 @@ class Local(Interface):
     def embed(self, node: Node, **options: Unpack[Options]) -> results.Embedding:
         """One node's embedding, within `epsilon` of the exact one with probability 1 - `delta`."""
         name, (task, seed) = node_id(node), self._embedding_task(options)
-        if lone := task.one_row(self._engine, (name, seed)):
-            return from_one_row(lone[0])
+        try:
+            if lone := task.one_row(self._engine, (name, seed), wait=True):
+                return from_one_row(lone[0])
+        except Interrupted:  # a write got in the way, and `_run` tries again
+            pass
         if isinstance(outcome := outcome_of(self._run(Work(task, [(name, seed)])), 0), ConstgnnError):
             raise outcome
         return outcome
@@ -114,6 +121,8 @@ class Local(Interface):
         `id_column=False` is `--no-id-column`, and `weight_column=False` is `--no-weights`.
         The other options are those of `constgnn load`.
         """
+        from constgnn.python.sources import Reading, read_source
+
         if check_name(graph, "graph") in self._store.names() and not replace:
             raise InvalidRequest(f"graph {graph!r} exists: pass replace=True, or another graph=")
         seed = EmbedBody.parse(to_content({"seed": seed})).seed
@@ -131,7 +140,7 @@ class Local(Interface):
             shared_ids=shared_ids,
         )
         typed = readers.Types(source_type, target_type, relation, feature_type, types)
-        with self._engine.scratch() as scratch, plain_torch():
+        with self._engine.scratch() as scratch, _plain_torch():
             how = Reading(columns, typed, directed, header, fill, duplicates, scratch, progress)
             data = read_source(source, features, ids, weights, how)
             report = readers.load_graph(
@@ -167,9 +176,13 @@ class Local(Interface):
         `head` says what its outputs are: one of several `classes`, any number of `labels`, or just `values`.
         Row i of an `nn.Embedding` is node i, or `ids[i]`, or with types `ids[type][i]`.
         """
+        import torch
+
+        from constgnn_models import importers
+
         if not isinstance(module, torch.nn.Module):
             raise InvalidRequest(f"a {type(module).__name__} is no torch module: see import_state_dict")
-        with plain_torch():
+        with _plain_torch():
             names, stored = _texts(classes, "classes"), graph_if_any(self._engine, graph)
             sage, steps = importers.from_module(
                 module, classes=names, forward=forward, head=head, graph=stored, ids=_row_ids(ids)
@@ -199,11 +212,16 @@ class Local(Interface):
 
         `expected` holds your own code's outputs on `graph`. Without them the model is not verified.
         """
+        import torch
+
+        from constgnn_models import importers
+        from constgnn_models.importers.keys import weights_in
+
         state = importers.read_state_dict(_path(state)) if isinstance(state, str | PathLike) else state
         state = weights_in(state) if isinstance(state, Mapping) else state
         if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
             raise InvalidRequest("a state_dict maps names to tensors: pass module.state_dict()")
-        with plain_torch():
+        with _plain_torch():
             sage, steps = importers.from_state_dict(
                 state,
                 source,
@@ -237,6 +255,9 @@ class Local(Interface):
         separator: str | None = None,
     ) -> results.Trained:
         """A GraphSAGE, from a dict, a table or a file of ids and labels, or without labels from the edges."""
+        from constgnn.python.sources import as_file, is_table
+        from constgnn_models.training import trainer
+
         self._registry.check_kind(model, "gnn")
         notes: list[str] = []
         columns = readers.Columns(id=_column(id_column), label=_column(label_column), separator=separator)
@@ -251,7 +272,7 @@ class Local(Interface):
             labels = _labels(labels)
             nodes = typed_ids(list(labels), self._store.open(graph), node_type)
             labels = dict(zip(nodes, labels.values(), strict=True))
-        with plain_torch():
+        with _plain_torch():
             run = trainer.train(
                 partial(self._store.open, graph), labels, recipe, self._engine.device, progress
             )
@@ -271,7 +292,7 @@ class Local(Interface):
         """Build the model's index, or build it again. From `tolerance` up, an answer then reads one row."""
         if not isinstance(tolerance, Real | None) or isinstance(tolerance, bool):
             raise InvalidRequest(f"the tolerance is a number, not {tolerance!r:.80}")
-        with plain_torch():
+        with _plain_torch():
             return results.IndexEntry(
                 **build_index(self._engine, graph, model, tolerance, sole_writer, progress)
             )
@@ -282,8 +303,10 @@ class Local(Interface):
 
     def gradient(self, node: Node, cotangent: ArrayLike, **options: Unpack[Options]) -> gradients.Gradient:
         """The gradient of `cotangent` . z(node) with respect to the stored weights, within `epsilon`."""
+        from constgnn_models import gradients
+
         body, name = EmbedBody.parse(to_content(options)), node_id(node)
-        with MULTIPLYING, plain_torch():
+        with MULTIPLYING, _plain_torch():
             sage = self._engine.estimator(body.graph, body.model)[0].network.model
             ask = self._engine.ask(body)
             # A gradient has no `consistent` to warn of a racing write, so it must read one version.
@@ -293,21 +316,26 @@ class Local(Interface):
 
     def _embed(self, ids: list[str], batch_size: int, options: Options) -> results.Embeddings:
         task, seed = self._embedding_task(options)
-        parts = (ids[start : start + batch_size] for start in range(0, len(ids), batch_size))
-        return embeddings_of(
-            ids, [self._run(Work(task, list(zip(part, repeat(seed))))) for part in parts], batch_size
-        )
 
-    def _embedding_task(self, options: Options) -> tuple[Task, int | None]:
+        def answer(part: list[str]) -> Results:
+            with MULTIPLYING, suppress(Interrupted):
+                if found := task.from_rows(self._engine, part, seed):
+                    return found
+            return self._run(Work(task, list(zip(part, repeat(seed)))), at_once=False)
+
+        parts = [answer(ids[start : start + batch_size]) for start in range(0, len(ids), batch_size)]
+        return embeddings_of(ids, parts, batch_size)
+
+    def _embedding_task(self, options: Options) -> tuple[Embed, int | None]:
         """Checking the options takes longer than reading a row, so plain ones are checked once."""
         plain = _PLAIN.issuperset(map(type, options.values()))
         return self._remembered(**options) if plain else _checked_task(self._engine, **options)
 
-    def _run(self, work: Work) -> Results:
+    def _run(self, work: Work, *, at_once: bool = True) -> Results:
         with MULTIPLYING:
-            if (found := work.at_once(self._engine)) is not None:
+            if at_once and (found := work.at_once(self._engine)) is not None:
                 return found
-            with plain_torch():
+            with _plain_torch():
                 return work.run(self._engine)
 
     def _send(self, route: str, name: str, content: bytes) -> Reply:
@@ -321,10 +349,19 @@ class Local(Interface):
         return dict(outcome)
 
 
-def _checked_task(engine: Engine, /, **options: object) -> tuple[Task, int | None]:
+def _checked_task(engine: Engine, /, **options: object) -> tuple[Embed, int | None]:
     """The task and the seed of `POST /embed` with these options."""
     body = EmbedNodesBody.parse(to_content({"nodes": [], **options}))
-    return OPERATIONS["POST /embed"].run(engine, body).task, body.seed
+    return embed_task(engine, body), body.seed
+
+
+def _plain_torch() -> AbstractContextManager[None]:
+    """A program that has not imported torch has not changed its settings either."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from constgnn.python.torch_modes import plain_torch
+
+    return plain_torch()
 
 
 def _path(file: File) -> Path:
@@ -341,6 +378,8 @@ def _row_ids(ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None) -> dict[
 
 
 def _outputs(expected: Any) -> Any:
+    from constgnn.python.arrays import as_array
+
     if isinstance(expected, str | PathLike):
         return readers.read_matrix(_path(expected))
     return np.atleast_2d(as_array(expected, "the expected outputs").T).T

@@ -31,7 +31,7 @@ def embeddings_of(nodes: list[str], batches: list[Results], batch_size: int) -> 
     arrays = None
     if batches and not any(batch.errors for batch in batches):
         matrix, bounds = ([batch.columns[name] for batch in batches] for name in ("embedding", "error_bound"))
-        arrays = np.concatenate(matrix), np.concatenate(bounds)
+        arrays = (np.concatenate(matrix), np.concatenate(bounds)) if batches[1:] else (matrix[0], bounds[0])
     return results.Embeddings(tuple(nodes), _Outcomes(batches, batch_size, len(nodes)), arrays)
 
 

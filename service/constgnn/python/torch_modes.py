@@ -1,6 +1,5 @@
 """Torch's settings belong to the program that calls `Local`, and some of them would break the bounds."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -8,7 +7,7 @@ from typing import Any
 
 import torch
 
-from constgnn_storage.forks import PerProcess
+from constgnn_storage.forks import PerProcess, was_forked
 
 
 class _ProcessWide:
@@ -39,7 +38,6 @@ class _ProcessWide:
 
 
 _PROCESS_WIDE = PerProcess(_ProcessWide)
-_FIRST_PROCESS = os.getpid()
 
 
 @contextmanager
@@ -58,7 +56,7 @@ def plain_torch() -> Iterator[None]:
     """Torch as a fresh process has it: no bound counts the rounding of TF32, bfloat16 or autocast."""
     with (
         _PROCESS_WIDE.value,
-        nullcontext() if os.getpid() == _FIRST_PROCESS else _one_thread(),
+        _one_thread() if was_forked() else nullcontext(),
         torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext(),
         torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled("cuda") else nullcontext(),
         torch.inference_mode(False),

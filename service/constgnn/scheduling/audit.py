@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from constgnn.operations.engine import Indexed
 from constgnn.operations.work import Reply
 from constgnn.scheduling.metrics import Metrics
 from constgnn.settings import Settings
@@ -15,6 +16,7 @@ from constgnn_models.answers import Answers, Ask
 from constgnn_models.answers.estimator import Estimator
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import Unavailable
+from constgnn_storage.graph.oracles import Graph
 
 _WAITING = 16
 IDLE_SECONDS = 0.25
@@ -46,11 +48,10 @@ class Audit:
                 delta = 0.0 if certain else ask.delta  # one row has no chance of a miss
                 self._cases.append(_Case(_unpinned(estimator), answers.nodes[index], value, bound, delta))
 
-    def offer_row(self, reply: Reply, estimator: Estimator) -> None:
+    def offer_row(self, reply: Reply, graph: Graph, indexed: Indexed) -> None:
         if random.random() < self._settings.audit_share:
-            self._cases.append(
-                _Case(_unpinned(estimator), reply["node"], reply["embedding"], reply["error_bound"], 0.0)
-            )
+            estimator = indexed.estimator(graph.unpinned())
+            self._cases.append(_Case(estimator, reply["node"], reply["embedding"], reply["error_bound"], 0.0))
 
     def pause(self) -> float:
         """How long until `step` may have something to do."""

@@ -80,7 +80,7 @@ class Worker:
 
     def at_once(self, work: Work) -> Reply | None:
         """The reply to a little work that needs no hand-over to a lane. None if it is not such work."""
-        if not work.many and (lone := work.task.one_row(self._engine, work.items[0])):
+        if not work.many and (lone := work.task.one_row(self._engine, work.items[0], wait=False)):
             self._audit.offer_row(*lone)
             self._metrics.answered_from_row(lone[0]["degree"])
             return lone[0]

@@ -29,7 +29,7 @@ class Column:
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", self.name) or self.dtype not in DTYPES:
             raise ValueError(f"{self} needs a short name in a-z, 0-9 and _, and a dtype among {DTYPES}")
 
-    @property
+    @cached_property
     def blank(self) -> bytes:
         return b"\xff" * (self.width * np.dtype(self.dtype).itemsize)
 

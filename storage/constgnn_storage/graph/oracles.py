@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -163,6 +163,13 @@ class GraphInfo:
         )
 
 
+class RowHistory(Protocol):
+    """Of one column of an index. Handles whose versions are comparable give the same object."""
+
+    def changed_after(self, version: int) -> Ints:
+        """At least the vertices whose rows a later version has written."""
+
+
 class Graph(ABC):
     """A read handle on one version of a graph.
 
@@ -234,6 +241,10 @@ class Graph(ABC):
         On a remote store a row may be newer than this handle, and reading it leaves `consistent` as it is.
         """
         raise ValueError("only a stored graph has indexes")
+
+    def row_history(self, column: str) -> RowHistory | None:
+        """None where the store cannot tell which rows have changed."""
+        return None
 
     def consistent(self) -> bool:
         """Whether every value read so far is the one that `info.version` has."""

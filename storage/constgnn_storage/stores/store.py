@@ -126,6 +126,10 @@ class Store(ABC):
         """As `open`, but None unless neither opening nor a `lookup` would have to wait for anything."""
         return None
 
+    def open_for(self, name: str, column: str, ids: Sequence[str]) -> StoredGraph:
+        """As `open`, for a caller that will probably `lookup` these next. They may share a round trip."""
+        return self.open(name)
+
     def has_other_writers(self, name: str) -> bool:
         """Whether programs other than constgnn can change what the oracles return."""
         return False

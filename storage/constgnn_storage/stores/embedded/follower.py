@@ -18,13 +18,11 @@ from constgnn_storage.stores.embedded.index_folder import IndexFolder, Unsettled
 from constgnn_storage.stores.embedded.log import FILE, Log
 from constgnn_storage.stores.embedded.overlay import Overlay
 from constgnn_storage.stores.embedded.pins import Pin
-from constgnn_storage.stores.embedded.pulse import Pulse
+from constgnn_storage.stores.embedded.pulse import TRUST_SECONDS, Pulse
 from constgnn_storage.stores.embedded.replica import Replica
 from constgnn_storage.stores.indexing import patience
 from constgnn_storage.writes import Effects
 
-_TRUST_SECONDS = 0.1
-"""How long the pulse alone will do. A folder that is deleted or swapped by hand does not move it."""
 _UNKNOWN = (1, 0.0, None)
 
 
@@ -144,7 +142,7 @@ class Follower:
 
     def _remember(self, pulse: int) -> None:
         """The pulse was read before the log was."""
-        self._known = _UNKNOWN if pulse % 2 else (pulse, time.monotonic() + _TRUST_SECONDS, self._graph)
+        self._known = _UNKNOWN if pulse % 2 else (pulse, time.monotonic() + TRUST_SECONDS, self._graph)
 
     def _catch_up(self, seen: tuple[int, str | None], span: int, locked: bool) -> bool:
         """A version is pinned before it is read. False if the log has moved past `span` more meanwhile."""

@@ -27,7 +27,7 @@ from constgnn_storage.stores.embedded import id_table
 from constgnn_storage.stores.indexing import Built
 
 _FILES = (
-    *("id_offsets", "id_text", "id_hashes", "id_table", "in_offsets", "in_items", "in_order"),
+    *("id_offsets", "id_text", "id_hashes", "in_offsets", "in_items", "in_order"),
     *("out_offsets", "out_items", "features", "sum_rows", "sums"),
 )
 _IDS_AT_ONCE = 1 << 12  # few, so that a load never keeps the GIL from readers for long
@@ -44,7 +44,6 @@ class Generation(NamedTuple):
     id_offsets: Ints
     id_text: Bytes
     id_hashes: Words
-    id_table: Ints32
     in_offsets: Ints
     in_items: Ints32
     in_order: Ints32
@@ -53,6 +52,7 @@ class Generation(NamedTuple):
     features: Floats
     sum_rows: Ints32
     sums: Doubles
+    id_places: Ints32
     folder: Path
     extras: dict[Column, NDArray[Any]]
     """All but those of indexes, which have files of their own."""
@@ -62,17 +62,25 @@ class Generation(NamedTuple):
     @property
     def size(self) -> int:
         """About its bytes."""
-        arrays = [*(getattr(self, name) for name in _FILES), *self.extras.values(), self.in_values]
+        arrays = [
+            *(getattr(self, name) for name in _FILES),
+            *self.extras.values(),
+            self.in_values,
+            self.id_places,
+        ]
         return sum(array.nbytes for array in arrays)
 
 
 def open_generation(folder: Path, info: GraphInfo) -> Generation:
     """An undirected graph stores no out-lists: they are its in-lists."""
-    arrays = (_map(folder, name if info.directed else name.replace("out_", "in_")) for name in _FILES)
-    columns = info.without(info.indexes).extra_columns
-    extras = {column: _map(folder, f"column-{column.name}") for column in columns}
+    arrays = [_map(folder, name if info.directed else name.replace("out_", "in_")) for name in _FILES]
+    extras = {key: _map(folder, name) for key, name in _files_of_columns(info).items() if name != FEATURES}
     values = _map(folder, "in_values").view(np.uint8) if info.edge_columns else info.edge_columns.blank(0)
-    return Generation._make([*arrays, folder, extras, values])
+    if (folder / "id_table.npy").exists():  # formats 1 and 2 placed ids by another hash
+        (places := id_table.build(*arrays[:2])).flags.writeable = False
+    else:
+        places = _map(folder, "id_places")
+    return Generation._make([*arrays, places, folder, extras, values])
 
 
 def open_weights(folder: Path, index: Index) -> Bytes:
@@ -188,7 +196,7 @@ def _write_ids(folder: Path, ids: pa.LargeStringArray, hashes: Words | None, pro
     _write(folder, "id_offsets", offsets)
     _write(folder, "id_text", np.frombuffer(text.as_buffer(), np.uint8))
     _write(folder, "id_hashes", hashes)
-    _write(folder, "id_table", id_table.build(hashes))
+    _write(folder, "id_places", id_table.build(_map(folder, "id_offsets"), _map(folder, "id_text")))
 
 
 def _slots_by_neighbor(offsets: Ints, items: Ints32) -> Ints32:

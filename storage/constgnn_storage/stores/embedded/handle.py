@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Bytes, Floats, Ints, Words
 from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.index import Index
-from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
+from constgnn_storage.graph.oracles import GraphInfo, RowHistory, StoredGraph
 from constgnn_storage.graph.reads import Reads
-from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.embedded import id_table, kernels
 from constgnn_storage.stores.embedded.index_folder import IndexFolder
 from constgnn_storage.stores.embedded.overlay import (
@@ -28,7 +27,6 @@ from constgnn_storage.stores.embedded.overlay import (
 from constgnn_storage.stores.embedded.pins import Pin
 from constgnn_storage.stores.embedded.targets import targets
 
-_NONE = np.empty(0, np.int64)
 _NO_NUMBER = 1 << 40
 
 
@@ -52,8 +50,8 @@ class EmbeddedGraph(StoredGraph):
         self._draw = partial(kernels.draw, base.in_offsets, base.in_items, base.id_hashes, *changes)
         self._gather = partial(kernels.gather, *(stored + changes), self._new_features, new_sums)
         self._patched = partial(kernels.patched, patch.cells, patch.horizon)
-        # Only changed graphs need this kernel, and their first request must not wait for the compiler.
-        self._patched(ID_NUMBER, _NONE)
+        ids = base.id_places, base.id_offsets, base.id_text
+        self._find = partial(id_table.find, *ids, patch.marks, 1 << ID_NUMBER, info.nodes)
 
     def unpinned(self) -> Self:
         (other := copy(self)).pin = None
@@ -66,15 +64,13 @@ class EmbeddedGraph(StoredGraph):
         return None if changed else self._base.folder
 
     def find(self, ids: Sequence[str]) -> Ints:
-        # A lone surrogate is in no stored id. Passing it through makes it an unknown node, not a crash.
-        encoded = [node.encode(errors="surrogatepass") for node in ids]
-        wanted, base = np.frombuffer(id_table.SEPARATOR.join(encoded), np.uint8), self._base
-        found = id_table.find(base.id_table, base.id_offsets, base.id_text, hash_ids(encoded), wanted)
-        numbers = self._overlay.id_numbers
-        if numbers and not numbers.keys().isdisjoint(ids):
-            subjects = np.array([numbers.get(node, _NO_NUMBER) for node in ids])
+        found = np.empty(len(ids), np.int64)
+        if not self._find(*id_table.joined(ids), found):
+            places, numbers = np.flatnonzero(found < 0), self._overlay.id_numbers
+            found[places] = -2 - found[places]
+            subjects = np.array([numbers.get(ids[place], _NO_NUMBER) for place in places.tolist()])
             which, vertices = self._patched(VERTEX_OF_ID, subjects)
-            found[which] = vertices
+            found[places[which]] = vertices
         return found
 
     def ids(self, vertices: Ints) -> list[str]:
@@ -139,7 +135,10 @@ class EmbeddedGraph(StoredGraph):
         return self._indexed[column].read(vertices, self.info)
 
     def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
-        return self.index(column, self.find(ids))
+        return self._indexed[column].read(self.find(ids), self.info)
+
+    def row_history(self, column: str) -> RowHistory:
+        return self._indexed[column]
 
     def weights(self, index: Index) -> bytes:
         return bytes(self._weights[index.build])

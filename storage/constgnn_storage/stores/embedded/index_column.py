@@ -95,6 +95,10 @@ class IndexColumn:
             f"graph {info.name!r} no longer has the rows of its index at version {info.version}: try again"
         )
 
+    def changed_after(self, version: int) -> Ints:
+        self.refresh()
+        return np.flatnonzero(self._arrays[1][:, row_kernels.SINCE] > version)
+
     def refresh(self) -> None:
         """Map what other processes have added."""
         self._rows.refresh(), self._stamps.refresh()

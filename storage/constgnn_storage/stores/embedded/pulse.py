@@ -1,4 +1,4 @@
-"""A word in shared memory, which tells a reader without a system call that a graph's log is as it was."""
+"""A word in shared memory, which tells a reader without a system call that a folder is as it was."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -6,6 +6,8 @@ from pathlib import Path
 
 from constgnn_storage.stores.embedded.mapped import Mapped
 
+TRUST_SECONDS = 0.1
+"""How long the pulse alone will do. A file that is edited, deleted or swapped by hand does not move it."""
 _FILE = "pulse"
 
 

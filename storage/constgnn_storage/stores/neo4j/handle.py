@@ -45,6 +45,7 @@ class Neo4jGraph(StoredGraph):
         self._counted = False
         self._hashes: dict[int, int] = {}
         self._heads: dict[int, tuple[str, Any]] = {}
+        self._rows: dict[tuple[str, ...], list[Any]] = {}
 
     def consistent(self) -> bool:
         return self._watch.consistent
@@ -138,10 +139,14 @@ class Neo4jGraph(StoredGraph):
         return self._unpack(column, [row for (row,) in rows])[places]
 
     def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
-        asked, value = _sendable(ids), f"[item, n.{self._layout.column(column)}]"
-        width = self.info.columns[column].width // 4
-        found = dict(self._ask(self._layout.seek("id", "item"), value, asked, width, watched=False))
-        return self._unpack(column, [found.get(node) for node in ids])
+        return self._unpack(column, self._rows.pop((column, *ids), []) or self._by_id(column, ids, False))
+
+    def hold_rows(self, column: str, ids: Sequence[str]) -> bool:
+        """Read the rows of a `lookup` that is to come. Returns whether this version is still the newest."""
+        if column not in self.info.columns or not _sendable(ids):
+            return self.require_indexes()
+        self._rows[column, *ids] = self._by_id(column, ids, True)
+        return self._watch.calm
 
     def weights(self, index: Index) -> bytes:
         rows = self._run(f"MATCH {INDEX_NODE} RETURN i.weights", stem=self._layout.stem, build=index.build)
@@ -208,6 +213,12 @@ class Neo4jGraph(StoredGraph):
         )
         lists: list[Any] = [next(walked) if mirror < 0 else next(listed) for mirror in mirrored.tolist()]
         return np.cumsum([0, *map(len, lists)]), np.array([u for each in lists for u in each], np.int64)
+
+    def _by_id(self, column: str, ids: Sequence[str], watched: bool) -> list[Any]:
+        asked, value = _sendable(ids), f"[item, n.{self._layout.column(column)}]"
+        width = self.info.columns[column].width // 4
+        found = dict(self._ask(self._layout.seek("id", "item"), value, asked, width, watched=watched))
+        return [found.get(node) for node in ids]
 
     def _by_edge(
         self, vertices: Ints, neighbors: Ints, values: str, absent: list[Any], width: int = 0

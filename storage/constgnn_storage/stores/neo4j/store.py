@@ -43,16 +43,22 @@ class Neo4jStore(Store):
         return sorted(name for name, text in self._catalog.records().items() if decode(name, text).ready)
 
     def open(self, name: str) -> StoredGraph:
-        """One query while the graph is as it was last time: the look at its indexes also reads its stamp."""
+        return self._open(name, Neo4jGraph.require_indexes)
+
+    def open_for(self, name: str, column: str, ids: Sequence[str]) -> StoredGraph:
+        return self._open(name, lambda graph: graph.hold_rows(column, ids))
+
+    def _open(self, name: str, is_newest: Callable[[Neo4jGraph], bool]) -> StoredGraph:
+        """One query while the graph is as it was last time, since `is_newest` also reads its stamp."""
         indexed, now = None, time.monotonic()
         last, seen = self._opened.get(name, (None, 0.0))
         if last and now < seen + _TRUSTED_SECONDS:
             graph = Neo4jGraph(self._connection.run, last)
             with suppress(Interrupted):
-                if graph.require_indexes():
+                if is_newest(graph):
                     self._opened[name] = last, now
                     return graph
-                indexed = last.layout
+                indexed = last.layout if is_newest is Neo4jGraph.require_indexes else None
             self._opened.pop(name, None)
         for pause in _PAUSES:
             found, settled = self._catalog.read(check_name(name, "graph"))

@@ -30,6 +30,7 @@ from constgnn_storage.writes.footprint import Part
 _ITEMS_A_COMMAND = 2048
 _HEADS_HELD = 1 << 17
 _Note = Callable[[bytes | None], None]
+_Groups = list[tuple[int, Ints]]
 _BLANK = b"\xff"
 """Pads what is not stored: it reads as vertex -1, and as NaN."""
 
@@ -41,6 +42,7 @@ class RedisGraph(StoredGraph):
         self._watch, self._relation_count = Watch(link, manifest), manifest.info.relation_count
         self._held: dict[int, bytes] = {}
         self._ids: dict[int, str] = {}
+        self._rows: dict[tuple[str, ...], list[Any]] = {}
 
     def consistent(self) -> bool:
         return self._watch.consistent
@@ -90,8 +92,13 @@ class RedisGraph(StoredGraph):
         return self.info.columns[column].unpack(found)
 
     def lookup(self, column: str, ids: Sequence[str]) -> Bytes:
-        found = self._by_id(ids, lambda part: part.column(column), self._watch.note_if_behind)
+        found = self._rows.pop((column, *ids), None)
+        found = found or self._by_id(ids, lambda part: part.column(column), self._watch.note_if_behind)
         return self.info.columns[column].unpack(found)
+
+    def hold_rows(self, column: str, ids: Sequence[str], groups: _Groups, replies: list[Any]) -> None:
+        """Keep the replies to `row_calls` for the `lookup` that is to come."""
+        self._rows[column, *ids] = _in_order(groups, replies)
 
     def weights(self, index: Index) -> bytes:
         return self._link.ask(HOME, "HGET", self._parts[HOME].column(index.columns[0]), b"") or b""
@@ -279,7 +286,17 @@ class RedisGraph(StoredGraph):
         return replies[: len(calls)]
 
 
-def _in_order(groups: list[tuple[int, Ints]], replies: list[list[Any]]) -> list[Any]:
+def row_calls(parts: Sequence[Partition], column: str, ids: Sequence[str]) -> tuple[list[Call], _Groups]:
+    """A partition's stamp and then some of its rows, in turn, and the places of those rows among the ids."""
+    encoded, calls = [node.encode(errors="surrogatepass") for node in ids], list[Call]()
+    groups = list(shares(id_homes(encoded, len(parts)), len(parts), _ITEMS_A_COMMAND))
+    for number, at in groups:
+        rows: Command = "HMGET", parts[number].column(column), *map(encoded.__getitem__, at.tolist())
+        calls += (number, ("GET", parts[number].stamp)), (number, rows)
+    return calls, groups
+
+
+def _in_order(groups: _Groups, replies: list[list[Any]]) -> list[Any]:
     if len(replies) <= 1:
         return replies[0] if replies else []
     found = [value for reply in replies for value in reply]

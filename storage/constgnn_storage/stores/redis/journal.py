@@ -7,6 +7,7 @@ a batch at once, again or late, with or without the lease, and each step counts 
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import msgpack
 
@@ -25,7 +26,13 @@ _POLL_SECONDS = 0.002
 
 def settled(link: Link, keys: GraphKeys, *, patient: bool) -> Manifest | None:
     """The newest version, once every partition holds it. A patient caller first gives its writer a moment."""
-    content, ball, pending = link.ask_primary(HOME, "MGET", keys.manifest, keys.ball, keys.pending)
+    head = link.ask_primary(HOME, "MGET", keys.manifest, keys.ball, keys.pending)
+    return settle(link, keys, head, patient=patient)
+
+
+def settle(link: Link, keys: GraphKeys, head: list[Any], *, patient: bool) -> Manifest | None:
+    """The same for a caller that has read the manifest, the ball and the pending batch."""
+    content, ball, pending = head
     if content is None:
         return None
     manifest = decode(keys.name, content, ball)

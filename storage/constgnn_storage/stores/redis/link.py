@@ -33,7 +33,8 @@ _STALE = (
     exceptions.MovedError,
     exceptions.ReadOnlyError,
 )
-_ROLE = ("INFO", "replication")
+ROLE = ("INFO", "replication")
+"""As the last command of a round trip, it makes sure that the server is still a primary."""
 _SETTINGS = ("INFO", "server", "memory", "persistence", "replication")
 _REPLICA_SECONDS = 1.0
 
@@ -57,7 +58,7 @@ class Link:
 
     def ask_primary(self, partition: int, *command: bytes | str | int) -> Any:
         """As `ask`, but a primary that has been demoted, and so may be out of date, does not answer."""
-        return self.run([(partition, command), (partition, _ROLE)])[0]
+        return self.run([(partition, command), (partition, ROLE)])[0]
 
     def run(self, calls: Sequence[Call]) -> list[Any]:
         """The replies, in order. Calls on one partition run in the order given."""
@@ -122,7 +123,7 @@ class Link:
             for pool, connection in busy.items():  # replies may still be on their way
                 connection.disconnect()
                 pool.release(connection)
-        if calls and calls[-1][1] is _ROLE and b"role:master" not in replies[-1]:
+        if calls and calls[-1][1] is ROLE and b"role:master" not in replies[-1]:
             raise exceptions.ReadOnlyError
         return replies
 

@@ -17,10 +17,10 @@ from constgnn_storage.stores.indexing import Builder
 from constgnn_storage.stores.redis import journal
 from constgnn_storage.stores.redis.changes import BatchCommands
 from constgnn_storage.stores.redis.generation import LIVE, sweep, write_generation
-from constgnn_storage.stores.redis.handle import RedisGraph
+from constgnn_storage.stores.redis.handle import RedisGraph, row_calls
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys, names_key
 from constgnn_storage.stores.redis.lease import Lease, Leases
-from constgnn_storage.stores.redis.link import Command, Link
+from constgnn_storage.stores.redis.link import ROLE, Call, Command, Link
 from constgnn_storage.stores.redis.manifest import Manifest
 from constgnn_storage.stores.redis.receipts import draft_receipts, keep_receipts, read_receipts
 from constgnn_storage.stores.redis.staging import stage, sweep_columns
@@ -36,12 +36,33 @@ class RedisStore(Store):
     def __init__(self, url: str) -> None:
         self._link = Link(parse_url(url))
         self._leases = Leases(self._link)
+        self._opened: dict[str, tuple[GraphKeys, Manifest]] = {}
 
     def names(self) -> list[str]:
         return sorted(name.decode() for name in self._link.ask_primary(HOME, "SMEMBERS", names_key()))
 
     def open(self, name: str) -> StoredGraph:
-        return RedisGraph(self._link, self._newest(GraphKeys(check_name(name, "graph")), patient=True))
+        keys = GraphKeys(check_name(name, "graph"))
+        self._opened[name] = keys, (manifest := self._newest(keys, patient=True))
+        return RedisGraph(self._link, manifest)
+
+    def open_for(self, name: str, column: str, ids: Sequence[str]) -> StoredGraph:
+        """The rows are sought in the generation that was opened last.
+
+        Each stamp is read before its rows. So rows under the manifest's own stamp are at least that new.
+        """
+        if not (opened := self._opened.get(name)):
+            return self.open(name)
+        keys, last = opened
+        calls, groups = row_calls(last.parts, column, ids)
+        head: Call = HOME, ("MGET", keys.manifest, keys.ball, keys.pending)
+        *replies, found, _ = self._link.run([*calls, head, (HOME, ROLE)])
+        if (manifest := journal.settle(self._link, keys, found, patient=True)) is None:
+            raise unknown_graph(name, self.names())
+        self._opened[name], graph = (keys, manifest), RedisGraph(self._link, manifest)
+        if manifest.parts == last.parts and set(replies[::2]) == {manifest.stamp}:
+            graph.hold_rows(column, ids, groups, replies[1::2])
+        return graph
 
     def install(self, snapshot: Snapshot, *, replace: bool, progress: Progress = no_progress) -> GraphInfo:
         link, name, partitions = self._link, snapshot.info.name, self._link.address.partitions
