@@ -25,7 +25,7 @@ class Settings(BaseSettings):
     workers: PositiveInt = 1
     max_queries: PositiveInt = 10**7
     max_batch: PositiveInt = 4096
-    max_scan: PositiveInt = 100_000
+    max_scan: PositiveInt | None = None
     max_body_bytes: PositiveInt = 8 << 20
     queue_size: PositiveInt = 1024
     timeout_seconds: float = Field(30, gt=0, allow_inf_nan=False)

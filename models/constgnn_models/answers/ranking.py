@@ -11,12 +11,13 @@ import numpy as np
 
 from constgnn_models.answers import Answers, Ask, Limits, Postponed
 from constgnn_models.answers.estimator import Estimator
-from constgnn_models.answers.scores import Similarity, Vectors, contenders, undecided
+from constgnn_models.answers.scores import Similarity, Vectors, bar_of, contenders, undecided
 from constgnn_models.model.steps.step import BOUND, Bounded, lengths
 from constgnn_storage.arrays import ROUNDING, Bools, Doubles, Ints
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
 from constgnn_storage.graph.oracles import ORACLES, Graph
 
+_AT_ONCE = 1 << 15
 _ROUGH = 1e300
 _RUNGS = np.array([0, *2.0 ** np.arange(-31, 31), _ROUGH])
 """Every epsilon at which an embedding may be asked for. The list is fixed before any draw."""
@@ -34,10 +35,6 @@ class Looks(NamedTuple):
     bounds: Doubles
     final: Bools
     """Where no closer look is to be had: the answer is sharp, or `max_queries` pays for no better."""
-
-    def take(self, places: Ints, graph: Graph) -> "Looks":
-        nodes = [self.nodes[place] for place in places.tolist()]
-        return Looks(nodes, self.vectors.take(places), self.bounds[places], self.final[places])
 
     def joined(self, other: "Looks") -> "Looks":
         pairs: Iterable[Any] = zip(self.vectors, other.vectors, strict=True)
@@ -99,14 +96,24 @@ class Ranking:
             nodes, vectors, answers.bounds, _sharp(answers.bounds, vectors) | (not self._ask.epsilon)
         )
 
-    def rank(
-        self, source: Looks, targets: Looks | Scanned, allowed: Bools, similarity: Similarity, top: int | None
-    ) -> Ranked:
-        """The best `top` of the `allowed` targets. No argument is changed."""
-        places, top = np.flatnonzero(allowed), top or len(allowed)
-        scores, errors = (each[places] for each in similarity(source.vectors, targets.vectors))
-        running = targets.take(places[contenders(scores, errors, top)], self._estimator.graph)
-        looks = source.joined(running)  # the source is entry 0
+    def shortlist(
+        self, source: Looks, targets: Scanned, allowed: Bools, similarity: Similarity, top: int | None
+    ) -> Looks:
+        """A copy of those `allowed` targets that may be among the best `top`."""
+        places, scores, errors, bar = np.empty(0, np.int64), np.empty(0), np.empty(0), -np.inf
+        for start in range(0, len(allowed), _AT_ONCE):
+            block = slice(start, start + _AT_ONCE)
+            new_scores, new_errors = similarity(source.vectors, targets.vectors.take(block))
+            if len(new := np.flatnonzero(allowed[block] & ~(new_scores + new_errors < bar))):
+                places = np.append(places, start + new)
+                scores, errors = np.append(scores, new_scores[new]), np.append(errors, new_errors[new])
+                left = ~(scores + errors < (bar := bar_of(scores, errors, top or len(allowed))))
+                places, scores, errors = places[left], scores[left], errors[left]
+        return targets.take(places[np.argsort(targets.vertices[places])], self._estimator.graph)
+
+    def rank(self, source: Looks, targets: Looks, similarity: Similarity, top: int | None) -> Ranked:
+        """The best `top` of the targets. No argument is changed."""
+        looks, top = source.joined(targets), top or len(targets.nodes)  # the source is entry 0
         first, live, spent = np.zeros(1, np.int64), np.arange(1, len(looks.nodes)), self.counts.sum()
         while True:
             scores, errors = similarity(looks.vectors.take(first), looks.vectors.take(live))

@@ -9,6 +9,7 @@ from constgnn_models.model.decoder import Decoder
 from constgnn_models.model.steps.step import Bounded, lengths
 from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Floats, Ints
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.jit import borrowing_kernel
 
 _ARITHMETIC = SAFE_SIDE - 1
 """Far more than a float64 inner product loses, as a share of the product of the two lengths."""
@@ -25,7 +26,7 @@ class Vectors(NamedTuple):
     def of(rows: Floats, radii: Doubles) -> "Vectors":
         return Vectors(rows, lengths(rows), radii)
 
-    def take(self, which: Ints | Bools) -> "Vectors":
+    def take(self, which: Ints | Bools | slice) -> "Vectors":
         return Vectors(self.rows[which], self.lengths[which], self.radii[which])
 
     def as_if_true(self) -> "Vectors":
@@ -65,7 +66,20 @@ def decoded(decoder: Decoder, backwards: bool, source: Vectors, targets: Vectors
 
 
 def _products(source: Vectors, targets: Vectors) -> Doubles:
-    return np.asarray(np.einsum("ij,j->i", targets.rows, source.rows[0], dtype=np.float64))
+    _multiply(
+        np.ascontiguousarray(targets.rows), source.rows[0].astype(float), out := np.empty(len(targets.rows))
+    )
+    return out
+
+
+@borrowing_kernel
+def _multiply(rows: Floats, vector: Doubles, out: Doubles) -> None:
+    """In float64, with no float64 copy of the rows."""
+    for i in range(len(rows)):
+        total = 0.0
+        for j in range(len(vector)):
+            total += rows[i, j] * vector[j]
+        out[i] = total
 
 
 def _turn(vectors: Vectors) -> Doubles:
@@ -75,11 +89,14 @@ def _turn(vectors: Vectors) -> Doubles:
     return np.where(clear, np.arcsin(np.where(clear, radii, 0) / np.where(clear, vectors.lengths, 1)), np.pi)
 
 
+def bar_of(scores: Doubles, errors: Doubles, top: int) -> float:
+    """A score that `top` of these are sure to reach."""
+    return float(np.partition(scores - errors, -top)[-top]) if 0 < top <= len(scores) else -np.inf
+
+
 def contenders(scores: Doubles, errors: Doubles, top: int) -> Bools:
     """All but those that `top` others are sure to beat."""
-    if top >= len(scores):
-        return np.ones(len(scores), bool)
-    return np.asarray(~(scores + errors < np.partition(scores - errors, -top)[-top]))
+    return np.asarray(~(scores + errors < bar_of(scores, errors, top)))
 
 
 def undecided(scores: Doubles, errors: Doubles, chosen: Bools) -> Bools:

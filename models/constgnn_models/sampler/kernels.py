@@ -29,7 +29,6 @@ def intern(
     return rows[len(known) :], pairs, new >> 32, new & 0xFFFFFFFF
 
 
-@kernel
 def distinct(vertices: Ints, refused: Bools) -> tuple[Ints, Ints]:
     """`number` for vertices. Refused entries get no value, so they cannot stand in for others."""
     return number(np.where(refused, -1, vertices))

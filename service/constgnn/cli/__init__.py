@@ -1,5 +1,7 @@
 """The command line. Commands import what is slow (torch, numba, pydantic) only when they run."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -19,6 +21,8 @@ from constgnn.cli import (
     train,
 )
 from constgnn_storage.errors import ConstgnnError
+
+_SELDOM = 200_000
 
 app = typer.Typer(
     help="Graph neural network answers with a proven error bound, at a cost that ignores the graph's size.",
@@ -44,6 +48,9 @@ for commands in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the collector would walk the libraries while they load, and again at the exit
+        gc.set_threshold(_SELDOM)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="constgnn")
     except (ConstgnnError, OSError) as error:

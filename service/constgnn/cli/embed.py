@@ -20,6 +20,7 @@ from constgnn.cli.options import (
     ModelName,
     Seed,
     StoreUrl,
+    one_thread_a_product,
 )
 from constgnn_storage.errors import InvalidRequest
 
@@ -101,8 +102,8 @@ def embed(
         raise InvalidRequest("--ledger and --output must be two files")
     if output:
         _check_output(output)
+    one_thread_a_product()
 
-    from constgnn.export.changed import Tracker
     from constgnn.export.files import FileExport
     from constgnn.export.formats import WRITERS
     from constgnn.export.lines import line_file, reply_batches
@@ -139,6 +140,8 @@ def embed(
         progress = stack.enter_context(progress_bars()) if shown else no_progress
         chosen, changed = chosen_types(estimator, types or ()), None
         if since is not None:
+            from constgnn.export.changed import Tracker
+
             tracker = Tracker(engine, graph, model_id, chosen, ask, ledger, threads, progress)
             changed = stack.enter_context(tracker.since(since))
             estimator = changed.estimator

@@ -1,5 +1,6 @@
 """Options that several commands take, and what they open. Those that default to None come from `Settings`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,6 +40,11 @@ LabelColumn = Annotated[str | None, Option(help="Of the --labels table: a name, 
 IdColumn = Annotated[str | None, Option(help="Of the --labels table.")]
 NodeType = Annotated[str | None, Option(help="The type of the nodes in --labels, if their ids leave it out.")]
 Seed = Annotated[int | None, Option(min=0, max=2**64 - 1, help="Drives every draw.")]
+
+
+def one_thread_a_product() -> None:
+    """Whole batches run side by side, which beats splitting each small product. It must precede numpy."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def open_home(home: Path | None, store: str | None = None, **options: Any) -> "home.Home":

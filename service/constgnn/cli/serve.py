@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from constgnn.cli.display import print_table, progress_bars
-from constgnn.cli.options import Device, Home, MaxQueries, Port, StoreUrl
+from constgnn.cli.options import Device, Home, MaxQueries, Port, StoreUrl, one_thread_a_product
 
 app = Typer()
 
@@ -27,6 +27,7 @@ def serve(
     store_url: StoreUrl = None,
 ) -> None:
     """Serve the graphs and models over HTTP. New versions are picked up at once."""
+    one_thread_a_product()
     from constgnn.http import server
     from constgnn.settings import read_settings
 
@@ -42,7 +43,7 @@ def serve(
     )
     listener, url = server.bind(settings)
     with listener:
-        print(f"Warming the kernels, then serving on {url} (API reference at {url}/docs)", flush=True)
+        print(f"Serving on {url} (API reference at {url}/docs)", flush=True)
         server.serve(settings, listener)
 
 

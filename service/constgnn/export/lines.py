@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-import pyarrow as pa
+import orjson
 
 from constgnn.export.parts import FORMAT, kept_parts
 from constgnn.export.selection import Selection
@@ -28,12 +28,13 @@ def reply_batches(
 ) -> Generator[list[Reply], None, None]:
     """Removing a node renumbers another, so all ids are read first. `--all` leaves out one that then goes."""
 
-    def read_ids(graph: Graph) -> dict[range, pa.Array]:
+    def read_ids(graph: Graph) -> dict[range, bytes]:
+        """As JSON, which takes far less memory than a list does."""
         rows = replace(selection, graph=graph)
-        return {batch: pa.array(rows.ids(batch), pa.string()) for batch in rows.batches(_BATCH)}
+        return {batch: orjson.dumps(rows.ids(batch)) for batch in rows.batches(_BATCH)}
 
     def work(batch: range, limits: Limits) -> list[Reply]:
-        return answer([(node, seed) for node in ids[batch].to_pylist()], limits)
+        return answer([(node, seed) for node in orjson.loads(ids[batch])], limits)
 
     def answer(items: list[tuple[str, int | None]], limits: Limits) -> list[Reply]:
         try:

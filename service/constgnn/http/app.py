@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -21,6 +22,7 @@ from constgnn.operations.schemas.problems import document, problem
 from constgnn.scheduling.metrics import Metrics
 from constgnn.scheduling.readiness import Readiness
 from constgnn.scheduling.rebuilds import Rebuilds
+from constgnn.scheduling.warming import Warming
 from constgnn.scheduling.worker import Worker
 from constgnn.settings import Settings, read_settings
 from constgnn_storage.errors import ConstgnnError
@@ -30,12 +32,13 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     engine = Engine(settings or read_settings())
     metrics = Metrics(engine.store)
     worker, rebuilds = Worker(engine, metrics), Rebuilds(engine)
+    warming = Warming(engine, partial(check_lengths, BatchBody, bytearray(), engine.settings))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with engine.store:
-            check_lengths(BatchBody, bytearray(), engine.settings)  # to warm its kernels
-            await worker.start()
+            await asyncio.to_thread(warming.start)
+            worker.start()
             rebuilds.start()
             yield
             await asyncio.to_thread(rebuilds.stop)
@@ -52,7 +55,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         swagger_ui_parameters={"tryItOutEnabled": True},
     )
     app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
-    app.state.readiness, app.state.writes = Readiness(engine, worker), Writes()
+    app.state.readiness, app.state.writes = Readiness(engine, worker, warming), Writes()
     app.add_middleware(Shortcut)
     app.add_middleware(Gate, settings=engine.settings, metrics=metrics)
     app.include_router(status.router)

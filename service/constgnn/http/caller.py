@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from constgnn.http.lengths import check_batch
 from constgnn.operations.schemas.problems import DeadlineExceeded
-from constgnn.operations.work import Reply, Work
+from constgnn.operations.work import Reply, Results, Work
 from constgnn.scheduling.worker import Worker
 from constgnn_storage.errors import InvalidRequest
 
@@ -23,19 +23,22 @@ class Caller:
         self._request = request
         self._watcher: asyncio.Task[None] | None = None
 
-    async def submit(self, work: Work) -> Reply:
+    async def submit(self, work: Work) -> Reply | tuple[Results, int]:
+        """The reply itself, or the results of a batch and the row at which this work's begin."""
         state = self._request.app.state
         check_batch(len(work.items), state.engine.settings)
         seconds = self._timeout()
         worker: Worker = state.worker
-        if (reply := worker.at_once(work)) is not None:
+        if reply := worker.one_row(work):
             return reply
+        if results := worker.at_once(work):
+            return results, 0
         future = worker.submit(work, self._request.scope["caller"])
         # Most answers come sooner than this, and are spared the cost of a watching task.
         delay = min(seconds, _UNWATCHED_SECONDS)
         timer = asyncio.get_running_loop().call_later(delay, self._start_watching, future, seconds, delay)
         try:
-            return work.reply(*await future)
+            return await future
         finally:
             timer.cancel()
             if self._watcher:

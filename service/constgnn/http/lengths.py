@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from constgnn.operations.candidates import check_targets
 from constgnn.operations.schemas.classes import GraphBody
 from constgnn.operations.schemas.embeddings import Body
 from constgnn.settings import Settings
@@ -30,8 +31,7 @@ def check_lengths(schema: type[Body], content: bytearray, settings: Settings) ->
         check_size(max(length("nodes"), length("features")), length("edges"))
     else:
         check_batch(length("nodes"), settings)
-    if (count := length("targets")) > (limit := settings.max_scan):
-        raise TooLarge(f"{count:,} targets are more than the limit of {limit:,} (CONSTGNN_MAX_SCAN)")
+    check_targets(length("targets"), settings)
     lists, widest = _nesting(text)
     if widest > MAX_WIDTH:
         raise InvalidRequest(

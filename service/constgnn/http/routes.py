@@ -12,17 +12,19 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from constgnn.http.arrow import arrow_reply
 from constgnn.http.bodies import read_body
 from constgnn.http.caller import Caller
 from constgnn.http.wire import PROBLEM, check_json, check_path, read_query, refuse, reply
 from constgnn.operations.changes import changes_of, describe_change
-from constgnn.operations.schemas.embeddings import Problem
+from constgnn.operations.schemas.embeddings import ARROW, BatchReply, Problem
 from constgnn.operations.schemas.problems import document, problem
 from constgnn.operations.schemas.stores import ChangesBody, CreateBody
 from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
 from constgnn_storage.errors import ConstgnnError
 
 _STATUS = {"PUT": 201, "DELETE": 204}
+_ALSO_ARROW: dict[object, Any] = {BatchReply: {200: {"content": {ARROW: {}}}}}
 _EXAMPLES = {"node": "0", "parameter": "triangle-density"}
 
 
@@ -66,7 +68,7 @@ def add_routes(app: FastAPI) -> None:
             tags=[operation.tag],
             status_code=status,
             response_model=operation.reply,
-            responses={"4XX": refusal, 503: refusal},
+            responses={"4XX": refusal, 503: refusal} | _ALSO_ARROW.get(operation.reply, {}),
             openapi_extra=_request(path, operation),
             route_class_override=_DirectRoute,
         )
@@ -80,6 +82,8 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
             return refuse(problem(error))
         except ClientDisconnect:
             return refuse(document(400, "abandoned", "the caller hung up"))
+        if isinstance(content, Response):
+            return content
         if "error" in content:
             return refuse(content["error"])
         return reply(content, status) if operation.reply else Response(status_code=status)
@@ -95,7 +99,12 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
             return await _change(request)
         run = partial(operation.run, request.app.state.engine, **request.path_params)
         if operation.body and operation.access is ASK:
-            return await Caller(request).submit(await read_body(request, operation.body, run))
+            work = await read_body(request, operation.body, run)
+            if isinstance(found := await Caller(request).submit(work), dict):
+                return found
+            if operation.reply is BatchReply and ARROW in request.headers.get("accept", ""):
+                return arrow_reply(work, *found)
+            return work.reply(*found)
         if operation.body:
             run = partial(run, await read_body(request, operation.body, lambda body: body))
         return await (

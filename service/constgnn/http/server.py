@@ -48,7 +48,7 @@ class _Supervisor(Multiprocess):
 def bind(settings: Settings) -> tuple[socket.socket, str]:
     """Claim the address at once, so that a busy port is found before any slow work. Returns it as a URL too.
 
-    The socket starts to listen only when the kernels are warm.
+    The socket starts to listen only when the indexes can answer.
     """
     ipv6 = ":" in settings.host
     listener = socket.socket(socket.AF_INET6 if ipv6 else socket.AF_INET)

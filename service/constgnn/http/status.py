@@ -24,7 +24,7 @@ async def healthz() -> Response:
 
 @router.get("/readyz", response_model=Health, responses={503: {"model": Problem}})
 def readyz(request: Request) -> Response:
-    """200 while the worker runs, the store answers, and every stored graph and model opens."""
+    """200 while the kernels are warm, the worker runs, the store answers, and all that is stored opens."""
     request.app.state.readiness.check()
     return reply({"status": "ready"})
 

@@ -9,14 +9,11 @@ import numpy as np
 from constgnn.operations.engine import Engine
 from constgnn.operations.reading import Assumed, Reading
 from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
+from constgnn.operations.schemas.embeddings import ONE_ROW
 from constgnn.operations.work import Lone, Results, Task, Work, context
 from constgnn_models.answers import Answers, Ask, Limits
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
-from constgnn_storage.graph.oracles import ORACLES
-
-ONE_ROW = dict.fromkeys(ORACLES, 0) | {"index": 1, "total": 1}
-"""The queries of an answer from one row."""
 
 
 def embed_node(engine: Engine, body: EmbedNodeBody, node: str) -> Work:

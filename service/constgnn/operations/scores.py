@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from constgnn.operations.candidates import Candidates, joined_to, of_type, type_number
+from constgnn.operations.candidates import check_targets, joined_to, of_type, type_number
 from constgnn.operations.certificates import doubt, withholding
 from constgnn.operations.engine import Engine
 from constgnn.operations.reading import Assumed, Reading
+from constgnn.operations.scans import Table
 from constgnn.operations.schemas.scores import ScoreBody
 from constgnn.operations.work import READINGS, Results, Task, Work, context
 from constgnn_models.answers import Ask, Limits, Postponed
 from constgnn_models.answers.estimator import Estimator
-from constgnn_models.answers.ranking import Looks, Ranking, Scanned
+from constgnn_models.answers.ranking import Ranking
 from constgnn_models.answers.refusals import unknown_node
 from constgnn_models.answers.scores import Similarity, cosine, decoded, dot
-from constgnn_models.registry import ModelId
-from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, TooLarge, UnknownNode
-from constgnn_storage.graph.oracles import Graph
+from constgnn_storage.arrays import Bools, Ints
+from constgnn_storage.errors import BudgetExceeded, Interrupted, InvalidRequest, UnknownNode
+from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.sampling.meter import INDEX, Meter
 
 _LEAST_DELTA = 1e-200
@@ -29,16 +29,11 @@ _UNINDEXED_COST = 1000
 """A guess at the queries for one candidate, to choose a lane by."""
 
 
-_scanned: WeakKeyDictionary[Graph, dict[tuple[int, ModelId | None], Candidates]] = WeakKeyDictionary()
-"""By type and index. The embedded store gives out one handle until the next write, and then they go."""
-
-
 def score(engine: Engine, body: ScoreBody) -> Work:
     """A source's scores against candidates, best first, each with a bound. One `delta` covers the reply."""
-    if (body.targets is None) == (body.target_type is None):
+    if body.targets is not None and body.target_type is not None:
         raise InvalidRequest("give the candidates as targets or as a target_type, but not both")
-    if (count := len(body.targets or ())) > (limit := engine.settings.max_scan):
-        raise TooLarge(f"{count:,} targets are more than the limit of {limit:,} (CONSTGNN_MAX_SCAN)")
+    check_targets(len(body.targets or ()), engine.settings)
     if body.delta < _LEAST_DELTA:
         raise InvalidRequest(f"delta is shared among the candidates, and must be at least {_LEAST_DELTA:g}")
     return Work(Score(body, engine.ask(body), Assumed.of(body.assume)))
@@ -54,35 +49,39 @@ class Score(Task):
 
     def cost(self, engine: Engine) -> float:
         body, info = self.body, engine.store.open(self.body.graph).info
-        count = len(body.targets or ()) + sum(
-            each.nodes for each in info.types if each.name == body.target_type
-        )
         indexed = self.ask.epsilon and info.index_of(*engine.registry.resolve(body.model))
-        return (count + 1) * (1 if indexed else _UNINDEXED_COST) + (self.assumed.cost if self.assumed else 0)
+        return (self._count(info) + 1) * (1 if indexed else _UNINDEXED_COST) + (
+            self.assumed.cost if self.assumed else 0
+        )
 
     def run(self, engine: Engine, items: Sequence[None], limits: Limits) -> Results:
         body = self.body
         reading = Reading.open(engine, body.graph, body.model, self.assumed, self.ask, limits)
         estimator, graph = reading.estimator, reading.estimator.graph
-        source, candidates = _listed(graph, [body.source]), self._candidates(engine, reading, limits)
         similarity, meter = self._similarity(estimator), Meter(graph, 1, checkpoint=limits.checkpoint)
-        allowed = (candidates.vertices != source.vertices) | (body.targets is not None)
-        if body.exclude_neighbors:
-            allowed &= ~joined_to(meter, graph, body.source, source.vertices.item(), candidates.vertices)
-        seed, left = (
-            graph.info.default_seed if body.seed is None else body.seed,
-            self.ask.max_queries - sum(reading.spent),
-        )
-        ask = replace(self.ask, delta=self.ask.delta / READINGS, max_queries=max(int(left), 1))
-        ranking = Ranking(estimator, ask, len(allowed) + 1, seed, limits)
+        (vertex,), candidates = _listed(graph, [body.source])[0], self._candidates(engine, estimator, limits)
+
+        def allowed(vertices: Ints) -> Bools:
+            others = (vertices != vertex) | (body.targets is not None)
+            if body.exclude_neighbors:
+                others &= ~joined_to(meter, graph, body.source, int(vertex), vertices)
+            return np.asarray(others)
+
+        seed = graph.info.default_seed if body.seed is None else body.seed
+        left = max(self.ask.max_queries - int(reading.spent.sum()), 1)
+        ask = replace(self.ask, delta=self.ask.delta / READINGS, max_queries=left)
+        ranking = Ranking(estimator, ask, self._count(graph.info) + 1, seed, limits)
         try:
-            targets: Looks | Scanned
-            if isinstance(found := candidates.found, Scanned):
-                ranking.counts[INDEX] += candidates.rows_read  # whether they were read or remembered
-                targets, among = found, allowed
+            source = ranking.rough([body.source])
+            if isinstance(candidates, Table):
+                with candidates.lock:
+                    candidates.follow(estimator)
+                    among = allowed((scanned := candidates.scanned).vertices)
+                    targets = ranking.shortlist(source, scanned, among, similarity, body.top)
+                ranking.counts[INDEX] += len(among)  # whether they were read or remembered
             else:
-                targets, among = ranking.rough(list(compress(found, allowed))), allowed[allowed]
-            ranked = ranking.rank(ranking.rough([body.source]), targets, among, similarity, body.top)
+                targets = ranking.rough(list(compress(candidates[1], among := allowed(candidates[0]))))
+            ranked = ranking.rank(source, targets, similarity, body.top)
         except (BudgetExceeded, Postponed) as error:
             return Results({}, counts=ranking.counts + meter.counts + reading.spent, errors={0: error})
         except UnknownNode as error:  # all were found a moment ago
@@ -96,7 +95,7 @@ class Score(Task):
                 dict(zip(("node", "score", "error_bound", "exact"), row, strict=True)) for row in rows
             ],
             "top_certified": ranked.certified,
-            "candidates": int(allowed.sum()),
+            "candidates": int(np.count_nonzero(among)),
             "similarity": body.similarity,
             "indexed": bool(ranking.counts[INDEX]),
             "consistent": consistent,
@@ -107,15 +106,18 @@ class Score(Task):
         results = Results(reply, own_delta, ranking.counts + meter.counts + reading.spent)
         return withholding(results, doubt(engine.registry, reading.model))
 
-    def _candidates(self, engine: Engine, reading: Reading, limits: Limits) -> Candidates:
-        graph = reading.estimator.graph
-        if self.body.target_type is None:
-            return _listed(graph, list(dict.fromkeys(self.body.targets or ())))
-        number = type_number(graph.info, self.body.target_type, engine.settings.max_scan)
-        known, key = _scanned.setdefault(graph, {}), (number, reading.model if self.ask.epsilon else None)
-        if key not in known:
-            known[key] = of_type(reading.estimator, number, self.ask, limits)
-        return known[key]
+    def _count(self, info: GraphInfo) -> int:
+        if self.body.targets is not None:
+            return len(set(self.body.targets))
+        return next((each.nodes for each in info.types if each.name == self.body.target_type), info.nodes)
+
+    def _candidates(
+        self, engine: Engine, estimator: Estimator, limits: Limits
+    ) -> Table | tuple[Ints, list[str]]:
+        if (body := self.body).targets is not None:
+            return _listed(estimator.graph, list(dict.fromkeys(body.targets)))
+        number = type_number(estimator.graph.info, body.target_type)
+        return of_type(estimator, number, self.ask, body.top, engine.settings, limits)
 
     def _similarity(self, estimator: Estimator) -> Similarity:
         body = self.body
@@ -137,7 +139,7 @@ class Score(Task):
         )
 
 
-def _listed(graph: Graph, nodes: list[str]) -> Candidates:
+def _listed(graph: Graph, nodes: list[str]) -> tuple[Ints, list[str]]:
     if len(unknown := np.flatnonzero((vertices := graph.find(nodes)) < 0)):
         raise unknown_node(graph.info, nodes[unknown[0]])
-    return Candidates(vertices, nodes)
+    return vertices, nodes

@@ -8,18 +8,24 @@ import secrets
 import socket
 import time
 from collections.abc import Mapping
+from functools import cache
 from ipaddress import ip_address
-from typing import Any
+from typing import Any, Unpack
 from urllib.parse import quote
 from urllib.request import getproxies
 
 import httpx
+import pyarrow as pa
 
+from constgnn import results
+from constgnn.operations.schemas.embeddings import ARROW
 from constgnn.operations.schemas.problems import DeadlineExceeded
-from constgnn.python.interface import CHANGES, Interface, node_id, to_content
+from constgnn.python.interface import CHANGES, Interface, Node, Options, node_id, to_content
+from constgnn.python.outcomes import Part, embeddings_of
 from constgnn.results import error_of
-from constgnn_storage.errors import InvalidRequest, Overloaded, Unavailable
+from constgnn_storage.errors import ConstgnnError, InvalidRequest, Overloaded, Unavailable
 
+_JSON = "application/json"
 _PAUSES = (0.2, 1.0)
 """Seconds before each repeat of a change."""
 
@@ -73,7 +79,27 @@ class Client(Interface):
             else:
                 return reply | {"applied": True} if given is None else reply  # only this call has that id
 
+    def embed(self, node: Node, **options: Unpack[Options]) -> results.Embedding:
+        reply = self._ask("POST /embed", {"nodes": [node_id(node)], **options})["results"][0]
+        if isinstance(outcome := results.embedding_or_error(reply), ConstgnnError):
+            raise outcome
+        return outcome
+
+    def _embed(self, ids: list[str], batch_size: int, options: Options) -> results.Embeddings:
+        def answer(nodes: list[str]) -> Part:
+            response = self._request("POST /embed", "", to_content({"nodes": nodes, **options}), ARROW)
+            if response.headers["content-type"] == ARROW:
+                return _from_arrow(response.content)
+            return Part(response.json()["results"].__getitem__)
+
+        parts = [answer(ids[start : start + batch_size]) for start in range(0, len(ids), batch_size)]
+        return embeddings_of(ids, parts, batch_size)
+
     def _send(self, route: str, name: str, content: bytes) -> dict[str, Any]:
+        response = self._request(route, name, content)
+        return {} if response.status_code == httpx.codes.NO_CONTENT else dict(response.json())
+
+    def _request(self, route: str, name: str, content: bytes, accept: str = _JSON) -> httpx.Response:
         method, path = route.split()
         query, content = (json.loads(content), b"") if method == "GET" and content else ({}, content)
         # Dots are escaped too, or the ids `.` and `..` would be read as steps of the path.
@@ -83,22 +109,44 @@ class Client(Interface):
         if self._process != os.getpid():  # on its parent's connections, a child would read others' replies
             self._connect()
         try:
-            response = self._http.request(method, path, content=content, params=query or None)
+            response = self._http.request(
+                method,
+                path,
+                content=content,
+                params=query or None,
+                headers={"Accept": f"{accept}, {_JSON};q=0.5"},
+            )
         except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
             raise DeadlineExceeded(f"{self._place} gave no answer within {self._timeout:g} s") from error
         except httpx.RequestError as error:
             raise Unavailable(f"cannot reach {self._place}: {error}") from error
         except httpx.InvalidURL as error:
             raise InvalidRequest(f"{name[:80] or path[:80]!r} does not fit in a URL: {error}") from None
-        if response.status_code == httpx.codes.NO_CONTENT:
-            return {}
         media = response.headers.get("content-type", "").partition(";")[0]
-        if response.is_success and media == "application/json":
-            return dict(response.json())
+        if response.status_code == httpx.codes.NO_CONTENT or (
+            response.is_success and media in (accept, _JSON)
+        ):
+            return response
         if "constgnn-code" in response.headers:
             raise error_of(response.json())
         status = f"{response.status_code} {response.reason_phrase}"
         raise Unavailable(f"{self._place} answered {status}, and not as constgnn does")
+
+
+def _from_arrow(content: bytes) -> Part:
+    batch = pa.ipc.open_stream(content).read_next_batch()
+    shared, listed = (
+        json.loads(batch.schema.metadata[b"constgnn"]),
+        cache(batch.drop_columns("embedding").to_pylist),
+    )
+    matrix = batch["embedding"].flatten().to_numpy().reshape(len(batch), -1)
+
+    def reply(row: int) -> dict[str, Any]:
+        error = (fields := dict(listed()[row])).pop("error")
+        return {"error": json.loads(error)} if error else shared | fields | {"embedding": matrix[row]}
+
+    whole = batch["error"].null_count == len(batch)
+    return Part(reply, (matrix, batch["error_bound"].to_numpy()) if whole else None)
 
 
 def _was_not_tried(error: Exception) -> bool:

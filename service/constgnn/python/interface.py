@@ -61,9 +61,9 @@ class Interface(ABC):
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    @abstractmethod
     def embed(self, node: Node, **options: Unpack[Options]) -> results.Embedding:
         """One node's embedding, within `epsilon` of the exact one with probability 1 - `delta`."""
-        return self.embed_many([node], **options)[0]
 
     def embed_many(
         self, nodes: Iterable[Node], *, batch_size: int = 1024, **options: Unpack[Options]
@@ -71,9 +71,8 @@ class Interface(ABC):
         """Any number of nodes, `batch_size` to a request. `delta` holds for each alone."""
         return self._embed(node_ids(nodes), _checked_size(batch_size), options)
 
-    def _embed(self, ids: list[str], batch_size: int, options: Options) -> results.Embeddings:
-        outcomes = map(results.embedding_or_error, self._in_batches("POST /embed", ids, batch_size, options))
-        return results.Embeddings(tuple(ids), tuple(outcomes))
+    @abstractmethod
+    def _embed(self, ids: list[str], batch_size: int, options: Options) -> results.Embeddings: ...
 
     def score(
         self,

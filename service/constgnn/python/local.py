@@ -26,7 +26,7 @@ from constgnn.operations.schemas.embeddings import EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Work
 from constgnn.python.interface import Interface, Node, Options, node_id, node_ids, to_content
-from constgnn.python.outcomes import embeddings_of, from_one_row, outcome_of
+from constgnn.python.outcomes import Part, embeddings_of, from_one_row
 from constgnn.settings import read_settings
 from constgnn_models.training.recipe import Recipe
 from constgnn_storage import readers
@@ -71,14 +71,16 @@ class Local(Interface):
         self._store.close()
 
     def embed(self, node: Node, **options: Unpack[Options]) -> results.Embedding:
-        """One node's embedding, within `epsilon` of the exact one with probability 1 - `delta`."""
         name, (task, seed) = node_id(node), self._embedding_task(options)
         try:
             if lone := task.one_row(self._engine, (name, seed), wait=True):
                 return from_one_row(lone[0])
         except Interrupted:  # a write got in the way, and `_run` tries again
             pass
-        if isinstance(outcome := outcome_of(self._run(Work(task, [(name, seed)])), 0), ConstgnnError):
+        if isinstance(
+            outcome := results.embedding_or_error(_part(self._run(Work(task, [(name, seed)]))).reply(0)),
+            ConstgnnError,
+        ):
             raise outcome
         return outcome
 
@@ -323,7 +325,7 @@ class Local(Interface):
                     return found
             return self._run(Work(task, list(zip(part, repeat(seed)))), at_once=False)
 
-        parts = [answer(ids[start : start + batch_size]) for start in range(0, len(ids), batch_size)]
+        parts = [_part(answer(ids[start : start + batch_size])) for start in range(0, len(ids), batch_size)]
         return embeddings_of(ids, parts, batch_size)
 
     def _embedding_task(self, options: Options) -> tuple[Embed, int | None]:
@@ -353,6 +355,12 @@ def _checked_task(engine: Engine, /, **options: object) -> tuple[Embed, int | No
     """The task and the seed of `POST /embed` with these options."""
     body = EmbedNodesBody.parse(to_content({"nodes": [], **options}))
     return embed_task(engine, body), body.seed
+
+
+def _part(batch: Results) -> Part:
+    batch = batch._replace(embeddings=None)  # which would hold the graph open
+    arrays = None if batch.errors else (batch.columns["embedding"], batch.columns["error_bound"])
+    return Part(lambda row: batch.replies(range(row, row + 1))[0], arrays)
 
 
 def _plain_torch() -> AbstractContextManager[None]:

@@ -1,48 +1,50 @@
-"""A batch's answers as `Local` holds them: arrays, with an object made only for an answer that is read."""
+"""A batch's answers as arrays, with an object made only for an answer that is read."""
 
-from collections.abc import Sequence
-from typing import Any, overload
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from constgnn import results
-from constgnn.operations.embeddings import ONE_ROW
-from constgnn.operations.work import Reply, Results
+from constgnn.operations.schemas.embeddings import ONE_ROW
+from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import ConstgnnError
 
 Outcome = results.Embedding | ConstgnnError
 _ONE_ROW, _FIELDS = results.Queries(**ONE_ROW), set(results.Embedding.model_fields)
-_NO_EXTRAS = {"__pydantic_extra__": None, "__pydantic_private__": None}
 
 
-def outcome_of(batch: Results, row: int) -> Outcome:
-    return results.embedding_or_error(batch.replies(range(row, row + 1))[0])
+class Part(NamedTuple):
+    """The answers of one request."""
+
+    reply: Callable[[int], dict[str, Any]]
+    """The fields of one of them."""
+    arrays: tuple[Floats, Doubles] | None = None
+    """The embeddings and their bounds, if no node failed."""
 
 
-def from_one_row(reply: Reply) -> results.Embedding:
+def from_one_row(reply: dict[str, Any]) -> results.Embedding:
     """The reply is ours and is well formed. Validating it would take as long as the rest of the answer."""
-    reply["embedding"].flags.writeable = False
-    reply["queries"], answer = _ONE_ROW, results.Embedding.__new__(results.Embedding)
-    answer.__setstate__({"__dict__": reply, "__pydantic_fields_set__": _FIELDS, **_NO_EXTRAS})
+    reply["embedding"].setflags(False)
+    reply["queries"], answer = _ONE_ROW, object.__new__(results.Embedding)
+    state = {"__pydantic_fields_set__": _FIELDS, "__pydantic_extra__": None, "__pydantic_private__": None}
+    answer.__setstate__({"__dict__": reply, **state})
     return answer
 
 
-def embeddings_of(nodes: list[str], batches: list[Results], batch_size: int) -> results.Embeddings:
-    arrays = None
-    if batches and not any(batch.errors for batch in batches):
-        matrix, bounds = ([batch.columns[name] for batch in batches] for name in ("embedding", "error_bound"))
-        arrays = (np.concatenate(matrix), np.concatenate(bounds)) if batches[1:] else (matrix[0], bounds[0])
-    return results.Embeddings(tuple(nodes), _Outcomes(batches, batch_size, len(nodes)), arrays)
+def embeddings_of(nodes: list[str], parts: list[Part], batch_size: int) -> results.Embeddings:
+    found, arrays = [part.arrays for part in parts if part.arrays], None
+    if found and len(found) == len(parts):
+        matrices, bounds = zip(*found, strict=True)
+        arrays = (np.concatenate(matrices), np.concatenate(bounds)) if found[1:] else found[0]
+    return results.Embeddings(tuple(nodes), _Outcomes(parts, batch_size, len(nodes)), arrays)
 
 
 class _Outcomes(Sequence[Outcome]):
     """It compares and pickles as the tuple that it stands for."""
 
-    def __init__(self, batches: list[Results], batch_size: int, count: int) -> None:
-        self._batches = [
-            batch._replace(embeddings=None) for batch in batches
-        ]  # which would hold the graph open
-        self._batch_size, self._made = batch_size, list[Outcome | None]([None]) * count
+    def __init__(self, parts: list[Part], batch_size: int, count: int) -> None:
+        self._parts, self._batch_size, self._made = parts, batch_size, list[Outcome | None]([None]) * count
 
     def __len__(self) -> int:
         return len(self._made)
@@ -55,8 +57,8 @@ class _Outcomes(Sequence[Outcome]):
         if isinstance(index, slice):
             return tuple(self[place] for place in range(len(self))[index])
         if (made := self._made[index]) is None:
-            batch, row = divmod(index % len(self), self._batch_size)
-            made = self._made[index] = outcome_of(self._batches[batch], row)
+            part, row = divmod(index % len(self), self._batch_size)
+            made = self._made[index] = results.embedding_or_error(self._parts[part].reply(row))
         return made
 
     def __eq__(self, other: object) -> bool:

@@ -4,7 +4,10 @@ import logging
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -88,20 +91,21 @@ class Metrics:
         """These rows of a batch were given to their callers. The others were first tries."""
         if results.counts is None:
             return
-        counts, kinds = results.counts.tolist(), [0, 0, 0]
-        spent = [sum(column) for column in zip(*(counts[row] for row in rows), strict=True)]
-        degrees, budgets, exact = map(results.column, ("degree", "query_budget", "exact"))
-        for row in rows:
-            if row not in results.errors:
-                kinds[2 if counts[row][INDEX] else bool(exact[row])] += 1
-                if degrees[row] is not None:
-                    self._by_band[bisect_right(_BAND_STARTS, degrees[row])].observe(sum(counts[row]))
-                if budgets[row]:
-                    self._share.observe(sum(counts[row]) / budgets[row])
-        discarded = sum(map(sum, counts)) - sum(spent) + results.discarded
-        for counter, count in zip(
-            [*self._answers, self._discarded, *self._queries], [*kinds, discarded, *spent], strict=False
-        ):
+        totals, spent = results.counts.sum(axis=1), results.counts[rows].sum(axis=0)
+        given = np.array([row for row in rows if row not in results.errors] if results.errors else rows, int)
+        degrees, budgets, exact = (  # None becomes NaN
+            np.array(results.columns[name] if name in results.columns else results.column(name), float)[given]
+            for name in ("degree", "query_budget", "exact")
+        )
+        indexed, known, limited = results.counts[given, INDEX] > 0, degrees >= 0, budgets > 0
+        kinds = np.bincount(np.where(indexed, 2, exact == 1), minlength=len(_KINDS))
+        bands = np.searchsorted(_BAND_STARTS, degrees[known], side="right")
+        for band in set(bands.tolist()):
+            _observe_all(self._by_band[band], totals[given[known][bands == band]])
+        _observe_all(self._share, totals[given[limited]] / budgets[limited])
+        discarded = totals.sum() - spent.sum() + results.discarded
+        counters = [*self._answers, self._discarded, *self._queries]
+        for counter, count in zip(counters, [*kinds.tolist(), int(discarded), *spent.tolist()], strict=True):
             if count:
                 counter.inc(count)
 
@@ -128,6 +132,14 @@ class Metrics:
     def _histogram(self, name: str, text: str, buckets: Sequence[float], label: str = "") -> Histogram:
         labels = [label] if label else []
         return Histogram(f"constgnn_{name}", text, labels, registry=self._registry, buckets=buckets)
+
+
+def _observe_all(histogram: Histogram, values: NDArray[Any]) -> None:
+    """The library takes one value at a time, which would cost far more than reading a batch's rows."""
+    histogram._sum.inc(float(values.sum()))
+    for bucket, count in enumerate(np.bincount(np.searchsorted(histogram._upper_bounds, values)).tolist()):
+        if count:
+            histogram._buckets[bucket].inc(count)
 
 
 class _StoreCollector(Collector):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from constgnn.operations.engine import Engine
+from constgnn.scheduling.warming import Warming
 from constgnn.scheduling.worker import Worker
 from constgnn_models.registry import ModelId
 from constgnn_storage.errors import ConstgnnError, Unavailable, UnknownGraph
@@ -17,14 +18,16 @@ _log = logging.getLogger("constgnn.readiness")
 
 
 class Readiness:
-    def __init__(self, engine: Engine, worker: Worker) -> None:
-        self._engine, self._worker = engine, worker
+    def __init__(self, engine: Engine, worker: Worker, warming: Warming) -> None:
+        self._engine, self._worker, self._warming = engine, worker, warming
         self._lock = threading.Lock()
         self._trouble: str | None = None
         self._stale_at = 0.0
         self._verify = lru_cache(1024)(self._load)
 
     def check(self) -> None:
+        if not self._warming.done.is_set():
+            raise Unavailable("the server is still warming its kernels, so an answer may be slow")
         with self._lock:
             if time.monotonic() >= self._stale_at:
                 self._trouble = self._find_trouble()

@@ -5,7 +5,6 @@ lane. One that is known to be costly, or turns out to be, moves to the slow lane
 """
 
 import asyncio
-import gc
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -18,7 +17,6 @@ from constgnn.scheduling.jobs import Job, JobQueue
 from constgnn.scheduling.metrics import Metrics
 from constgnn.scheduling.slow_lane import Displaced, SlowLane
 from constgnn_models.answers import Limits, Postponed
-from constgnn_models.warmup import warm_up
 from constgnn_storage.graph.reads import WHOLE
 from constgnn_storage.sampling.meter import store_clock
 
@@ -32,7 +30,7 @@ _QUICK_SECONDS = 0.1
 """The processor time that the quick lane spends on one request."""
 _QUERY_SECONDS = 1e-7
 """Roughly what a query takes. It only orders the slow lane."""
-_ITEMS_AT_ONCE = 64
+_ITEMS_AT_ONCE = 1024
 _FIRST_GUESS = 1000
 _SLOW_SHARE_OF_QUEUE = 16
 _TASKS_REMEMBERED = 1024
@@ -61,12 +59,8 @@ class Worker:
     def running(self) -> bool:
         return all(thread.is_alive() for thread in self._threads)
 
-    async def start(self) -> None:
-        """Returns once the kernels are warm."""
+    def start(self) -> None:
         self._loop = asyncio.get_running_loop()
-        await asyncio.to_thread(warm_up, self._engine.device)
-        gc.collect()
-        gc.freeze()  # a full collection would walk all of torch and numba, and stall requests for 0.2 s
         for thread in self._threads:
             thread.start()
 
@@ -78,18 +72,22 @@ class Worker:
             await asyncio.to_thread(thread.join)
         await asyncio.to_thread(self._slow.close)
 
-    def at_once(self, work: Work) -> Reply | None:
-        """The reply to a little work that needs no hand-over to a lane. None if it is not such work."""
-        if not work.many and (lone := work.task.one_row(self._engine, work.items[0], wait=False)):
-            self._audit.offer_row(*lone)
-            self._metrics.answered_from_row(lone[0]["degree"])
-            return lone[0]
+    def one_row(self, work: Work) -> Reply | None:
+        """The reply to a request for one embedding, if one row gives it without a wait."""
+        if work.many or not (lone := work.task.one_row(self._engine, work.items[0], wait=False)):
+            return None
+        self._audit.offer_row(*lone)
+        self._metrics.answered_from_row(lone[0]["degree"])
+        return lone[0]
+
+    def at_once(self, work: Work) -> Results | None:
+        """The results of a little work that needs no hand-over to a lane. None if it is not such work."""
         if len(work.items) > _ITEMS_AT_ONCE or (results := work.at_once(self._engine)) is None:
             return None
         if results.embeddings:
             self._audit.offer(*results.embeddings)
         self._metrics.answered(results, list(range(len(work.items))))
-        return work.reply(results)
+        return results
 
     def submit(self, work: Work, caller: Hashable) -> asyncio.Future[tuple[Results, int]]:
         """A caller that gives up settles or cancels the future, and its job is dropped."""

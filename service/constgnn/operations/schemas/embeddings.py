@@ -103,6 +103,11 @@ class Queries(BaseModel):
     total: int
 
 
+ONE_ROW = dict.fromkeys(Queries.model_fields, 0) | {"index": 1, "total": 1}
+"""The queries of an answer from one row."""
+ARROW = "application/vnd.apache.arrow.stream"
+
+
 class Versions(BaseModel):
     graph: str
     graph_version: int

@@ -18,7 +18,9 @@ class ScoreBody(Assuming, EmbedBody):
     delta: float = Field(0.05, gt=0, lt=1, description="The chance allowed that anything in the reply errs.")
     max_queries: int | None = Field(None, ge=1, description="For each embedding. Default: the server's cap.")
     source: NodeId
-    targets: Many[NodeId] | None = Field(None, description="The candidates.")
+    targets: Many[NodeId] | None = Field(
+        None, description="The candidates. Default, without types: all other nodes."
+    )
     target_type: str | None = Field(
         None, description="In place of `targets`: all other nodes of this type. The cost grows with the type."
     )
