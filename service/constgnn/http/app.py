@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
+from types import SimpleNamespace
 
 from fastapi import FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
@@ -43,6 +44,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             yield
             await asyncio.to_thread(rebuilds.stop)
             await worker.stop()
+            metrics.flush()
 
     app = FastAPIOffline(
         title="constgnn",
@@ -54,8 +56,14 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         static_url=page.DOCS_FILES,
         swagger_ui_parameters={"tryItOutEnabled": True},
     )
-    app.state.engine, app.state.metrics, app.state.worker = engine, metrics, worker
-    app.state.readiness, app.state.writes = Readiness(engine, worker, warming), Writes()
+    app.state = SimpleNamespace(  # type: ignore[assignment]  # Starlette's own is slow to read
+        engine=engine,
+        settings=engine.settings,
+        metrics=metrics,
+        worker=worker,
+        readiness=Readiness(engine, worker, warming),
+        writes=Writes(),
+    )
     app.add_middleware(Shortcut)
     app.add_middleware(Gate, settings=engine.settings, metrics=metrics)
     app.include_router(status.router)

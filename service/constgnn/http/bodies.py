@@ -3,7 +3,9 @@
 import asyncio
 import gc
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from fastapi import Request
@@ -11,12 +13,15 @@ from fastapi.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
+from constgnn.http.connection import ARRIVED
 from constgnn.http.lengths import check_lengths
+from constgnn.http.wire import HEADERS
 from constgnn.operations.schemas.embeddings import Body
 from constgnn.operations.schemas.problems import UploadTimeout
 from constgnn.settings import Settings
 from constgnn_storage.errors import InvalidRequest, TooLarge
 
+_OPTIONS_BYTES = 128
 _SMALL_BYTES = 16 << 10
 """Up to this size, parsing takes a few milliseconds at worst, and is done on the event loop."""
 _Body = TypeVar("_Body", bound=Body)
@@ -31,8 +36,10 @@ async def read_body(
     """What `prepare` makes of the body, which is read as JSON whatever its Content-Type."""
     if request.scope["query_string"]:
         raise InvalidRequest("this route takes no query parameters: send its fields in a JSON body")
-    settings = request.app.state.engine.settings
-    if len(content := await _receive(request, settings)) <= _SMALL_BYTES:
+    settings = request.scope["app"].state.settings
+    if len(content := await _receive(request, settings)) <= _OPTIONS_BYTES:
+        return prepare(_parse_options(schema, bytes(content)))
+    if len(content) <= _SMALL_BYTES:
         return prepare(schema.parse(content))
 
     def parse() -> _Prepared:
@@ -47,12 +54,18 @@ async def read_body(
         return await run_in_threadpool(parse)
 
 
+@lru_cache(256)
+def _parse_options(schema: Any, content: bytes) -> Any:
+    """Most callers send the same few options with every node."""
+    return schema.parse(content)
+
+
 async def _receive(request: Request, settings: Settings) -> bytearray:
     content, limit = bytearray(), settings.max_body_bytes
-    declared = int(request.headers.get("content-length", 0))
+    declared = int(request.scope[HEADERS].get(b"content-length", 0))
     message: Message = {"more_body": True}
     try:
-        async with asyncio.timeout(settings.timeout_seconds):
+        async with nullcontext() if ARRIVED in request.scope else asyncio.timeout(settings.timeout_seconds):
             while max(declared, len(content)) <= limit and message.get("more_body"):
                 message = await request.receive()  # `stream` is far slower
                 if message["type"] == "http.disconnect":

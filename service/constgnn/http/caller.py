@@ -8,6 +8,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from constgnn.http.lengths import check_batch
+from constgnn.http.wire import HEADERS
 from constgnn.operations.schemas.problems import DeadlineExceeded
 from constgnn.operations.work import Reply, Results, Work
 from constgnn.scheduling.worker import Worker
@@ -25,9 +26,9 @@ class Caller:
 
     async def submit(self, work: Work) -> Reply | tuple[Results, int]:
         """The reply itself, or the results of a batch and the row at which this work's begin."""
-        state = self._request.app.state
-        check_batch(len(work.items), state.engine.settings)
-        seconds = self._timeout()
+        state = self._request.scope["app"].state
+        check_batch(len(work.items), state.settings)
+        seconds = self._timeout(state.settings.timeout_seconds)
         worker: Worker = state.worker
         if reply := worker.one_row(work):
             return reply
@@ -44,13 +45,12 @@ class Caller:
             if self._watcher:
                 self._watcher.cancel()
 
-    def _timeout(self) -> float:
-        limit: float = self._request.app.state.engine.settings.timeout_seconds
-        if not (asked := self._request.headers.getlist("request-timeout")):
+    def _timeout(self, limit: float) -> float:
+        if (asked := self._request.scope[HEADERS].get(b"request-timeout")) is None:
             return limit
         with suppress(ValueError):
-            if float(asked[0]) > 0:
-                return min(float(asked[0]), limit)
+            if float(asked) > 0:
+                return min(float(asked), limit)
         raise InvalidRequest("the Request-Timeout header must be a positive number of seconds")
 
     def _start_watching(self, future: asyncio.Future[Any], seconds: float, waited: float) -> None:

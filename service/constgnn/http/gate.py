@@ -3,7 +3,6 @@
 import random
 import re
 import time
-from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
@@ -13,7 +12,7 @@ from constgnn.http.keys import Keys
 from constgnn.http.logs import log_request
 from constgnn.http.page import FIXED_TEXT
 from constgnn.http.sites import Sites
-from constgnn.http.wire import refuse
+from constgnn.http.wire import HEADERS, refuse
 from constgnn.operations.schemas.problems import problem
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.scheduling.metrics import Metrics
@@ -30,18 +29,19 @@ _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._keys, self._sites, self._metrics = app, Keys(settings), Sites(settings), metrics
-        self._log_requests, self._by_status = settings.log_requests, cache(metrics.requests.labels)
+        self._log_requests = settings.log_requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
         started, headers = time.perf_counter(), dict(scope["headers"])
+        scope[HEADERS] = headers
         if scope["path"] in _PROBES:
             await self._admit(scope, headers)(scope, receive, send)
             return
         request_id = headers.get(b"x-request-id", b"")
-        if not _REQUEST_ID.fullmatch(request_id):
+        if not (request_id and _REQUEST_ID.fullmatch(request_id)):
             request_id = b"%016x" % random.getrandbits(64)
         outcome: dict[str, Any] = {"status": 500}
 
@@ -73,13 +73,11 @@ class Gate:
         return self._app
 
     def _record(self, scope: Scope, request_id: str, outcome: dict[str, Any], seconds: float) -> None:
-        self._by_status(outcome["status"]).inc()
-        self._metrics.request_seconds.observe(seconds)
+        self._metrics.request(outcome["status"], seconds)
         if "code" in outcome:
             self._metrics.refusals.labels(outcome["code"]).inc()
         if self._log_requests:
-            request = {"request_id": request_id, "method": scope["method"], "path": scope["path"][:600]}
-            log_request({**request, **outcome, "seconds": round(seconds, 6)})
+            log_request(request_id, scope["method"], scope["path"][:600], outcome, seconds)
 
 
 def document_keys(app: FastAPI) -> None:

@@ -19,9 +19,11 @@ class Keys:
         scheme, _, token = authorization.partition(b" ")
         # Digests have one length, and every key is compared, so the time taken tells nothing of the keys.
         digest = hashlib.sha256(token.strip()).digest()
-        reader, writer = (
-            sum(hmac.compare_digest(digest, key) for key in keys) for keys in (self._read, self._write)
-        )
+        reader = writer = False
+        for key in self._read:
+            reader |= hmac.compare_digest(digest, key)
+        for key in self._write:
+            writer |= hmac.compare_digest(digest, key)
         if scheme.lower() != b"bearer" or not (reader or writer):
             raise Unauthorized("send a valid key in the header `Authorization: Bearer KEY`")
         if writes and not writer:

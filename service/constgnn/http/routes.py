@@ -90,14 +90,7 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
 
     async def perform(request: Request) -> Any:
         check_path(request)
-        if operation.body and operation.access is LOOK:
-            query = read_query(request, operation.body)
-            return await run_in_threadpool(operation.run, request.app.state.engine, query)
-        if operation.body and operation.access is WRITE:
-            check_json(request)
-        if operation.body is ChangesBody:
-            return await _change(request)
-        run = partial(operation.run, request.app.state.engine, **request.path_params)
+        run = partial(operation.run, request.scope["app"].state.engine, **request.scope["path_params"])
         if operation.body and operation.access is ASK:
             work = await read_body(request, operation.body, run)
             if isinstance(found := await Caller(request).submit(work), dict):
@@ -105,6 +98,13 @@ def _endpoint(operation: Operation, status: int) -> Callable[[Request], Coroutin
             if operation.reply is BatchReply and ARROW in request.headers.get("accept", ""):
                 return arrow_reply(work, *found)
             return work.reply(*found)
+        if operation.body and operation.access is LOOK:
+            query = read_query(request, operation.body)
+            return await run_in_threadpool(operation.run, request.app.state.engine, query)
+        if operation.body and operation.access is WRITE:
+            check_json(request)
+        if operation.body is ChangesBody:
+            return await _change(request)
         if operation.body:
             run = partial(run, await read_body(request, operation.body, lambda body: body))
         return await (

@@ -77,6 +77,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     options: dict[str, Any] = {
         "access_log": False,
+        "server_header": False,
         "http": partial(Connection, settings.timeout_seconds),
         "ws": "none",
         "timeout_worker_healthcheck": _PING_SECONDS,

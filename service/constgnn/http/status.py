@@ -1,6 +1,7 @@
 """Routes that say how the service is doing."""
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
@@ -30,6 +31,7 @@ def readyz(request: Request) -> Response:
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(request: Request) -> Response:
+async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
-    return Response(request.app.state.metrics.render(), media_type=CONTENT_TYPE_LATEST)
+    request.app.state.metrics.flush()
+    return Response(await run_in_threadpool(request.app.state.metrics.render), media_type=CONTENT_TYPE_LATEST)

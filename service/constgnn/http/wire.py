@@ -17,6 +17,8 @@ _ADVICE = {
     429: {"Retry-After": "1"},
     503: {"Retry-After": "1"},
 }
+HEADERS = "constgnn.headers"
+"""In a request's scope: its headers as a dictionary, which is quicker to search than `Request.headers`."""
 PROBLEM = "application/problem+json"
 
 

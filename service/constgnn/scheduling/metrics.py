@@ -1,8 +1,9 @@
 """Prometheus metrics. No label takes text from a request. docs/operations.md lists them."""
 
+import asyncio
+import collections
 import logging
 import os
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ _QUERIES = tuple(digit * 10**power for power in range(1, 8) for digit in (1, 2, 
 _SHARES = (0.0001, 0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1)
 _BAND_STARTS = (10, 100, 1000, 10**4, 10**5, 10**6)
 _BANDS = ("0-9", "10-99", "100-999", "1k-10k", "10k-100k", "100k-1M", "1M+")
+_FLUSH_SECONDS = 0.05
 _GRAPHS_SHOWN = 100
 _KINDS = ("sampled", "exact", "indexed")
 _log = logging.getLogger("constgnn.metrics")
@@ -55,8 +57,8 @@ class Metrics:
         self._store_time = self._histogram("store_seconds", "A batch's time in the oracles.", _SECONDS)
         self._compute_time = self._histogram("compute_seconds", "The rest of a batch's time.", _SECONDS)
         self._batch_size = self._histogram("batch_size", "Items in a batch.", [2**n for n in range(13)])
-        self.request_seconds = self._histogram("request_seconds", "A request's whole time.", _SECONDS)
-        self.requests = self._counter("requests", "Requests, but for probes and scrapes.", "status", ["200"])
+        self._request_seconds = self._histogram("request_seconds", "A request's whole time.", _SECONDS)
+        self._requests = self._counter("requests", "Requests, but for probes and scrapes.", "status", ["200"])
         self.refusals = self._counter("refusals", "Requests refused.", "code", CODES)
 
         outcomes = ("held", "missed", "stale", "too_costly")
@@ -72,6 +74,7 @@ class Metrics:
         self._index_time = self._histogram("index_seconds", "A write's time in working those out.", _SECONDS)
         self._index_edges = self._counter("index_edges", "Edges added or removed under an index.")
         store.on_index_update = self._updated
+        self._requests_ended, self._row_degrees = list[tuple[int, float]](), list[int]()
 
     def _updated(self, updates: list[IndexUpdate], seconds: float) -> None:
         self._index_rows.observe(sum(len(rows.vertices) for each in updates for rows in each.rows.values()))
@@ -110,10 +113,28 @@ class Metrics:
                 counter.inc(count)
 
     def answered_from_row(self, degree: int) -> None:
-        self._answers[_KINDS.index("indexed")].inc()
-        self._queries[INDEX].inc()
-        self._by_band[bisect_right(_BAND_STARTS, degree)].observe(1)
-        self._share.observe(1)
+        self._row_degrees.append(degree)
+
+    def request(self, status: int, seconds: float) -> None:
+        """On the event loop. Requests and one-row answers are counted many at a time, which is cheaper."""
+        if not self._requests_ended:
+            asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
+        self._requests_ended.append((status, seconds))
+
+    def flush(self) -> None:
+        """On the event loop."""
+        (ended, degrees), self._requests_ended, self._row_degrees = (
+            (self._requests_ended, self._row_degrees),
+            [],
+            [],
+        )
+        for status, count in collections.Counter(status for status, _ in ended).items():
+            self._requests.labels(status).inc(count)
+        _observe_all(self._request_seconds, np.array([seconds for _, seconds in ended]))
+        if degrees:
+            counts, columns = np.zeros((len(degrees), len(ORACLES)), np.int64), {"degree": degrees}
+            counts[:, INDEX] = 1
+            self.answered(Results({"query_budget": 1}, columns, counts), list(range(len(degrees))))
 
     def render(self) -> bytes:
         counted = self._registry
