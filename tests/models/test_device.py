@@ -57,8 +57,7 @@ def test_builds_and_exact_answers_of_every_model_multiply_on_the_device(tmp_path
     where = "cuda" if torch.cuda.is_available() else "cpu:0"
     model, found = from_module(shaken(ARCHITECTURES[name], 16, 64, 2, 3), head="values").model, {}
     launched, nodes = [], list(map(str, range(0, 3000, 30)))
-    for module in "constgnn_models.device", "constgnn_models.sampler.network":
-        monkeypatch.setattr(f"{module}.pick_device", torch.device)
+    monkeypatch.setattr(device, "pick_device", torch.device)
     monkeypatch.setattr(device, "launch", lambda *given: launched.append(given[2]) or launch(*given))
     with EmbeddedStore(tmp_path) as store:
         store.publish("g", hub_graph(3000, 30_000, 16))

@@ -62,11 +62,15 @@ def service(*arguments, command="serve", stdout=None, stderr=None, cold=False, *
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
         try:
-            wait_until(lambda: process.poll() is not None or client.get("/healthz").is_success, 300)
+            wait_until(lambda: process.poll() is not None or _is_warm(client), 300)
             assert process.poll() is None, "the service stopped while starting"
             yield Service(process, client)
         finally:
             process.terminate()
+
+
+def _is_warm(client):
+    return "warming" not in client.get("/readyz").text
 
 
 def scrape(client):

@@ -1,5 +1,7 @@
 """The commonest answer, one node from one row, without the arrays of a batch."""
 
+import math
+
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.sampler.radii import row_is_sure
 from constgnn_storage.arrays import Floats
@@ -20,6 +22,8 @@ class LoneRow:
         self._radii = sampler.radii if sampler else None
         self._shared_bound = sampler.row_error if sampler else 0.0
         self._needs_certifying = bool(sampler and sampler.view.unit)
+        self._sure_at = math.inf if sampler else 0.0
+        """The least epsilon so far that a shared bound and its rounding were found to meet."""
 
     def may_do(self, epsilon: float) -> bool:
         """Whether it is worth reading a row at all."""
@@ -27,10 +31,12 @@ class LoneRow:
 
     def read(self, graph: Graph, node: str, epsilon: float) -> tuple[Floats, int, int, float] | None:
         """The embedding, the degree, the version that wrote the row, and the bound, if those will do."""
-        if self._needs_certifying or (
-            self._radii and not row_is_sure(self._radii, self._shared_bound, epsilon)
-        ):
-            return None
+        if epsilon < self._sure_at:
+            if self._needs_certifying or not (
+                self._radii and row_is_sure(self._radii, self._shared_bound, epsilon)
+            ):
+                return None
+            self._sure_at = epsilon
         if not (found := self._level.lone(graph.lookup(self.column, (node,)))):
             return None
         value, degree, version, bound, rounding = found

@@ -9,8 +9,9 @@ from constgnn_models.model.decoder import Decoder
 from constgnn_models.model.steps.step import Bounded, lengths
 from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Floats, Ints
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.jit import borrowing_kernel
+from constgnn_storage.jit import borrowing_kernel, prefetch
 
+_AHEAD_BYTES, _LINE = 2048, 64
 _ARITHMETIC = SAFE_SIDE - 1
 """Far more than a float64 inner product loses, as a share of the product of the two lengths."""
 
@@ -38,8 +39,9 @@ Similarity = Callable[[Vectors, Vectors], tuple[Doubles, Doubles]]
 
 
 def dot(source: Vectors, targets: Vectors) -> tuple[Doubles, Doubles]:
-    errors = source.radii * (targets.lengths + targets.radii) + source.lengths * targets.radii
-    return _products(source, targets), SAFE_SIDE * errors + _ARITHMETIC * source.lengths * targets.lengths
+    errors = (SAFE_SIDE * source.radii + _ARITHMETIC * source.lengths) * targets.lengths
+    errors += SAFE_SIDE * (source.radii + source.lengths) * targets.radii
+    return _products(source, targets), errors
 
 
 def cosine(source: Vectors, targets: Vectors) -> tuple[Doubles, Doubles]:
@@ -76,7 +78,9 @@ def _products(source: Vectors, targets: Vectors) -> Doubles:
 def _multiply(rows: Floats, vector: Doubles, out: Doubles) -> None:
     """In float64, with no float64 copy of the rows."""
     for i in range(len(rows)):
-        total = 0.0
+        total, ahead = 0.0, rows.ctypes.data + rows.strides[0] * i + _AHEAD_BYTES
+        for byte in range(0, rows.strides[0], _LINE):
+            prefetch(ahead + byte)
         for j in range(len(vector)):
             total += rows[i, j] * vector[j]
         out[i] = total

@@ -7,8 +7,8 @@ from constgnn_models.model.steps.activations import Identity
 from constgnn_models.model.steps.aggregation import COUNT, TALLY
 from constgnn_models.model.steps.linear import Scale
 from constgnn_models.model.steps.step import MapStep
-from constgnn_storage.arrays import Bytes, Floats
-from constgnn_storage.jit import from_place, kernel
+from constgnn_storage.arrays import Bytes, Doubles, Floats
+from constgnn_storage.jit import borrowing_kernel, copy_memory, from_place
 
 
 class LastMean:
@@ -19,23 +19,30 @@ class LastMean:
         self._width, joined = row.model.sizes[value], row.model.depths.index(row.number, value + 1)
         join, *after = (step for step, _ in row.model.steps[joined - 1 : embedding])
         bias = join.bias if isinstance(join, Scale) else np.zeros(self._width)
-        places = row.place("given", f"vector {own}") // 4, row.place(f"state {value}") // 8
+        places = row.place("given", f"vector {own}"), row.place(f"state {value}") // 8
         self._terms = *places, mean.includes_self, np.array(bias, np.float32)
         self._after = [step for step in after if isinstance(step, MapStep) and not isinstance(step, Identity)]
 
     def __call__(self, rows: Bytes) -> Floats:
-        _finish(rows, *self._terms, out := np.empty((len(rows), self._width), np.float32))
+        _finish(rows.view(np.float64), *self._terms, out := np.empty((len(rows), self._width), np.float32))
         for step in self._after:
             out = step.on_host(out)
         return out
 
 
-@kernel
-def _finish(rows: Bytes, own_at: int, state_at: int, includes_self: bool, bias: Floats, out: Floats) -> None:
-    singles, doubles = rows.view(np.float32), rows.view(np.float64)
+@borrowing_kernel
+def _finish(
+    rows: Doubles, own_at: int, state_at: int, includes_self: bool, bias: Floats, out: Floats
+) -> None:
+    """The node's own term is in float32, so it is first copied to `out`."""
     for i in range(len(rows)):
-        own, state = from_place(singles, i, own_at), from_place(doubles, i, state_at)
-        share, embedding = 1 / max(state[COUNT] + includes_self, 1), from_place(out, i, 0)
-        own_share, total = share if includes_self else 1.0, from_place(doubles, i, state_at + TALLY)
+        embedding, total = from_place(out, i, 0), from_place(rows, i, state_at + TALLY)
+        copy_memory(
+            out.ctypes.data + 4 * i * len(bias),
+            rows.ctypes.data + 8 * i * rows.shape[1] + own_at,
+            4 * len(bias),
+        )
+        share = 1 / max(rows[i, state_at + COUNT] + includes_self, 1.0)
+        own_share = share if includes_self else 1.0
         for j in range(len(bias)):
-            embedding[j] = own_share * own[j] + share * total[j] + bias[j]
+            embedding[j] = own_share * embedding[j] + share * total[j] + bias[j]

@@ -11,7 +11,12 @@ from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import ConstgnnError
 
 Outcome = results.Embedding | ConstgnnError
-_ONE_ROW, _FIELDS = results.Queries(**ONE_ROW), set(results.Embedding.model_fields)
+_ONE_ROW = results.Queries(**ONE_ROW)
+_STATE = {
+    "__pydantic_fields_set__": set(results.Embedding.model_fields),
+    "__pydantic_extra__": None,
+    "__pydantic_private__": None,
+}
 
 
 class Part(NamedTuple):
@@ -27,8 +32,7 @@ def from_one_row(reply: dict[str, Any]) -> results.Embedding:
     """The reply is ours and is well formed. Validating it would take as long as the rest of the answer."""
     reply["embedding"].setflags(False)
     reply["queries"], answer = _ONE_ROW, object.__new__(results.Embedding)
-    state = {"__pydantic_fields_set__": _FIELDS, "__pydantic_extra__": None, "__pydantic_private__": None}
-    answer.__setstate__({"__dict__": reply, **state})
+    answer.__setstate__({"__dict__": reply, **_STATE})
     return answer
 
 
