@@ -29,9 +29,10 @@ class Replies(NamedTuple):
         return len(self.waits) / self.seconds
 
 
-def post(path: str, body: object) -> bytes:
+def post(path: str, body: object, key: str = "") -> bytes:
     text = json.dumps(body)
     headers = f"Host: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: {len(text)}"
+    headers += f"\r\nAuthorization: Bearer {key}" * bool(key)
     return f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{text}".encode()
 
 

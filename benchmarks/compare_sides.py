@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servers import port_of
+from servers import await_ready, port_of
 from workload import WORK
 
 ROOT = Path(__file__).absolute().parents[1]
@@ -131,6 +131,7 @@ class Server(Process):
         with (home / "server.log").open("w") as log:
             super().__init__(side, line, memory, env=variables, stdout=subprocess.PIPE, stderr=log, text=True)
         self.port = port_of(self.popen)
+        await_ready(self.port)
 
 
 @contextmanager

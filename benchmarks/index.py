@@ -1,4 +1,4 @@
-"""The index on trained models, through `Local`, beside PyG: building, errors, speed and HTTP."""
+"""The index on trained models, through `Local`, beside PyG: builds, finer answers, and no index."""
 
 import argparse
 import os
@@ -18,8 +18,7 @@ import inputs
 import pyg_process
 from constgnn import Local
 from constgnn_storage.arrays import Doubles, Floats, Ints
-from pyg_process import WIDTH
-from servers import bare, running
+from servers import running
 from trained import Case, seconds
 from workload import print_row, processor
 
@@ -28,9 +27,8 @@ _MODELS = {2: "sage", 3: "sage3"}
 TABLES = {
     "building": "tolerance | build s | PyG's pass s | ratio | bytes a node",
     "errors": "worst error over bound | tenth: median queries | largest | misses",
-    "speed": "p50 us | p99 us | PyG p50 us | at p50 | at p99 | hub over median | 1,024: ms | PyG ms | speed",
     "without an index": "median queries | p50 us | against PyG | top hub: queries | ms | nodes sampled",
-    "HTTP, at 1, 16 and 64 connections": "a second | of the bare route | without an index | of /healthz",
+    "HTTP without an index, at 1, 16 and 64 connections": "a second | of /healthz",
 }
 
 
@@ -62,35 +60,14 @@ def race(
     return times | {"PyG": min(times["PyG False"], times["PyG True"], key=np.median)}
 
 
-def speed(case: Case, gnn: Local, peer: Peer, hub: int, tolerance: float) -> tuple[list[str], list[str]]:
-    """With the index, and then without one at ten times the tolerance: a tenth of the typical norm."""
-    random, coarse = (
-        np.random.default_rng(0),
-        {"graph": "plain", "epsilon": 10 * tolerance, "max_queries": 10**9},
-    )
-    sides = {
-        "node": lambda nodes: gnn.embed(nodes[0], epsilon=tolerance),
-        "hub": lambda nodes: gnn.embed(hub, epsilon=tolerance),
-    }
-    one = race(sides, peer, random.choice(case.nodes, (3300, 1)), 10)
-    batches = np.array([random.choice(case.nodes, 1024, replace=False) for _ in range(12)])
-    many = race({"": lambda nodes: gnn.embed_many(nodes, epsilon=tolerance).matrix}, peer, batches, 3)
-    (p50, p99), (peer50, peer99) = (1e6 * np.percentile(one[side], [50, 99]) for side in ("node", "PyG"))
-    batch, peer_batch = (1000 * np.median(many[side]) for side in ("", "PyG"))
-    indexed = [f"{p50:.0f}", f"{p99:.0f}", f"{peer50:,.0f}", f"{peer50 / p50:.1f}x", f"{peer99 / p99:.1f}x"]
-    indexed += [
-        f"{1e6 * np.median(one['hub']) / p50:.2f}",
-        f"{batch:.2f}",
-        f"{peer_batch:,.0f}",
-        f"{peer_batch / batch:.0f}x",
-    ]
-
+def speed(case: Case, gnn: Local, peer: Peer, hub: int, tolerance: float) -> list[str]:
+    """Without an index, at ten times the tolerance: a tenth of the typical norm."""
+    coarse = {"graph": "plain", "epsilon": 10 * tolerance, "max_queries": 10**9}
+    nodes = np.random.default_rng(0).choice(case.nodes, (200, 1), replace=False)
     answers: list[Any] = []
-    plain = race(
-        {"": lambda nodes: answers.append(gnn.embed(nodes[0], **coarse))}, peer, batches[0, :200, None], 3
-    )
+    plain = race({"": lambda nodes: answers.append(gnn.embed(nodes[0], **coarse))}, peer, nodes, 3)
     top, ours = gnn.embed(hub, **coarse), np.median(plain[""])
-    return indexed, [
+    return [
         f"{np.median([answer.queries.total for answer in answers]):,.0f}",
         f"{1e6 * ours:,.0f}",
         f"{np.median(plain['PyG']) / ours:.2f}x",
@@ -101,21 +78,18 @@ def speed(case: Case, gnn: Local, peer: Peer, hub: int, tolerance: float) -> tup
 
 
 def over_http(case: Case, tolerance: float) -> list[str]:
-    """With the server's defaults, so requests are logged and audited. The four sides take turns."""
+    """With the server's defaults, so requests are logged and audited. The two sides take turns."""
     nodes = np.random.default_rng(0).choice(case.nodes, 20_000).tolist()
-    indexed, coarse = (
-        [callers.post(f"/embed/{node}", body) for node in nodes]
-        for body in ({"epsilon": tolerance}, {"epsilon": 10 * tolerance, "graph": "plain"})
-    )
-    with running(case.home, "--device", "cpu") as (_, port), bare(len(case.features), WIDTH) as bare_port:
-        sides = (port, indexed), (bare_port, indexed), (port, [callers.HEALTH] * len(nodes)), (port, coarse)
+    coarse = [callers.post(f"/embed/{node}", {"epsilon": 10 * tolerance, "graph": "plain"}) for node in nodes]
+    with running(case.home, "--device", "cpu") as (_, port):
 
         def turn(connections: int) -> list[float]:
-            return [callers.start(*side, connections, 1)().rate for side in sides]
+            sides = [callers.HEALTH] * len(nodes), coarse
+            return [callers.start(port, side, connections, 1)().rate for side in sides]
 
         turn(16)
-        ours, theirs, health, plain = np.median([[turn(n) for _ in range(3)] for n in (1, 16, 64)], axis=1).T
-    cells = (ours, ",.0f"), (ours / theirs, ".0%"), (plain, ",.0f"), (plain / health, ".1%")
+        health, plain = np.median([[turn(n) for _ in range(3)] for n in (1, 16, 64)], axis=1).T
+    cells = (plain, ",.0f"), (plain / health, ".1%")
     return [" / ".join(format(value, form) for value in values) for values, form in cells]
 
 
@@ -138,7 +112,7 @@ def measure(case: Case, peer: Peer, layers: int) -> list[list[str]]:
         return [
             [*building, f"{index.bytes // len(case.features):,}"],
             errors(case, reader, peer("whole_graph")[0], hubs, index.tolerance, 10 if layers < 3 else 1),
-            *speed(case, reader, peer, int(hubs[0]), index.tolerance),
+            speed(case, reader, peer, int(hubs[0]), index.tolerance),
             over_http(case, index.tolerance),
         ]
 

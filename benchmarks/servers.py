@@ -20,7 +20,13 @@ from workload import WORK
 def running(home: Path, *options: str) -> Iterator[tuple[int, int]]:
     """A constgnn server's process id and port, once it answers."""
     with _serving("-m", "constgnn", "serve", "--home", str(home), "--port", "0", *options) as found:
+        await_ready(found[1])
         yield found
+
+
+def await_ready(port: int) -> None:
+    while not httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False, timeout=None).is_success:
+        time.sleep(0.05)
 
 
 @contextmanager
@@ -45,10 +51,9 @@ def port_of(server: subprocess.Popen[str]) -> int:
     assert server.stdout
     port = int(re.findall(r":(\d+)", server.stdout.readline())[0])
     while server.poll() is None:
-        with suppress(httpx.ConnectError):
-            httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False, timeout=None)
+        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
             return port
-        time.sleep(0.2)
+        time.sleep(0.01)
     raise ConnectionError("the server stopped while it was starting")
 
 

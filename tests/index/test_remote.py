@@ -23,18 +23,26 @@ from support.sage import random_sage
 MODEL = random_sage([5, 6, 3])
 
 
-def round_trips(monkeypatch, kind, method, store, name):
-    """Of answers from one row, for a hub and for a batch, once the graph is open."""
-    indexed, calls, real = estimator(store, name, MODEL), [], getattr(kind, method)
-    with monkeypatch.context() as patch:
+def round_trips(monkeypatch, kind, method, url, home, name):
+    """Of whole requests from one row each, for a hub and for a batch, with the look for a newer version."""
+    calls, real = [], getattr(kind, method)
+    with constgnn.Local(home, store=url, device="cpu") as gnn, monkeypatch.context() as patch:
+        options = {"graph": name, "epsilon": 0.05, "model": gnn.graphs()[name].indexes[0].model}
+        gnn._registry.save(options["model"], MODEL)
+        first = gnn.embed(0, **options)
         patch.setattr(kind, method, lambda *given: calls.append(1) or real(*given))
-        for nodes in (["0"], [str(node) for node in range(100)]):
-            assert not indexed.embed(nodes, Ask(0.05)).errors
-    return len(calls) / 2
+        assert gnn.embed(0, **options) == gnn.embed_many(range(100), **options)[0] == first
+        count, written = (
+            len(calls) / 2,
+            gnn.change(name, upsert_nodes={"new": [0.5] * 5}, add_edges=[("new", 0)]),
+        )
+        after = gnn.embed(0, **options)
+        assert (after.graph_version, after.degree) == (written.graph_version, first.degree + 1)
+    return count
 
 
 @pytest.mark.parametrize("primaries", [1, 3])
-def test_redis_answers_in_one_round_trip_and_keeps_no_stray_rows(primaries, monkeypatch):
+def test_redis_answers_in_one_round_trip_and_keeps_no_stray_rows(primaries, home, monkeypatch):
     def interrupt(stage, done, total):
         if stage == "Storing rows":
             raise KeyboardInterrupt
@@ -51,7 +59,7 @@ def test_redis_answers_in_one_round_trip_and_keeps_no_stray_rows(primaries, monk
         assert not columns()
         for _ in range(2):
             assert {name.encode() for name in build(store, "g", MODEL, 0.05).columns} == columns()
-        assert round_trips(monkeypatch, Link, "_exchange", store, "g") == 1
+        assert round_trips(monkeypatch, Link, "_exchange", started.url, home, "g") == 1
         store.drop_indexes("g", lambda index: True)
         assert not columns()
 
@@ -103,7 +111,7 @@ def test_an_attached_graph_needs_a_sole_writer_and_detaches_clean(neo4j_url, hom
         store.apply(name, changes)
         row_errors(store, name, MODEL, plain)
         store.apply(name, Changes([("7", [1.0] * 5)]))
-        assert round_trips(monkeypatch, Connection, "_repeatable", store, name) == 1
+        assert round_trips(monkeypatch, Connection, "_repeatable", neo4j_url, home, name) == 1
         with pytest.raises(InvalidRequest, match="index --drop --model default"):
             store.attach(name, source)
         store.detach(name)

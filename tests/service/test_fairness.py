@@ -138,14 +138,13 @@ class Understated(Task):
         return Results({"lane": "slow"})
 
 
-def test_work_that_understated_its_cost_leaves_the_quick_lane(hub_home, monkeypatch):
+def test_work_that_understated_its_cost_leaves_the_quick_lane(hub_home):
     async def answer(worker, work):
-        await worker.start()
+        worker.start()
         reply = work.reply(*await worker.submit(work, "a"))
         await worker.stop()
         return reply
 
-    monkeypatch.setattr("gc.freeze", lambda: None)  # this process goes on to other tests
     with (engine := Engine(read_settings(home=hub_home, device="cpu"))).store as store:
         assert asyncio.run(answer(Worker(engine, Metrics(store)), Work(Understated()))) == {"lane": "slow"}
 
@@ -177,9 +176,9 @@ def client(hub_home):
 
 def test_rows_of_an_index_cost_one_query_each_and_stay_in_the_quick_lane(client):
     before = scrape(client)
-    replies = client.post("/embed", json={"nodes": HUBS[:1024], "epsilon": 0.01}).json()["results"]
+    replies = client.post("/embed", json={"nodes": 2 * HUBS[:1024], "epsilon": 0.01}).json()["results"]
     quick = 'constgnn_queue_seconds_count{lane="quick"}'
-    assert [reply["queries"]["total"] for reply in replies] == [1] * 1024
+    assert [reply["queries"]["total"] for reply in replies] == [1] * 2048
     assert scrape(client)[quick] == before.get(quick, 0) + 1
 
 

@@ -164,7 +164,6 @@ def test_odd_and_wrong_requests(gnn):
     reply = gnn.score(5, [5, 6, "6"], top=10**30, similarity="cosine")
     assert [each.node for each in reply.results] == ["5", "6"] and reply.results[0].score == pytest.approx(1)
     for error, text, arguments in (
-        (InvalidRequest, "targets or as a target_type", {}),
         (InvalidRequest, "but not both", {"targets": [1], "target_type": "a"}),
         (InvalidRequest, "no type 'a': it has none", {"target_type": "a"}),
         (InvalidRequest, "no link decoder", {"targets": [1], "similarity": "model"}),

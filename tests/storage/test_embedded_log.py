@@ -218,6 +218,7 @@ def test_a_degree_beyond_its_list_stops_a_copy_until_it_is_repaired(store, plain
 
 
 def test_check_indexes_a_lost_id_again_and_leaves_a_lost_feature_to_its_owner(store, plain):
+    store.commit("g", lambda graph: replace(Effects.after(graph.info), named=graph.find(["5"]), ids=["5"]))
     store.commit("g", lambda graph: replace(Effects.after(graph.info), removed_ids=["5"]))
     assert "'5', cannot be found" in check_graph(store, "g", repair=True).findings[0]
     plain.assert_equals(store.open("g"))

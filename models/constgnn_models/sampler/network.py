@@ -13,6 +13,7 @@ from constgnn_storage.arrays import Floats, Ints
 
 _FEW_PRODUCTS = 1 << 20
 """A block with fewer multiplications costs less in a plain loop on the host than through a library."""
+_SMALL_MATRIX = 512
 _HELPERS = 15
 _Pending = Callable[[], Floats]
 """Waits for a block's result."""
@@ -34,7 +35,7 @@ class _Placed:
         if self._on_device and len(block) > self._few_rows:
             return self._on_device(block).result()
         linear, after = self._chain
-        few = len(block) <= self._few_rows
+        few = len(block) <= self._few_rows or linear.weight.size <= _SMALL_MATRIX
         rows = kernels.small_product(block, linear.weight, linear.bias) if few else linear.on_host(block)
         for step in after:
             rows = step.on_host(rows)
