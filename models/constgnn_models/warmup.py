@@ -48,7 +48,9 @@ def warm_up(device: str, models: Iterable[AnyModel] | None = None) -> None:
         Graph.draw(graph, Reads.whole(first, graph.degree(first)))  # the unfused form, for remote stores
         if len(gnns) < len(models):
             _warm_balls(balls, graph, device)
-        examples = [_around(step) for step in _AGGREGATIONS if type(step).add in used]
+        examples = [
+            _around(step) for step in _AGGREGATIONS if type(step).add in used or (used and step.linear)
+        ]
         if any(gnns.values()):
             examples += [random_sage([4, 4, 4], aggregator=name) for name in ("mean", "gcn")]
         for number, model in enumerate(examples):

@@ -15,6 +15,7 @@ from constgnn_models.model.steps.degrees import UnevenLoop, uneven_loop
 from constgnn_models.model.steps.sources import Inputs
 from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, lengths
 from constgnn_storage.arrays import ROUNDING, Bytes, Ints
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.sampling.meter import Meter
@@ -118,7 +119,10 @@ def lone_rounding(levels: Sequence[Level], info: GraphInfo, types: Sequence[str]
     inputs, handed = levels[0].inputs(features, lambda: ids)
     for level in levels:
         level.receive(rows := level.blank(len(ids)), slice(None), handed)
-        handed = level.settle(rows, NONE, None if level.number else inputs)
+        try:
+            handed = level.settle(rows, NONE, None if level.number else inputs)
+        except InvalidRequest:  # the model does not take such features, as where it looks them up
+            return 0.0
     values, errors = levels[-1].embeddings(rows)
     return float((errors[ROUNDED] + ROUNDING * lengths(values)).max())
 

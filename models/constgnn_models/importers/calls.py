@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from constgnn_models.model.folding import Form
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.types import RelationKey
 
+Space = str | RelationKey | None
+"""What a call has a row for: the nodes of a type, the edges of a relation, or the pairs to score."""
 Build = Callable[..., Form]
 """Takes a `Builder`, and the form of each input."""
 
@@ -22,8 +25,10 @@ class Meaning(NamedTuple):
     shape: tuple[int, ...] = ()
     """The widths that it gives and takes, where its weights say."""
     convolves: bool = False
-    stacked_on: int | None = None
-    """For `torch.stack`, its dimension. Only a reduction along that can follow."""
+    lifts: int | None = None
+    """For taking a node's vector to edges: 0 from their sources, and 1 from their targets."""
+    tag: Any = None
+    """See `scatters.Tag`."""
     end: int | None = None
     """For picking the rows of some pairs of nodes: 0 for their sources, and 1 for their targets."""
 
@@ -35,6 +40,11 @@ class Call:
     """Empty for the features, and for learned rows."""
     output: torch.Tensor = field(default_factory=torch.Tensor)
     """Empty where no module was run."""
+    space: Space = ""
+    first: int = 0
+    """The symbol of its first column: see `symbols.py`."""
+    picks: list[int] = field(default_factory=list)
+    """Where it only picks columns of one call, their symbols."""
     number: int = field(default_factory=count().__next__)
 
 

@@ -33,10 +33,11 @@ def from_module(
     head: str | None = None,
     graph: Graph | None = None,
     ids: Mapping[str, Sequence[str]] | None = None,
+    relations: Sequence[str] = (),
 ) -> Imported:
     """`head` is one of `HEADS`. The `graph` tells the types, and `ids` the nodes of learned rows, by type."""
     module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
-    if not any(map(is_convolution, module.modules())):
+    if any(type(part).__module__.startswith("dgl.") for part in module.modules()):
         raise InvalidRequest(f"{type(module).__name__} holds no PyG convolution: import DGL's by state_dict")
     if any(map(torch.nn.parameter.is_lazy, module.parameters())):
         raise InvalidRequest("the module has weights without a shape yet: run the model once first")
@@ -45,7 +46,7 @@ def from_module(
     info = graph.info if graph else None
     _check_relations(module, info)
     row_ids = RowIds(graph, ids or {})
-    maker = Maker(Runner(module, forward or "forward", row_ids), classes, head)
+    maker = Maker(Runner(module, forward or "forward", row_ids, relations), classes, head)
     made = with_needs(maker, list(_probes(module, info)), graph)
     if made.run.tracer.guesses_nodes and isinstance(graph, StoredGraph) and not graph.info.types:
         _check_loops(made.model, graph)
@@ -65,12 +66,12 @@ def _probes(module: torch.nn.Module, info: GraphInfo | None) -> Iterator[Probe]:
         yield Probe(widths, tuple(each.key for each in info.relations))
         return
     # A module does not say how many features it takes, so the inputs of its matrices are tried in turn.
-    tried = [weight.shape[1] for weight in module.parameters() if weight.dim() == 2]
+    tried = [weight.shape[at] for at in (-1, -2) for weight in module.parameters() if weight.dim() > 1]
     if not (tried or (info and info.width)):
         raise InvalidRequest(
             "the module's weights do not say how many features it takes: load the graph first"
         )
-    for width in dict.fromkeys([*tried, info.width if info else 0]):
+    for width in dict.fromkeys([*[info.width if info else 0] * bool(info and info.width), *tried, 0]):
         yield Probe({"": width}, ())
 
 
@@ -92,7 +93,9 @@ def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
 
 def _check_loops(model: Model, graph: StoredGraph) -> None:
     """GCN and attention add the loops that are missing."""
-    if not graph.info.nodes or all(isinstance(step, Symmetric | Attention) for step in model.aggregations):
+    if not graph.info.nodes or all(
+        isinstance(step, Symmetric | Attention) and step.includes_self for step in model.aggregations
+    ):
         return
     last = np.array([graph.info.nodes - 1])
     if not (graph.degree(last)[0] or len(graph.out_lists(last)[1])):
@@ -103,11 +106,11 @@ def _check_loops(model: Model, graph: StoredGraph) -> None:
 
 
 def _unread(model: Model, info: GraphInfo | None) -> Iterator[str]:
-    read = [step.edges for step in model.aggregations]
-    others = [each.key for each in (info.relations if info else ()) if each.key not in dict(read)]
+    read = [step.edges.relation[:: -1 if step.edges.reversed else 1] for step in model.aggregations]
+    others = [each.key for each in (info.relations if info else ()) if each.key not in read]
     if others:
         yield f"It does not read {', '.join(map(spelt, others))}."
-    required = any(each.weighted for each in read)
+    required = any(step.reads_weights for step in model.aggregations)
     if info and info.weighted:
         yield f"It {'reads' if required or model.needs.weighs else 'does not read'} the edge weights."
     elif required:

@@ -78,7 +78,10 @@ def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) ->
     features *= any(call.meaning.role == "features" for call in calls)
     builder = Builder(features)
     forms = _forms(builder, calls, {})
-    values, lines = tuple(builder.value(forms[call]) for call in embeddings), _describe(calls)
+    (steps, values), lines = (
+        builder.finished([builder.value(forms[call]) for call in embeddings]),
+        _describe(calls),
+    )
 
     logits, head = Form.of(0, width := forms[embeddings[0]].width), None
     if closing:
@@ -92,7 +95,7 @@ def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) ->
     names = names or tuple(map(str, range(logits.width * (kind != "values"))))
     if len(values) > 1 and not typed:
         raise InvalidRequest("the two ends of a link must be picked from one tensor of embeddings")
-    model = Model(features, tuple(builder.steps), head, names, multilabel, values if typed else ())
+    model = Model(features, steps, head, names, multilabel, values if typed else ())
     if scores:
         decoding = [call for call in history(scores) if call not in forms]
         ends = (model.node_types[values[end]] for end in (0, -1))
@@ -116,7 +119,9 @@ def _forms(builder: Builder, calls: Sequence[Call], known: dict[Call, Form]) -> 
     for call in calls:
         if call not in forms:
             form = call.meaning.build(builder, *(forms[given] for given in call.inputs))
-            forms[call] = builder.settled(form) if uses[call] > 1 else form
+            forms[call] = (
+                builder.settled(form) if uses[call] > 1 and not isinstance(call.space, tuple) else form
+            )
     return forms
 
 
@@ -141,7 +146,9 @@ def _describe(calls: Sequence[Call]) -> list[str]:
     depths, labels = dict[Call, int](), dict[int, list[str]]()
     for call in calls:
         depths[call] = max((depths[given] for given in call.inputs), default=0) + call.meaning.convolves
-        if call.meaning.label:
+        if call.meaning.label and not (
+            call.meaning.convolves and call.meaning.label in labels.get(depths[call], ())
+        ):
             labels.setdefault(depths[call], []).append(call.meaning.label)
     return [
         f"{f'Layer {depth}' if depth else 'Features'}: {', '.join(labels[depth])}" for depth in sorted(labels)

@@ -20,7 +20,7 @@ class Made(NamedTuple):
 
     @property
     def weighted(self) -> bool:
-        return any(step.edges.weighted for step in self.model.aggregations)
+        return any(step.reads_weights for step in self.model.aggregations)
 
 
 class Maker(NamedTuple):
@@ -32,6 +32,11 @@ class Maker(NamedTuple):
         (runner, classes, head), probe = self, run.probe
         ending = ending_of(runner.outputs(run), classes, head)
         model, lines = lower(ending, classes, probe.widths.get("", 0), probe.typed)
+        if not (probe.typed or probe.both_ways) and any(step.edges.reversed for step in model.aggregations):
+            # A graph without types has the reverse of its edges only if it is undirected.
+            return self.make(
+                runner.run(Probe(probe.widths, (), positive=probe.positive, both_ways=True), run.offer)
+            )
         # A constant that the module works out from the graph shows only on another graph.
         other = runner.run(probe.larger(), run.offer)
         checks = [(probe, ending), (other.probe, ending_of(runner.outputs(other), classes, head))]

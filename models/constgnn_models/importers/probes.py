@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from constgnn_models.importers.calls import Space
 from constgnn_models.model.steps.aggregation import Edges
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.data import GraphData
@@ -24,29 +25,51 @@ class Probe:
     """No two of its types have as many nodes, or relations the same edges, so a tensor tells which it is."""
 
     def __init__(
-        self, widths: Mapping[str, int], relations: tuple[RelationKey, ...], nodes: int = 64
+        self,
+        widths: Mapping[str, int],
+        relations: tuple[RelationKey, ...],
+        nodes: int = 64,
+        *,
+        positive: bool = False,
+        both_ways: bool = False,
     ) -> None:
-        """`widths` are those of each type's features. A graph without types has one, named ""."""
+        """`widths` are those of each type's features. A graph without types has one, named "".
+
+        `positive` features suit a logarithm or a lookup. Edges go `both_ways` for a module that flips them.
+        """
+        self.positive, self.both_ways = positive, both_ways
+        draw = partial(np.random.default_rng(1).uniform, 0.05, 1.95) if positive else None
         random = np.random.default_rng(0)
         self.widths, self.relations, self.typed = widths, relations, "" not in widths
         self.counts = {name: nodes + at for at, name in enumerate(widths)}
         self.features = {
-            name: torch.tensor(random.normal(size=(self.counts[name], width)), dtype=torch.float32)
+            name: torch.tensor((draw or random.normal)(size=(self.counts[name], width)), dtype=torch.float32)
             for name, width in widths.items()
         }
         self.edges = {
-            key: torch.tensor(_edges(self.counts[key[0]], self.counts[key[2]], random))
+            key: torch.tensor(_edges(self.counts[key[0]], self.counts[key[2]], random, both_ways))
             for key in relations or [_UNTYPED] * (not self.typed)
         }
         self.weights = {
             key: torch.tensor(random.uniform(0.2, 2, edges.shape[1]), dtype=torch.float32)
             for key, edges in self.edges.items()
         }
+        for key, (sources, targets) in self.edges.items() if both_ways else ():
+            self.weights[key] = 0.2 + (sources * targets * 7 % 19 + (sources + targets) % 5) / 13
         self.pairs = torch.tensor(random.integers(nodes, size=(2, _PAIRS)))
         """Those that a link decoder scores."""
 
     def larger(self) -> "Probe":
-        return Probe(self.widths, self.relations, 97)
+        return Probe(self.widths, self.relations, 97, positive=self.positive, both_ways=self.both_ways)
+
+    def size(self, space: Space) -> int:
+        return len(self.ends(space)[0])
+
+    def ends(self, space: Space) -> Ints:
+        """The source and the target of each edge or pair. A node is both ends of itself."""
+        if isinstance(space, str):
+            return np.tile(np.arange(self.counts[space]), (2, 1))
+        return (self.edges[space] if space else self.pairs).numpy()
 
     @cached_property
     def matrices(self) -> dict[RelationKey, torch.Tensor]:
@@ -67,6 +90,10 @@ class Probe:
         return [full_id(node_type, str(at)) for at in range(self.counts[node_type])]
 
     def graph(self, weighted: bool = True) -> GraphData:
+        """Each relation has its reverse, for a module that flips it."""
+        count = len(self.relations)
+        relations = [Relation(*key, count + at) for at, key in enumerate(self.relations)]
+        relations += [Relation(t, f"reverse {at}", s, at) for at, (s, _, t) in enumerate(self.relations)]
         firsts = dict(zip(self.counts, np.cumsum([0, *self.counts.values()]), strict=False))
         ends = [
             edges.numpy() + np.array([[firsts[s]], [firsts[t]]]) for (s, _, t), edges in self.edges.items()
@@ -78,10 +105,10 @@ class Probe:
             sources,
             targets,
             np.vstack([np.pad(x.numpy(), ((0, 0), (0, width - x.shape[1]))) for x in self.features.values()]),
-            directed=True,
+            directed=not self.both_ways,
             weights=torch.cat([torch.empty(0), *self.weights.values()]).numpy() if weighted else None,
             types=tuple(NodeType(*each) for each in self.widths.items()) if self.typed else (),
-            relations=tuple(Relation(*key) for key in self.relations),
+            relations=tuple(relations),
             edge_relations=np.arange(len(ends), dtype=np.int32).repeat(sizes) if self.typed else None,
         )
 
@@ -96,11 +123,11 @@ def same(first: Any, second: torch.Tensor) -> bool:
     return bool((first.to_dense() == second.to_dense()).all())
 
 
-def _edges(sources: int, targets: int, random: np.random.Generator) -> Ints:
+def _edges(sources: int, targets: int, random: np.random.Generator, both_ways: bool) -> Ints:
     """Mostly one way, degrees from 0 up, and self-loops on some nodes. The last node has edges."""
     linked = random.random((sources, targets)) < np.linspace(0, 0.4, targets) ** 2
     linked[:, _HUB] = True
     linked[looped := np.arange(4, min(sources, targets), 5), looped] = True
     linked[[_ISOLATED, _ONLY_LOOP]] = linked[:, [_ISOLATED, _ONLY_SENDS, _ONLY_LOOP]] = False
     linked[_ONLY_LOOP, _ONLY_LOOP] = True
-    return np.array(np.nonzero(linked))
+    return np.array(np.nonzero(linked | linked.T if both_ways else linked))

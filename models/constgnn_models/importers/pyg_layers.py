@@ -1,76 +1,45 @@
-"""One call of a live PyG convolution. The module knows the options that its `state_dict` omits."""
+"""The functions of PyG that are taken whole: where a fused kernel pays, or what they do inside does not matter.
+
+Each gets a function's arguments and its result, and gives that its meaning. If it cannot, what was traced stands.
+"""
 
 import inspect
+import math
 from collections.abc import Callable
-from functools import reduce
-from operator import add
-from typing import Any, NamedTuple
+from functools import cache
+from types import CodeType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from constgnn_models.importers.calls import Meaning
+from constgnn_models.importers import scatters
+from constgnn_models.importers.calls import Call, Meaning, refusing
 from constgnn_models.importers.meanings import dense, numbers
-from constgnn_models.importers.probes import Probe, same
-from constgnn_models.model.folding import Builder, Form, single
-from constgnn_models.model.steps.activations import Relu
+from constgnn_models.importers.probes import same
+from constgnn_models.importers.scatters import WEIGHTS, Tag
+from constgnn_models.importers.symbols import Cells, Unfit, codes_of
+from constgnn_models.model import edge_forms
+from constgnn_models.model.folding import AtSource, Builder, Form, single
 from constgnn_models.model.steps.aggregation import Edges
 from constgnn_models.model.steps.attention import Attention, AttentionV2
-from constgnn_models.model.steps.maximum import Maximum
-from constgnn_models.model.steps.means import Mean, MeanWithSelf
-from constgnn_models.model.steps.normalize import Normalize
+from constgnn_models.model.steps.means import Mean
 from constgnn_models.model.steps.symmetric import AddedLoop, Light, Symmetric
 from constgnn_models.model.steps.total import Sum
 from constgnn_storage.errors import InvalidRequest
 
-_REDUCTIONS = {"MeanAggregation": "mean", "SumAggregation": "sum", "MaxAggregation": "pool"}
+if TYPE_CHECKING:
+    from constgnn_models.importers.tracing import Tracer
 
-
-class _Conv(NamedTuple):
-    name: str
-    module: Any
-    reductions: list[str]
-    """Several are joined end to end."""
-    looped: bool
-    """Whether its caller has added a self-loop to every node."""
-    edges: Edges
-    sparse: bool
-    """Whether the edges came as a sparse matrix of torch's."""
-
-    def through(self, linear: Any, form: Form) -> Form:
-        return form.times(*dense(self.name, linear.weight, linear.bias))
-
-    def biased(self, form: Form) -> Form:
-        bias = self.module.bias
-        return form if bias is None else form.scaled(1, numbers(self.name, bias, 1))
-
-    def gathered(self, builder: Builder, form: Form) -> Form:
-        parts = []
-        for reduction in self.reductions:
-            if reduction == "pool":
-                parts.append(builder.through(Maximum().over(self.edges), form))
-            elif reduction == "mean":
-                parts.append(form.aggregated(MeanWithSelf if self.looped else Mean, self.edges))
-            else:
-                total = form.aggregated(Sum, self.edges)
-                parts.append(total + form if self.looped else total)
-        places = sparse.eye_array(len(parts) * form.width, format="csc")
-        return reduce(
-            add, (part.times(places[:, at * form.width :][:, : form.width]) for at, part in enumerate(parts))
-        )
-
-
-_HOOKS = ("_propagate", "_message", "_aggregate", "_edge_update")
+Rule = Callable[["Tracer", dict[str, Any], Any], None]
+_CHANGED_MATRIX = (
+    "adj_t has been changed: do that before you load the graph, and load the result with its values"
+)
 
 
 def is_convolution(module: torch.nn.Module) -> bool:
     return hasattr(module, "propagate")
-
-
-def inner_network(module: Any) -> torch.nn.Module | None:
-    """The user's own part of a GINConv, which is traced as any other code is."""
-    return module.nn if _kind(module) == "GINConv" else None
 
 
 def takes_weights(module: Any) -> bool:
@@ -84,178 +53,229 @@ def has_torch_sparse() -> bool:
     return bool(typing.WITH_TORCH_SPARSE)
 
 
-def convolution_meaning(
-    name: str, module: Any, ends: int, others: list[torch.Tensor], probe: Probe
-) -> Meaning:
-    """It was given the vectors of one or two `ends` of the edges, and the tensors `others`."""
-    if (kind := _kind(module)) not in _KINDS:
-        raise InvalidRequest(
-            f"cannot reproduce {name} ({type(module).__name__}): use one of PyG's own "
-            f"{', '.join(_KINDS)}, and no subclass"
+def role_of(module: Any) -> str:
+    """That of a convolution which a `state_dict` could hold: see `Meaning.role`."""
+    kind = type(module).__name__ if type(module).__module__.startswith("torch_geometric.") else ""
+    if kind == "SAGEConv" and module.aggr in ("mean", "max"):
+        return "normalize" if module.normalize else "convolution"
+    return "convolution" * (kind == "GCNConv" and module.normalize and module.add_self_loops)
+
+
+def by_rows(tracer: "Tracer", tensor: torch.Tensor, dim: int) -> Cells:
+    return tracer.cells(tensor).map(lambda each: np.moveaxis(each, dim, 0).reshape(tensor.shape[dim], -1))
+
+
+def scatter_codes(tracer: "Tracer", source: Any, index: Any, dim: int, out: torch.Tensor, how: str) -> Any:
+    if (how := {"add": "sum"}.get(how, how.removeprefix("a"))) not in edge_forms.REDUCTIONS:
+        raise Unfit(f"no step aggregates by {how}")
+    rows = out.movedim(dim, 0)
+    codes = scatters.scatter(
+        tracer.symbols,
+        by_rows(tracer, source, dim),
+        index,
+        rows.flatten(1) if rows.dim() > 1 else rows[:, None],
+        how,
+        tracer.layer_label(),
+    )
+    return np.moveaxis(codes.reshape(rows.shape), 0, dim)
+
+
+def _scatter(tracer: "Tracer", given: dict[str, Any], out: torch.Tensor) -> None:
+    if given["src"] in tracer.symbols or given["index"] in tracer.symbols:
+        tracer.settle(
+            out,
+            "`scatter`",
+            lambda: scatter_codes(tracer, given["src"], given["index"], given["dim"], out, given["reduce"]),
         )
-    build, reductions = _KINDS[kind]
-    for option, value in ("flow", "source_to_target"), ("improved", False):
-        if getattr(module, option, value) != value:
-            raise InvalidRequest(
-                f"cannot reproduce {option}={getattr(module, option)!r} in {name}: use {value!r}"
-            )
-    if any(hooks for key, hooks in vars(module).items() if key.startswith(_HOOKS) and key.endswith("_hooks")):
-        raise InvalidRequest(f"cannot reproduce a hook inside {name}: remove it")
-    if ends > 2 or not 1 <= len(others) <= 1 + takes_weights(module) or getattr(module, "edge_dim", None):
-        raise InvalidRequest(
-            f"cannot reproduce edge features, or vectors other than the nodes' own, in {name}. If they are "
-            "an nn.Embedding's weight, give its rows' ids"
-        )
-    sparse = any(each.layout != torch.strided for each in others)
-    looped, edges = _matrix_edges(name, others, probe) if sparse else _edges(name, others, probe)
-    if sparse and kind.startswith("GAT"):  # attention takes the places of a matrix's entries, and no values
-        edges = Edges(edges.relation)
-    conv = _Conv(name, module, _reductions(name, module, reductions), looped, edges, sparse)
-    if conv.edges.weighted and "pool" in conv.reductions:
-        raise InvalidRequest(
-            f"cannot reproduce edge weights beside a maximum in {name}: train with mean or sum"
-        )
-    if conv.looped and (
-        "pool" in conv.reductions or not (reductions or getattr(module, "add_self_loops", False))
+
+
+def _deviation(tracer: "Tracer", given: dict[str, Any], out: torch.Tensor) -> None:
+    """In float32, its difference of two means loses more digits than the check of an import allows."""
+    rest = (given[name] for name in ("index", "ptr", "dim_size", "dim"))
+    out.copy_(given["self"].forward(given["x"].double(), *rest))
+    tracer.symbols.assign(out, scatter_codes(tracer, given["x"], given["index"], given["dim"], out, "std"))
+
+
+def _softmax(tracer: "Tracer", given: dict[str, Any], out: torch.Tensor) -> None:
+    def codes() -> Any:
+        scores, what = by_rows(tracer, given["src"], dim := given["dim"]), tracer.what("`softmax`")
+        found = scatters.softmax(tracer.symbols, scores, given["index"], what)
+        return np.moveaxis(found.reshape(out.movedim(dim, 0).shape), 0, dim)
+
+    tracer.settle(out, "`softmax`", codes)
+
+
+def _edges_of(tracer: "Tracer", edge_index: torch.Tensor, end: int = 1) -> tuple[Edges, list[scatters.Part]]:
+    """Its one relation, beside which there may be added self-loops."""
+    parts = scatters.parts_of(
+        tracer.symbols, Cells(*np.full((2, edge_index.shape[1], 1), -1)), tracer.row(edge_index, end)
+    )
+    others = scatters.parts_of(
+        tracer.symbols, Cells(*np.full((2, edge_index.shape[1], 1), -1)), tracer.row(edge_index, 1 - end)
+    )
+    (edges, *more), (back, *_) = (
+        [part.edges for part in each if part.edges] or [None] for each in (parts, others)
+    )
+    if (
+        more
+        or not (edges and back and edges.reversed != back.reversed)
+        or any(part.offset for part in (*parts, *others))
     ):
-        raise InvalidRequest(
-            f"cannot reproduce add_self_loops before {name}: load the graph with those loops instead"
+        raise Unfit(scatters.CHANGED_EDGES)
+    return edges, parts
+
+
+def _matrix(tracer: "Tracer", matrix: torch.Tensor) -> tuple[Any, Edges]:
+    """A sum, or the normalised one that the matrix stands for, and its edges."""
+    if id(matrix) in tracer.matrices:
+        return tracer.matrices[id(matrix)][1:]
+    for weighted, matrices in (False, tracer.probe.matrices), (True, tracer.probe.weighted_matrices):
+        for key, known in matrices.items():
+            if matrix in tracer.structure and same(matrix, known):
+                return Sum, Edges(key, weighted)
+    raise Unfit(_CHANGED_MATRIX)
+
+
+def _gcn_norm(tracer: "Tracer", given: dict[str, Any], out: Any) -> None:
+    edge_index, weights, symbols = given["edge_index"], given["edge_weight"], tracer.symbols
+    if edge_index.layout != torch.strided:
+        if (found := _matrix(tracer, edge_index))[0] is Sum and not given["improved"]:
+            tracer.matrices[id(out[0])] = out[0], AddedLoop if given["add_self_loops"] else Light, found[1]
+        return
+    end, looped = int(given["flow"] == "source_to_target"), given["add_self_loops"]
+    edges, before = _edges_of(tracer, edge_index, end)
+    weighted = weights is not None and weights in symbols
+    if weighted:
+        (own, *more) = scatters.parts_of(symbols, by_rows(tracer, weights, 0), tracer.row(edge_index, end))
+        if more or not (symbols.has_role(weights, WEIGHTS) and own.pattern.codes.size == 1):
+            return
+    elif weights is not None and not (tracer.cells(weights).values == 1).all():
+        return
+    if (given["improved"] and weights is not None) or (
+        (len(before) > 1 or not edges.loops) and (weighted or not looped)
+    ):
+        return
+    parts, codes = _edges_of(tracer, out[0], end)[1], np.full(len(out[1]), -1)
+    tag = Tag(Symmetric if looped else Light, tuple(part.edges for part in parts), weighted)
+    for part in parts:
+        space = part.edges.relation[:: -1 if part.edges.reversed else 1] if part.edges else part.node_type
+        try:
+            inputs = [
+                symbols.chosen(
+                    next(
+                        symbols.groups(by_rows(tracer, out[1], 0).map(lambda a, p=part: a[p.places]))
+                    ).patterns[0]
+                )
+            ]
+            build: Any = lambda _, form: form  # noqa: E731
+        except InvalidRequest as refusal:
+            inputs, build = [], refusing(str(refusal))
+        call = symbols.new(Meaning("", build, tag=tag), inputs, space, 1)
+        codes[part.places] = codes_of(call, part.rows)[:, 0]
+    symbols.assign(out[1], codes)
+
+
+def multiplied(
+    tracer: "Tracer", matrix: torch.Tensor, x: torch.Tensor, out: torch.Tensor, how: str = "sum"
+) -> Any:
+    """The codes of a sparse matrix times the nodes' vectors."""
+    (kind, edges), how = _matrix(tracer, matrix), {"add": "sum"}.get(how, how)
+    if how != "sum" and (kind is not Sum or (edges.weighted and how != "mean")):
+        raise Unfit(f"no step takes the {how} over an adj_t with values: pass edge_index and edge_weight")
+
+    def build(builder: Builder, form: Form) -> Form:
+        if how in ("sum", "mean"):
+            return form.aggregated(Mean if how == "mean" else kind, edges)
+        share = edge_forms.Share(edges, 1, np.ones(form.width))
+        return edge_forms.reduced(builder, edges.relation[2], [share], [[form.aggregated(AtSource)]], how)
+
+    label = tracer.layer_label().format(f", {how}" * (kind is Sum) + ", edge weights" * edges.weighted)
+    return _convolved(tracer, label, build, [tracer.symbols.whole(x)], edges, out)
+
+
+def _convolved(tracer: "Tracer", label: str, build: Any, inputs: list[Call], edges: Edges, out: Any) -> Any:
+    meaning = Meaning(label, build, tracer.symbols.role or "", convolves=True)
+    call = tracer.symbols.new(meaning, inputs, edges.relation[2], math.prod(out.shape[1:]))
+    call.output[:] = out.flatten(1)
+    return codes_of(call, np.arange(len(out)))
+
+
+def _spmm(tracer: "Tracer", given: dict[str, Any], out: torch.Tensor) -> None:
+    tracer.settle(
+        out, "`spmm`", lambda: multiplied(tracer, given["src"], given["other"], out, given["reduce"])
+    )
+
+
+def _attention(tracer: "Tracer", given: dict[str, Any], out: Any) -> None:
+    """GATConv and GATv2Conv as PyG wrote them, without edge features."""
+    conv, x, edge_index = given["self"], given["x"], given["edge_index"]
+    hooks = (each for part in conv.modules() for key, each in vars(part).items() if key.endswith("_hooks"))
+    foreign = any(not tracer.owns(hook) for each in hooks for hook in each.values())
+    own_class = type(conv).__module__.startswith("torch_geometric.") and not {"message", "edge_update"} & {
+        *vars(conv)
+    }
+    if (
+        foreign
+        or not own_class
+        or conv.edge_dim
+        or conv.aggr not in ("add", "sum")
+        or conv.flow != "source_to_target"
+    ):
+        return
+    if edge_index.layout != torch.strided:  # attention takes the places of a matrix's entries, and no values
+        edges = Edges(_matrix(tracer, edge_index)[1].relation)
+    else:
+        edges, parts = _edges_of(tracer, edge_index)
+        if len(parts) > 1 and not conv.add_self_loops:
+            return
+    inputs, name = (
+        [tracer.symbols.whole(each) for each in (x if isinstance(x, tuple) else (x,))],
+        tracer.layer(),
+    )
+
+    def through(linear: Any, form: Form) -> Form:
+        return form.times(*dense(name, linear.weight, linear.bias))
+
+    def build(builder: Builder, *forms: Form) -> Form:
+        x, own = forms[0], forms[-1]
+        if hasattr(conv, "att_src"):
+            source, target = (conv.lin, conv.lin) if conv.lin is not None else (conv.lin_src, conv.lin_dst)
+            scores = sparse.block_diag(numbers(name, conv.att_dst[0], 2)[:, None], format="csr")
+            kind, vectors, ends = (
+                Attention,
+                conv.att_src,
+                (through(source, x), through(target, own).times(scores)),
+            )
+        else:
+            sent = through(conv.lin_l, x)
+            query = sent if conv.share_weights and own is x else through(conv.lin_r, own)
+            kind, vectors, ends = AttentionV2, conv.att, (sent, query)
+        step = kind(*map(single, (numbers(name, vectors[0], 2), conv.negative_slope, conv.add_self_loops)))
+        form = builder.through(step.over(edges), *ends)
+        form = (
+            form if conv.concat else form.times(np.tile(np.eye(conv.out_channels), conv.heads) / conv.heads)
         )
+        form = form if getattr(conv, "res", None) is None else form + through(conv.res, own)
+        return form if conv.bias is None else form.scaled(1, numbers(name, conv.bias, 1))
 
-    def on_inputs(builder: Builder, *forms: Form) -> Form:
-        inputs = [builder.layer_input(form) for form in forms]
-        return build(conv, builder, inputs[0], inputs[-1])
-
-    details = [kind, *[" and ".join(conv.reductions)] * reductions, *["edge weights"] * conv.edges.weighted]
-    return Meaning(f"{name} ({', '.join(details)})", on_inputs, _role(conv, kind), convolves=True)
+    out = out[0] if isinstance(out, tuple) else out
+    tracer.symbols.assign(out, _convolved(tracer, tracer.layer_label().format(""), build, inputs, edges, out))
 
 
-def _kind(module: Any) -> str:
-    """A subclass could differ where no probe would see it, so the class must be PyG's very own."""
-    return type(module).__name__ if type(module).__module__.startswith("torch_geometric.nn.conv.") else ""
+@cache
+def rules() -> dict[CodeType, Rule]:
+    from torch_geometric import nn, utils  # the module is PyG's, so that is installed
+    from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
-
-def _reductions(name: str, module: Any, any_of_three: bool) -> list[str]:
-    joined = getattr(module.aggr_module, "mode", None) == "cat"
-    found = [
-        _REDUCTIONS.get(type(each).__name__, "")
-        for each in (module.aggr_module.aggrs if joined else [module.aggr_module])
-    ]
-    if not all(found) or not (any_of_three or found == ["sum"]):
-        allowed = "mean, sum or max" if any_of_three else "its default"
-        raise InvalidRequest(f"cannot reproduce the aggregator {module.aggr} of {name}: train with {allowed}")
-    return found
-
-
-def _edges(name: str, tensors: list[torch.Tensor], probe: Probe) -> tuple[bool, Edges]:
-    """Whether self-loops were added to the edges among the tensors, and which edges they are."""
-    given, *weights = sorted(tensors, key=torch.is_floating_point)
-    for key, edges in probe.edges.items():
-        if weights and same(given, edges):
-            if same(weights[0].flatten(), probe.weights[key]):
-                return False, Edges(key, True)
-            if (weights[0] == 1).all():
-                return False, Edges(key)
-            raise changed_edges(name, in_weights=True)
-        loops = torch.arange(probe.counts[key[0]] * (key[0] == key[2])).expand(2, -1)
-        for looped, expected in (False, edges), (True, torch.cat([edges, loops], dim=1)):
-            shaped = given.shape == expected.shape and not weights
-            if shaped and sorted(given.T.tolist()) == sorted(expected.T.tolist()):
-                return looped, Edges(key)
-    raise changed_edges(name, in_weights=False)
-
-
-def _matrix_edges(name: str, tensors: list[torch.Tensor], probe: Probe) -> tuple[bool, Edges]:
-    for weighted, matrices in (False, probe.matrices), (True, probe.weighted_matrices):
-        for key, matrix in matrices.items():
-            if len(tensors) == 1 and same(tensors[0], matrix):
-                return False, Edges(key, weighted)
-    raise InvalidRequest(
-        f"cannot reproduce a change to adj_t before {name}: make it before you load the graph, and load the "
-        "result with its values"
-    )
-
-
-def changed_edges(name: str, in_weights: bool) -> InvalidRequest:
-    if in_weights:
-        return InvalidRequest(
-            f"cannot reproduce edge weights in {name} other than the graph's own, as they are: work them "
-            "out before you load the graph, and take them as edge_weight"
-        )
-    return InvalidRequest(
-        f"cannot reproduce a change to edge_index before {name}, save add_self_loops: make it before "
-        "you load the graph"
-    )
-
-
-def _role(conv: _Conv, kind: str) -> str:
-    if kind == "SAGEConv" and conv.reductions in (["mean"], ["pool"]):
-        return "normalize" if conv.module.normalize else "convolution"
-    return "convolution" * (kind == "GCNConv" and conv.module.normalize and conv.module.add_self_loops)
-
-
-def _sage(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    module = conv.module
-    sent = builder.through(Relu(), conv.through(module.lin, x)) if module.project else x
-    out = conv.through(module.lin_l, conv.gathered(builder, sent))
-    out = out + conv.through(module.lin_r, own) if module.root_weight else out
-    return builder.through(Normalize(), out) if module.normalize else out
-
-
-def _graph_conv(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    gathered = conv.through(conv.module.lin_rel, conv.gathered(builder, x))
-    return gathered + conv.through(conv.module.lin_root, own)
-
-
-def _gin(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    """Up to its inner network."""
-    return conv.gathered(builder, x) + own.scaled(1 + conv.module.eps.item())
-
-
-def _gcn(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    looped = AddedLoop if conv.sparse else Symmetric
-    kind = Sum if not conv.module.normalize else looped if conv.module.add_self_loops else Light
-    return conv.biased(conv.through(conv.module.lin, x).aggregated(kind, conv.edges))
-
-
-def _light(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    return x.aggregated(Light if conv.module.normalize else Sum, conv.edges)
-
-
-def _gat(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    module = conv.module
-    source, target = (module.lin, module.lin) if module.lin is not None else (module.lin_src, module.lin_dst)
-    scores = sparse.block_diag(numbers(conv.name, module.att_dst[0], 2)[:, None], format="csr")
-    inputs = conv.through(source, x), conv.through(target, own).times(scores)
-    return _attended(conv, builder, own, Attention, module.att_src, *inputs)
-
-
-def _gat_v2(conv: _Conv, builder: Builder, x: Form, own: Form) -> Form:
-    module, sent = conv.module, conv.through(conv.module.lin_l, x)
-    query = sent if module.share_weights and own is x else conv.through(module.lin_r, own)
-    return _attended(conv, builder, own, AttentionV2, module.att, sent, query)
-
-
-def _attended(
-    conv: _Conv, builder: Builder, x: Form, kind: type[Attention], vectors: Any, *inputs: Form
-) -> Form:
-    module = conv.module
-    step = kind(
-        *map(single, (numbers(conv.name, vectors[0], 2), module.negative_slope, module.add_self_loops))
-    )
-    out = builder.through(step.over(conv.edges), *inputs)
-    if not module.concat:
-        out = out.times(np.tile(np.eye(module.out_channels), module.heads) / module.heads)
-    return conv.biased(out if getattr(module, "res", None) is None else out + conv.through(module.res, x))
-
-
-_KINDS: dict[str, tuple[Callable[[_Conv, Builder, Form, Form], Form], bool]] = {
-    "SAGEConv": (_sage, True),
-    "GraphConv": (_graph_conv, True),
-    "GINConv": (_gin, True),
-    "GCNConv": (_gcn, False),
-    "LGConv": (_light, False),
-    "GATConv": (_gat, False),
-    "GATv2Conv": (_gat_v2, False),
-}
-"""Each takes the vectors of the edges' sources and targets, and says if its aggregator is a choice."""
+    found: dict[Any, Rule] = {
+        utils.scatter: _scatter,
+        utils.softmax: _softmax,
+        utils.spmm: _spmm,
+        gcn_norm: _gcn_norm,
+    }
+    found |= {
+        nn.aggr.StdAggregation.forward: _deviation,
+        nn.GATConv.forward: _attention,
+        nn.GATv2Conv.forward: _attention,
+    }
+    return {inspect.unwrap(function).__code__: rule for function, rule in found.items()}

@@ -4,8 +4,10 @@ Each test of such a thing is a decision, which one more run can take the other w
 """
 
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -20,11 +22,20 @@ _COUNTS = {"numel", "nelement", "nnz", "nbytes"}
 _COPIES = {"int", "float", "complex", "index", "tolist", "numpy", "array", "dlpack"}
 _READING = {"size", "shape", "len", "item", *_TESTS, *_COUNTS, *_COPIES}
 _FROM_THE_FIRST = {"to", "type_as"}
-_PASSING = ("torch.overrides", "torch._tensor", "torch.utils._device", __name__, Watched.__module__)
+_LIBRARIES = ("torch.", "torch_geometric.", "constgnn_models.", "contextlib")
+_TRACER = "constgnn_models.importers.tracing"
+_PASSING = ("torch.overrides", "torch._tensor", "torch.utils._device", __name__, Watched.__module__, _TRACER)
 _KNOWN_UTILITIES = {
     "add_self_loops",
     "add_remaining_self_loops",
     "coalesce",
+    "degree",
+    "dropout_edge",
+    "remove_self_loops",
+    "scatter",
+    "softmax",
+    "spmm",
+    "trim_to_layer",
     "dropout_node",
     "sort_edge_index",
 }
@@ -58,9 +69,6 @@ class Reads:
 
     def add(self, value: Any) -> None:
         self._derived.update((id(each), each) for each in tensors(value))
-
-    def tensors(self) -> list[torch.Tensor]:
-        return list(self._derived.values())
 
     def size(self, count: int, what: str) -> Watched:
         return Watched(count, f"the size of the graph ({what})", self, is_size=True)
@@ -134,6 +142,26 @@ def called_by(utility: str) -> bool:
     return any(frame.f_code.co_name == utility for frame in _libraries())
 
 
+def is_trusted() -> bool:
+    """Whether the torch function that is being called was called by PyG's known code, or by ours."""
+    return _user() is None
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
+    """The last of these places, or of those that are running, in code other than torch's, PyG's and ours."""
+    for frame, line in traceback.walk_stack(sys._getframe()) if frames is None else [*frames][::-1]:
+        if _module(frame).startswith("constgnn_models.") and frame.f_code.co_name == "run":
+            break
+        if not _module(frame).startswith(_LIBRARIES) and not _is_generated(frame):
+            return f", at line {line} of {Path(frame.f_code.co_filename).name}"
+    return ""
+
+
+def _is_generated(frame: FrameType) -> bool:
+    """PyG writes a `propagate` for each layer, in a module that it names after the layer's."""
+    return _module(frame).endswith(("_propagate", "_edge_updater"))
+
+
 def _length(value: Any) -> Any:
     return value.size(0) if isinstance(value, torch.Tensor) and value.dim() else len(value)
 
@@ -141,10 +169,14 @@ def _length(value: Any) -> Any:
 def _user() -> FrameType | None:
     """The frame that is reading, unless it is ours, torch's, or in a part of PyG that is known."""
     frame = _reader()
-    if frame is None or _module(frame).startswith(("constgnn_models.", "torch.")):
+    if frame is None or _module(frame).startswith(("constgnn_models.", "torch.")) or _is_generated(frame):
         return None
     for each in _libraries():
-        if _module(each).startswith("torch_geometric.nn") or each.f_code.co_name in _KNOWN_UTILITIES:
+        if (
+            _module(each).startswith("torch_geometric.nn")
+            or _is_generated(each)
+            or each.f_code.co_name in _KNOWN_UTILITIES
+        ):
             return None
     return frame
 
@@ -159,7 +191,7 @@ def _reader() -> FrameType | None:
 def _libraries() -> Iterator[FrameType]:
     """From the reader outwards, for as long as the frames are PyG's."""
     frame = _reader()
-    while frame and _module(frame).startswith("torch_geometric."):
+    while frame and (_module(frame).startswith("torch_geometric.") or _is_generated(frame)):
         yield frame
         frame = frame.f_back
 

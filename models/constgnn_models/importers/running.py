@@ -2,8 +2,9 @@
 
 import copy
 import dis
+import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any, NamedTuple
 
@@ -12,7 +13,9 @@ import torch
 from constgnn_models.importers.calling import Offer, Signature
 from constgnn_models.importers.calls import Call, history
 from constgnn_models.importers.probes import Probe, same
-from constgnn_models.importers.reads import Reads, watching_len
+from constgnn_models.importers.pyg_layers import is_convolution
+from constgnn_models.importers.reads import Reads, users_line, watching_len
+from constgnn_models.importers.symbols import Unfit
 from constgnn_models.importers.tables import RowIds
 from constgnn_models.importers.tracing import Tracer
 from constgnn_models.importers.watched import Watched
@@ -37,9 +40,11 @@ class Run(NamedTuple):
 
 
 class Runner:
-    def __init__(self, module: torch.nn.Module, forward: Forward, row_ids: RowIds) -> None:
+    def __init__(
+        self, module: torch.nn.Module, forward: Forward, row_ids: RowIds, relations: Sequence[str]
+    ) -> None:
         self.module, self._forward, self._row_ids = module, forward, row_ids
-        self.signature = Signature(_bound(module, forward))
+        self.signature = Signature(_bound(module, forward), relations)
         self._namespaces: dict[int, dict[str, Any]] = {}
 
     def run(self, probe: Probe, offer: Offer, flipped: int | None = None) -> Run:
@@ -47,10 +52,9 @@ class Runner:
         tracer = Tracer(twin, probe, self._row_ids, reads)
         with warnings.catch_warnings(), watching_len(list(self._namespaces.values())):
             warnings.simplefilter("ignore")  # they would be about the probe, or about sparse tensors
-            placed, named = self.signature.arguments(probe, offer, tracer.features, reads)
-            tracer.take_inputs()
+            placed, named = self.signature.arguments(tracer, offer, sum(map(is_convolution, twin.modules())))
             try:
-                with torch.no_grad(), torch.random.fork_rng(devices=[]), tracer:
+                with torch.no_grad(), torch.random.fork_rng(devices=[]), tracer.following():
                     output = _bound(twin, self._forward)(*placed, **named)
             except Exception as raised:  # the user's code can raise anything
                 error = raised
@@ -102,7 +106,7 @@ def _outputs(run: Run) -> list[Call]:
         raise cannot_run(run) from run.error
     by_type = run.probe.typed and isinstance(run.output, dict)
     outputs = [each for each in run.output.values() if each is not None] if by_type else [run.output]
-    return [_checked(each, run.tracer, run.probe) for each in outputs or [None]]
+    return [_checked(each, run.tracer) for each in outputs or [None]]
 
 
 def cannot_run(run: Run) -> InvalidRequest:
@@ -113,12 +117,18 @@ def cannot_run(run: Run) -> InvalidRequest:
     types = ", ".join(f"{name} ({width or 'no'} features)" for name, width in probe.widths.items())
     whole = ". An nn.Embedding that is used whole needs a row for each node of just one type"
     given = f" with the weights as {' and '.join(run.offer.slots)}" * bool(run.offer.slots)
+    line = users_line(traceback.walk_tb(run.error.__traceback__)) if run.error else ""
+    if isinstance(run.error, NotImplementedError) and '"forward"' in str(run.error):
+        return InvalidRequest(
+            "the module has no `forward`: name the method that embeds nodes, as in --forward encode, or in "
+            'Python forward="encode"'
+        )
     return InvalidRequest(
-        f"cannot run the module on a test graph{f' with the types {types}' * probe.typed}{given} "
-        f"({run.error!r}): say how to call it, as in "
-        "forward=lambda module, x, edge_index: module.encode(x, edge_index)"
+        f"cannot run the module on a test graph{f' with the types {types}' * probe.typed}{given}{line} "
+        f"({run.error!r:.300}). docs/pyg.md lists what its parameters get, by name. To call it otherwise, name "
+        "a method with --forward, or pass forward=lambda module, x, edge_index: module.encode(x, edge_index)"
         + whole
-        * (probe.typed and run.tracer.has_tables)
+        * (probe.typed and run.tracer.tables.any)
     )
 
 
@@ -128,16 +138,23 @@ def _bound(module: torch.nn.Module, forward: Forward) -> Callable[..., Any]:
     return getattr(module, forward) if isinstance(forward, str) else partial(forward, module)
 
 
-def _checked(output: Any, tracer: Tracer, probe: Probe) -> Call:
+def _checked(output: Any, tracer: Tracer) -> Call:
     if not isinstance(output, torch.Tensor):
         raise InvalidRequest(
             f"the module returns a {type(output).__name__}: choose one tensor, as in "
-            "forward=lambda module, x, edge_index: module(x, edge_index)[0]"
+            "forward=lambda module, x, edge_index: module(x, edge_index)[0], or name a method that returns one "
+            "with --forward"
         )
-    call = tracer.call_of(output)
-    if not output.dim() or len(output) not in (*probe.counts.values(), probe.pairs.shape[1]):
+    if output not in tracer.symbols:
+        raise InvalidRequest("the module's output does not come from the node features by torch functions")
+    tracer.symbols.cells(output)  # it raises any refusal
+    try:
+        call = tracer.symbols.whole(output) if output.dim() else None
+    except Unfit:
+        call = None
+    if not call or isinstance(call.space, tuple):
         raise InvalidRequest(f"the module returns shape {tuple(output.shape)}, not a row for each node")
-    if not torch.allclose(output.flatten().float(), call.output.flatten().float(), 0, 0, True):
+    if not torch.allclose(output.flatten().float(), call.output.flatten().float(), 1e-6, 0, True):
         raise InvalidRequest("the module changes its output after the last layer, in place or by rounding")
     return call
 
@@ -147,7 +164,7 @@ def _evaluating_copy(module: torch.nn.Module) -> torch.nn.Module:
     replacements: dict[int, Any] = {}
     for part in module.modules():
         for name, value in vars(part).items():
-            if name in ("_cached_edge_index", "_cached_adj_t"):
+            if name in ("_cached_edge_index", "_cached_adj_t", "_cached_x"):
                 replacements[id(value)] = None
             elif isinstance(value, torch.Tensor):  # deepcopy refuses a result that training left behind
                 replacements[id(value)] = value.detach().clone()
@@ -155,5 +172,8 @@ def _evaluating_copy(module: torch.nn.Module) -> torch.nn.Module:
         twin = copy.deepcopy(module, replacements).to("cpu", torch.float32)
     except Exception as error:  # as above
         raise InvalidRequest(f"cannot copy the module ({error!r}): import its state_dict instead") from error
+    for part in twin.modules():
+        if getattr(part, "fused_aggr", None) is not None:  # apart, a standard deviation has a tighter rule
+            vars(part)["_modules"]["fused_aggr"], vars(part)["is_fused"] = None, [False] * len(part.is_fused)
     twin.eval()
     return twin

@@ -1,6 +1,6 @@
-"""Which tensors hold edges, weights, pairs, node numbers or one constant, however large the graph is.
+"""Which untraced tensors are the same for every node, or every edge of a relation, however large the graph is.
 
-Their values on a probe cannot tell: `edge_weight.abs()` and `arange(n) % 1000` change nothing there.
+Their values on a probe cannot tell: `arange(n) % 1000` and `edge_index[0] < 1000` look harmless there.
 """
 
 from collections.abc import Iterator
@@ -8,18 +8,77 @@ from typing import Any
 
 import torch
 
-from constgnn_models.importers import functions
-
-FRESH = {"zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "full_like"}
+FRESH = {
+    "zeros_like",
+    "ones_like",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "full_like",
+    "new_empty",
+    "empty_like",
+}
 """They take only a shape from their argument."""
-_MAKING = FRESH | {"arange", "zeros", "ones", "full"}
-_MOVING = functions.KEEP_VALUES | {"long", "unsqueeze", "expand", "repeat", "unbind", "cat", "stack", "t"}
-"""They do the same whatever the values are, so the probe shows all that they do."""
+MAKING = FRESH | {"zeros", "ones", "full", "empty"}
+KEEPING = {
+    "clone",
+    "contiguous",
+    "cpu",
+    "data",
+    "detach",
+    "double",
+    "float",
+    "to",
+    "type",
+    "type_as",
+    "long",
+    "int",
+}
+"""They keep the values, unless they make whole numbers of them."""
+MOVING = {
+    "flatten",
+    "reshape",
+    "reshape_as",
+    "squeeze",
+    "unsqueeze",
+    "view",
+    "view_as",
+    "unflatten",
+    "expand",
+}
+MOVING |= {
+    "expand_as",
+    "broadcast_to",
+    "repeat",
+    "tile",
+    "repeat_interleave",
+    "transpose",
+    "permute",
+    "t",
+    "T",
+}
+MOVING |= {
+    "mT",
+    "movedim",
+    "swapaxes",
+    "flip",
+    "roll",
+    "cat",
+    "concat",
+    "concatenate",
+    "stack",
+    "hstack",
+    "vstack",
+}
+MOVING |= {"column_stack", "unbind", "split", "chunk", "tensor_split", "split_with_sizes", "select", "narrow"}
+INDEXING = {"getitem", "index_select", "gather", "embedding"}
+_BY_NUMBER = {"eq", "ne", "lt", "le", "gt", "ge", "invert", "logical_not", "and", "or", "add", "sub", "rsub"}
+_BY_NUMBER |= {"mul", "div", "remainder", "one_hot", "bool", "neg", "linear", "relu", "sigmoid", "tanh"}
 _SORTING = {"sort", "argsort", "index_sort"}
 
 
 class Structure:
-    """`tensor in structure` says that it is such a tensor, or such tensors moved about."""
+    """`tensor in structure` says that it is such a tensor, or an order or a choice of edges that is known."""
 
     def __init__(self) -> None:
         # The tensor is kept so that its id is not used again. A change in place raises its version.
@@ -28,25 +87,19 @@ class Structure:
     def __contains__(self, value: Any) -> bool:
         return id(value) in self._versions and self._versions[id(value)][1] == value._version
 
-    def follow(self, name: str, arguments: Any, result: Any) -> None:
-        """Take note of a call of a torch function."""
-        moves = name in _MOVING or (name == "getitem" and self._is_fixed(arguments[1]))
-        if name in _MAKING or (moves and arguments and all(each in self for each in tensors(arguments[0]))):
-            self.add(result)
-        elif name in _SORTING:
+    def follow(self, name: str, result: Any, numbers: int, trusted: bool) -> None:
+        """Of a call that was given nothing else that depends on the graph, but so many tensors of node numbers.
+
+        A `trusted` one is PyG's, whose own tests are accounted for.
+        """
+        even = name in _BY_NUMBER | KEEPING | MOVING | INDEXING and not numbers
+        if name in _SORTING and not trusted:
             self.add([*tensors(result)][-1])  # the order, and not the values
+        elif trusted or even or (name in ("eq", "ne") and numbers == 2):
+            self.add(result)
 
     def add(self, value: Any) -> None:
         self._versions.update((id(each), (each, each._version)) for each in tensors(value))
-
-    def _is_fixed(self, index: Any) -> bool:
-        """As in `[0]`, `[:, None]` and `[:, order]`. But `[:1000]` would cut only a larger graph."""
-        return all(
-            part in self
-            if isinstance(part, torch.Tensor)
-            else isinstance(part, int) or repr(part) in map(repr, (None, ..., slice(None)))
-            for part in (index if isinstance(index, tuple) else (index,))
-        )
 
 
 def tensors(value: Any) -> Iterator[torch.Tensor]:

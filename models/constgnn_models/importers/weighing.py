@@ -19,6 +19,7 @@ from constgnn_models.importers.pyg_layers import has_torch_sparse
 from constgnn_models.importers.running import Run, Runner, cannot_run
 from constgnn_models.importers.structure import tensors
 from constgnn_models.model.fitting import unmet_need
+from constgnn_models.model.steps.program import WEIGHT
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
@@ -26,6 +27,9 @@ from constgnn_storage.graph.weights import read_weights
 
 _COALESCE = "a change to edge_index by `coalesce` cannot be reproduced: remove it, or load the graph merged"
 _MERGED = "an adj_t, which holds each pair once, cannot be reproduced: load the data that holds the adj_t"
+_EACH_WEIGHT = (
+    "a function of each copy's weight cannot be reproduced, since only their total is kept: load it merged"
+)
 _LISTS = 1 << 14
 _UNCLEAR = (
     "it is unclear whether the module's `{0}` holds them. Name that parameter adj_t if it is a sparse "
@@ -47,6 +51,8 @@ def with_needs(maker: Maker, probes: Sequence[Probe], graph: Graph | None) -> Ma
         made = _needing(made, edges_as="either")
     elif loaded:
         made = _needing(made, edges_as=ADJACENCY)
+    if any(step.program and WEIGHT in step.program.reads for step in made.model.aggregations):
+        made = _needing(made, no_repeats=_EACH_WEIGHT)
     if made.run.tracer.coalesces:
         made = _needing(made, no_repeats=_COALESCE)
     # A graph with types always counts repeats, whether or not it holds any.
@@ -74,12 +80,21 @@ def _first_run(runner: Runner, probes: Sequence[Probe], forms: Sequence[bool]) -
     """The first that the module gets through: without weights, unless it cannot do without."""
     slots, failures = runner.signature.slots(probes[0].typed), []
     slots = [slot for slot in slots if names_weights(slot) or "weight" in slot]
-    weighted = [Offer(False, (slot,), column) for slot in slots for column in (False, True)]
-    for offer in [*map(Offer, forms), *weighted]:
+    offers = [
+        *map(Offer, forms),
+        *(Offer(False, (slot,), column) for slot in slots for column in (False, True)),
+    ]
+    if probes[0].typed and len(probes[0].widths) == 1:
+        flat = [offer._replace(flat=True) for offer in offers]
+        offers = flat + offers if runner.signature.takes_relations else offers + flat
+    for offer in offers:
         for probe in probes:
-            if not (run := runner.run(probe, offer)).error:
+            if (run := runner.run(probe, offer)).error:
+                failures.append(run)
+            elif run.tracer.looks_up or not all(each.isfinite().all() for each in tensors(run.output)):
+                return runner.run(Probe(probe.widths, probe.relations, positive=True), offer)
+            else:
                 return run
-            failures.append(run)
     raise cannot_run(failures[0]) from failures[0].error
 
 
@@ -111,15 +126,15 @@ def _made(maker: Maker, first: Run, info: GraphInfo | None) -> Made:
 def _weighted_run(runner: Runner, plain: Run) -> Run | None:
     """With the weights in every slot that takes them. None if there is no such slot."""
     if plain.offer.sparse:
-        return runner.run(plain.probe, Offer(True, (ADJACENCY,)))
+        return runner.run(plain.probe, plain.offer._replace(slots=(ADJACENCY,)))
     taking, failed = list[Run](), list[Run]()
-    for slot in runner.signature.slots(plain.probe.typed):
+    for slot in runner.signature.slots(plain.probe.typed and not plain.offer.flat):
         if slot == NEXT_PLACE and taking:
             break
-        run = runner.run(plain.probe, Offer(False, (slot,)))
+        run = runner.run(plain.probe, offer := plain.offer._replace(slots=(slot,)))
         if run.error and run.tracer.touched_weights:
             run = (
-                column if not (column := runner.run(plain.probe, Offer(False, (slot,), True))).error else run
+                column if not (column := runner.run(plain.probe, offer._replace(column=True))).error else run
             )
         if run.error:  # as `batch` does, given weights. But a slot that is named for them must not be skipped
             failed += [run] * (names_weights(slot) and run.tracer.touched_weights)
@@ -160,7 +175,9 @@ def _either(maker: Maker, without: Run, given: Run, info: GraphInfo | None) -> M
     if weighted:
         steps = weighted.model.aggregations
         both = _needing(plain, weighs=tuple(at for at, step in enumerate(steps) if step.edges.weighted))
-        if [step.name for step in steps] == [step.name for step in plain.model.aggregations]:
+        if [step.name for step in steps] == [step.name for step in plain.model.aggregations] and all(
+            step.edges.weighted == step.reads_weights for step in steps
+        ):
             with suppress(InvalidRequest):
                 worst = max(plain.worst, *(check_parity(both.model, *each, True) for each in weighted.checks))
                 return both._replace(worst=worst, lines=(weighted if info and info.weighted else plain).lines)

@@ -17,7 +17,7 @@ from constgnn_storage.arrays import SAFE_SIDE, Doubles, Ints
 
 ALWAYS_PUBLISHES = 32
 """A node with no more neighbours than this publishes whenever its own edges change, which is cheap."""
-_MOST_DRIFT, _BLIND_DRIFT = 0.1, 1e-3
+MOST_DRIFT, _BLIND_DRIFT = 0.1, 1e-3
 
 
 class Allowance(NamedTuple):
@@ -59,7 +59,7 @@ def portions(model: Model) -> dict[int, Portion]:
     for value, (step, inputs) in enumerate(model.steps, 1):
         far = max((hops[each] for each in inputs), default=0)
         if isinstance(step, Aggregation):
-            if seen := max(hops[inputs[0]], step.scales_by_degree):
+            if seen := max(far if step.program else hops[inputs[0]], step.scales_by_degree):
                 found[value] = seen, grows[inputs[0]]
             far = max(far, seen + 1)
         levelled = isinstance(step, ByDegree | LayerNorm | Normalize)
@@ -86,4 +86,4 @@ def drift_for(tolerance: float, norm: float, cost: float) -> float:
     if not tolerance:
         return 0.0
     drift = tolerance / cost if cost else tolerance / norm / 10 if norm else _BLIND_DRIFT
-    return float(f"{min(0.95 * drift, _MOST_DRIFT):.2g}")  # the neighbours of one hub pass a limit together
+    return float(f"{min(0.95 * drift, MOST_DRIFT):.2g}")  # the neighbours of one hub pass a limit together

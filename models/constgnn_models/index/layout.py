@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.index.allowances import NONE, Allowance, portions
+from constgnn_models.index.allowances import MOST_DRIFT, NONE, Allowance, portions
+from constgnn_models.index.programs import add_programmed
 from constgnn_models.model.model import Model
 from constgnn_models.model.steps.aggregation import Aggregation, Arcs, Around, States
 from constgnn_models.model.steps.linear import has_rounded_bias
@@ -116,8 +117,12 @@ class Row:
         fields += [(f"state {v}", "<f8", (step.state_width(sizes[v]),)) for v, step in self.gathered.items()]
         for value, query in self._asking.items():
             fields += [(f"slack {value}", "<f8"), (f"query {value}", self._held_as, (sizes[query],))]
+            fields += [(f"rounding {value}", "<f8")] * bool(self.gathered[value].program)
         for value in self.sent:
-            fields += [(f"facts {value}", _FACTS), (f"sent {value}", self._held_as, (sizes[value],))]
+            fields += [
+                (f"facts {value}", _FACTS),
+                (f"sent {value}", self._held_as, (self._sent_width(value),)),
+            ]
         self.type = np.dtype(fields + [("handed", self.handed_type)] * keeps_embedding, align=True)
         self._places = {name: place for name, (_, place, *_) in (self.type.fields or {}).items()}
         self.first_sent = min((self._places[f"facts {value}"] for value in self.sent), default=None)
@@ -150,8 +155,11 @@ class Row:
             factors = traits[:, WEIGHT].copy().view(float) if step.edges.weighted else copies
             sender = self._senders[step.edges.relation[0]]
             fact = sender._places[f"facts {value}"] - sender.type.itemsize + table.shape[1]
-            message = messages, (fact + _FACTS.itemsize) // messages.itemsize, self.model.sizes[value]
+            message = messages, (fact + _FACTS.itemsize) // messages.itemsize, self._sent_width(value)
             arcs = Arcs(targets, coming, going, copies, factors, loops, *message, facts, fact // 8)
+            if step.program:
+                add_programmed(step, self.states(rows, value), arcs, self._queries(rows, value), traits)
+                continue
             with np.errstate(invalid="ignore"):  # the rows of other types hold no query
                 asked = self.fields(rows)[f"query {value}"].astype(float) if value in self._asking else None
             step.add(self.states(rows, value), arcs, asked)
@@ -165,8 +173,13 @@ class Row:
         records = self.fields(rows)
         for value, query in self._asking.items():
             share = self._share(value, records, allowance)
-            records[f"slack {value}"] = self.gathered[value].query_allowance * share
-            records[f"query {value}"] = records["given"][f"vector {query}"]
+            vectors, errors = self.read(records["given"], [query])[query]
+            records[f"query {value}"] = vectors
+            if self.gathered[value].program:  # each edge's bound counts the query's, so that is published too
+                records[f"slack {value}"] = errors[BOUND] + share * lengths(vectors)
+                records[f"rounding {value}"] = errors[ROUNDED]
+            else:
+                records[f"slack {value}"] = self.gathered[value].query_allowance * share
 
     def empty(self, rows: Bytes) -> None:
         for value in self.gathered:
@@ -183,6 +196,12 @@ class Row:
         out, records = self.worn(rows), self.fields(rows)
         for value, query in self._asking.items():
             moved = self._moved(rows, f"query {value}", records["given"][f"vector {query}"])
+            if self.gathered[value].program:
+                (bound, rounding), old = records["given"][f"errors {query}"].T, records[f"rounding {value}"]
+                out |= (rounding > _STALE * old) | (old > _STALE * rounding)
+                room = bound + MOST_DRIFT * lengths(records[f"query {value}"])
+                out |= records[f"slack {value}"] > _STALE * room
+                moved = moved + bound
             out |= ~(moved <= records[f"slack {value}"])
         return out
 
@@ -200,7 +219,7 @@ class Row:
             step, given = self.model.steps[value - 1]
             if isinstance(step, Aggregation):
                 own = [values[given[0]]] if step.includes_self else []
-                if given[1:]:
+                if given[1:] and not step.program:
                     errors = values[given[1]].errors + np.outer([1, 0], records[f"slack {value}"])
                     own.append(Bounded(records[f"query {value}"].astype(float), errors))
                 values[value] = step.finish(self.states(rows, value), around, own, self._worked_as)
@@ -261,6 +280,17 @@ class Row:
             facts = records[f"facts {value}"]
             facts[:, BOUND] -= self._share(value, records, old) * facts[:, -1]
             facts[:, BOUND] += self._share(value, records, new) * facts[:, -1]
+
+    def _sent_width(self, value: int) -> int:
+        return self.model.sizes[self.model.steps[value - 1].inputs[0]]
+
+    def _queries(self, rows: Bytes, value: int) -> Bounded:
+        """As they were published, for a program."""
+        if value not in self._asking:
+            return Bounded.exact(np.empty((len(rows), 0)))
+        records = self.fields(rows)
+        errors = np.stack([records[f"slack {value}"], records[f"rounding {value}"]])
+        return Bounded(records[f"query {value}"], errors)
 
     def _moved(self, rows: Bytes, name: str, vectors: NDArray[Any]) -> Doubles:
         """How far each of these is from the row's vector of that name."""

@@ -149,8 +149,10 @@ class _Rewritten:
             rows, links = self.rows[part], news.into(self.vertices[part])
             if len(retyped):  # those rows start empty, with nothing to lose
                 links = links.where((links.coming >= 0) | ~np.isin(links.targets + part.start, retyped))
-            level.gather(rows, news.table, links)
-            if len(outdated := np.flatnonzero(level.outdated(rows))):
+            # A program must not be given a query that is about to be replaced, such as a new node's zeros.
+            afresh = level.outdated(rows) if level.has_programs else np.zeros(len(rows), bool)
+            level.gather(rows, news.table, links.where(~afresh[links.targets]) if afresh.any() else links)
+            if len(outdated := np.flatnonzero(afresh | level.outdated(rows))):
                 self._restart(below, part.start + outdated)
             self.settle(part)
 

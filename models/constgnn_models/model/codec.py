@@ -1,6 +1,7 @@
 """A model as a header and named tensors. The names here are stored: docs/model-format.md."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,11 +11,13 @@ from constgnn_models.model.model import Applied, Model, Needs
 from constgnn_models.model.steps.aggregation import Aggregation, Edges
 from constgnn_models.model.steps.kinds import STEPS
 from constgnn_models.model.steps.linear import Linear
+from constgnn_models.model.steps.program import INPUTS, Program
 from constgnn_models.model.steps.step import Step
 from constgnn_storage.formats import not_known, taking_all
 
 FORMAT = 3
 Tensors = dict[str, NDArray[Any]]
+_USUAL = Edges()._asdict()
 _NEEDS = "weighs", "no_weights", "no_repeats", "numbered", "edges_as"
 
 
@@ -25,9 +28,14 @@ def encode_model(model: Model) -> tuple[dict[str, Any], Tensors]:
         out = []
         for value, (step, inputs) in enumerate(steps, first):
             tensors.update(_weights(f"{prefix}{value}", step))
-            edges = step.edges if isinstance(step, Aggregation) else Edges()
-            over = {"relation": edges.relation, "weighted": edges.weighted}
-            out.append([step.name, inputs, *[over] * (edges != Edges())])
+            over: dict[str, Any] = {}
+            if isinstance(step, Aggregation):
+                over = {name: part for name, part in step.edges._asdict().items() if part != _USUAL[name]}
+                if program := step.program:
+                    inner = listed(program.steps, f"{prefix}{value}.", INPUTS)
+                    over["message"] = {"steps": inner, "outputs": program.outputs}
+            usual = {name: _USUAL[name] for name in ("relation", "weighted")}
+            out.append([step.name, inputs, *[usual | over] * bool(over)])
         return out
 
     header = {"features": model.features, "steps": listed(model.steps, "", 1), "outputs": model.outputs}
@@ -41,10 +49,7 @@ def encode_model(model: Model) -> tuple[dict[str, Any], Tensors]:
 
 def decode_model(what: str, header: dict[str, Any], tensors: Tensors) -> Model:
     """It pops what it reads. `what` names the model in an error."""
-
-    def read(stored: list[Any], prefix: str, first: int) -> tuple[Any, ...]:
-        return tuple(_applied(what, tensors, f"{prefix}{i}", *each) for i, each in enumerate(stored, first))
-
+    read = partial(_read, what, tensors)
     decoder = None
     if "decoder" in header:
         with taking_all(what, header.pop("decoder")) as parts:
@@ -79,11 +84,20 @@ def read_step(what: str, tensors: Tensors, prefix: str, name: str) -> Any:
     return STEPS[name](*(tensors.pop(f"{prefix}.{weight}") for weight in STEPS[name].weights))
 
 
-def _applied(what: str, tensors: Tensors, prefix: str, name: str, inputs: list[int], *edges: Any) -> Applied:
-    step = read_step(what, tensors, prefix, name)
-    for stored in edges:
+def _read(what: str, tensors: Tensors, stored: list[Any], prefix: str, first: int) -> tuple[Any, ...]:
+    return tuple(_applied(what, tensors, f"{prefix}{i}", *each) for i, each in enumerate(stored, first))
+
+
+def _applied(what: str, tensors: Tensors, prefix: str, name: str, inputs: list[int], *over: Any) -> Applied:
+    step, program = read_step(what, tensors, prefix, name), None
+    for stored in over:
         with taking_all(what, stored) as parts:
-            step = step.over(Edges(tuple(parts.pop("relation")), parts.pop("weighted")))
+            relation, *flags = (parts.pop(field, usual) for field, usual in _USUAL.items())
+            if "message" in parts:
+                with taking_all(what, parts.pop("message")) as message:
+                    steps = _read(what, tensors, message.pop("steps"), f"{prefix}.", INPUTS)
+                    program = Program(steps, tuple(message.pop("outputs")))
+            step = step.over(Edges(tuple(relation), *flags), program)
     return Applied(step, tuple(inputs))
 
 

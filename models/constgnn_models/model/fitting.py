@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from constgnn_models.model.model import Listing, Model
-from constgnn_models.model.steps.aggregation import Aggregation
+from constgnn_models.model.steps.aggregation import Aggregation, Edges
 from constgnn_models.model.steps.degrees import ByDegree, Degree, LoopedDegree, LoopedSum, uneven_loop
 from constgnn_models.model.steps.joins import Add
 from constgnn_models.model.steps.sources import Features, Learned, One, stored
@@ -14,7 +14,7 @@ from constgnn_models.model.steps.total import Sum
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.loops import uneven
 from constgnn_storage.graph.oracles import Graph, GraphInfo
-from constgnn_storage.graph.types import spelt
+from constgnn_storage.graph.types import RelationKey, spelt
 from constgnn_storage.graph.weights import read_weights
 
 _AT_ONCE = 1 << 16
@@ -26,7 +26,7 @@ def fitted(model: Model, info: GraphInfo) -> Model:
     No oracle gives a sum of weights or of copies. Where GCN's degree is one, it becomes one more aggregate,
     and the model sees one hop further.
     """
-    if info.simple and not info.weighted:
+    if info.simple and not info.weighted and not any(step.edges.reversed for step in model.aggregations):
         return model
     steps, moved, places, degrees = Listing(), [0], count(), dict[object, int]()
 
@@ -36,6 +36,10 @@ def fitted(model: Model, info: GraphInfo) -> Model:
 
     for step, given in model.steps:
         inputs = [moved[value] for value in given]
+        if isinstance(step, Aggregation) and step.edges.reversed:
+            step = step.over(
+                step.edges._replace(relation=_held_as(step.edges, info) or ("", "", ""), reversed=False)
+            )
         if isinstance(step, Aggregation) and next(places) in model.needs.weighs and info.weighted:
             step = step.over(step.edges._replace(weighted=True))
         if (
@@ -53,6 +57,15 @@ def fitted(model: Model, info: GraphInfo) -> Model:
             moved.append(steps.add(step, *inputs))
     outputs, needs = tuple(moved[value] for value in model.outputs), model.needs._replace(weighs=())
     return replace(model, steps=tuple(steps), outputs=outputs, needs=needs)
+
+
+def _held_as(edges: Edges, info: GraphInfo) -> RelationKey | None:
+    """The relation in which the graph lists these edges by their targets, if it does."""
+    keys = [each.key for each in info.relations] or [Edges().relation]
+    if (key := edges.relation[:: -1 if edges.reversed else 1]) not in keys:
+        return None
+    number = info.reverses[keys.index(key)] if edges.reversed else keys.index(key)
+    return keys[number] if number >= 0 else None
 
 
 def check_fit(model: Model, info: GraphInfo) -> None:
@@ -75,10 +88,14 @@ def misfit(model: Model, info: GraphInfo) -> str | None:
     for step, _ in model.steps:
         if isinstance(step, Features) and (width := held[step.node_type]) != step.width():
             return f"the model takes {step.width()} features of a {step.node_type!r}, but {graph} has {width}"
-        if isinstance(step, Aggregation) and held and step.edges.relation not in relations:
-            known = ", ".join(map(spelt, relations))
-            return f"the model has the relation {spelt(step.edges.relation)}, but {graph} has only {known}"
-        if isinstance(step, Aggregation) and step.edges.weighted and not info.weighted:
+        if isinstance(step, Aggregation) and not _held_as(step.edges, info):
+            if (key := step.edges.relation[:: -1 if step.edges.reversed else 1]) in relations or not held:
+                return (
+                    f"the model sends messages against the edges{f' of {spelt(key)}' * bool(held)}, and {graph} "
+                    "does not keep their reverse: load it with --reverse, or with reverse=True"
+                )
+            return f"the model has the relation {spelt(key)}, but {graph} has only {', '.join(map(spelt, relations))}"
+        if isinstance(step, Aggregation) and step.reads_weights and not info.weighted:
             return f"the model reads edge weights, but {graph} was loaded without any"
     return unmet_need(model, info)
 

@@ -5,18 +5,21 @@ product in front of the sum that it follows, so that an index holds narrow messa
 their drift.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 
-from constgnn_models.model.model import AnyStep, Applied
+from constgnn_models.model.model import AnyStep, Applied, width_of
 from constgnn_models.model.steps.activations import Identity
 from constgnn_models.model.steps.aggregation import Aggregation, Edges
+from constgnn_models.model.steps.functions import Curve, Lookup
 from constgnn_models.model.steps.joins import Add
 from constgnn_models.model.steps.linear import LARGE_BIAS, Linear, Scale
 from constgnn_models.model.steps.sources import Features
+from constgnn_models.model.steps.step import Step
 from constgnn_storage.arrays import Doubles, Floats
 from constgnn_storage.errors import InvalidRequest
 
@@ -24,6 +27,19 @@ Matrix = Any
 """float64, dense or sparse."""
 _ALL = Edges()
 _HUGE_BIAS = 2.0**16
+
+
+class AtSource(Aggregation):
+    """Only while a model is put together: a node's vector, on each edge that leaves it."""
+
+    name = "source"
+
+
+class AtTarget(Aggregation):
+    name = "target"
+
+
+END_KINDS = AtSource, AtTarget
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +76,17 @@ class Form:
         """For the kinds that are linear."""
         return Form(np.zeros(self.width), {}, {(kind, edges): self})
 
+    def at(self, end: int) -> "Form | None":
+        """Of a form on edges: its part that is a vector of their sources, or with 1 of their targets."""
+        return self.aggregates.get((END_KINDS[end], _ALL))
+
+    def only_at(self, end: int) -> "Form | None":
+        """The same, with the constant, if there is no other part."""
+        inner = self.at(end)
+        return (
+            inner + Form(self.constant) if inner and len(self.aggregates) == 1 and not self.matrices else None
+        )
+
     def __add__(self, other: "Form") -> "Form":
         if other.width != self.width:
             raise InvalidRequest(f"cannot add vectors of widths {self.width} and {other.width}")
@@ -71,7 +98,7 @@ class Builder:
     def __init__(self, *inputs: int) -> None:
         """The widths of the first values: a node's features, or the two embeddings that a decoder takes."""
         self.steps: list[Applied] = []
-        self._widths = list(inputs)
+        self._widths, self._inputs, self._shared = list(inputs), len(inputs), dict[object, Form]()
         self._values: dict[Form, int] = {}
         self._pooled: set[int] = set()
         """The values that a maximum or attention has made."""
@@ -79,11 +106,36 @@ class Builder:
     def features(self, node_type: str, width: int) -> Form:
         return self.through(Features.of(node_type, width)) if node_type else Form.of(0, width)
 
-    def through(self, step: AnyStep, *forms: Form) -> Form:
+    def through(self, step: Step, *forms: Form) -> Form:
+        """A step on one end of the edges alone is taken once for each node, if any number will do for it."""
+        for end, kind in enumerate(END_KINDS if forms and not isinstance(step, Curve | Lookup) else ()):
+            if len(inner := [each for form in forms if (each := form.only_at(end))]) == len(forms):
+                return self.through(step, *inner).aggregated(kind)
         value = self._wire(step, *map(self.value, forms))
         if isinstance(step, Aggregation):
             self._pooled.add(value)
+        return self.form(value)
+
+    def form(self, value: int) -> Form:
         return Form.of(value, self._widths[value])
+
+    def made(self, value: int) -> Applied:
+        return self.steps[value - self._inputs]
+
+    def once(self, key: object, make: Callable[[], Form]) -> Form:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
+    def finished(self, values: Sequence[int]) -> tuple[tuple[Applied, ...], tuple[int, ...]]:
+        """The steps that these values need, and their numbers among those. Steps on edges are not among them."""
+        needed = set(values)
+        for value in range(len(self._widths) - 1, self._inputs - 1, -1):
+            needed.update(self.made(value).inputs if value in needed else ())
+        places = {old: new for new, old in enumerate(sorted(needed | {*range(self._inputs)}))}
+        kept = (self.made(value) for value in places if value >= self._inputs)
+        steps = tuple(Applied(step, tuple(map(places.__getitem__, inputs))) for step, inputs in kept)
+        return steps, tuple(map(places.__getitem__, values))
 
     def settled(self, form: Form) -> Form:
         """For a form with several uses. One with several terms is computed once, and not again in each.
@@ -119,9 +171,9 @@ class Builder:
             return value
         return self._wire(Scale(lossless(diagonal), lossless(bias)), value)
 
-    def _wire(self, step: AnyStep, *inputs: int) -> int:
-        self._widths.append(step.width(*(self._widths[value] for value in inputs)))
-        self.steps.append(Applied(step, inputs))
+    def _wire(self, step: Step, *inputs: int) -> int:
+        self._widths.append(width_of(step, [self._widths[value] for value in inputs]))
+        self.steps.append(Applied(cast(AnyStep, step), inputs))
         return len(self._widths) - 1
 
 

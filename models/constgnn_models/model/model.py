@@ -11,7 +11,7 @@ from constgnn_models.model.decoder import Decoder
 from constgnn_models.model.steps.aggregation import Aggregation
 from constgnn_models.model.steps.linear import Linear
 from constgnn_models.model.steps.sources import Features, Learned, Source
-from constgnn_models.model.steps.step import LocalStep
+from constgnn_models.model.steps.step import LocalStep, Step
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.types import spelt
 
@@ -22,6 +22,10 @@ class Applied(NamedTuple):
     step: AnyStep
     inputs: tuple[int, ...]
     """Earlier values. An aggregation takes the source's message, and then any query of the target's."""
+
+
+def width_of(step: Step, widths: list[int]) -> int:
+    return step.output_width(*widths) if isinstance(step, Aggregation) else step.width(*widths)
 
 
 class Layer(NamedTuple):
@@ -145,7 +149,7 @@ class Model:
         """The width of each value."""
         sizes = [self.features]
         for step, inputs in self.steps:
-            sizes.append(step.width(*(sizes[given] for given in inputs)))
+            sizes.append(width_of(step, [sizes[given] for given in inputs]))
         return sizes
 
     @cached_property

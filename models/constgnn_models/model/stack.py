@@ -124,7 +124,10 @@ class Stack:
 
 def stack_of(model: Model) -> Stack | None:
     """None unless each layer is one aggregate of the layer below, beside that layer, and float32 will do."""
-    plain = all(step.name in AGGREGATORS and step.edges == Edges() for step in model.aggregations)
+    plain = all(
+        step.name in AGGREGATORS and step.edges == Edges() and not step.program for step in model.aggregations
+    )
+    plain = plain and all(inputs for _, inputs in model.steps)
     return _Reader(model).stack() if plain and not (model.outputs or model.decoder) else None
 
 

@@ -12,6 +12,7 @@ from constgnn_models.model.steps.step import NodeStep
 from constgnn_models.sampler.radii import Gain, gains
 
 UNEVEN = "no sample has a proven bound where edges have types, weights or counts"
+_PROGRAM = "no sample has a proven bound where a message depends on the target or on the edge"
 
 
 class View(NamedTuple):
@@ -49,6 +50,7 @@ def obstacle(model: Model) -> str | None:
     if stack := stack_of(model):
         return stack_obstacle(stack)
     reasons = [step.obstacle(()) for step in model.aggregations]
+    reasons += [_PROGRAM for step in model.aggregations if step.program]
     reasons += [UNEVEN for step in model.aggregations if step.edges != Edges()]
     return _best(
         [*reasons, "a sample has a proven bound only where each layer is one mean and a rising activation"]

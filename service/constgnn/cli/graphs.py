@@ -86,6 +86,15 @@ def load(
     source_type: Annotated[str | None, Option(help="The type of the edges' sources, such as user.")] = None,
     target_type: Annotated[str | None, Option(help="The type of their targets.")] = None,
     relation: Annotated[str | None, Option(help="The name of their relation.", show_default="to")] = None,
+    relation_column: Annotated[
+        str | None, Option(help="Of a table of triples: the column that names each edge's relation.")
+    ] = None,
+    reverse: Annotated[
+        bool,
+        Option(
+            "--reverse", help="Also keep each directed edge the other way round, as a relation of its own."
+        ),
+    ] = False,
     feature_type: Annotated[str | None, Option(help="Which of the two types has the --features.")] = None,
     types: Annotated[
         bool, Option("--types", help="Use the labels and types in neo4j-admin or Neptune CSV.")
@@ -139,6 +148,7 @@ def load(
                 no_weights=no_weights,
                 skip_empty=skip_empty,
                 shared_ids=shared_ids,
+                relation=relation_column,
             ),
             scratch=scratch,
             directed=directed,
@@ -150,6 +160,7 @@ def load(
             store,
             graph,
             data,
+            reverse=reverse,
             duplicates=duplicates.value if duplicates else None,
             clip=clip,
             neighbor_means=neighbor_means,

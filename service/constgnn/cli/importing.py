@@ -109,6 +109,9 @@ def import_module(
         Path | None,
         Option(help="The nodes of an nn.Embedding's rows: a JSON list, or an object with one for each type."),
     ] = None,
+    relations: Annotated[
+        str, Option(help="The relations that an edge_type of 0, 1, 2, ... stands for, comma-separated.")
+    ] = "",
 ) -> None:
     """Import a PyG model from its class and its weights. It runs your code once, and stores none of it."""
     from constgnn.operations.saving import graph_if_any
@@ -121,7 +124,13 @@ def import_module(
     with (place := open_home(home, store_url)).store:
         stored, outputs = graph_if_any(place, graph), read_matrix(expected) if expected else None
         made, steps = from_module(
-            module, classes=_names(classes), forward=forward, head=head, graph=stored, ids=_row_ids(ids)
+            module,
+            classes=_names(classes),
+            forward=forward,
+            head=head,
+            graph=stored,
+            ids=_row_ids(ids),
+            relations=_names(relations),
         )
         described, notes = save_sage(place, model, made, graph, index, expected=outputs)
     print(f"Imported {described}", *steps, *notes, sep="\n")

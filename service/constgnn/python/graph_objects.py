@@ -24,6 +24,7 @@ from constgnn_storage.readers.columns import Weighting
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.precision import matrix_warning
+from constgnn_storage.readers.typed import with_relations
 from constgnn_storage.readers.weights import checked_weights, has_repeats, is_symmetric
 from constgnn_storage.writes.changes import check_id
 
@@ -59,6 +60,9 @@ def from_object(
     rows = None if matrix is None else matrix.shape[0]
     if is_pyg:
         data = _from_pyg(source, names, rows, own_features, weight)
+        if "edge_type" in source:
+            data = replace(data, directed=True, counted=True)
+            return _with_relations(_with_matrix(data, matrix, fill, scratch), source, by_id)
         data = _as_in_pyg(data, bool(directed), duplicates, "The Data")
     elif isinstance(source, networkx.Graph):
         data = from_networkx(
@@ -80,6 +84,21 @@ def from_object(
         data = data if weights is None else _weighted(data, weights)
         if torch.is_tensor(source) and data.as_adjacency and directed is not False:
             data = _as_in_pyg(data, bool(directed), duplicates, "The edge_index")
+    return _with_matrix(data, matrix, fill, scratch)
+
+
+def _with_relations(data: GraphData, source: Any, by_id: bool) -> GraphData:
+    """Each value of `edge_type` names a relation."""
+    numbers = as_array(source["edge_type"], "the edge types")
+    if numbers.shape != data.sources.shape or numbers.dtype.kind not in "iu" or numbers.min(initial=0) < 0:
+        raise InvalidRequest("the Data's edge_type must hold one whole number from 0 for each edge")
+    if by_id:
+        raise InvalidRequest("a Data with an edge_type holds its own features: set its x")
+    names, places = np.unique(numbers, return_inverse=True)
+    return with_relations(data, list(map(str, names.tolist() or [0])), places.astype(np.int32))
+
+
+def _with_matrix(data: GraphData, matrix: Any, fill: Fill | None, scratch: Path) -> GraphData:
     if matrix is None:
         return data
     data = with_features(data, matrix, fill=fill, scratch=scratch)
@@ -91,7 +110,7 @@ def _from_pyg(
 ) -> GraphData:
     if not hasattr(source, "keys"):
         raise InvalidRequest(f"this {type(source).__name__} is no graph: pass one Data, such as dataset[0]")
-    used = {"num_nodes", "x"} if own_features else {"num_nodes"}
+    used = {"num_nodes", "edge_type", *["x"] * own_features}
     edges = pyg_edges(source, weight_name([source], weight, "the Data"), "the Data", used)
     if "num_nodes" in source or "x" in source:
         count = source.num_nodes

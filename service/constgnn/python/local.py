@@ -105,6 +105,8 @@ class Local(Interface):
         source_type: str | None = None,
         target_type: str | None = None,
         relation: str | None = None,
+        relation_column: str | None = None,
+        reverse: bool = False,
         feature_type: str | None = None,
         types: bool = False,
         separator: str | None = None,
@@ -140,6 +142,7 @@ class Local(Interface):
             no_weights=weight_column is False,
             skip_empty=skip_empty,
             shared_ids=shared_ids,
+            relation=_column(relation_column),
         )
         typed = readers.Types(source_type, target_type, relation, feature_type, types)
         with self._engine.scratch() as scratch, _plain_torch():
@@ -150,6 +153,7 @@ class Local(Interface):
                 graph,
                 data,
                 duplicates=duplicates,
+                reverse=reverse,
                 clip=clip,
                 neighbor_means=neighbor_means,
                 replace=replace,
@@ -172,11 +176,13 @@ class Local(Interface):
         graph: str = "default",
         head: str | None = None,
         ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None = None,
+        relations: Iterable[str] = (),
     ) -> results.Saved:
         """A live PyG module, checked against its own output. `forward(module, x, edge_index)` calls it.
 
         `head` says what its outputs are: one of several `classes`, any number of `labels`, or just `values`.
         Row i of an `nn.Embedding` is node i, or `ids[i]`, or with types `ids[type][i]`.
+        An `edge_type` of i stands for `relations[i]`, unless the graph's relations are named by their numbers.
         """
         import torch
 
@@ -187,7 +193,13 @@ class Local(Interface):
         with _plain_torch():
             names, stored = _texts(classes, "classes"), graph_if_any(self._engine, graph)
             sage, steps = importers.from_module(
-                module, classes=names, forward=forward, head=head, graph=stored, ids=_row_ids(ids)
+                module,
+                classes=names,
+                forward=forward,
+                head=head,
+                graph=stored,
+                ids=_row_ids(ids),
+                relations=_texts(relations, "relations"),
             )
             saved, notes = save_model(self._engine, model, sage, graph, index)
         return results.Saved(*saved, (*steps, *notes))

@@ -46,6 +46,8 @@ class Columns:
     """Leaves out the edges whose source or target is empty."""
     shared_ids: bool = False
     """An id is the same node as a source and as a target, whatever the two columns are called."""
+    relation: str | None = None
+    """Of a table of triples. If it is the second, the ends are the first and the third."""
 
     @property
     def weighting(self) -> Weighting:
@@ -63,6 +65,9 @@ class Columns:
             raise InvalidRequest("pass --id-column or --no-id-column, not both")
         if self.no_weights and self.weight is not None:
             raise InvalidRequest("pass --weight-column or --no-weights, not both")
+        if self.relation == "2" and self.source is None:
+            object.__setattr__(self, "source", "1")
+            object.__setattr__(self, "target", "3")
         object.__setattr__(self, "separator", separator)
         object.__setattr__(self, "features", [each for choice in self.features for each in _expanded(choice)])
 

@@ -83,7 +83,9 @@ class EdgeHeader:
     """Whether there may be other nodes too."""
 
     def recognises(self, row: Row) -> bool:
-        chosen = are_named([self.columns.source, self.columns.target, self.columns.weight], row)
+        chosen = are_named(
+            [self.columns.source, self.columns.target, self.columns.weight, self.columns.relation], row
+        )
         return self.given is not False and (chosen or names_ends(row))
 
     def is_header(self, row: Row, below: Sequence[Row]) -> bool:
@@ -92,7 +94,7 @@ class EdgeHeader:
         choices = [self.columns.source, self.columns.target]
         if any(choice and not choice.isdecimal() for choice in choices) or _typed_ends(row):
             return True
-        if are_named([self.columns.weight], row):
+        if are_named([self.columns.weight, self.columns.relation], row):
             return True
         weight = numbered(self.columns.weight, len(row))
         if weight is not None and _matching(_ATTRIBUTE, [row[weight]]):
@@ -178,6 +180,9 @@ def edge_columns(table: Table, columns: Columns) -> tuple[int, int]:
         source, target = find_column(table, columns.source), find_column(table, columns.target)
         if source == target:
             raise InvalidRequest(f"{table.path}: the source and the target are both column {source + 1}.")
+        return source, target
+    if columns.relation is not None and table.width == 3:
+        source, target = sorted({0, 1, 2} - {find_column(table, columns.relation)})
         return source, target
     names = table.names
     if typed := _typed_ends(names):

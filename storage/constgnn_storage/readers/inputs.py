@@ -12,6 +12,7 @@ from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.files import reading
 from constgnn_storage.readers.fill import Fill
 from constgnn_storage.readers.graph import read_graph
+from constgnn_storage.readers.typed import ONE_TYPE
 from constgnn_storage.readers.typed_tables import NodeTable, RelationTable, read_typed
 
 _SHARED = {"file": str, "header": bool, "separator": str, "decimal": str}
@@ -21,7 +22,7 @@ _KEYS: dict[str, dict[str, Any]] = {
     "relations": {
         **dict.fromkeys(("source_type", "target_type", "relation", "reverse"), str),
         **_SHARED,
-        **dict.fromkeys(("source_column", "target_column", "weight_column"), _COLUMN),
+        **dict.fromkeys(("source_column", "target_column", "weight_column", "relation_column"), _COLUMN),
         "directed": bool,
         "skip_empty": bool,
     },
@@ -53,6 +54,8 @@ def read_input(
     ids: pa.LargeStringArray | None = None,
 ) -> GraphData:
     listed = edges.suffix.lower() == ".toml"
+    if columns.relation is not None and not listed and types == Types():
+        types = Types(ONE_TYPE, ONE_TYPE)
     if not listed and types == Types():
         return read_graph(
             edges,
@@ -157,6 +160,7 @@ def _relation_table(entry: dict[str, Any]) -> RelationTable:
         source,
         target,
         weight=weight,
+        relation=entry.get("relation_column") or None,
         separator=entry.get("separator"),
         decimal=entry.get("decimal"),
         skip_empty=entry.get("skip_empty", False),

@@ -13,6 +13,7 @@ from constgnn_storage.readers.counts import MayBeCut
 from constgnn_storage.readers.ids import twins_warning
 from constgnn_storage.readers.outliers import clipped, outlier_warning
 from constgnn_storage.readers.table import Caution
+from constgnn_storage.readers.typed import with_reverses
 from constgnn_storage.readers.weights import Duplicates, with_duplicates
 from constgnn_storage.stores.store import MEAN_THRESHOLD, Store
 
@@ -55,6 +56,7 @@ def load_graph(
     data: GraphData,
     *,
     duplicates: Duplicates | None = None,
+    reverse: bool = False,
     clip: float | None = None,
     neighbor_means: bool = True,
     replace: bool = False,
@@ -63,6 +65,7 @@ def load_graph(
     progress: Progress = no_progress,
 ) -> Loaded:
     """Publishes `data` whole or not at all, with its features clipped to the radius `clip`, if any."""
+    data = with_reverses(data) if reverse else data
     data = with_duplicates(data, duplicates)
     if replace:
         _check_no_loss(store, name, data)

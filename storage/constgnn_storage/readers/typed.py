@@ -1,6 +1,7 @@
 """Putting nodes of several types, and the edges of several relations, together as one graph."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ from constgnn_storage.readers.fill import Fill, filled
 from constgnn_storage.readers.ids import in_space
 from constgnn_storage.readers.limits import check_graph_size, check_room
 from constgnn_storage.readers.table import excerpt, first
+
+ONE_TYPE = "node"
+"""That of all nodes, where only the edges have types."""
 
 
 class Nodes(NamedTuple):
@@ -79,6 +83,37 @@ def typed_graph(
         relations=relations,
         edge_relations=numbers.repeat(sizes),
     )
+
+
+def with_relations(data: GraphData, names: Sequence[str], numbers: Ints32) -> GraphData:
+    """A directed graph without types as one type, in which edge i is of the relation `names[numbers[i]]`."""
+    relations = tuple(Relation(ONE_TYPE, name, ONE_TYPE) for name in names)
+    note = f"All nodes have the type {ONE_TYPE}, so node 0 is named {ONE_TYPE}:0."
+    types, ids = (
+        (NodeType(ONE_TYPE, data.features.shape[1]),),
+        _of_one_type(ONE_TYPE, Nodes(data.ids, np.empty((0, 0), np.float32)), None).ids,
+    )
+    return replace(
+        data, ids=ids, notes=(*data.notes, note), types=types, relations=relations, edge_relations=numbers
+    )
+
+
+def with_reverses(data: GraphData) -> GraphData:
+    """Each relation that has no reverse gets one. An undirected graph is its own."""
+    if not data.directed:
+        return data
+    data = data if data.types else with_relations(data, ["to"], np.zeros(len(data.sources), np.int32))
+    relations = list(data.relations)
+    for number, each in enumerate(data.relations):
+        if each.reverse is None:
+            back = Relation(each.target, check_type_name(f"rev_{each.name}", "relation"), each.source, number)
+            if back.key in [other.key for other in relations]:
+                raise InvalidRequest(
+                    f"the relation {spelt(back.key)} exists, and is not the reverse of {each.name}"
+                )
+            relations[number] = each._replace(reverse=len(relations))
+            relations.append(back)
+    return replace(data, relations=tuple(relations))
 
 
 def _of_one_type(name: str, own: Nodes, scratch: Path | None) -> GraphData:

@@ -155,6 +155,12 @@ class _Relations:
         self._heads = [table.names[end] if table.names else "" for end in edge_columns(table, given.columns)]
         self._fitting = [self._may_be(*pair) for pair in zip(given.types, self._heads, strict=True)]
         declared = of_kind("type", table.names) or of_kind("label", table.names)
+        if given.columns.relation is not None:
+            if given.relation or given.reverse:
+                raise InvalidRequest(
+                    f"{given.file}: its relation column names the relations, so name no other."
+                )
+            declared = [headers.find_column(table, given.columns.relation)]
         self._column = [] if given.relation else declared[:1]
         self._names = Numbering()
         self._kinds: list[Ints32] = []
@@ -164,7 +170,12 @@ class _Relations:
         given, path = self._given, self._given.file
         self._check_order()
         listed = read_edge_table(
-            self._table, given.columns, self._number, given.directed, progress, self._column
+            self._table,
+            given.columns,
+            self._number,
+            given.directed or bool(given.columns.relation),
+            progress,
+            self._column,
         )
         if not self._kinds:
             raise InvalidRequest(f"{path}: the file has no edges.")

@@ -64,8 +64,11 @@ class Relu(Activation):
         return np.maximum(values, 0)
 
     def carry(self, given: Bounded) -> Doubles:
-        """An input that is surely negative everywhere gives zero for certain."""
-        return np.where(given.rows.max(axis=1) + given.errors.sum(axis=0) < 0, 0, given.errors)
+        """An input that is negative everywhere must first rise to zero."""
+        below, total = np.minimum(given.rows.max(axis=1), 0), given.errors.cumsum(axis=0)
+        np.maximum(total + below, 0, out=total)
+        total[1] -= total[0]
+        return np.where(below < 0, total, given.errors)
 
 
 class LeakyRelu(Activation):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, Step
+from constgnn_models.model.steps.program import WEIGHT, Program
+from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, Step, lengths
 from constgnn_storage.arrays import Bools, Doubles, Ints
 from constgnn_storage.graph.types import RelationKey
 from constgnn_storage.jit import borrowing_kernel, from_place, kernel, prefetch
@@ -39,6 +40,11 @@ class Edges(NamedTuple):
 
     relation: RelationKey = ("", "", "")
     weighted: bool = False
+    """Whether each message is multiplied by its edge's weight."""
+    loops: bool = True
+    """Whether stored self-loops are among them."""
+    reversed: bool = False
+    """Whether the graph holds them the other way round. `relation` then has its two types exchanged."""
 
 
 class States(NamedTuple):
@@ -94,11 +100,30 @@ class Aggregation(Step):
     query_allowance = 0.0
     """For a kind with a query: how far that may drift, for each unit of the share that a message may."""
     edges = Edges()
+    program: Program | None = None
+    """Makes each edge's message of the source's, of any query of the target's, and of the edge itself."""
 
-    def over(self, edges: Edges) -> Self:
+    def over(self, edges: Edges, program: Program | None = None) -> Self:
         step = copy.copy(self)
-        step.edges = edges
+        step.edges, step.program = edges, program or self.program
+        step.skips_loops |= not edges.loops
         return step
+
+    @property
+    def reads_weights(self) -> bool:
+        return self.edges.weighted or bool(self.program and WEIGHT in self.program.reads)
+
+    def output_width(self, *widths: int) -> int:
+        """Given those of the source's message and of any query."""
+        if not self.program:
+            return self.width(*widths)
+        sizes = self.program.sizes(*widths)
+        return self.width(*(sizes[value] for value in self.program.outputs))
+
+    def table(self, outputs: Sequence[Bounded], sizes: Doubles) -> tuple[Doubles, Doubles]:
+        """The messages and facts that `add` takes, of a program's outputs. `sizes` are those of its inputs."""
+        ((rows, errors),) = outputs
+        return rows, np.column_stack([*errors, lengths(rows) + sizes])
 
     def state_width(self, width: int) -> int:
         return TALLY + width
@@ -112,7 +137,7 @@ class Aggregation(Step):
         return (scales := self.scales(around)) ** 2, scales
 
     def add(self, states: States, arcs: Arcs, queries: Doubles | None) -> None:
-        """`queries` are the second input of each node, for a kind that has one."""
+        """`queries` are the second input of each node, for a kind that has one and no program."""
         plain = not (len(arcs.going) or len(arcs.factors))
         (_add_lists if plain else _add_sums)(states.rows, states.first, arcs)
 

@@ -34,6 +34,8 @@ _SHIFT, _PER_HEAD = 2 * _SUMS, 2 * _SUMS + 1
 delta bounds the error that B causes in the score. Then come the wear of each, the largest score so far, by
 which all are shifted, and the weighted sum of the messages.
 """
+BENDS_LAST, BENDS_FIRST, GIVEN = range(3)
+"""How a score comes about. A given one follows the message in its row, and its bound follows the facts."""
 _GENEROUS = 2.0**-22
 """Well above the share that a sum can have lost before it is worn."""
 
@@ -41,7 +43,7 @@ _GENEROUS = 2.0**-22
 class _Scoring(NamedTuple):
     vectors: Floats
     leak: float
-    bends_first: bool
+    scored: int
     gains: Doubles
     """How far each head's score can move, for each unit that the message moves."""
 
@@ -53,15 +55,15 @@ class Attention(Aggregation):
     """
 
     name, title, linear, weights = "attention", "GAT", False, ("vectors", "leak", "loops")
-    _bends_first = False
+    _scored = BENDS_LAST
 
     def __init__(self, vectors: Any, leak: Any, loops: Any) -> None:
         """`vectors` has shape (heads, width of a head). `loops` is 1 if a node attends to itself, once."""
         self.vectors, self.leak, self.loops = np.array(vectors, np.float32, order="C", ndmin=2), leak, loops
         self.includes_self = self.skips_loops = bool(loops.any())
         sizes, slope = SAFE_SIDE * np.linalg.norm(self.vectors.astype(float), axis=-1), float(leak.flat[0])
-        self._scoring = _Scoring(self.vectors, slope, self._bends_first, max(1, abs(slope)) * sizes)
-        self._query_gain = float(sizes.max(initial=0)) if self._bends_first else 1.0
+        self._scoring = _Scoring(self.vectors, slope, self._scored, max(1, abs(slope)) * sizes)
+        self._query_gain = float(sizes.max(initial=0)) if self._scored == BENDS_FIRST else 1.0
         # What a query adds to all scores alike cancels in the softmax.
         self._query_tilt = SAFE_SIDE * abs(1 - slope) / 2 * self._query_gain
         self.query_allowance = 1 / max(self._query_tilt, 1e-3)
@@ -73,14 +75,22 @@ class Attention(Aggregation):
 
     def width(self, *widths: int) -> int:
         shaped, size = self.vectors.ndim == 2 and self.leak.shape == (1,), self.vectors.size
-        self._require(shaped and widths == (size, size if self._bends_first else len(self.vectors)), widths)
+        self._require(
+            shaped and widths == (size, size if self._scored == BENDS_FIRST else len(self.vectors)), widths
+        )
         return size
 
     def state_width(self, width: int) -> int:
-        return TALLY + _PER_HEAD * len(self.vectors) + width
+        return TALLY + _PER_HEAD * len(self.vectors) + self.vectors.size
 
     def add(self, states: States, arcs: Arcs, queries: Doubles | None) -> None:
-        _attend(states.rows, states.first, arcs, np.array(queries, order="C"), self._scoring)
+        _attend(
+            states.rows,
+            states.first,
+            arcs,
+            np.empty((0, 0)) if queries is None else np.array(queries, order="C"),
+            self._scoring,
+        )
 
     def worn(self, states: States) -> Bools:
         return np.asarray(super().worn(states) | _worn_heads(states.rows, states.first, *self.vectors.shape))
@@ -100,15 +110,19 @@ class Attention(Aggregation):
                 Arcs(nodes, nodes, nodes[:0], none, none, none > 0, table, 0, width, facts, 0),
                 queries.rows,
             )
+        return self.averaged(states, queries.errors, self._scoring.gains.max())
+
+    def averaged(self, states: States, query_errors: Doubles, gain: float) -> Bounded:
+        """A score moves `gain` times as far as rounding moves its message."""
         (spread, worst), state = largest_errors(states), states.numbers
         rows, (bounds, deviations, lost) = _average(
-            states.rows, states.first, self._query_tilt * queries.errors[BOUND], *self.vectors.shape
+            states.rows, states.first, self._query_tilt * query_errors[BOUND], *self.vectors.shape
         )
         sizes, total = lengths(rows), np.abs(state[:, LENGTHS]) * (1 + _GENEROUS)
         # Each head's true aggregate lies among its true messages, whatever the weights are.
         bounds = np.fmin(bounds, total + spread + sizes)
         bend, typical = max(1, abs(self._scoring.leak)), total / np.maximum(state[:, COUNT], 1)
-        scores = self._scoring.gains.max() * worst + bend * self._query_gain * queries.errors[ROUNDED]
+        scores = gain * worst + bend * self._query_gain * query_errors[ROUNDED]
         lever = np.maximum(np.maximum(typical, sizes), deviations)
         return Bounded(rows, np.stack([bounds, worst + lost + np.minimum(scores, 2) * lever]))
 
@@ -116,14 +130,28 @@ class Attention(Aggregation):
 class AttentionV2(Attention):
     """The score is vector . leaky_relu(m + q), with a query as wide as the messages."""
 
-    name, title, _bends_first = "attention_v2", "GATv2", True
+    name, title, _scored = "attention_v2", "GATv2", BENDS_FIRST
+
+
+def head_sums(states: States, heads: int, size: int) -> tuple[Doubles, Doubles]:
+    """For each node and head: the logarithm of its sum of weights, and its tilt. With no edge, both are 0."""
+    parts = states.numbers[:, TALLY:].reshape(len(states.rows), heads, _PER_HEAD + size)
+    some = parts[..., _WEIGHT] > 0
+    weights = np.where(some, parts[..., _WEIGHT], 1)
+    tilts = np.sqrt(np.abs(parts[..., _TILTS]) / weights * (1 + _GENEROUS))
+    return (np.log(weights) + parts[..., _SHIFT]) * some, np.where(some, tilts, 0)
 
 
 @borrowing_kernel
 def _score(message: NDArray[Any], query: Doubles, head: int, scoring: _Scoring) -> tuple[float, float]:
     """And the squared length of the head's part of the message."""
     vector, leak, total, square = from_place(scoring.vectors, head, 0), scoring.leak, 0.0, 0.0
-    if scoring.bends_first:
+    if scoring.scored == GIVEN:
+        heads, size = scoring.vectors.shape
+        for j in range(size):
+            square += np.float64(message[j]) ** 2
+        return np.float64(message[(heads - head) * size + head]), square
+    if scoring.scored == BENDS_FIRST:
         for j in range(scoring.vectors.shape[1]):
             both = np.float64(message[j]) + query[j]
             total += vector[j] * (max(both, 0.0) + leak * min(both, 0.0))
@@ -145,10 +173,11 @@ def _attend(rows: Doubles, at: int, arcs: Arcs, queries: Doubles, scoring: _Scor
             if source < 0:
                 continue
             tally(from_place(rows, target, at), arcs, source, abs(copies), copies, False)
-            bound = from_place(arcs.facts, source, arcs.first_fact)[BOUND]
+            facts = from_place(arcs.facts, source, arcs.first_fact)
+            bound, given = facts[BOUND], facts[3] if scoring.scored == GIVEN else 0.0
             for head in range(heads):
                 message = from_place(arcs.table, source, arcs.first + head * size)
-                query = from_place(queries, target, head * (size if scoring.bends_first else 1))
+                query = from_place(queries, target, head * (size if scoring.scored == BENDS_FIRST else 1))
                 score, square = _score(message, query, head, scoring)
                 state = from_place(rows, target, at + TALLY + head * (_PER_HEAD + size))
                 if copies > 0 and (score > state[_SHIFT] or state[_SUMS + _WEIGHT] == 0):
@@ -156,7 +185,7 @@ def _attend(rows: Doubles, at: int, arcs: Arcs, queries: Doubles, scoring: _Scor
                     for j in range(_PER_HEAD + size):
                         state[j] *= kept
                     state[_SHIFT] = score
-                weight, delta = copies * np.exp(score - state[_SHIFT]), scoring.gains[head] * bound
+                weight, delta = copies * np.exp(score - state[_SHIFT]), scoring.gains[head] * bound + given
                 # The quotient is a little above e^delta - 1, and cheaper. A weight that underflows to zero,
                 # times a tilt that overflows, is NaN: no bound at all.
                 tilt = delta / (1 - delta / 2) if delta < 1 / 4 else np.expm1(delta)

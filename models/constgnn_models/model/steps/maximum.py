@@ -20,6 +20,8 @@ from constgnn_models.model.steps.step import NO_ALGORITHM, Bounded, Step
 from constgnn_storage.arrays import Bools, Doubles
 from constgnn_storage.jit import borrowing_kernel, from_place
 
+_NEAR = 1e-11
+
 
 class Maximum(Aggregation):
     """max_w h(w), coordinate by coordinate.
@@ -41,7 +43,7 @@ class Maximum(Aggregation):
 
     def worn(self, states: States) -> Bools:
         state = states.numbers
-        unattained = (np.hsplit(state[:, TALLY:], 2)[1] == 0).any(axis=1) & (state[:, COUNT] > 0)
+        unattained = (np.hsplit(state[:, TALLY:], 2)[1] <= 0).any(axis=1) & (state[:, COUNT] > 0)
         return np.asarray(super().worn(states) | unattained)
 
     def finish(self, states: States, around: Around, own: Sequence[Bounded], number: type) -> Bounded:
@@ -64,6 +66,12 @@ def _follow_maxima(rows: Doubles, at: int, arcs: Arcs) -> None:
                     maxima[j] = -np.inf
             tally(state, arcs, source, abs(copies), copies, False)
             message = from_place(arcs.table, source, arcs.first)
+            if copies < 0:  # a program may round otherwise than when the message came
+                near = _NEAR * from_place(arcs.facts, source, arcs.first_fact)[2]
+                for j in range(width):
+                    counts[j] -= np.inf if 0 < abs(message[j] - maxima[j]) <= near else 0.0
+                    counts[j] += copies * (message[j] == maxima[j])
+                continue
             for j in range(width):
                 counts[j] = (
                     copies if message[j] > maxima[j] else counts[j] + copies * (message[j] == maxima[j])

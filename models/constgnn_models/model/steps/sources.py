@@ -100,5 +100,14 @@ class One(Source):
         return np.ones((len(inputs.features), 1), np.float32)
 
 
+class EdgeWeight(Step):
+    """Only while a model is put together. It then becomes an input of a `Program`."""
+
+    name = "edge_weight"
+
+    def width(self, *widths: int) -> int:
+        return 1
+
+
 def stored(text: str) -> Bytes:
     return np.frombuffer(text.encode(), np.uint8)

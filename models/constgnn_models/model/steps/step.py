@@ -25,6 +25,12 @@ FINE = 8 * float(np.finfo(np.float64).eps)
 """A generous share of a vector's length for what one float64 operation on it can lose."""
 SINGLE = float(np.finfo(np.float32).eps)
 """Twice the share of its length that a vector can lose by being kept in float32."""
+USELESS = 1e30
+"""Stands for a bound where there is none. Unlike infinity, it can be taken out of a sum again."""
+NOT_FINITE = (
+    "these features and weights are so large that float32 overflows, or a function is given a number that "
+    "it does not take, as in log(0) or a row that an nn.Embedding lacks"
+)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -48,7 +54,7 @@ class Bounded(NamedTuple):
         rows, errors = np.require(self.rows, requirements=["C", "W"]), self.errors.copy()
         held = np.empty(rows.shape, kind)
         if not _narrow(rows, held, errors[ROUNDED]):
-            raise InvalidRequest("these features and weights are so large that float32 overflows")
+            raise InvalidRequest(NOT_FINITE)
         return Bounded(held, errors)
 
 
