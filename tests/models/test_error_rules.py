@@ -3,21 +3,27 @@
 The worst must stay within the rule, and pass half of it. So a rule that was shrunk by half would fail.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
+from constgnn_models.index.programs import add_programmed
+from constgnn_models.model.steps import functions
 from constgnn_models.model.steps.activations import Elu, Identity, LeakyRelu, Relu, Sigmoid, Tanh
-from constgnn_models.model.steps.aggregation import Arcs, Around, States
+from constgnn_models.model.steps.aggregation import Arcs, Around, Edges, States
 from constgnn_models.model.steps.attention import Attention, AttentionV2
 from constgnn_models.model.steps.gated import Gelu, Silu, TanhGelu
-from constgnn_models.model.steps.joins import Add, Concat, Largest
+from constgnn_models.model.steps.joins import Add, Columns, Concat, Largest, Where
 from constgnn_models.model.steps.kinds import STEPS
 from constgnn_models.model.steps.layer_norm import LayerNorm
 from constgnn_models.model.steps.linear import Linear, Scale
 from constgnn_models.model.steps.normalize import Normalize
-from constgnn_models.model.steps.products import Dot, Product
+from constgnn_models.model.steps.products import Dot, Dots, Product
+from constgnn_models.model.steps.program import SOURCE, TARGET, Program
+from constgnn_models.model.steps.softmax import Blend, Softmax
 from constgnn_models.model.steps.step import BOUND, Bounded
 
 WIDTH, CASES, DEGREE = 6, 96, 3
@@ -47,6 +53,27 @@ LOCAL = [
     (Concat(), lambda *parts: torch.cat(parts, 1)),
     (Product(), torch.mul),
     (Dot(), lambda first, second: (first * second).sum(1, keepdim=True)),
+    (Dots(np.array([3])), lambda first, second: (first * second).view(-1, 2, 3).sum(2)),
+    (Columns(np.array([1, 4])), lambda x: x[:, 1:4]),
+    (functions.Sin(), torch.sin),
+    (functions.Softplus(), F.softplus),
+    (functions.Finite(), lambda x: x),
+    (functions.AtLeast(VECTOR / 4), lambda x: x.maximum(torch.tensor(VECTOR / 4).double())),
+    (functions.Exp(), torch.exp),
+    (functions.Power(2 * ONE), torch.square),
+    (functions.Power(3 * ONE), lambda x: x**3),
+]
+POSITIVE = [
+    (functions.Log(), torch.log),
+    (functions.Power(-ONE), torch.reciprocal),
+    (functions.Power(-ONE / 2), torch.rsqrt),
+    (functions.Power(ONE / 2), torch.sqrt),
+]
+JUMPING = [
+    (functions.Above(ONE / 2), lambda x: (x > 0.5).astype(float)),
+    (functions.ZeroUpTo(ONE / 2), lambda x: x * (x > 0.5)),
+    (functions.Floor(), np.floor),
+    (functions.Truncate(), np.trunc),
 ]
 AGGREGATES = {
     "mean": lambda own, *others: sum(others) / DEGREE,
@@ -55,6 +82,7 @@ AGGREGATES = {
     "symmetric": lambda own, *others: own / (DEGREE + 1) + sum(others) / (DEGREE + 1) ** 0.5,
     "added_loop": lambda own, *others: own / (DEGREE + 1) + sum(others) / (DEGREE + 1) ** 0.5,
     "light": lambda own, *others: sum(others) / DEGREE**0.5,
+    "deviation": lambda own, *others: (torch.stack(others).var(0, correction=0) + 1e-300).sqrt(),
     "pool": lambda own, *others: torch.stack(others).amax(0),
 }
 """The neighbours' messages already hold their own scales."""
@@ -119,7 +147,10 @@ def aggregate(step, own, others, query=None):
         facts, rows = np.column_stack([*errors, np.linalg.norm(rows, axis=1)]), rows.copy()
         rows.flags.writeable = facts.flags.writeable = False
         arcs = Arcs(nodes, nodes, nodes[:0], none, none, none > 0, rows, 0, WIDTH, facts, 0)
-        step.add(states, arcs, query and query.widened().rows)
+        if step.program:
+            add_programmed(step, states, arcs, query or Bounded.exact(rows[:, :0]), np.empty((CASES, 0)))
+        else:
+            step.add(states, arcs, query and query.widened().rows)
     around = Around(np.full(CASES, DEGREE), np.zeros(CASES, np.int64))
     return step.finish(states, around, [each.widened() for each in (own, query) if each], np.float64)
 
@@ -156,6 +187,91 @@ def test_attentions_rule_holds_and_cannot_be_halved(kind, heads, leak, loops):
     assert_sound_and_tight(attend, [query, own, *others], found, 0.9 / heads**0.5)
 
 
+@pytest.mark.parametrize(("step", "function"), POSITIVE, ids=[step.name for step, _ in POSITIVE])
+def test_the_rule_of_a_function_of_positive_numbers_holds(step, function):
+    ((rows, errors),) = inputs(1)
+    given = Bounded(np.abs(rows.astype(float)) + 1.01 * errors[BOUND, :, None], errors)
+    assert_sound_and_tight(function, [given], step.apply([given]))
+
+
+def test_the_rule_of_a_softmax_holds():
+    given = inputs(1)
+    given[0].rows[::2, :2] += 9  # its worst case has two equal shares
+    assert_sound_and_tight(lambda x: x.softmax(1), given, functions.Shares().apply(given))
+
+
+@pytest.mark.parametrize(("step", "function"), JUMPING, ids=[step.name for step, _ in JUMPING])
+def test_a_jumps_rule_holds_for_each_set_of_coordinates_that_can_cross(step, function):
+    """A gradient does not see a jump, so each set is pushed just past its thresholds, and then further."""
+    ((rows, errors),) = inputs(1)
+    rows, radii, worst = rows.astype(float) % 1.5, errors[BOUND], np.zeros(CASES)
+    found = step.apply([Bounded(rows, errors)])
+    assert (found.rows == function(rows)).all()
+    ways = (np.rint(rows) if isinstance(step, functions.Floor) else 0.5) - rows
+    for chosen in itertools.product([0, 1], repeat=WIDTH):
+        move = (ways + 1e-12 * np.sign(ways)) * chosen
+        sizes = np.linalg.norm(move, axis=1)
+        for reach in sizes, radii:
+            moved = function(rows + move * (reach / np.maximum(sizes, 1e-300))[:, None]) - found.rows
+            worst = np.maximum(worst, np.linalg.norm(moved, axis=1) * (reach <= radii))
+    assert (worst <= found.errors[BOUND]).all() and (worst > 0.9 * found.errors[BOUND]).any()
+
+
+def test_a_lookup_or_a_choice_that_may_be_another_one_is_bounded():
+    step, errors = functions.Lookup(np.float32([[1, 0], [-1, 0]])), np.array([[0.0, 1], [0, 0]])
+    assert step.apply([Bounded(np.zeros((2, 1)), errors)]).errors[BOUND] == pytest.approx([0, 2], abs=1e-4)
+    assert np.isnan(step.on_host(np.array([[2.0], [-1], [0.5]]))).all()
+    first, second = (
+        Bounded(np.full((2, 1), value), errors * 0 + [[value / 10], [0]]) for value in (2.0, 7.0)
+    )
+    chosen = Where().apply([Bounded(np.ones((2, 1)), errors), first, second])
+    assert chosen.rows.ravel().tolist() == [2, 2] and chosen.errors[BOUND, 0] == 0.2
+    assert 7.7 - 2 <= chosen.errors[BOUND, 1] < 6
+
+
+@pytest.mark.parametrize("name", ["sum", "pool"])
+def test_a_programs_rule_holds_against_errors_at_both_ends(name):
+    program = Program(((Add(), (SOURCE, TARGET)), (Tanh(), (3,))), (4,))
+    query, *others = given = inputs(1 + DEGREE)
+
+    def function(query, *others):
+        return AGGREGATES[name](None, *((each + query).tanh() for each in others))
+
+    found = aggregate(STEPS[name]().over(Edges(), program), None, others, query)
+    assert_sound_and_tight(function, given, found, 0.9 if name == "sum" else 0.6)
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+@pytest.mark.parametrize("parts", [1, 2])
+def test_any_softmax_has_a_rule_that_holds_over_several_relations_too(heads, parts):
+    program = Program(((Dots(np.array([WIDTH // heads])), (SOURCE, TARGET)),), (SOURCE, 3))
+    step = Softmax(np.array([heads, WIDTH // heads, parts > 1])).over(Edges(), program)
+    query, *others = given = inputs(1 + 2 * parts)
+    for each in others:
+        each.errors[:, ::3] = 0
+
+    def attend(query, *others):
+        messages = torch.stack(others).unflatten(2, (heads, -1))
+        scores = (messages * query.unflatten(1, (heads, -1))).sum(3)
+        return (scores.softmax(0)[..., None] * messages).sum(0).flatten(1)
+
+    found = [aggregate(step, None, others[at::parts], query) for at in range(parts)]
+    with np.errstate(all="ignore"):
+        joined = (
+            Blend(np.array([heads])).apply([*found, aggregate(step, None, [], query)])
+            if parts > 1
+            else found[0]
+        )
+    assert_sound_and_tight(attend, given, joined, 0.9 / heads**0.5)
+
+
 def test_every_step_that_takes_a_value_is_tested_here():
     tested = {step.name for step, _ in LOCAL} | AGGREGATES.keys() | {Attention.name, AttentionV2.name}
+    tested |= {step.name for step, _ in POSITIVE + JUMPING} | {
+        "softmax",
+        "lookup",
+        "where",
+        "softmax_mean",
+        "blend",
+    }
     assert STEPS.keys() - tested == {"features", "learned", "one"}

@@ -109,7 +109,7 @@ def test_a_minimum_of_branches_imports(function):
     np.testing.assert_allclose(found.values, np.minimum(plus, 2 * middle - plus), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["fmax", "atan2", "pow", "hypot", "cosine_similarity", "lerp"])
+@pytest.mark.parametrize("name", ["fmax", "atan2", "pow", "hypot", "lerp"])
 def test_any_other_function_of_two_vectors_is_refused_by_name(name):
     more = [0.5] * (name == "lerp")
     with pytest.raises(InvalidRequest, match=f"cannot reproduce `{name}`"):

@@ -1,5 +1,7 @@
 """A model gives PyG's answer on a graph with or without weights, or is refused, whichever came first."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -145,19 +147,21 @@ def test_dicts_of_weights_are_read_on_a_second_graph(gnn):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: nn.GraphConv(4, 3, "max"), "beside a maximum"),
-        (lambda: net(lambda m, x, e, w=None: m.both(x, e, w if w is None else w.abs())), "graph's own"),
+        (lambda: nn.GraphConv(4, 3, "max"), "takes other steps"),
+        (lambda: net(lambda m, x, e, w=None: m.both(x, e, w if w is None else w.abs())), "takes other steps"),
         (lambda: net(lambda m, x, adj: m.both(x, adj)), "unclear whether the module's `adj`"),
     ],
 )
-def test_weights_that_cannot_be_reproduced_are_refused_in_either_order(gnn, make, cause):
+def test_weights_that_change_the_steps_need_another_import(gnn, make, cause):
     gnn.import_module(module := make())
     load(gnn, None)
     assert_gives(gnn, module(X, EDGES))
     load(gnn, WEIGHTS)
-    for attempt in lambda: gnn.embed(0), lambda: gnn.import_module(module):
-        with pytest.raises(InvalidRequest, match=cause):
-            attempt()
+    with pytest.raises(InvalidRequest, match=cause):
+        gnn.embed(0)
+    with nullcontext() if "steps" in cause else pytest.raises(InvalidRequest, match=cause):
+        gnn.import_module(module)
+        assert_gives(gnn, module(X, EDGES, WEIGHTS))
 
 
 def test_a_matrix_that_was_normalised_beforehand_must_be_loaded_with_its_values(gnn):

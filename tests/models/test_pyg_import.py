@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from constgnn_models.importers.probes import Probe
 from constgnn_models.network import Network
 from constgnn_models.registry import Registry
 from constgnn_models.sampler.approximability import view_of
+from constgnn_models.synthetic import hub_graph
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.memory import MemoryGraph
 from support.graphs import adjacency_matrix, mixed_graph
@@ -399,57 +401,65 @@ def small(x, edges):
 
 
 class Subclass(nn.SAGEConv):
-    pass
+    def message(self, x_j):
+        return x_j.clamp(max=1e3)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Subclass(5, 2),
+        lambda: Written(looped, options={"aggr": "max"}),
+        lambda: Written(lambda *a: (h := body(*a)) * h),
+        lambda: Written(lambda m, x, e: body(m, x, e) + utils.degree(e[1], len(x))[:, None]),
+        lambda: Written(lambda m, x, e: m.conv2(m.conv1(x, e).softmax(1), e)),
+        lambda: Written(lambda m, x, e: m.conv1((x, torch.ones(x.shape)), e)),
+        lambda: Written(lambda *a: (h := body(*a), h.data.mul_(2))[0]),
+        lambda: hooked("register_forward_hook"),
+        lambda: hooked("register_message_forward_hook"),
+        lambda: Written(clamped_slice),
+        lambda: Written(lambda m, x, e: body(m, x, e) * (utils.degree(e[1], len(x)) < 70)[:, None]),
+    ],
+)
+def test_what_changes_nothing_on_a_probe_is_reproduced_where_it_does(build):
+    data = hub_graph(300, 3000, 5)
+    data, module = replace(data, features=data.features * 1e4), build().eval()
+    model, truth = from_module(module, head="values").model, embeddings(module, data)
+    found = Estimator(MemoryGraph("g", data), Network(model)).embed(data.ids.to_pylist(), Ask(0))
+    assert np.linalg.norm(found.values - truth, axis=1).max() <= 1e-3 * np.linalg.norm(truth, axis=1).max()
 
 
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: nn.GraphSAGE(5, 8, 2, flow="target_to_source"), "flow='target_to_source'"),
         (lambda: nn.GraphSAGE(5, 8, 2, norm="layer_norm"), "LayerNorm"),
         (
             lambda: nn.GraphSAGE(5, 8, 2, norm="batch_norm", norm_kwargs={"track_running_stats": False}),
             "whole graph",
         ),
         (lambda: nn.GraphSAGE(-1, 8, 2), "run the model once"),
-        (lambda: nn.GCN(5, 8, 2, improved=True), "improved=True"),
-        (lambda: Subclass(5, 2), "Subclass"),
         (
             lambda: nn.GIN(5, 8, 2, norm="graph_norm"),
             r"convs.0.nn.norms.0 \(GraphNorm\).*whole graph.*Train with",
         ),
         (lambda: nn.GCN(5, 8, 2, norm="instance_norm"), "norms.0 .InstanceNorm"),
-        (lambda: nn.GCN(5, 8, 2, jk="lstm"), "jk.lstm .LSTM.*only min, max, mean or sum"),
-        (lambda: nn.GCN(5, 8, 2, act="softplus"), "`softplus` in act"),
-        (lambda: nn.TransformerConv(5, 2), "TransformerConv.*use one of"),
-        (lambda: nn.GraphSAGE(5, 8, 2, aggr="min"), "aggregator min"),
-        (lambda: Written(looped, options={"aggr": "max"}), "add_self_loops"),
-        (lambda: Written(lambda *a: (h := body(*a)) - h.mean(0)), "`mean` in Written: it mixes"),
-        (lambda: Written(lambda *a: (h := body(*a)) * h), "not multiplied"),
-        (lambda: Written(lambda m, x, e: body(m, x, e) / len(x)), "size of the graph"),
-        (lambda: Written(lambda m, x, e: body(m, x, e) + utils.degree(e[1])[:, None]), "from node to node"),
-        (lambda: Written(lambda m, x, e: m.conv2(m.conv1(x, e).softmax(1), e)), "can only end"),
-        (lambda: Written(lambda m, x, e: m.conv1((x, torch.ones(x.shape)), e)), "vectors other than"),
-        (lambda: Written(lambda m, x, e: m.fc(x).relu(), fc=Linear(5, 2)), "no convolution"),
+        (lambda: nn.GCN(5, 8, 2, jk="lstm"), "jk.lstm .LSTM.*no step computes it"),
         (
-            lambda: Written(lambda m, x, e: m.conv1(x, e, torch.full(e.shape[1:], 2.0)), nn.GCNConv),
-            "edge weights",
+            lambda: Written(lambda *a: (h := body(*a)) - h.mean(0)),
+            r"`mean` in Written, at line \d+ of test_pyg_import.py: it mixes",
         ),
-        (lambda: Written(lambda m, x, e: body(m, x, e.flip(0))), "change to edge_index"),
+        (lambda: Written(lambda m, x, e: body(m, x, e) / len(x)), "size of the graph"),
+        (lambda: Written(lambda m, x, e: m.fc(x).relu(), fc=Linear(5, 2)), "no convolution"),
+        (lambda: Written(lambda m, x, e: m.conv2(m.conv1(x, e).log_softmax(1), e)), "can only end"),
+        (lambda: nn.GraphSAGE(5, 8, 2, aggr="median"), "cannot reproduce"),
         (lambda: Written(lambda *a: F.dropout(body(*a))), "training=self.training"),
-        (lambda: Written(lambda *a: F.normalize(body(*a), dim=0)), "across nodes"),
+        (lambda: Written(lambda *a: F.normalize(body(*a), dim=0)), "`normalize`.*several nodes"),
         (lambda: Written(lambda *a: F.normalize(body(*a), p=1)), "another p"),
         (lambda: Written(lambda *a: (body(*a), 1)), "returns a tuple"),
         (lambda: Written(lambda *a: body(*a).reshape(4, -1)), "returns shape"),
         (lambda: Written(lambda m, x, e: x.labels), "cannot run"),
-        (lambda: Written(lambda *a: (h := body(*a), h.data.mul_(2))[0]), "in place"),
-        (lambda: hooked("register_forward_hook"), "`clamp`"),
-        (lambda: hooked("register_message_forward_hook"), "a hook inside conv1"),
-        (lambda: Written(clamped_slice), "in place to a slice"),
-        (lambda: Written(lambda m, x, e: body(m, x, e) * small(x, e)[:, None]), "a degree"),
-        (lambda: Written(lambda m, x, e: body(m, x, e[:, small(x, e)[e[1]]])), "a degree"),
+        (lambda: Written(lambda m, x, e: body(m, x, e[:, small(x, e)[e[1]]])), "by their values"),
         (lambda: Written(lambda *a: (h := body(*a), h.detach().numpy().fill(2))[0]), "in place"),
-        (lambda: Linear(5, 2), "no PyG convolution"),
     ],
 )
 def test_a_module_that_would_not_be_reproduced_is_refused_by_name(build, cause):

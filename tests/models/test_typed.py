@@ -234,18 +234,6 @@ def test_light_gcn_imports_on_a_graph_without_features(local):
     assert found == pytest.approx(module.get_embedding(edges).detach().numpy(), abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("forward", "cause"),
-    [
-        (lambda m, x, edges, weights: m(x, edges, weights.abs() / 10), "other than the graph's own"),
-        (lambda m, x, edges, weights: m(x, edges.flip(0), weights), "a change to edge_index"),
-    ],
-)
-def test_changed_weights_or_edges_are_refused(local, forward, cause):
-    with pytest.raises(InvalidRequest, match=cause):
-        local.import_module(WEIGHTED["sum"](), forward=forward)
-
-
 @pytest.mark.parametrize("tiny", [1e-10, 2e-10, 3e-10, 7e-10])
 def test_a_degree_that_cancels_to_zero_keeps_no_trace_of_earlier_weights(local, tiny):
     torch.manual_seed(0)

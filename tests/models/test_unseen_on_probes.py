@@ -42,15 +42,26 @@ def first_hundred(x):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda m, x, e, w: m.conv(x, e, w.abs()), "edge weights in conv"),
-        (lambda m, x, e, w: m.conv(x, e, w.clamp_(max=3)), "edge weights in conv"),
-        (lambda m, x, e, w: m.conv(x, e, torch.from_numpy(np.abs(w.numpy()))), "edge weights in conv"),
-        (lambda m, x, e, w: m.conv(x, e[:, w > 0]), "change to edge_index"),
-        (lambda m, x, e, w: m.conv(x, e[:, :100_000]), "change to edge_index"),
+        (lambda m, x, e, w: m.conv(x, e, torch.from_numpy(np.abs(w.numpy()))), "`mul` in conv|Python number"),
+        (lambda m, x, e, w: m.conv(x, e[:, w > 0]), "by their values"),
+        (lambda m, x, e, w: m.conv(x, e[:, :100_000]), "a fixed number of rows"),
+        (lambda m, x, e, w: m.conv(x, e)[:100_000], "a fixed number of rows"),
+        (lambda m, x, e, w: m.conv(x, e).split(100_000)[0], "a fixed number of rows"),
+        (lambda m, x, e, w: m.conv(x, e[:, e[0] < 100]), "by their numbers"),
+        (lambda m, x, e, w: m.conv(x, e % 100), "cannot reproduce"),
+        (lambda m, x, e, w: m.conv(x, e[:, e[0].argsort()[:1000]]), "by their numbers"),
+        (lambda m, x, e, w: m.conv(x, e[:, torch.arange(e.size(1)) < 1000]), "by their numbers"),
+        (lambda m, x, e, w: m.conv(x, e, (torch.arange(e.size(1)) < 1000).float()), "by their numbers"),
+        (
+            lambda m, x, e, w: m.conv(x, e, (torch.ones(e.size(1)).cumsum(0) < 1000).float()),
+            "by their numbers",
+        ),
+        (lambda m, x, e, w: m.conv(x, e) * (e.max() < 100), "by their numbers"),
+        (lambda m, x, e, w: m.conv(x, e) * (torch.ones(len(x)).sum() < 100), "size of the graph"),
         (lambda m, x, e, w: m.conv(x * (torch.arange(len(x)) < 100)[:, None], e), "from node to node"),
         (lambda m, x, e, w: m.conv(x + first_hundred(x), e), "from node to node"),
         (lambda m, x, e, w: m.conv(first_hundred(x).repeat(1, 4).add_(x), e), "from node to node"),
-        (lambda m, x, e, w: m.conv(x + m.table(torch.arange(len(x)) % 128), e), "numbers of all nodes"),
+        (lambda m, x, e, w: m.conv(x + m.table(torch.arange(len(x)) % 128), e), "by their numbers"),
     ],
 )
 def test_code_that_only_the_users_graph_would_show_is_refused(local, function, cause):
@@ -62,6 +73,8 @@ def test_code_that_only_the_users_graph_would_show_is_refused(local, function, c
     "function",
     [
         lambda m, x, e, w: m.conv(x, e.long().contiguous(), w[:, None].float().view(-1)),
+        lambda m, x, e, w: m.conv(x, e, w.abs()),
+        lambda m, x, e, w: m.conv(x, e, w.clone().clamp_(max=3)),
         lambda m, x, e, w: m.conv(x, torch.stack([e[0], e[1]])),
         lambda m, x, e, w: m.conv(x, utils.sort_edge_index(e, sort_by_row=False)),
         lambda m, x, e, w: m.conv(x, utils.coalesce(e)),
@@ -81,11 +94,12 @@ def test_coalescing_is_refused_where_repeated_edges_count(local, graph):
         local.import_module(Net(lambda m, x, e, w: m.conv(x, utils.coalesce(e))))
 
 
-@pytest.mark.parametrize("hook", [lambda *a: a[2].clamp(-99, 99), lambda *a: (a[2].clamp_(-99, 99), None)[1]])
-def test_a_hook_inside_a_convolution_may_only_look(local, hook):
-    module = Net(lambda m, x, e, w: m.conv(x, e, w))
-    module.conv.lin_root.register_forward_hook(lambda *a: None)
+@pytest.mark.parametrize("hook", [lambda *a: a[2].clamp(-9, 9), lambda *a: (a[2].clamp_(-9, 9), None)[1]])
+@pytest.mark.parametrize("conv", [nn.GraphConv, nn.GATConv])
+def test_a_hook_inside_a_convolution_is_followed(local, graph, conv, hook):
+    local.load(graph[1], x := 30 * graph[0], directed=True, replace=True)
+    module = conv(4, 3)
+    (module.lin_root if conv is nn.GraphConv else module.lin).register_forward_hook(hook)
     local.import_module(module)
-    module.conv.lin_root.register_forward_hook(hook)
-    with pytest.raises(InvalidRequest, match=r"a hook that changes conv\.lin_root"):
-        local.import_module(module)
+    found = local.embed_many(range(NODES), epsilon=0).matrix
+    assert found == pytest.approx(module(x, graph[1]).detach().numpy(), abs=1e-3)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from constgnn_models.importers.calls import Call, Meaning, refusing
 from constgnn_models.importers.meanings import BENDS, SOFTMAXES, batch_norm, dense, through
-from constgnn_models.importers.symbols import Cells, Symbols, Unfit, codes_of, columns_of
+from constgnn_models.importers.symbols import NOT_LOCAL, Cells, Symbols, Unfit, codes_of, columns_of
 from constgnn_models.model.folding import Builder, Form, single
 from constgnn_models.model.steps import functions as steps
 from constgnn_models.model.steps.activations import Elu, LeakyRelu
@@ -26,6 +26,10 @@ from constgnn_storage.errors import InvalidRequest
 PRODUCT = through("a product", Product())
 _Make = Callable[..., Call]
 """From the patterns of a group to the call that gives its results, end to end."""
+_NO_STEP = (
+    "no step computes it, and docs/models.md lists those that there are. If it only prepares the features, "
+    "apply it before you load them"
+)
 _HUGE = 3e38
 
 
@@ -80,6 +84,14 @@ class Use(NamedTuple):
             codes[places] = codes_of(call, rows).reshape(*places.shape, -1)
             call.output[rows] = results[places.ravel()].reshape(len(rows), -1).float()
         return codes
+
+
+def codes_for(use: Use) -> Ints:
+    if use.name in FUNCTIONS:
+        return FUNCTIONS[use.name][0](use)
+    if use.name not in BENDS:
+        raise Unfit(NOT_LOCAL if use.name in ("instance_norm", "topk", "sort", "cumsum") else _NO_STEP)
+    return _unary(BENDS[use.name], use)
 
 
 def parameters(name: str) -> list[str]:
@@ -272,7 +284,6 @@ _STEPS: dict[str, LocalStep] = {
     "soft_plus": steps.Softplus(),
 }
 FUNCTIONS: dict[str, tuple[Callable[[Use], Ints], str]] = {
-    **{name: (partial(_unary, meaning), "") for name, meaning in BENDS.items()},
     **{name: (partial(_unary, through(name, step)), "") for name, step in _STEPS.items()},
     "leaky_relu": (partial(_with_numbers, LeakyRelu, "negative_slope", 0.01), "negative_slope"),
     "prelu": (partial(_with_numbers, LeakyRelu, "weight", None), "weight"),

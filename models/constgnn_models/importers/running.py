@@ -174,6 +174,6 @@ def _evaluating_copy(module: torch.nn.Module) -> torch.nn.Module:
         raise InvalidRequest(f"cannot copy the module ({error!r}): import its state_dict instead") from error
     for part in twin.modules():
         if getattr(part, "fused_aggr", None) is not None:  # apart, a standard deviation has a tighter rule
-            vars(part)["_modules"]["fused_aggr"], vars(part)["is_fused"] = None, [False] * len(part.is_fused)
+            vars(part)["_modules"]["fused_aggr"] = None
     twin.eval()
     return twin

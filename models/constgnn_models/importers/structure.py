@@ -74,7 +74,7 @@ MOVING |= {"column_stack", "unbind", "split", "chunk", "tensor_split", "split_wi
 INDEXING = {"getitem", "index_select", "gather", "embedding"}
 _BY_NUMBER = {"eq", "ne", "lt", "le", "gt", "ge", "invert", "logical_not", "and", "or", "add", "sub", "rsub"}
 _BY_NUMBER |= {"mul", "div", "remainder", "one_hot", "bool", "neg", "linear", "relu", "sigmoid", "tanh"}
-_SORTING = {"sort", "argsort", "index_sort"}
+SORTING = {"sort", "argsort", "index_sort"}
 
 
 class Structure:
@@ -83,20 +83,25 @@ class Structure:
     def __init__(self) -> None:
         # The tensor is kept so that its id is not used again. A change in place raises its version.
         self._versions: dict[int, tuple[torch.Tensor, int]] = {}
+        self._orders: set[int] = set()
 
     def __contains__(self, value: Any) -> bool:
         return id(value) in self._versions and self._versions[id(value)][1] == value._version
 
-    def follow(self, name: str, result: Any, numbers: int, trusted: bool) -> None:
-        """Of a call that was given nothing else that depends on the graph, but so many tensors of node numbers.
+    def follow(self, name: str, given: list[torch.Tensor], result: Any, numbers: int, trusted: bool) -> None:
+        """Of a call that was `given` no tensor that depends on the graph but these, and so many of `numbers`.
 
         A `trusted` one is PyG's, whose own tests are accounted for.
         """
-        even = name in _BY_NUMBER | KEEPING | MOVING | INDEXING and not numbers
-        if name in _SORTING and not trusted:
-            self.add([*tensors(result)][-1])  # the order, and not the values
-        elif trusted or even or (name in ("eq", "ne") and numbers == 2):
+        ordered = any(id(each) in self._orders for each in given[: 1 if name in INDEXING else None])
+        even = name in _BY_NUMBER | KEEPING | MOVING | INDEXING and not (numbers or ordered)
+        if trusted or even or (name in ("eq", "ne") and numbers == 2):
             self.add(result)
+
+    def add_order(self, order: torch.Tensor) -> None:
+        """Any order of the edges will do, since each keeps its codes. What is made of its numbers will not."""
+        self.add(order)
+        self._orders.add(id(order))
 
     def add(self, value: Any) -> None:
         self._versions.update((id(each), (each, each._version)) for each in tensors(value))

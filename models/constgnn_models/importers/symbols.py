@@ -77,12 +77,19 @@ class Symbols:
         }
 
     def __contains__(self, value: Any) -> bool:
-        return id(value) in self._codes
+        """Whether any of its numbers is traced."""
+        return id(value) in self._codes and bool((self._codes[id(value)][1].numpy() != -1).any())
+
+    def knows(self, tensor: torch.Tensor) -> bool:
+        """Whether it has codes, if only as a view of constants in a traced tensor."""
+        return id(tensor) in self._codes
 
     def shadow(self, tensor: torch.Tensor) -> torch.Tensor:
         """Its codes, laid out as it is, so that a change to a view reaches the same numbers."""
         return (
-            self._codes[id(tensor)][1] if tensor in self else torch.full_like(tensor, -1, dtype=torch.int64)
+            self._codes[id(tensor)][1]
+            if self.knows(tensor)
+            else torch.full_like(tensor, -1, dtype=torch.int64)
         )
 
     def adopt(self, tensor: torch.Tensor, shadow: torch.Tensor) -> None:

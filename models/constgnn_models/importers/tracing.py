@@ -21,7 +21,7 @@ from constgnn_models.importers.pyg_layers import has_torch_sparse, is_convolutio
 from constgnn_models.importers.reads import Reads, called_by, is_trusted, users_line
 from constgnn_models.importers.rewrites import REWRITES
 from constgnn_models.importers.scatters import WEIGHTS
-from constgnn_models.importers.structure import INDEXING, KEEPING, MAKING, MOVING, Structure, tensors
+from constgnn_models.importers.structure import INDEXING, KEEPING, MAKING, MOVING, SORTING, Structure, tensors
 from constgnn_models.importers.symbols import NOT_LOCAL, NUMBERING, NUMBERS, Cells, Symbols, Unfit, codes_of
 from constgnn_models.importers.tables import RowIds, Tables
 from constgnn_models.importers.watched import plain, watched_in
@@ -39,11 +39,7 @@ _WHOLE_GRAPH = (
     "it uses the statistics of the whole graph, so no neighbourhood gives its result. Train with BatchNorm "
     "or LayerNorm(mode='node') in its place"
 )
-_NO_STEP = (
-    "no step computes it, and docs/models.md lists those that there are. If it only prepares the features, "
-    "apply it before you load them"
-)
-_DEPENDS = "its other operand depends on the edges or the size of the graph: load such values as features"
+_DEPENDS = "its other operand may differ from node to node, by their numbers or by the size of the graph: load such values as features"
 _WEIGHTS = Meaning("", lambda builder: builder.through(EdgeWeight()), WEIGHTS)
 
 
@@ -224,11 +220,19 @@ class Tracer(TorchFunctionMode):
                     other, InvalidRequest(f"cannot reproduce the second result of {self.what(name)}")
                 )
         else:
-            if in_place and traced:
-                symbols.assign(outputs[0], np.array(-1), True)
-                self.reads.add(outputs[0])
-            if not tainted and (number is None or name in MOVING | INDEXING):
-                self.structure.follow(name, outputs, numbers, is_trusted())
+            if in_place and symbols.knows(outputs[0]):
+                spoilt = tainted and not is_trusted()
+                symbols.assign(
+                    outputs[0],
+                    InvalidRequest(f"cannot reproduce {self.what(name)}: {_DEPENDS}")
+                    if spoilt
+                    else np.array(-1),
+                    True,
+                )
+            if name in SORTING:
+                self.structure.add_order(outputs[-1])
+            elif not tainted and (number is None or name in MOVING | INDEXING):
+                self.structure.follow(name, given, outputs, numbers, is_trusted())
         return result
 
     def _meaning(
@@ -283,12 +287,10 @@ class Tracer(TorchFunctionMode):
         if name in REWRITES:
             with self:
                 return symbols.cells(REWRITES[name](*before, **kwargs).expand_as(out)).codes
-        if name not in functions.FUNCTIONS:
-            raise Unfit(NOT_LOCAL if name in ("instance_norm", "topk", "sort", "cumsum") else _NO_STEP)
         if name == "where" and before[0].dtype != torch.bool:  # as a method
             before = before[1], before[0], *before[2:]
         given = dict(zip(functions.parameters(name), before, strict=False)) | kwargs
-        return functions.FUNCTIONS[name][0](self._use(name, given, next(tensors(result))))
+        return functions.codes_for(self._use(name, given, next(tensors(result))))
 
     def _use(self, name: str, given: dict[str, Any], result: torch.Tensor) -> functions.Use:
         return functions.Use(name, given, result, self.symbols, self.layer() or name, self.what(f"`{name}`"))
@@ -299,7 +301,7 @@ class Tracer(TorchFunctionMode):
         result = picking.pick(data, index.long().clamp(0, data.shape[picking.dim] - 1))
 
         def codes() -> Any:
-            self.cells(data)
+            self.cells(data), self.cells(index)
             if not symbols.has_role(index, NUMBERS):
                 if data in symbols or picking.dim or picking.parts is None or picking.parts[1:]:
                     raise Unfit("it chooses nodes or edges by their values, and no step does")
