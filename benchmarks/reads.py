@@ -66,8 +66,9 @@ class Bench:
 
     def __init__(self, label: str, case: Case, peer: Callable[..., Any], layers: int, base: Side) -> None:
         self.label, self.case, self.peer, self.base = label, case, peer, base
+        self.layers = layers
         self.random, self.base_home = np.random.default_rng(0), WORK / "changed-base"
-        self.writer, self.reader = case.load(), Local(case.home, device="cpu")
+        self.writer, self.reader = case.load(self.outputs), Local(case.home, device="cpu")
         self.tolerance = self.writer.index().tolerance
         self.cache: Floats = self.reader.embed_many(range(len(case.features)), epsilon=self.tolerance).matrix
         self.places = {str(node): node for node in range(len(self.cache))}
@@ -75,12 +76,16 @@ class Bench:
         case.churn(self.writer)
         self.writer.close()  # it waits for any compaction, which would take a core from the readers
         peer("graph", case.edges, case.features)
-        peer("model", "GraphSAGE", layers, case.weights)
         shutil.rmtree(self.base_home, ignore_errors=True)
         with killed_after(User(base, self.base_home, "", 16e9, None)) as user:
             flags = {"source": "pyg", "aggregator": "mean", "activation": "relu"}
             steps = ("load", (case.edges, case.features), {}), ("import_state_dict", (case.weights,), flags)
             user("time", [*steps, ("index", (), {"tolerance": self.tolerance})])
+
+    def outputs(self, edges: Any) -> Floats:
+        self.peer("graph", edges, self.case.features)
+        self.peer("model", "GraphSAGE", self.layers, self.case.weights)
+        return self.peer("whole_graph")[0]
 
     def add(self, table: str, **cells: str) -> None:
         TABLES[table].append({"graph": self.label} | {k.replace("_", " "): v for k, v in cells.items()})
@@ -207,6 +212,9 @@ class Bench:
         )
 
     def starting(self) -> None:
+        """The revision's graph was loaded whole, so ours is compacted: neither has a log to replay."""
+        with EmbeddedStore(self.case.home / "graphs") as store:
+            store.compact("default")
         for side, home in (Side.of_tree(), self.case.home), (self.base, self.base_home):
             line = [sys.executable, "-m", "constgnn", "embed", "0", "--home", home]
             run = partial(subprocess.run, line, env=side.variables, cwd=WORK, capture_output=True, check=True)

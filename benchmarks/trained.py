@@ -41,14 +41,17 @@ class Case:
     def home(self) -> Path:
         return WORK / "changed"
 
-    def load(self) -> Local:
-        """A tenth of the edges is held back."""
+    def load(self, outputs: Callable[[Ints], Floats] | None = None) -> Local:
+        """A tenth of the edges is held back. PyG's `outputs` on the others verify the model."""
         shutil.rmtree(self.home, ignore_errors=True)
         gnn = Local(self.home, device="cpu")
         self.arrived = max(len(self.edges) * 9 // 10, len(self.edges) - _MOST_HELD_BACK)
         for graph in self.graphs:
             gnn.load(self.edges[: self.arrived], self.features, graph=graph, seed=1)
-        gnn.import_state_dict(self.weights, source="pyg", aggregator="mean", activation="relu")
+        expected = outputs(self.edges[: self.arrived]) if outputs else None
+        gnn.import_state_dict(
+            self.weights, source="pyg", aggregator="mean", activation="relu", expected=expected
+        )
         return gnn
 
     def arrive_all(self, gnn: Local) -> None:
