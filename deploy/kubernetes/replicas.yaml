@@ -58,7 +58,7 @@ spec:
           resources:
             requests: { cpu: "2", memory: 2Gi }
             limits: { memory: 4Gi }
-          # On another CPU model than the builder's, the kernels are compiled again before the port opens.
+          # On another CPU model than the builder's, the kernels are compiled again before the pod is ready.
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 3

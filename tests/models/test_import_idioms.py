@@ -1,4 +1,4 @@
-"""What real modules do around their layers: mini-batches, lookups, learned rows, relations and flipped edges."""
+"""What modules do around their layers: mini-batches, lookups, learned rows, relations and flipped edges."""
 
 import numpy as np
 import pytest
@@ -111,7 +111,7 @@ def test_a_category_that_the_table_lacks_is_refused_and_not_guessed(gnn):
     gnn.import_module(
         net(lambda m, x, e: m.body(m.table(x[:, 0].long()), e), table=torch.nn.Embedding(5, 4)), index=True
     )
-    with pytest.raises(InvalidRequest, match="a row that an nn.Embedding lacks"):
+    with pytest.raises(InvalidRequest, match=r"a row that an nn.Embedding lacks"):
         gnn.change(upsert_nodes={"new": [5, 1, 1, 1]})
 
 
@@ -182,13 +182,30 @@ class Hgt(torch.nn.Module):
 def test_a_layer_over_several_types_keeps_its_bound_through_writes(home, make):
     torch.manual_seed(0)
     graph, random = typed.small(), np.random.default_rng(0)
-    module = make(graph).eval()
+    (module := make(graph).eval())(graph.x_dict, graph.edge_index_dict)
     for parameter in module.parameters():
         parameter.data += torch.randn_like(parameter) / 5
     with Local(home) as gnn:
         gnn.load(graph)
         gnn.import_module(module, index=True)
         for _ in range(4):
-            changes, gone = typed.change_at_random(graph, random)
-            gnn.change(**changes)
-            assert typed.excess(gnn, module(graph.x_dict, graph.edge_index_dict), 1e30, gone) <= 1
+            gnn.change(**typed.change_at_random(graph, random))
+            assert typed.excess(gnn, module(graph.x_dict, graph.edge_index_dict), 1e30, graph.gone)[1] <= 0
+
+
+def test_a_module_that_depends_on_the_order_of_its_relations_is_not_given_another(home):
+    graph = typed.small()
+    module, other = Hgt(graph).eval(), data.HeteroData(graph.to_dict())
+    del other[typed.RATES]
+    other[typed.RATES].edge_index = graph[typed.RATES].edge_index
+    with Local(home) as gnn:
+        gnn.load(other)
+        with pytest.raises(InvalidRequest, match="order of its relations"):
+            gnn.import_module(module)
+        gnn.import_module(
+            module,
+            forward=lambda m, x_dict, edge_index_dict: m(
+                x_dict, {k: edge_index_dict[k] for k in graph.edge_types}
+            ),
+        )
+        assert typed.excess(gnn, module(graph.x_dict, graph.edge_index_dict), 0)[1] <= 0

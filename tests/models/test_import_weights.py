@@ -148,7 +148,11 @@ def test_dicts_of_weights_are_read_on_a_second_graph(gnn):
     ("make", "cause"),
     [
         (lambda: nn.GraphConv(4, 3, "max"), "takes other steps"),
-        (lambda: net(lambda m, x, e, w=None: m.both(x, e, w if w is None else w.abs())), "takes other steps"),
+        (lambda: net(lambda m, x, e, w=None: m.both(x, e, w if w is None else w.abs())), "cannot reproduce"),
+        (
+            lambda: net(lambda m, x, e, w=None: m.both(x, e, w if w is None else w.abs()), nn.GraphConv),
+            "other steps",
+        ),
         (lambda: net(lambda m, x, adj: m.both(x, adj)), "unclear whether the module's `adj`"),
     ],
 )

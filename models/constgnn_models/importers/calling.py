@@ -145,8 +145,8 @@ class Signature:
             return {key: int(key[1]) for key in own}
         if offer.flat and self.takes_relations and len(own) > 1:
             raise InvalidRequest(
-                "say which relation each edge_type stands for: pass relations=, or --relations, with the names in "
-                f"the order of their numbers. The graph has {', '.join(names)}"
+                "say which relation each edge_type stands for: pass relations=, or --relations, with the "
+                f"names in the order of their numbers. The graph has {', '.join(names)}"
             )
         return dict.fromkeys(own, 0)
 

@@ -106,7 +106,7 @@ def _check_loops(model: Model, graph: StoredGraph) -> None:
 
 
 def _unread(model: Model, info: GraphInfo | None) -> Iterator[str]:
-    read = [step.edges.relation[:: -1 if step.edges.reversed else 1] for step in model.aggregations]
+    read = [step.edges.stored for step in model.aggregations]
     others = [each.key for each in (info.relations if info else ()) if each.key not in read]
     if others:
         yield f"It does not read {', '.join(map(spelt, others))}."

@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
+
 from constgnn_models.importers.lowering import Ending, ending_of, lower
 from constgnn_models.importers.parity import check_parity
 from constgnn_models.importers.probes import Probe
 from constgnn_models.importers.running import Run, Runner
 from constgnn_models.model.model import Model
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.types import RelationKey
+
+_OUT_OF_ORDER = (
+    "the module depends on the order of its relations, and the graph has another order than its metadata. "
+    "Give it the order that it was trained with, as in forward=lambda module, x_dict, edge_index_dict: "
+    "module(x_dict, {key: edge_index_dict[key] for key in order})"
+)
 
 
 class Made(NamedTuple):
@@ -38,7 +48,17 @@ class Maker(NamedTuple):
                 runner.run(Probe(probe.widths, (), positive=probe.positive, both_ways=True), run.offer)
             )
         # A constant that the module works out from the graph shows only on another graph.
-        other = runner.run(probe.larger(), run.offer)
+        other = runner.run(probe.larger(order := _own_order(runner.module, probe.relations)), run.offer)
         checks = [(probe, ending), (other.probe, ending_of(runner.outputs(other), classes, head))]
         made = Made(model, lines, checks, 0, run)
-        return made._replace(worst=max(check_parity(model, *check, made.weighted) for check in checks))
+        worst = check_parity(model, *checks[0], made.weighted)
+        try:
+            return made._replace(worst=max(worst, check_parity(model, *checks[1], made.weighted)))
+        except InvalidRequest as error:
+            raise InvalidRequest(_OUT_OF_ORDER if order != probe.relations else str(error)) from error
+
+
+def _own_order(module: torch.nn.Module, relations: tuple[RelationKey, ...]) -> tuple[RelationKey, ...]:
+    """That of the metadata which a layer was made with. HGTConv computes something else in any other."""
+    listed = [key for part in module.modules() for key in getattr(part, "edge_types", None) or ()]
+    return tuple(sorted(relations, key=[*listed, *relations].index))

@@ -1,4 +1,4 @@
-"""Functions that only move numbers. Each is applied to the codes of its arguments, to give those of its result."""
+"""Functions that only move numbers. Applied to the codes of its arguments, each gives those of its result."""
 
 from typing import Any, NamedTuple
 

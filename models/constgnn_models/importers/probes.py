@@ -59,8 +59,8 @@ class Probe:
         self.pairs = torch.tensor(random.integers(nodes, size=(2, _PAIRS)))
         """Those that a link decoder scores."""
 
-    def larger(self) -> "Probe":
-        return Probe(self.widths, self.relations, 97, positive=self.positive, both_ways=self.both_ways)
+    def larger(self, relations: tuple[RelationKey, ...]) -> "Probe":
+        return Probe(self.widths, relations, 97, positive=self.positive, both_ways=self.both_ways)
 
     def size(self, space: Space) -> int:
         return len(self.ends(space)[0])

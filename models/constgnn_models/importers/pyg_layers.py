@@ -1,6 +1,6 @@
-"""The functions of PyG that are taken whole: where a fused kernel pays, or what they do inside does not matter.
+"""The functions of PyG that are taken whole, because a fused kernel pays or their insides do not matter.
 
-Each gets a function's arguments and its result, and gives that its meaning. If it cannot, what was traced stands.
+A rule gets the arguments and the result, and gives that its meaning. If it cannot, what was traced stands.
 """
 
 import inspect
@@ -158,7 +158,7 @@ def _gcn_norm(tracer: "Tracer", given: dict[str, Any], out: Any) -> None:
     parts, codes = _edges_of(tracer, out[0], end)[1], np.full(len(out[1]), -1)
     tag = Tag(Symmetric if looped else Light, tuple(part.edges for part in parts), weighted)
     for part in parts:
-        space = part.edges.relation[:: -1 if part.edges.reversed else 1] if part.edges else part.node_type
+        space = part.edges.stored if part.edges else part.node_type
         try:
             inputs = [
                 symbols.chosen(

@@ -1,4 +1,4 @@
-"""Torch functions that are made of those in `functions.py`. Each is run in place of its own, under the tracer."""
+"""Torch functions that are made of those in `functions.py`. The tracer runs these in their place."""
 
 import math
 from collections.abc import Callable

@@ -125,8 +125,9 @@ def cannot_run(run: Run) -> InvalidRequest:
         )
     return InvalidRequest(
         f"cannot run the module on a test graph{f' with the types {types}' * probe.typed}{given}{line} "
-        f"({run.error!r:.300}). docs/pyg.md lists what its parameters get, by name. To call it otherwise, name "
-        "a method with --forward, or pass forward=lambda module, x, edge_index: module.encode(x, edge_index)"
+        f"({run.error!r:.300}). docs/pyg.md lists what its parameters get, by name. To call it otherwise, "
+        "name a method with --forward, or pass "
+        "forward=lambda module, x, edge_index: module.encode(x, edge_index)"
         + whole
         * (probe.typed and run.tracer.tables.any)
     )
@@ -142,7 +143,8 @@ def _checked(output: Any, tracer: Tracer) -> Call:
     if not isinstance(output, torch.Tensor):
         raise InvalidRequest(
             f"the module returns a {type(output).__name__}: choose one tensor, as in "
-            "forward=lambda module, x, edge_index: module(x, edge_index)[0], or name a method that returns one "
+            "forward=lambda module, x, edge_index: module(x, edge_index)[0], or name a method that "
+            "returns one "
             "with --forward"
         )
     if output not in tracer.symbols:

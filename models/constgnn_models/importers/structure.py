@@ -1,4 +1,4 @@
-"""Which untraced tensors are the same for every node, or every edge of a relation, however large the graph is.
+"""Which untraced tensors are the same for every node, or every edge of a relation, in a graph of any size.
 
 Their values on a probe cannot tell: `arange(n) % 1000` and `edge_index[0] < 1000` look harmless there.
 """
@@ -99,7 +99,7 @@ class Structure:
             self.add(result)
 
     def add_order(self, order: torch.Tensor) -> None:
-        """Any order of the edges will do, since each keeps its codes. What is made of its numbers will not."""
+        """Any order of the edges will do, since each keeps its codes. A function of the order will not."""
         self.add(order)
         self._orders.add(id(order))
 

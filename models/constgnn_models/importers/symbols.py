@@ -1,7 +1,7 @@
 """What each number of a traced tensor stands for: one column of one call's result, at one node or edge.
 
-A tensor's *codes* say so, number by number. A function that only moves numbers is applied to the codes too, so
-views, slices and concatenations need no rule. One that computes must do the same at every node or edge.
+A tensor's *codes* say so, number by number. A function that only moves numbers is applied to the codes too,
+so views, slices and concatenations need no rule. One that computes must do the same on every row.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -93,7 +93,7 @@ class RowIds:
 
 
 class Tables:
-    """Those of one run. Where a table's type is plain, it is cut to the probe, for modules that use it whole."""
+    """Those of one run. A table whose type is clear is cut to the probe, for modules that use it whole."""
 
     def __init__(self, module: torch.nn.Module, symbols: Symbols, row_ids: RowIds, reads: Reads) -> None:
         self._symbols, self._row_ids, self._reads = symbols, row_ids, reads

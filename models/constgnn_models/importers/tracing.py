@@ -39,7 +39,10 @@ _WHOLE_GRAPH = (
     "it uses the statistics of the whole graph, so no neighbourhood gives its result. Train with BatchNorm "
     "or LayerNorm(mode='node') in its place"
 )
-_DEPENDS = "its other operand may differ from node to node, by their numbers or by the size of the graph: load such values as features"
+_DEPENDS = (
+    "its other operand may differ from node to node, by their numbers or by the size of the graph: load such "
+    "values as features"
+)
 _WEIGHTS = Meaning("", lambda builder: builder.through(EdgeWeight()), WEIGHTS)
 
 
@@ -247,7 +250,7 @@ class Tracer(TorchFunctionMode):
         tainted: bool,
         number: Any,
     ) -> Any:
-        """The codes of the result, or None if it has been given them. `before` are the arguments as they were."""
+        """The result's codes, or None if it has been given them. `before` are the arguments as they were."""
         symbols, out = self.symbols, next(tensors(result), None)
         if name in KEEPING:
             floats = args[0].is_floating_point() or args[0].dtype == torch.bool
@@ -271,6 +274,8 @@ class Tracer(TorchFunctionMode):
                 raise Unfit("it chooses nodes or edges by their values, and no step does")
             if not is_trusted():
                 check_cut(symbols, name, watched)
+            elif out is not None and not out.numel():
+                self.structure.add(out)
             return move(symbols, func, name, args, kwargs, result)
         if name in _SCATTERING:
             return self._scattered(name, before, kwargs, result)
@@ -334,7 +339,7 @@ class Tracer(TorchFunctionMode):
             or (how != "sum" and given.get("include_self", True))
         ):
             raise Unfit(
-                "no step aggregates into a tensor that holds something already: start from zeros, and add that"
+                "no step aggregates into a tensor that holds something: start from zeros, and add that"
             )
         if index.dim() > 1:
             codes = self.symbols.shadow(index).movedim(dim, 0).flatten(1)

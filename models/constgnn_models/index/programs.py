@@ -1,4 +1,6 @@
-"""Adding and removing messages that a program works out for each edge: "Any message" in docs/proof-index.md."""
+"""Messages that a program works out for each edge: "Any message" in docs/proof-index.md."""
+
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,8 @@ def add_programmed(step: Aggregation, states: States, arcs: Arcs, queries: Bound
     assert step.program
     at_once = max(16, _NUMBERS_AT_ONCE // sum(step.program.sizes(arcs.width, queries.rows.shape[1])))
     for start in range(0, len(arcs.targets), at_once):
-        targets, coming, going, copies, factors, loops = (each[start : start + at_once] for each in arcs[:6])
+        parts: list[Any] = [each[start : start + at_once] for each in arcs[:6]]
+        targets, coming, going, copies, factors, loops = parts
         live = np.flatnonzero((sources := np.concatenate([coming, going])) >= 0)
         sent, edges = sources[live], live % len(targets)
         facts, owners = arcs.facts[sent, arcs.first_fact : arcs.first_fact + 3], targets[edges]

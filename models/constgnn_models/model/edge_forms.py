@@ -150,7 +150,7 @@ def reduced(
 def attended(
     builder: Builder, node_type: str, shares: list[Share], factors: list[list[Form]], heads: Ints
 ) -> Form:
-    """A sum under a softmax. The last of each share's factors is its scores, and `heads` has each column's."""
+    """A sum under a softmax. A share's last factor is its scores, and `heads` has each column's."""
     order, number, parts = (
         sparse.eye_array(len(heads), format="csr")[heads.argsort(kind="stable")],
         heads.max() + 1,

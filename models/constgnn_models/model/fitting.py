@@ -62,7 +62,7 @@ def fitted(model: Model, info: GraphInfo) -> Model:
 def _held_as(edges: Edges, info: GraphInfo) -> RelationKey | None:
     """The relation in which the graph lists these edges by their targets, if it does."""
     keys = [each.key for each in info.relations] or [Edges().relation]
-    if (key := edges.relation[:: -1 if edges.reversed else 1]) not in keys:
+    if (key := edges.stored) not in keys:
         return None
     number = info.reverses[keys.index(key)] if edges.reversed else keys.index(key)
     return keys[number] if number >= 0 else None
@@ -89,12 +89,13 @@ def misfit(model: Model, info: GraphInfo) -> str | None:
         if isinstance(step, Features) and (width := held[step.node_type]) != step.width():
             return f"the model takes {step.width()} features of a {step.node_type!r}, but {graph} has {width}"
         if isinstance(step, Aggregation) and not _held_as(step.edges, info):
-            if (key := step.edges.relation[:: -1 if step.edges.reversed else 1]) in relations or not held:
+            if (key := step.edges.stored) in relations or not held:
                 return (
-                    f"the model sends messages against the edges{f' of {spelt(key)}' * bool(held)}, and {graph} "
-                    "does not keep their reverse: load it with --reverse, or with reverse=True"
+                    f"the model sends messages against the edges{f' of {spelt(key)}' * bool(held)}, and "
+                    f"{graph} does not keep their reverse: load it with --reverse, or with reverse=True"
                 )
-            return f"the model has the relation {spelt(key)}, but {graph} has only {', '.join(map(spelt, relations))}"
+            has = ", ".join(map(spelt, relations))
+            return f"the model has the relation {spelt(key)}, but {graph} has only {has}"
         if isinstance(step, Aggregation) and step.reads_weights and not info.weighted:
             return f"the model reads edge weights, but {graph} was loaded without any"
     return unmet_need(model, info)

@@ -128,7 +128,7 @@ class Builder:
         return self._shared[key]
 
     def finished(self, values: Sequence[int]) -> tuple[tuple[Applied, ...], tuple[int, ...]]:
-        """The steps that these values need, and their numbers among those. Steps on edges are not among them."""
+        """The steps that these values need, and their numbers among those. None is a step on edges."""
         needed = set(values)
         for value in range(len(self._widths) - 1, self._inputs - 1, -1):
             needed.update(self.made(value).inputs if value in needed else ())

@@ -51,7 +51,18 @@ def from_hetero(
     links = [_links(key, each, nodes) for key, each in edges.items()]
     notes += [note for each in edges.values() for note in each.notes]
     data = typed_graph(nodes, links if directed else _paired(links), notes, scratch)
+    data = _in_order(data, list(edges))
     return replace(data, counted=True, adj_t=any(each.adj_t for each in edges.values()))
+
+
+def _in_order(data: GraphData, keys: list[RelationKey]) -> GraphData:
+    """A module gets its dicts in the graph's order, and may depend on that."""
+    places = np.array([keys.index(each.key) for each in data.relations], np.int32)
+    relations = (
+        each if each.reverse is None else each._replace(reverse=int(places[each.reverse]))
+        for each in sorted(data.relations, key=lambda each: keys.index(each.key))
+    )
+    return replace(data, relations=tuple(relations), edge_relations=places[data.edge_relations])
 
 
 def _nodes(

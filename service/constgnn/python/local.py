@@ -182,7 +182,7 @@ class Local(Interface):
 
         `head` says what its outputs are: one of several `classes`, any number of `labels`, or just `values`.
         Row i of an `nn.Embedding` is node i, or `ids[i]`, or with types `ids[type][i]`.
-        An `edge_type` of i stands for `relations[i]`, unless the graph's relations are named by their numbers.
+        An `edge_type` of i stands for `relations[i]`, unless the relations are named by their numbers.
         """
         import torch
 

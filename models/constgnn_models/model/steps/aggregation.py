@@ -46,6 +46,12 @@ class Edges(NamedTuple):
     reversed: bool = False
     """Whether the graph holds them the other way round. `relation` then has its two types exchanged."""
 
+    @property
+    def stored(self) -> RelationKey:
+        """The relation as the graph holds it."""
+        source, name, target = self.relation
+        return (target, name, source) if self.reversed else self.relation
+
 
 class States(NamedTuple):
     """Those of one aggregation, as they lie in the rows of a level."""
@@ -121,7 +127,7 @@ class Aggregation(Step):
         return self.width(*(sizes[value] for value in self.program.outputs))
 
     def table(self, outputs: Sequence[Bounded], sizes: Doubles) -> tuple[Doubles, Doubles]:
-        """The messages and facts that `add` takes, of a program's outputs. `sizes` are those of its inputs."""
+        """The messages and facts for `add`, from a program's outputs and the `sizes` of its inputs."""
         ((rows, errors),) = outputs
         return rows, np.column_stack([*errors, lengths(rows) + sizes])
 

@@ -4,7 +4,7 @@ The error rule is "Attention" in docs/proof-index.md.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,8 @@ class Attention(Aggregation):
     The score is leaky_relu(vector . m + q), with q from the node's second input, its query.
     """
 
-    name, title, linear, weights = "attention", "GAT", False, ("vectors", "leak", "loops")
+    name, title, linear = "attention", "GAT", False
+    weights: ClassVar[tuple[str, ...]] = ("vectors", "leak", "loops")
     _scored = BENDS_LAST
 
     def __init__(self, vectors: Any, leak: Any, loops: Any) -> None:

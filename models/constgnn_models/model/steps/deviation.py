@@ -22,7 +22,7 @@ from constgnn_storage.arrays import Doubles
 
 
 class Deviation(Aggregation):
-    """Coordinate by coordinate. Its state sums the messages, their squares, and the squares of their errors."""
+    """For each coordinate. Its state sums the messages, their squares, and their squared errors."""
 
     name, title, program = "deviation", "PNA", Program()
 

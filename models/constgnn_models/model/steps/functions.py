@@ -1,4 +1,4 @@
-"""Further functions of one number, applied to each coordinate. Their rules are "Steps" in docs/proof-index.md."""
+"""Further functions of a node's vector. Their rules are "Steps" in docs/proof-index.md."""
 
 import math
 from abc import abstractmethod
