@@ -17,7 +17,7 @@ class Picking(NamedTuple):
     """A call that picks along one dimension of its `data` by one tensor of whole numbers."""
 
     data: torch.Tensor
-    index: torch.Tensor
+    index: torch.Tensor  # type: ignore[assignment]
     dim: int
     parts: tuple[Any, ...] | None
     """What to subscript `data` with, if the index were in place of None. None for `gather`."""
@@ -85,7 +85,7 @@ def check_cut(symbols: Symbols, name: str, args: Any) -> None:
     parts, rows = args[1] if isinstance(args[1], tuple) else (args[1],), symbols.shadow(args[0]) % ROWS
     if name == "split":
         parts = (*[slice(None)] * (args[2:] or [0])[0], slice(args[1])) if isinstance(args[1], int) else ()
-    parts = [part for part in parts if part is not None]
+    parts = tuple(part for part in parts if part is not None)
     for at, part in enumerate(parts):
         dim = rows.dim() - len(parts) + at if any(each is ... for each in parts[:at]) else at
         bounds = (part.start, part.stop) if isinstance(part, slice) else ()

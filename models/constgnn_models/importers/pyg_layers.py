@@ -7,6 +7,7 @@ import inspect
 import math
 from collections.abc import Callable
 from functools import cache
+from operator import itemgetter
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -107,22 +108,19 @@ def _softmax(tracer: "Tracer", given: dict[str, Any], out: torch.Tensor) -> None
 
 def _edges_of(tracer: "Tracer", edge_index: torch.Tensor, end: int = 1) -> tuple[Edges, list[scatters.Part]]:
     """Its one relation, beside which there may be added self-loops."""
-    parts = scatters.parts_of(
-        tracer.symbols, Cells(*np.full((2, edge_index.shape[1], 1), -1)), tracer.row(edge_index, end)
+    nothing = Cells(*np.full((2, edge_index.shape[1], 1), -1))
+    parts, others = (
+        scatters.parts_of(tracer.symbols, nothing, tracer.row(edge_index, at)) for at in (end, 1 - end)
     )
-    others = scatters.parts_of(
-        tracer.symbols, Cells(*np.full((2, edge_index.shape[1], 1), -1)), tracer.row(edge_index, 1 - end)
-    )
-    (edges, *more), (back, *_) = (
-        [part.edges for part in each if part.edges] or [None] for each in (parts, others)
-    )
+    forth, back = ([part.edges for part in each if part.edges] for each in (parts, others))
     if (
-        more
-        or not (edges and back and edges.reversed != back.reversed)
-        or any(part.offset for part in (*parts, *others))
+        len(forth) != 1
+        or not back
+        or forth[0].reversed == back[0].reversed
+        or any(p.offset for p in parts + others)
     ):
         raise Unfit(scatters.CHANGED_EDGES)
-    return edges, parts
+    return forth[0], parts
 
 
 def _matrix(tracer: "Tracer", matrix: torch.Tensor) -> tuple[Any, Edges]:
@@ -160,13 +158,8 @@ def _gcn_norm(tracer: "Tracer", given: dict[str, Any], out: Any) -> None:
     for part in parts:
         space = part.edges.stored if part.edges else part.node_type
         try:
-            inputs = [
-                symbols.chosen(
-                    next(
-                        symbols.groups(by_rows(tracer, out[1], 0).map(lambda a, p=part: a[p.places]))
-                    ).patterns[0]
-                )
-            ]
+            cells = by_rows(tracer, out[1], 0).map(itemgetter(part.places))
+            inputs = [symbols.chosen(next(symbols.groups(cells)).patterns[0])]
             build: Any = lambda _, form: form  # noqa: E731
         except InvalidRequest as refusal:
             inputs, build = [], refusing(str(refusal))

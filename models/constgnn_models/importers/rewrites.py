@@ -26,7 +26,7 @@ def _matmul(first: Tensor, second: Tensor) -> Tensor:
     return (first.unsqueeze(-1) * second.unsqueeze(-3 if first.dim() > 1 else -2)).sum(-2)
 
 
-def _einsum(equation: str, *operands: Any) -> Tensor:
+def _einsum(equation: str, *operands: Any) -> Any:
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     if not arrow or "." in given:
         raise Unfit("no step takes an equation without `->`, or with `...`")

@@ -144,8 +144,7 @@ def _checked(output: Any, tracer: Tracer) -> Call:
         raise InvalidRequest(
             f"the module returns a {type(output).__name__}: choose one tensor, as in "
             "forward=lambda module, x, edge_index: module(x, edge_index)[0], or name a method that "
-            "returns one "
-            "with --forward"
+            "returns one with --forward"
         )
     if output not in tracer.symbols:
         raise InvalidRequest("the module's output does not come from the node features by torch functions")

@@ -82,7 +82,7 @@ def softmax(symbols: Symbols, scores: Cells, index: torch.Tensor, what: str) -> 
         tag = Tag(None, tuple(part.edges for part in own))
         for part in own:
             call = symbols.chosen(part.pattern)
-            call = symbols.new(Meaning("", alone, tag=tag), [call], call.space, codes.shape[1])
+            call = symbols.new(Meaning("", alone, tag=tag), [call], call.space, part.pattern.codes.size)
             codes[part.places] = codes_of(call, part.rows)
     return codes
 
@@ -147,10 +147,10 @@ def _meaning(symbols: Symbols, parts: list[Part], how: str, width: int) -> tuple
     if (kind := tag.kind if tag else MeanWithSelf if how == "mean" else None) and (
         call := _plain_source(symbols, parts, rest)
     ):
-        over = next(filter(None, edges))
-        if tag or (len(parts) == 2 and None in edges and over.loops):
-            over = over._replace(weighted=bool(tag and tag.weighted), loops=True)
-            return lambda _, form: form.aggregated(kind, over), [call], ", edge weights" * over.weighted
+        one = next(filter(None, edges))
+        if tag or (len(parts) == 2 and None in edges and one.loops):
+            one = one._replace(weighted=bool(tag and tag.weighted), loops=True)
+            return lambda _, form: form.aggregated(kind, one), [call], ", edge weights" * one.weighted
     if tag and tag.kind:
         tag, rest = None, factors
     shares, inputs, heads = [], list[Call](), None
@@ -161,7 +161,7 @@ def _meaning(symbols: Symbols, parts: list[Part], how: str, width: int) -> tuple
         constant = np.prod([np.ones(width), *(each.values for each in own if each.is_constant)], axis=0)
         shares.append(Share(over, len(calls), constant))
         inputs += [*calls, *(marks[at][0].inputs if tag else ())]
-        columns = marks[at][1].codes - marks[at][0].first if tag else None
+        columns: Any = marks[at][1].codes - marks[at][0].first if tag else None
         if tag and (len(set(np.bincount(columns))) > 1 or (heads is not None and (columns != heads).any())):
             raise Unfit("no step takes attention whose heads differ in width")
         heads = columns

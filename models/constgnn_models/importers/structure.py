@@ -8,69 +8,18 @@ from typing import Any
 
 import torch
 
-FRESH = {
-    "zeros_like",
-    "ones_like",
-    "new_zeros",
-    "new_ones",
-    "new_full",
-    "full_like",
-    "new_empty",
-    "empty_like",
+MAKING = {
+    spelt.format(name) for name in ("zeros", "ones", "full", "empty") for spelt in ("{}", "new_{}", "{}_like")
 }
-"""They take only a shape from their argument."""
-MAKING = FRESH | {"zeros", "ones", "full", "empty"}
-KEEPING = {
-    "clone",
-    "contiguous",
-    "cpu",
-    "data",
-    "detach",
-    "double",
-    "float",
-    "to",
-    "type",
-    "type_as",
-    "long",
-    "int",
-}
+"""They take only a shape from any tensor that they are given."""
+KEEPING = {"clone", "contiguous", "cpu", "data", "detach", "double", "float", "to", "type", "type_as", "long"}
+KEEPING |= {"int"}
 """They keep the values, unless they make whole numbers of them."""
-MOVING = {
-    "flatten",
-    "reshape",
-    "reshape_as",
-    "squeeze",
-    "unsqueeze",
-    "view",
-    "view_as",
-    "unflatten",
-    "expand",
-}
-MOVING |= {
-    "expand_as",
-    "broadcast_to",
-    "repeat",
-    "tile",
-    "repeat_interleave",
-    "transpose",
-    "permute",
-    "t",
-    "T",
-}
-MOVING |= {
-    "mT",
-    "movedim",
-    "swapaxes",
-    "flip",
-    "roll",
-    "cat",
-    "concat",
-    "concatenate",
-    "stack",
-    "hstack",
-    "vstack",
-}
-MOVING |= {"column_stack", "unbind", "split", "chunk", "tensor_split", "split_with_sizes", "select", "narrow"}
+MOVING = {"flatten", "reshape", "reshape_as", "squeeze", "unsqueeze", "view", "view_as", "unflatten"}
+MOVING |= {"expand", "expand_as", "broadcast_to", "repeat", "tile", "repeat_interleave", "transpose", "mT"}
+MOVING |= {"permute", "movedim", "swapaxes", "flip", "roll", "cat", "concat", "concatenate", "stack"}
+MOVING |= {"vstack", "column_stack", "unbind", "split", "chunk", "tensor_split", "split_with_sizes"}
+MOVING |= {"select", "narrow", "t", "T", "hstack"}
 INDEXING = {"getitem", "index_select", "gather", "embedding"}
 _BY_NUMBER = {"eq", "ne", "lt", "le", "gt", "ge", "invert", "logical_not", "and", "or", "add", "sub", "rsub"}
 _BY_NUMBER |= {"mul", "div", "remainder", "one_hot", "bool", "neg", "linear", "relu", "sigmoid", "tanh"}

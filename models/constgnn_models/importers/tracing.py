@@ -348,7 +348,7 @@ class Tracer(TorchFunctionMode):
                 raise Unfit(NOT_LOCAL)
         return pyg_layers.scatter_codes(self, given.get("src", given.get("source")), index, dim, result, how)
 
-    def _numbered(self, numbers: torch.Tensor) -> torch.Tensor:
+    def _numbered(self, numbers: torch.Tensor) -> Any:
         """`arange` of the number of nodes of a type, in the probe or in the user's graph."""
         if (node_type := self.tables.type_numbered_by(numbers)) is None:
             return numbers
