@@ -32,7 +32,9 @@ class Network:
 
     def on(self, info: GraphInfo) -> "Fitted":
         """It holds for every version of the graph, so the model is held to the graph just once."""
-        key: tuple[object, ...] = info.width, info.weighted, info.counted, info.adj_t
+        key: tuple[object, ...] = info.width, info.weighted, info.counted, info.adj_t, info.reverses
+        if info.events:
+            key = *key, info.events.widths, info.events.maybe_weights
         if info.types:
             key = *key, *(each[:2] for each in info.types), *(each.key for each in info.relations)
         if not (found := self._fitted.get(key)):

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from constgnn.operations.schemas import classes as class_schemas
+from constgnn.operations.schemas import edges as edge_schemas
 from constgnn.operations.schemas import embeddings as schemas
 from constgnn.operations.schemas import problems
 from constgnn.operations.schemas import scores as score_schemas
@@ -152,6 +153,16 @@ class NodeClassification(class_schemas.NodeReply):
 
 class NodeClassifications(_Batch[NodeClassification]):
     """Answers in the order asked. Reading that of a failed node raises its error."""
+
+
+class EdgeClassification(edge_schemas.EdgeReply):
+    model_config = _FROZEN
+
+    queries: Queries
+
+
+class EdgeClassifications(_Batch[EdgeClassification]):
+    """Answers in the order asked. Reading that of a failed edge raises its error. `errors` goes by id."""
 
 
 class Estimate(class_schemas.EstimateReply):

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from constgnn_storage.arrays import Bools, Bytes, Floats, Ints, Ints32, Words
 from constgnn_storage.graph.data import GraphData, no_progress
 from constgnn_storage.graph.description import describe
+from constgnn_storage.graph.events import in_blocks
 from constgnn_storage.graph.features import checked_blocks
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import Graph
@@ -30,6 +31,9 @@ class MemoryGraph(Graph):
             describe(name, seed, data, edges, self._features, None), version=0, radius_limit=None
         )
         self._records = edges.records
+        self._entries = {
+            key: value for block in in_blocks(edges.entries, 1 << 16) for key, value in block.items()
+        }
 
     def find(self, ids: Sequence[str]) -> Ints:
         places = pc.index_in(pa.array(ids, pa.large_string()), self._ids)
@@ -59,6 +63,9 @@ class MemoryGraph(Graph):
     def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         assert self._records is not None
         return self._records[_places(self._offsets, self._items, neighbors, vertices)]
+
+    def entries(self, keys: Sequence[str]) -> list[bytes | None]:
+        return list(map(self._entries.get, keys))
 
     def draw(self, reads: Reads) -> tuple[Ints, Ints]:
         if (reads.degrees > reads.limits).any():

@@ -87,7 +87,7 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
         assert not expected
         for name in names:
             version = store.open(name).info.version
-            info, applied = store.accept(name, CHANGES)
+            info, applied, *_ = store.accept(name, CHANGES)
             assert info.version == version and not applied
             assert store.apply(name, Changes([], [("1", "39")], [], [], "second")).version == version + 1
             assert [each.batch_id for each in store.receipts(name)] == ["first", "second"]

@@ -148,7 +148,13 @@ def aggregate(step, own, others, query=None):
         rows.flags.writeable = facts.flags.writeable = False
         arcs = Arcs(nodes, nodes, nodes[:0], none, none, none > 0, rows, 0, WIDTH, facts, 0)
         if step.program:
-            add_programmed(step, states, arcs, query or Bounded.exact(rows[:, :0]), np.empty((CASES, 0)))
+            add_programmed(
+                step,
+                states,
+                arcs,
+                query or Bounded.exact(rows[:, :0]),
+                *[np.empty((len(arcs.targets), 0))] * 2,
+            )
         else:
             step.add(states, arcs, query and query.widened().rows)
     around = Around(np.full(CASES, DEGREE), np.zeros(CASES, np.int64))

@@ -154,7 +154,7 @@ def test_a_commit_whose_reply_is_lost_says_that_it_may_have_landed(url, store, n
         between.last_words, between.hang_up = b"\x00\x02\xb0\x12", True  # Bolt's COMMIT
         with pytest.raises(Unavailable, match="may have landed"):
             writer.apply(name, batch)
-    info, applied = store.accept(name, batch)
+    info, applied, *_ = store.accept(name, batch)
     assert (info.version, info.nodes, applied) == (2, 79, False)
     store.drop(name)
 

@@ -34,19 +34,19 @@ def ratings(**attributes):
 def test_types_keep_their_names_features_and_reverses(local):
     data = ratings(time=torch.arange(3), edge_attr=torch.ones(3, 2))
     data["user", "follows", "user"].edge_index = torch.tensor([[0, 2], [1, 2]])
-    report = local.load(undirected(data))
+    report = local.load(undirected(data), edge_feature_columns=[], time_column=False)
     assert [each[:3] for each in report.info.types] == [("user", 0, 3), ("movie", 2, 2)]
     assert [(each.name, each.reverse) for each in report.info.relations] == [
-        ("rates", 1),
+        ("rates", 2),
+        ("follows", 1),
         ("rev_rates", 0),
-        ("follows", 2),
     ]
     rated = {("user:0", "movie:0"), ("user:0", "movie:1"), ("user:1", "movie:1")}
     assert edges_of(local, "rates").keys() == rated
     assert edges_of(local, "rev_rates").keys() == {pair[::-1] for pair in rated}
     assert edges_of(local, "follows").keys() == {("user:0", "user:1"), ("user:1", "user:0"), ("user:2",) * 2}
     assert features_of(local)["movie:1"] == [3, 4]
-    assert "ignored edge_attr, time; times and edge feature vectors are left out" in str(report)
+    assert "ignored edge_attr, time; weight_column=, edge_feature_columns=" in str(report)
 
 
 def test_relations_that_differ_are_no_reverses(local):

@@ -31,7 +31,7 @@ def test_the_report_accounts_for_every_row_and_column(cli):
         "3 nodes, 3 undirected edges, 1 of them self-loops, no features",
         "1 duplicate edges",
         "1 edges are listed in both directions",
-        "ignored column(s) 'day'; times and edge feature vectors are left out",
+        "ignored column(s) 'day'; a table's times and edge features need --time-column",
     ):
         assert part in report
     assert "4 directed edges" in cli(*LOAD, "--directed", "--replace").out

@@ -81,7 +81,8 @@ def test_notes_name_what_was_left_out(load):
         "e.csv: skipped line 1 as a title: 'Payments'.",
         "e.csv: took line 3 as the header: 'source, target, weight'.",
         "e.csv: skipped 1 comment line(s).",
-        "e.csv: ignored column(s) 'weight'; times and edge feature vectors are left out, and weights need "
+        "e.csv: ignored column(s) 'weight'; "
+        "a table's times and edge features need --time-column and --edge-feature-columns, and weights need "
         "--weight-column.",
         "Ids are text: '1.0' is not the same node as the integer it spells.",
     )

@@ -56,7 +56,7 @@ def test_one_table_with_two_types(cli, home, duplicates, weight):
     features = ("--features", "data/movies.csv", "--feature-type", "movie", "--feature-columns", "year")
     options = ("--relation", "rates", "--weight-column", "stars", "--duplicates", duplicates)
     report, graph = cli("load", "data/ratings.csv", *TYPES, *features, *options).out, stored(home)
-    assert "ignored column(s) 'time'; times and edge feature vectors are left out" in report
+    assert "ignored column(s) 'time'; a table's times and edge features need --time-column" in report
     assert graph.features == {
         "user:1": [],
         "user:2": [],

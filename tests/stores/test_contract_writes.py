@@ -96,7 +96,7 @@ def test_other_changes_under_a_used_batch_id_are_refused(store, replica, name):
             replica.apply(name, other)
     with pytest.raises(UnknownNode):
         store.apply(name, Changes(add_edges=[("0", "nobody")], batch_id="refused"))
-    info, applied = store.accept(name, Changes(remove_nodes=["b"], batch_id="refused"))
+    info, applied, *_ = store.accept(name, Changes(remove_nodes=["b"], batch_id="refused"))
     assert (applied, info.nodes, info.edges) == (True, 4, 2)
 
 
@@ -109,7 +109,7 @@ def test_batch_ids_survive_a_copy_in_both_directions(store, reference, name):
     store.apply(name, Changes(batch_id="m"))
     store.copy(name, reference, replace=True)
     for each in (store, reference):
-        info, applied = each.accept(name, adding)
+        info, applied, *_ = each.accept(name, adding)
         assert not applied and info.edges == 1
         assert [receipt.batch_id for receipt in each.receipts(name)] == ["z/é", "a", "m"]
         with pytest.raises(InvalidRequest, match="other changes"):

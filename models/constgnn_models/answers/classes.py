@@ -1,14 +1,16 @@
 """From certified embeddings to certified classes. Proof: "Classes" in docs/proof.md."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from numpy.typing import NDArray
+from scipy.special import expit
 
+from constgnn_models.model.decoder import Decoder
 from constgnn_models.model.model import Model
 from constgnn_models.model.steps.linear import Linear
-from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Floats, Ints
+from constgnn_storage.arrays import SAFE_SIDE, Bools, Doubles, Ints
 
 
 class Classes(NamedTuple):
@@ -26,13 +28,14 @@ class Head:
     """One class of several, by a softmax."""
 
     @staticmethod
-    def of(model: Model) -> "Head | None":
+    def of(model: Model | Decoder) -> "Head | None":
         if model.returns == "probabilities":
             return ChancesHead(model)
         return (LabelsHead if model.multilabel else Head)(model) if model.classes else None
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model | Decoder) -> None:
         head = model.head or Linear(np.eye(len(model.classes)), np.zeros(len(model.classes)))
+        self.names, self.multilabel = model.classes, model.multilabel
         self._weight: Doubles = head.weight.astype(np.float64)
         self._bias: Doubles = head.bias.astype(np.float64)
         self._gaps = SAFE_SIDE * self._slopes()
@@ -43,10 +46,10 @@ class Head:
         """How fast each quantity that decides a class can move: here, the lead of each over each."""
         return np.array([np.linalg.norm(self._weight - row, axis=1) for row in self._weight])
 
-    def logits(self, values: Floats) -> Doubles:
-        return values @ self._weight.T + self._bias
+    def logits(self, values: NDArray[Any]) -> Doubles:
+        return np.asarray(values @ self._weight.T + self._bias)
 
-    def classify(self, values: Floats, bounds: Doubles, rounding: Doubles) -> Classes:
+    def classify(self, values: NDArray[Any], bounds: Doubles, rounding: Doubles) -> Classes:
         logits = self.logits(values)
         top, leads = logits.argmax(axis=1), logits.max(axis=1, keepdims=True) - logits
         weights = np.exp(-leads)
@@ -58,18 +61,28 @@ class Head:
             beaten.sum(axis=1) == len(self._bias) - 1,
         )
 
-    def against(self, label: int, threshold: float, values: Floats, radii: Doubles) -> tuple[Bools, Bools]:
+    def against(
+        self, label: int, threshold: float, values: NDArray[Any], radii: Doubles
+    ) -> tuple[Bools, Bools]:
         """Whether the label's probability is above the threshold, and whether the radius settles that."""
         odds, low, high = self._log_odds(label, self.logits(values), np.minimum(radii, 1e100))
         line = math.log(threshold) - math.log1p(-threshold)
         slack = (SAFE_SIDE - 1) * (1 + abs(line))
         return odds > line, (low > line + slack) | (high < line - slack)
 
+    def spread(self, values: NDArray[Any], radii: Doubles) -> Doubles:
+        """The most that any probability can move. Near 0 and 1 that is far less than `gain` allows."""
+        logits = self.logits(values)
+        stands, least, most = expit(
+            np.stack([self._log_odds(at, logits, radii) for at in range(len(self._bias))], 1)
+        )
+        return np.asarray(SAFE_SIDE * np.maximum(most - stands, stands - least).max(axis=0) + 1e-15)
+
     def _log_odds(self, label: int, logits: Doubles, radii: Doubles) -> tuple[Doubles, Doubles, Doubles]:
         """As they stand, at their least and at their most."""
-        rivals = np.delete(logits - logits[:, [label]], label, axis=1)
-        moves = np.outer(radii, np.delete(self._gaps[label], label))
-        odds, low, high = (-logsumexp(rivals + sign * moves, axis=1) for sign in (0, 1, -1))
+        others = np.arange(len(self._bias)) != label
+        rivals, moves = logits[:, others] - logits[:, [label]], radii[:, None] * self._gaps[label, others]
+        odds, low, high = -np.logaddexp.reduce([rivals, rivals + moves, rivals - moves], axis=2)
         return odds, low, high
 
 
@@ -79,7 +92,7 @@ class LabelsHead(Head):
     def _slopes(self) -> Doubles:
         return np.asarray(np.linalg.norm(self._weight, axis=1))
 
-    def classify(self, values: Floats, bounds: Doubles, rounding: Doubles) -> Classes:
+    def classify(self, values: NDArray[Any], bounds: Doubles, rounding: Doubles) -> Classes:
         logits = self.logits(values)
         clear = np.abs(logits) > self._gaps * np.minimum(bounds + rounding, 1e100)[:, None]
         return Classes(
@@ -97,19 +110,21 @@ class LabelsHead(Head):
 class ChancesHead(Head):
     """No coordinate moves further than the vector does. A lone probability is that of the second of two."""
 
-    def __init__(self, model: Model) -> None:
-        self.gain = 1.0
+    def __init__(self, model: Model | Decoder) -> None:
+        self.gain, self.names, self.multilabel = 1.0, model.classes, model.multilabel
 
-    def classify(self, values: Floats, bounds: Doubles, rounding: Doubles) -> Classes:
+    def classify(self, values: NDArray[Any], bounds: Doubles, rounding: Doubles) -> Classes:
         chances = _chances(values)
         clear = np.abs(chances - 0.5) > SAFE_SIDE * (bounds + rounding)[:, None]
         return Classes(chances, np.minimum(bounds, 1), chances.argmax(axis=1), np.asarray(clear.all(axis=1)))
 
-    def against(self, label: int, threshold: float, values: Floats, radii: Doubles) -> tuple[Bools, Bools]:
+    def against(
+        self, label: int, threshold: float, values: NDArray[Any], radii: Doubles
+    ) -> tuple[Bools, Bools]:
         lead = _chances(values)[:, label] - threshold
         return lead > 0, np.abs(lead) > SAFE_SIDE * radii
 
 
-def _chances(values: Floats) -> Doubles:
+def _chances(values: NDArray[Any]) -> Doubles:
     chances = values.astype(np.float64)
     return np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances

@@ -14,10 +14,11 @@ from constgnn_models.index.levels import Level
 from constgnn_models.model.steps.degrees import UnevenLoop, uneven_loop
 from constgnn_models.model.steps.sources import Inputs
 from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, lengths
-from constgnn_storage.arrays import ROUNDING, Bytes, Ints
+from constgnn_storage.arrays import ROUNDING, Bytes, Floats, Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Graph, GraphInfo
+from constgnn_storage.graph.relations import read_events
 from constgnn_storage.sampling.meter import Meter
 
 
@@ -60,7 +61,7 @@ def fill(
     meter = Meter(graph, len(members), min(ask.max_queries, limits.most_queries), limits.checkpoint)
     meter.counts[:], halves = out.counts[members], np.array_split(np.arange(len(members)), 2)
     try:
-        found = reach(meter, roots, len(floor.levels) - 1)
+        found = reach(meter, roots, len(floor.levels) - 1, any(level.reads_events for level in floor.levels))
     except Crowded:
         return again(*halves)
     meter.charge(**{oracle: each * found.sizes for oracle, each in floor.queries.items()})
@@ -104,7 +105,13 @@ def _climb(meter: Meter, found: Reach, floor: Floor) -> Bounded:
                 slice(*offsets[[0, -1]]),
             )
             sources = found.neighbors[listed]
-            links = Links(targets, sources, sources == targets + part.start, found.traits[listed])
+            links = Links(
+                targets,
+                sources,
+                sources == targets + part.start,
+                found.traits[listed],
+                partial(meter.paid, read_events),
+            )
             level.receive(rows, slice(None), given[part])
             level.count(rows, degrees, links)
             level.restart(rows, below, links, NONE)
@@ -116,15 +123,20 @@ def lone_rounding(levels: Sequence[Level], info: GraphInfo, types: Sequence[str]
     """That of a node with no neighbours, whose features are as long as any. It reads no graph."""
     ids = [f"{name}:new" for name in types] or ["new"]
     features = np.full((len(ids), info.width), info.ball.extent / max(info.width, 1) ** 0.5, np.float32)
+    try:
+        values, errors = isolated(levels, ids, features)
+    except InvalidRequest:  # the model does not take such features, as where it looks them up
+        return 0.0
+    return float((errors[ROUNDED] + ROUNDING * lengths(values)).max())
+
+
+def isolated(levels: Sequence[Level], ids: list[str], features: Floats) -> Bounded:
+    """The embeddings of nodes that have no edges. It reads no graph."""
     inputs, handed = levels[0].inputs(features, lambda: ids)
     for level in levels:
         level.receive(rows := level.blank(len(ids)), slice(None), handed)
-        try:
-            handed = level.settle(rows, NONE, None if level.number else inputs)
-        except InvalidRequest:  # the model does not take such features, as where it looks them up
-            return 0.0
-    values, errors = levels[-1].embeddings(rows)
-    return float((errors[ROUNDED] + ROUNDING * lengths(values)).max())
+        handed = level.settle(rows, NONE, None if level.number else inputs)
+    return levels[-1].embeddings(rows)
 
 
 def _first_rows(level: Level, meter: Meter, vertices: Ints) -> tuple[Bytes, Inputs]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from constgnn_models.sampler.kernels import number
 from constgnn_storage.arrays import Bools, Ints
-from constgnn_storage.graph.relations import list_degrees, whole_lists
+from constgnn_storage.graph.relations import COPIES, list_degrees, whole_lists
 from constgnn_storage.jit import kernel
 from constgnn_storage.sampling.meter import Meter
 
@@ -34,17 +34,18 @@ class Reach(NamedTuple):
     """How many vertices each answer reaches."""
 
 
-def reach(meter: Meter, roots: Ints, hops: int) -> Reach:
+def reach(meter: Meter, roots: Ints, hops: int, by_event: bool = False) -> Reach:
     """It asks once for the degree and the list of each vertex within `hops` - 1 hops.
 
+    `by_event` pays for each further copy of an edge too.
     If the meter refuses any answer, the result is of no use for the others either.
     """
     places, firsts = number(roots)
     vertices, ends, owners = roots[firsts], [len(firsts)], np.arange(len(roots))
     starts, members = np.arange(len(roots) + 1), places
-    degrees = neighbors = np.empty(0, np.int64)
+    degrees = neighbors = further = np.empty(0, np.int64)
     traits = []
-    offsets, paid = np.zeros(1, np.int64), np.zeros((2, len(roots)), np.int64)
+    offsets, paid = np.zeros(1, np.int64), np.zeros((3, len(roots)), np.int64)
     for _ in range(hops):
         askers, new = owners.repeat(np.diff(starts)), slice(len(degrees), len(vertices))
         meter.charge(degree=(np.diff(starts) - paid[0]) * meter.info.relation_count)
@@ -58,6 +59,11 @@ def reach(meter: Meter, roots: Ints, hops: int) -> Reach:
             raise Crowded
         bounds, found, of_these = meter.paid(whole_lists, vertices[new], counts)
         traits.append(of_these)
+        if by_event:
+            further = np.append(further, np.diff(np.append(0, (of_these[:, COPIES] - 1).cumsum())[bounds]))
+            owed = np.bincount(askers, further[members], len(roots)).astype(np.int64)
+            meter.charge(neighbor=owed - paid[2])
+            paid[2] = owed
         numbers, firsts = number(reached := np.concatenate([vertices, found]))
         offsets, neighbors = (
             np.append(offsets, offsets[-1] + bounds[1:]),

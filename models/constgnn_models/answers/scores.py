@@ -61,7 +61,7 @@ def decoded(decoder: Decoder, backwards: bool, source: Vectors, targets: Vectors
         )
         for each in ((targets, source) if backwards else (source, targets))
     ]
-    scores, errors = decoder.scores(*ends)
+    scores, errors = decoder.scores(ends[0], ends[1])
     if not np.isfinite(scores).all():
         raise InvalidRequest("the link decoder overflows float32 on these embeddings")
     return scores[:, 0].astype(np.float64), np.fmin(SAFE_SIDE * errors.sum(axis=0), 1e300)

@@ -16,18 +16,10 @@ from constgnn_storage.graph.types import RelationKey
 
 ADJACENCY, NEXT_PLACE = "adj_t", "*args"
 _BY_PLACE = ("x", "edge_index", "edge_weight")
-_KNOWN = {
-    "x",
-    "edge_index",
-    ADJACENCY,
-    "node_id",
-    "n_id",
-    "edge_label_index",
-    "edge_type",
-    "batch_size",
-    "adjs",
-}
+_TIMES = {"time", "edge_time", "t", "timestamp", "timestamps", "edge_age", "age"}
+_KNOWN = {"x", "edge_index", ADJACENCY, "node_id", "n_id", "edge_label_index", "edge_label_attr", "edge_type"}
 _KNOWN |= {"num_sampled_nodes_per_hop", "num_sampled_edges_per_hop", "num_sampled_nodes", "num_sampled_edges"}
+_KNOWN |= {"batch_size", "adjs"}
 
 
 class Offer(NamedTuple):
@@ -51,13 +43,14 @@ class Signature:
         self._relations = list(relations)
         self._all = parameters = list(inspect.signature(function).parameters.values())
         self._loose = any(each.kind is each.VAR_POSITIONAL for each in parameters[:2])
+        self._takes_keywords = any(each.kind is each.VAR_KEYWORD for each in parameters)
         names = [_stem(each.name) for each in parameters]
         self.takes_data = not self._loose and (
             names[:1] in (["data"], ["batch"]) or (len(names) == 1 and names[0] not in {*_KNOWN, *_BY_PLACE})
         )
         self.adjacency = next((name for name in names if name.startswith("adj") and name != "adjs"), "")
-        self.takes_relations = "edge_type" in names
         """The parameter whose name suggests a sparse matrix."""
+        self.takes_relations, self._takes_asked_features = "edge_type" in names, "edge_label_attr" in names
         code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
         texts = [each for each in (code.co_consts if code else ()) if isinstance(each, str)]
         texts += [name for name in (code.co_names if code and self.takes_data else ()) if "weight" in name]
@@ -68,20 +61,38 @@ class Signature:
     def requires_weights(self) -> bool:
         return any(self._role(place, each) == "edge_weight" for place, each in enumerate(self._all))
 
-    def slots(self, typed: bool) -> list[str]:
-        """All that might take the weights, and would otherwise be None or absent."""
+    @property
+    def unclear(self) -> str | None:
+        """A required parameter that only its place gives the edges' features, or else their weights."""
+        by_place = (
+            each.name for place, each in enumerate(self._all) if self._role(place, each) == "edge_weight"
+        )
+        return next(
+            (
+                name
+                for name in by_place
+                if not ("weight" in name or names_features(name) or _stem(name) in _TIMES)
+            ),
+            None,
+        )
+
+    def slots(self, typed: bool, features: bool) -> list[str]:
+        """All that might take the weights, and would otherwise get nothing, not even edge `features`."""
         found = [
             each.name
             for place, each in enumerate(self._all)
             if _is_optional(each) and not self._role(place, each) and _may_be_a_tensor(each)
         ]
-        if self.takes_data or any(each.kind is each.VAR_KEYWORD for each in self._all):
+        if self.takes_data or self._takes_keywords:
             endings = ("_dict", "") if typed and not self.takes_data else ("",)
             taken = {_stem(each.name) for each in self._all}
             usual = [
                 name + end for name in ("edge_weight", "edge_attr") if name not in taken for end in endings
             ]
             found += [*usual, *self._keys]
+        found = [
+            slot for slot in found if not (features and names_features(slot)) and _stem(slot) not in _TIMES
+        ]
         return list(dict.fromkeys(found)) + [NEXT_PLACE] * any(
             each.kind is each.VAR_POSITIONAL for each in self._all
         )
@@ -91,7 +102,9 @@ class Signature:
         probe, reads, numbers = tracer.probe, tracer.reads, tracer.symbols.numbers
         parts: dict[str, Any] = {"x": numbers | tracer.features, "node_id": numbers, "n_id": numbers}
         parts["edge_index"] = parts[ADJACENCY] = tracer.edges
-        parts["edge_weight"] = tracer.weights
+        parts["edge_weight"], parts["time"] = tracer.weights, tracer.times
+        if probe.attributes:
+            parts["edge_attr"] = {key: rows for key, rows in tracer.attributes.items() if key}
         parts["edge_type"] = {
             key: torch.full([probe.size(key)], number)
             for key, number in self._numbered([*probe.edges], offer).items()
@@ -99,7 +112,7 @@ class Signature:
         if offer.sparse:
             matrices = probe.weighted_matrices if ADJACENCY in offer.slots else probe.matrices
             parts["edge_index"] = parts[ADJACENCY] = {key: matrix.clone() for key, matrix in matrices.items()}
-        reads.add([parts, tracer.pairs])
+        reads.add([parts, tracer.pairs, tracer.attributes])
         tracer.structure.add([parts["edge_type"], parts[ADJACENCY]])
         with tracer:
             given = parts if probe.typed and not offer.flat else _flattened(parts)
@@ -107,6 +120,7 @@ class Signature:
                 given["edge_weight"] = tree_map(lambda each: each[:, None], given["edge_weight"])
         size = reads.size(next(iter(probe.counts.values())), "`batch_size`")
         given |= {"edge_label_index": tracer.pairs, "batch_size": size if given is not parts else None}
+        given["edge_label_attr"] = tracer.attributes.get(None)
         given["adjs"], tracer.touched_weights = (
             [_Hop(given["edge_index"], None, (size, size))] * layers,
             False,
@@ -116,12 +130,18 @@ class Signature:
         placed, named = [given["x"], given["edge_index"]] if self._loose else [], dict[str, Any]()
         for place, each in enumerate(() if self._loose else self._all):
             role = self._role(place, each) or "edge_weight" * (each.name in offer.slots)
-            optional = role in ("edge_label_index", "edge_type") and _is_optional(each) and not probe.typed
+            if probe.attributes and (names_features(each.name) or each.name == self.unclear):
+                role = "edge_attr"
+            role = "time" if place > 1 and _stem(each.name) in _TIMES else role
+            asks = role in ("edge_label_index", "edge_label_attr") and not self._takes_asked_features
+            optional = (asks or role == "edge_type") and _is_optional(each) and not probe.typed
             if role and not (optional or (role == "batch_size" and _is_optional(each))):
                 if each.kind is not each.KEYWORD_ONLY and place == len(placed):
                     placed.append(given.get(role))
                 else:
                     named[each.name] = given.get(role)
+        if probe.attributes and self._takes_keywords and not self.takes_data:
+            named |= {key: given["edge_attr"] for key in self._keys if names_features(key)}
         for slot in offer.slots:
             if slot == NEXT_PLACE:
                 placed.append(given["edge_weight"])
@@ -185,6 +205,10 @@ def names_weights(slot: str) -> bool:
     return _stem(slot) in ("edge_weight", "edge_weights", "edge_attr", ADJACENCY)
 
 
+def names_features(name: str) -> bool:
+    return _stem(name).removesuffix("s") in ("edge_attr", "edge_feature", "edge_feat")
+
+
 def _stem(name: str) -> str:
     return name.removesuffix("_dict")
 
@@ -220,5 +244,8 @@ def _data(probe: Probe, offer: Offer, given: dict[str, Any], reads: Reads) -> An
     for key in probe.edges:
         own = {slot: part("edge_weight", key) for slot in offer.slots if slot != ADJACENCY}
         own |= {edges: part(edges, key), "edge_label_index": given["edge_label_index"]}
+        own |= dict.fromkeys(("time", "edge_time"), part("time", key))
+        if key in probe.attributes:
+            own |= {"edge_attr": part("edge_attr", key), "edge_label_attr": given["edge_label_attr"]}
         (data[key] if typed else data).update(own | ({"edge_type": given["edge_type"]} if offer.flat else {}))
     return data

@@ -17,6 +17,7 @@ from constgnn_models.importers.running import Forward, Runner
 from constgnn_models.importers.tables import RowIds
 from constgnn_models.importers.weighing import with_needs
 from constgnn_models.model.model import Model
+from constgnn_models.model.steps.aggregation import Edges
 from constgnn_models.model.steps.attention import Attention
 from constgnn_models.model.steps.symmetric import Symmetric
 from constgnn_storage.errors import InvalidRequest
@@ -47,6 +48,16 @@ def from_module(
     _check_relations(module, info)
     row_ids = RowIds(graph, ids or {})
     maker = Maker(Runner(module, forward or "forward", row_ids, relations), classes, head)
+    if (
+        info
+        and info.weighted
+        and info.events
+        and info.events.width
+        and (name := maker.runner.signature.unclear)
+    ):
+        raise InvalidRequest(
+            f"the graph has edge weights and edge features: rename `{name}` to edge_weight or edge_attr"
+        )
     made = with_needs(maker, list(_probes(module, info)), graph)
     if made.run.tracer.guesses_nodes and isinstance(graph, StoredGraph) and not graph.info.types:
         _check_loops(made.model, graph)
@@ -61,9 +72,12 @@ def from_module(
 
 
 def _probes(module: torch.nn.Module, info: GraphInfo | None) -> Iterator[Probe]:
+    keys = [each.key for each in info.relations] if info else []
+    on_edges = (
+        dict(zip(keys or [Edges().relation], info.events.widths, strict=True)) if info and info.events else {}
+    )
     if info and info.types:
-        widths = {each.name: each.features for each in info.types}
-        yield Probe(widths, tuple(each.key for each in info.relations))
+        yield Probe({each.name: each.features for each in info.types}, tuple(keys), edge_widths=on_edges)
         return
     # A module does not say how many features it takes, so the inputs of its matrices are tried in turn.
     tried = [weight.shape[at] for at in (-1, -2) for weight in module.parameters() if weight.dim() > 1]
@@ -72,7 +86,7 @@ def _probes(module: torch.nn.Module, info: GraphInfo | None) -> Iterator[Probe]:
             "the module's weights do not say how many features it takes: load the graph first"
         )
     for width in dict.fromkeys([*[info.width if info else 0] * bool(info and info.width), *tried, 0]):
-        yield Probe({"": width}, ())
+        yield Probe({"": width}, (), edge_widths=on_edges)
 
 
 def _check_relations(module: torch.nn.Module, info: GraphInfo | None) -> None:
@@ -110,6 +124,9 @@ def _unread(model: Model, info: GraphInfo | None) -> Iterator[str]:
     others = [each.key for each in (info.relations if info else ()) if each.key not in read]
     if others:
         yield f"It does not read {', '.join(map(spelt, others))}."
+    if info and info.events and info.events.width:
+        reads = any(step.program and step.program.features for step in model.aggregations)
+        yield f"Its layers {'read' if reads else 'do not read'} the edge features."
     required = any(step.reads_weights for step in model.aggregations)
     if info and info.weighted:
         yield f"It {'reads' if required or model.needs.weighs else 'does not read'} the edge weights."

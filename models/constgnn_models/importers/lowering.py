@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from constgnn_models.importers.calls import Call, history
+from constgnn_models.importers.edge_heads import EdgeHead
 from constgnn_models.importers.meanings import BENDS, SOFTMAXES
-from constgnn_models.model.decoder import Decoder
 from constgnn_models.model.folding import Builder, Form, lossless
 from constgnn_models.model.model import Model
 from constgnn_models.model.steps.linear import Linear
-from constgnn_models.model.steps.step import LocalStep
 from constgnn_storage.errors import InvalidRequest
 
 HEADS = ("classes", "labels", "values")
@@ -30,23 +29,18 @@ class Ending(NamedTuple):
     logits: tuple[Call, ...]
     """The output of each type, before any function that turns it into probabilities or into scores."""
     head: str
-    scores: Call | None = None
-    """A link decoder's. `logits` then has the sources' embeddings first, and the targets' last."""
+    edges: EdgeHead | None = None
+    """If the output is about edges. `logits` then has the sources' embeddings, and last the targets'."""
     outputs: tuple[Call, ...] = ()
     """Only where the `head` is a guess from the last steps. Then these are the embeddings."""
 
 
 def ending_of(outputs: Sequence[Call], classes: Sequence[str], head: str | None) -> Ending:
-    if picks := sorted((call for call in history(*outputs) if call.meaning.end is not None), key=_end):
-        picked = {(call.meaning.end, call.inputs[0]) for call in picks}
-        if len(outputs) > 1 or len(picked) != 2 or _end(picks[0]) == _end(picks[-1]):
-            raise InvalidRequest(
-                "a link decoder must give one score from one embedding of each end: pick each end's rows "
-                "from one tensor, as in z[edge_label_index[0]], and do the rest after that"
-            )
-        if classes or head not in (None, "values"):
-            raise InvalidRequest("a model that scores links has no classes")
-        return Ending(tuple(dict.fromkeys(call.inputs[0] for call in picks)), "values", outputs[0])
+    if not all(isinstance(call.space, str) for call in outputs):
+        if len(outputs) > 1:
+            raise InvalidRequest("the module returns several outputs, and some are about edges: choose one")
+        edges = EdgeHead.of(outputs[0], head)
+        return Ending(edges.embeddings, "values", edges)
     logits, heads = zip(*(_logits(each, classes, head, len(outputs) == 1) for each in outputs), strict=True)
     if len(set(heads)) > 1:
         raise InvalidRequest(
@@ -72,7 +66,7 @@ def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) ->
     """
     if isinstance(classes, str) or "" in list(classes):
         raise InvalidRequest(f"the classes must be a list of names, none of them empty, not {classes!r}")
-    (lasts, kind, scores, _), names = ending, tuple(map(str, classes))
+    (lasts, kind, edges, _), names = ending, () if ending.edges else tuple(map(str, classes))
     closing = _head(lasts[0]) if kind != "values" and len(lasts) == 1 else []
     calls = history(*(embeddings := closing[0].inputs if closing else lasts))
     features *= any(call.meaning.role == "features" for call in calls)
@@ -93,25 +87,12 @@ def lower(ending: Ending, classes: Sequence[str], features: int, typed: bool) ->
         logits = logits.times(np.array([[0.0], [1.0]])) if logits.width == 1 else logits
         head = Linear(lossless(logits.matrices[0]), lossless(logits.constant))
     names = names or tuple(map(str, range(logits.width * (kind != "values"))))
-    if len(values) > 1 and not typed:
-        raise InvalidRequest("the two ends of a link must be picked from one tensor of embeddings")
     model = Model(features, steps, head, names, multilabel, values if typed else ())
-    if scores:
-        decoding = [call for call in history(scores) if call not in forms]
-        ends = (model.node_types[values[end]] for end in (0, -1))
-        model = replace(model, decoder=_decoder(decoding, width, *ends))
-        lines.append(f"Link decoder: {', '.join(call.meaning.label for call in decoding)}")
+    if edges:
+        types = model.node_types[values[0]], model.node_types[values[-1]]
+        model = replace(model, decoder=edges.decoder(types, classes))
+        lines.append(f"Link decoder: {', '.join(filter(None, (call.meaning.label for call in edges.calls)))}")
     return Imported(model, lines)
-
-
-def _decoder(calls: Sequence[Call], width: int, source_type: str, target_type: str) -> Decoder:
-    builder, picks = Builder(width, width), [call for call in calls if call.meaning.end is not None]
-    forms = {call: Form.of(_end(call), width) for call in picks}
-    if not all(call in forms or (call.inputs and set(call.inputs) <= set(calls)) for call in calls):
-        raise InvalidRequest("the link decoder reads more than the embeddings of a pair's two ends")
-    builder.value(_forms(builder, calls, forms)[calls[-1]])
-    steps = tuple((cast(LocalStep, step), inputs) for step, inputs in builder.steps)
-    return Decoder(source_type, target_type, steps)
 
 
 def _forms(builder: Builder, calls: Sequence[Call], known: dict[Call, Form]) -> dict[Call, Form]:
@@ -123,10 +104,6 @@ def _forms(builder: Builder, calls: Sequence[Call], known: dict[Call, Form]) -> 
                 builder.settled(form) if uses[call] > 1 and not isinstance(call.space, tuple) else form
             )
     return forms
-
-
-def _end(call: Call) -> int:
-    return call.meaning.end or 0
 
 
 def _head(logits: Call) -> list[Call]:

@@ -44,11 +44,10 @@ class Maker(NamedTuple):
         model, lines = lower(ending, classes, probe.widths.get("", 0), probe.typed)
         if not (probe.typed or probe.both_ways) and any(step.edges.reversed for step in model.aggregations):
             # A graph without types has the reverse of its edges only if it is undirected.
-            return self.make(
-                runner.run(Probe(probe.widths, (), positive=probe.positive, both_ways=True), run.offer)
-            )
+            return self.make(runner.run(probe.but(both_ways=True), run.offer))
         # A constant that the module works out from the graph shows only on another graph.
-        other = runner.run(probe.larger(order := _own_order(runner.module, probe.relations)), run.offer)
+        order = _own_order(runner.module, probe.relations)
+        other = runner.run(probe.but(nodes=97, relations=order), run.offer)
         checks = [(probe, ending), (other.probe, ending_of(runner.outputs(other), classes, head))]
         made = Made(model, lines, checks, 0, run)
         worst = check_parity(model, *checks[0], made.weighted)

@@ -8,6 +8,7 @@ import torch
 from constgnn_models.importers.calls import Meaning
 from constgnn_models.model.steps.kinds import ACTIVATIONS
 from constgnn_models.model.steps.normalize import Normalize
+from constgnn_models.model.steps.sources import EdgeFeatures
 from constgnn_models.model.steps.step import LocalStep
 from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest
@@ -27,6 +28,10 @@ BENDS["normalize"] = through("L2 normalisation", Normalize(), "normalize")
 def features(node_type: str, width: int) -> Meaning:
     label, role = (f"{node_type} features", "") if node_type else ("", "features")
     return Meaning(label, lambda builder: builder.features(node_type, width), role, (width, width))
+
+
+def edge_features(width: int) -> Meaning:
+    return Meaning("edge features", lambda builder: builder.through(EdgeFeatures(np.array([width]))))
 
 
 def linear(name: str, weight: torch.Tensor, bias: torch.Tensor | None) -> Meaning:

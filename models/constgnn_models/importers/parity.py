@@ -30,9 +30,12 @@ def check_parity(model: Model, probe: Probe, ending: Ending, weighted: bool) -> 
         if model.head and not model.returns:
             values = values @ model.head.weight.T + model.head.bias
         errors.append(_difference(values, call))
-    if ending.scores and (decoder := model.decoder):
-        ends = (Bounded.exact(embeddings[-end][probe.pairs[end].numpy()]) for end in (0, 1))
-        errors.append(_difference(decoder.scores(*ends).rows, ending.scores))
+    if ending.edges and (decoder := model.decoder):
+        space = ending.edges.output.space
+        ends = (Bounded.exact(embeddings[-end][probe.ends(space)[end]]) for end in (0, 1))
+        features = probe.attributes.get(space) if not isinstance(space, str) else None
+        scores = decoder.scores(next(ends), next(ends), None if features is None else features.numpy())
+        errors.append(_difference(scores.rows, ending.edges.output))
     return max(errors)
 
 

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from constgnn_models.importers.calls import Space
 from constgnn_models.model.steps.aggregation import Edges
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.events import EventRows
 from constgnn_storage.graph.types import NodeType, Relation, RelationKey
 
 _ISOLATED, _ONLY_SENDS, _ONLY_LOOP, _HUB = 0, 1, 2, -1
@@ -32,12 +35,13 @@ class Probe:
         *,
         positive: bool = False,
         both_ways: bool = False,
+        edge_widths: Mapping[RelationKey, int] = MappingProxyType({}),
     ) -> None:
         """`widths` are those of each type's features. A graph without types has one, named "".
 
         `positive` features suit a logarithm or a lookup. Edges go `both_ways` for a module that flips them.
         """
-        self.positive, self.both_ways = positive, both_ways
+        self.positive, self.both_ways, self.edge_widths = positive, both_ways, edge_widths
         draw = partial(np.random.default_rng(1).uniform, 0.05, 1.95) if positive else None
         random = np.random.default_rng(0)
         self.widths, self.relations, self.typed = widths, relations, "" not in widths
@@ -58,9 +62,20 @@ class Probe:
             self.weights[key] = 0.2 + (sources * targets * 7 % 19 + (sources + targets) % 5) / 13
         self.pairs = torch.tensor(random.integers(nodes, size=(2, _PAIRS)))
         """Those that a link decoder scores."""
+        sizes = {key: self.size(key) for key in self.edges} | {None: _PAIRS}
+        self.attributes: dict[RelationKey | None, torch.Tensor] = {}
+        """The features of each relation's edges, where it has any, and of the pairs."""
+        for space, count in sizes.items():
+            if width := edge_widths.get(space, 0) if space else max(edge_widths.values(), default=0):
+                rows = torch.tensor((draw or random.normal)(size=(count, width)), dtype=torch.float32)
+                pairs = np.unique(np.sort(self.ends(space), axis=0), axis=1, return_inverse=True)[1].ravel()
+                self.attributes[space] = rows[pairs] if both_ways and space else rows
 
-    def larger(self, relations: tuple[RelationKey, ...]) -> "Probe":
-        return Probe(self.widths, relations, 97, positive=self.positive, both_ways=self.both_ways)
+    def but(self, **changes: Any) -> "Probe":
+        own: dict[str, Any] = {
+            name: getattr(self, name) for name in ("relations", "positive", "both_ways", "edge_widths")
+        }
+        return Probe(self.widths, **own | changes)
 
     def size(self, space: Space) -> int:
         return len(self.ends(space)[0])
@@ -100,7 +115,10 @@ class Probe:
         ]
         sources, targets = np.hstack([np.empty((2, 0), int), *ends]).astype(np.int32)
         width, sizes = max(self.widths.values()), [each.shape[1] for each in ends]
-        return GraphData(
+        held = {key: self.attributes.get(key, torch.empty(self.size(key), 0)).numpy() for key in self.edges}
+        shapes = {key: (rows.shape[1], False) for key, rows in held.items()}
+        events = [EventRows.of(len(rows), rows) for rows in held.values()] if self.attributes else None
+        data = GraphData(
             pa.array([node for name in self.counts for node in self.ids(name)], pa.large_string()),
             sources,
             targets,
@@ -110,7 +128,10 @@ class Probe:
             types=tuple(NodeType(*each) for each in self.widths.items()) if self.typed else (),
             relations=tuple(relations),
             edge_relations=np.arange(len(ends), dtype=np.int32).repeat(sizes) if self.typed else None,
+            counted=bool(events),
+            events=replace(EventRows.joined(events), shapes=shapes) if events else None,
         )
+        return data.with_edges(np.flatnonzero(sources <= targets)) if events and self.both_ways else data
 
 
 def full_id(node_type: str, own: str) -> str:

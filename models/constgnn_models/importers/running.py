@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from constgnn_models.importers.calling import Offer, Signature
+from constgnn_models.importers.calling import Offer, Signature, names_features
 from constgnn_models.importers.calls import Call, history
 from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.pyg_layers import is_convolution
@@ -46,6 +46,8 @@ class Runner:
         self.module, self._forward, self._row_ids = module, forward, row_ids
         self.signature = Signature(_bound(module, forward), relations)
         self._namespaces: dict[int, dict[str, Any]] = {}
+        self.wants_edge_features = False
+        """Whether the module has used an `edge_attr` on a probe that has no such features."""
 
     def run(self, probe: Probe, offer: Offer, flipped: int | None = None) -> Run:
         twin, reads, output, error = _evaluating_copy(self.module), Reads(flipped), None, None
@@ -58,6 +60,7 @@ class Runner:
                     output = _bound(twin, self._forward)(*placed, **named)
             except Exception as raised:  # the user's code can raise anything
                 error = raised
+        self.wants_edge_features |= tracer.touched_weights and any(map(names_features, offer.slots))
         if new := {id(names): names for names in reads.lengths if id(names) not in self._namespaces}:
             self._namespaces |= new
             return self.run(probe, offer, flipped)
@@ -117,6 +120,12 @@ def cannot_run(run: Run) -> InvalidRequest:
     types = ", ".join(f"{name} ({width or 'no'} features)" for name, width in probe.widths.items())
     whole = ". An nn.Embedding that is used whole needs a row for each node of just one type"
     given = f" with the weights as {' and '.join(run.offer.slots)}" * bool(run.offer.slots)
+    if probe.attributes:
+        given += f" whose edges have {max(probe.edge_widths.values())} features"
+    elif any(getattr(part, "edge_dim", None) for part in run.tracer.module.modules()) or "edge_attr" in str(
+        run.error
+    ):
+        given += " without edge features (load a graph that has them first)"
     line = users_line(traceback.walk_tb(run.error.__traceback__)) if run.error else ""
     if isinstance(run.error, NotImplementedError) and '"forward"' in str(run.error):
         return InvalidRequest(
@@ -153,8 +162,10 @@ def _checked(output: Any, tracer: Tracer) -> Call:
         call = tracer.symbols.whole(output) if output.dim() else None
     except Unfit:
         call = None
-    if not call or isinstance(call.space, tuple):
-        raise InvalidRequest(f"the module returns shape {tuple(output.shape)}, not a row for each node")
+    if not call:
+        raise InvalidRequest(
+            f"the module returns shape {tuple(output.shape)}, not a row for each node or edge"
+        )
     if not torch.allclose(output.flatten().float(), call.output.flatten().float(), 1e-6, 0, True):
         raise InvalidRequest("the module changes its output after the last layer, in place or by rounding")
     return call

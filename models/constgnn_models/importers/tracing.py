@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from constgnn_models.importers import functions, pyg_layers
-from constgnn_models.importers.calls import Meaning
-from constgnn_models.importers.meanings import features
+from constgnn_models.importers.calls import Meaning, refusing
+from constgnn_models.importers.meanings import edge_features, features
 from constgnn_models.importers.moves import Picking, check_cut, move
 from constgnn_models.importers.probes import Probe, same
 from constgnn_models.importers.pyg_layers import has_torch_sparse, is_convolution, takes_weights
@@ -42,6 +42,13 @@ _WHOLE_GRAPH = (
 _DEPENDS = (
     "its other operand may differ from node to node, by their numbers or by the size of the graph: load such "
     "values as features"
+)
+_TIMES = Meaning(
+    "",
+    refusing(
+        "cannot reproduce the use of an edge's time or age: every age changes with the clock, so no "
+        "index could follow it. Use a window, or load what stays the same, such as the hour, as a feature"
+    ),
 )
 _WEIGHTS = Meaning("", lambda builder: builder.through(EdgeWeight()), WEIGHTS)
 
@@ -75,6 +82,14 @@ class Tracer(TorchFunctionMode):
         self.weights = {
             key: symbols.start(each.clone(), _WEIGHTS, key) for key, each in probe.weights.items()
         }
+        self.module, self.attributes = (
+            module,
+            {
+                space: symbols.start(rows.clone(), edge_features(rows.shape[1]), space)
+                for space, rows in probe.attributes.items()
+            },
+        )
+        self.times = {key: symbols.start(each.clone(), _TIMES, key) for key, each in probe.weights.items()}
         self.pairs, self.tables = self._ends(probe.pairs, None), Tables(module, symbols, row_ids, reads)
         for name, part in module.named_modules():
             part.register_forward_pre_hook(

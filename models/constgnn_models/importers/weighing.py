@@ -19,7 +19,6 @@ from constgnn_models.importers.pyg_layers import has_torch_sparse
 from constgnn_models.importers.running import Run, Runner, cannot_run
 from constgnn_models.importers.structure import tensors
 from constgnn_models.model.fitting import unmet_need
-from constgnn_models.model.steps.program import WEIGHT
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
@@ -27,9 +26,6 @@ from constgnn_storage.graph.weights import read_weights
 
 _COALESCE = "a change to edge_index by `coalesce` cannot be reproduced: remove it, or load the graph merged"
 _MERGED = "an adj_t, which holds each pair once, cannot be reproduced: load the data that holds the adj_t"
-_EACH_WEIGHT = (
-    "a function of each copy's weight cannot be reproduced, since only their total is kept: load it merged"
-)
 _LISTS = 1 << 14
 _UNCLEAR = (
     "it is unclear whether the module's `{0}` holds them. Name that parameter adj_t if it is a sparse "
@@ -51,8 +47,8 @@ def with_needs(maker: Maker, probes: Sequence[Probe], graph: Graph | None) -> Ma
         made = _needing(made, edges_as="either")
     elif loaded:
         made = _needing(made, edges_as=ADJACENCY)
-    if any(step.program and WEIGHT in step.program.reads for step in made.model.aggregations):
-        made = _needing(made, no_repeats=_EACH_WEIGHT)
+    if maker.runner.wants_edge_features:
+        made = _needing(made, no_edge_features=True)
     if made.run.tracer.coalesces:
         made = _needing(made, no_repeats=_COALESCE)
     # A graph with types always counts repeats, whether or not it holds any.
@@ -78,7 +74,7 @@ def _repeats(graph: Graph) -> bool:
 
 def _first_run(runner: Runner, probes: Sequence[Probe], forms: Sequence[bool]) -> Run:
     """The first that the module gets through: without weights, unless it cannot do without."""
-    slots, failures = runner.signature.slots(probes[0].typed), []
+    slots, failures = runner.signature.slots(probes[0].typed, bool(probes[0].attributes)), []
     slots = [slot for slot in slots if names_weights(slot) or "weight" in slot]
     offers = [
         *map(Offer, forms),
@@ -92,7 +88,7 @@ def _first_run(runner: Runner, probes: Sequence[Probe], forms: Sequence[bool]) -
             if (run := runner.run(probe, offer)).error:
                 failures.append(run)
             elif run.tracer.looks_up or not all(each.isfinite().all() for each in tensors(run.output)):
-                return runner.run(Probe(probe.widths, probe.relations, positive=True), offer)
+                return runner.run(probe.but(positive=True), offer)
             else:
                 return run
     raise cannot_run(failures[0]) from failures[0].error
@@ -128,7 +124,9 @@ def _weighted_run(runner: Runner, plain: Run) -> Run | None:
     if plain.offer.sparse:
         return runner.run(plain.probe, plain.offer._replace(slots=(ADJACENCY,)))
     taking, failed = list[Run](), list[Run]()
-    for slot in runner.signature.slots(plain.probe.typed and not plain.offer.flat):
+    for slot in runner.signature.slots(
+        plain.probe.typed and not plain.offer.flat, bool(plain.probe.attributes)
+    ):
         if slot == NEXT_PLACE and taking:
             break
         run = runner.run(plain.probe, offer := plain.offer._replace(slots=(slot,)))

@@ -107,7 +107,8 @@ def count_lists(level: Level, rows: Bytes, graph: Whole, part: slice) -> Links:
     targets, items = np.arange(len(rows)).repeat(degrees), graph.incoming.items[listed].astype(np.int64)
     traits = traits_of(graph.info, items, None if graph.records is None else graph.records[listed])
     sources = items // each if each > 1 else items
-    level.count(rows, degrees, links := Links(targets, sources, sources == targets + part.start, traits))
+    links = Links(targets, sources, sources == targets + part.start, traits, graph.events)
+    level.count(rows, degrees, links)
     return links
 
 

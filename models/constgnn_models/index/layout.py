@@ -18,8 +18,9 @@ from constgnn_models.model.steps.aggregation import Aggregation, Arcs, Around, S
 from constgnn_models.model.steps.linear import has_rounded_bias
 from constgnn_models.model.steps.sources import Inputs, Source
 from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded, lengths
-from constgnn_storage.arrays import ROUNDING, Bools, Bytes, Doubles, Ints
-from constgnn_storage.graph.relations import COPIES, RELATION, WEIGHT
+from constgnn_storage.arrays import ROUNDING, Bools, Bytes, Doubles, Floats, Ints
+from constgnn_storage.graph.events import ReadEvents, every_slot, numbers_in
+from constgnn_storage.graph.relations import COPIES, PAIR, RELATION, WEIGHT
 from constgnn_storage.graph.types import RelationKey
 from constgnn_storage.jit import reordering_kernel
 
@@ -48,11 +49,29 @@ class Links(NamedTuple):
     """Which of them join a node to itself."""
     traits: Ints
     """As `graph/relations.py` has them."""
+    events: ReadEvents | None = None
     going: Ints = np.empty(0, np.int64)
     """Empty if nothing goes. Otherwise -1 stands for no message, here and in `coming`."""
 
     def where(self, which: Bools) -> "Links":
-        return self if which.all() else Links._make(each[which] if len(each) else each for each in self)
+        return self if which.all() else self._take(which)
+
+    def one_by_one(self, width: int) -> tuple["Links", Floats]:
+        """A link for each event in place of each pair, and so many of its features."""
+        if self.traits.shape[1] <= PAIR:
+            return self, np.empty((len(self.targets), 0), np.float32)
+        assert self.events
+        which, slots = every_slot(self.traits[:, COPIES])
+        links = self._take(which)
+        weights, features = numbers_in(self.events(links.traits[:, PAIR], slots), width)
+        links.traits[:, COPIES], links.traits[:, WEIGHT] = 1, weights.astype(float).view(np.int64)
+        return links, features
+
+    def _take(self, which: Bools | Ints) -> "Links":
+        going = self.going[which] if len(self.going) else self.going
+        return Links(
+            self.targets[which], self.coming[which], self.loops[which], self.traits[which], self.events, going
+        )
 
 
 class Message(NamedTuple):
@@ -150,7 +169,11 @@ class Row:
                 if relations
                 else links
             )
-            targets, coming, loops, traits, going = own.where(~own.loops) if step.skips_loops else own
+            own, program = own.where(~own.loops) if step.skips_loops else own, step.program
+            features = np.empty((len(own.targets), 0), np.float32)
+            if program and step.reads_each_edge:
+                own, features = own.one_by_one(program.features)
+            targets, coming, loops, traits, _, going = own
             copies = traits[:, COPIES].astype(float) if traits.shape[1] else _NO_NUMBERS
             factors = traits[:, WEIGHT].copy().view(float) if step.edges.weighted else copies
             sender = self._senders[step.edges.relation[0]]
@@ -158,7 +181,9 @@ class Row:
             message = messages, (fact + _FACTS.itemsize) // messages.itemsize, self._sent_width(value)
             arcs = Arcs(targets, coming, going, copies, factors, loops, *message, facts, fact // 8)
             if step.program:
-                add_programmed(step, self.states(rows, value), arcs, self._queries(rows, value), traits)
+                add_programmed(
+                    step, self.states(rows, value), arcs, self._queries(rows, value), traits, features
+                )
                 continue
             with np.errstate(invalid="ignore"):  # the rows of other types hold no query
                 asked = self.fields(rows)[f"query {value}"].astype(float) if value in self._asking else None

@@ -51,6 +51,9 @@ class Level:
         """How many rows to work on at once."""
         self.drifts = any(kind.drifts for kind in kinds)
         self.has_programs = any(step.program for kind in kinds for step in kind.gathered.values())
+        self.reads_events = bool(info and info.events) and any(
+            step.reads_each_edge for kind in kinds for step in kind.gathered.values()
+        )
         self.sends_by_degree = any(kind.sends_by_degree for kind in kinds)
         self._needs_ids = bool(self._types or model.tables)
         self._last_mean = LastMean(kinds[0]) if self.is_last and not self.keeps_embeddings else None

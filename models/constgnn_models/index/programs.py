@@ -6,14 +6,16 @@ import numpy as np
 
 from constgnn_models.model.steps.aggregation import Aggregation, Arcs, States
 from constgnn_models.model.steps.step import NOT_FINITE, Bounded, lengths
-from constgnn_storage.arrays import Doubles, Ints
+from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.relations import COPIES, WEIGHT
 
 _NUMBERS_AT_ONCE = 1 << 18
 
 
-def add_programmed(step: Aggregation, states: States, arcs: Arcs, queries: Bounded, traits: Ints) -> None:
+def add_programmed(
+    step: Aggregation, states: States, arcs: Arcs, queries: Bounded, traits: Ints, features: Floats
+) -> None:
     """`arcs` name what the sources have published. A message that goes is worked out again, as it came."""
     assert step.program
     at_once = max(16, _NUMBERS_AT_ONCE // sum(step.program.sizes(arcs.width, queries.rows.shape[1])))
@@ -25,7 +27,8 @@ def add_programmed(step: Aggregation, states: States, arcs: Arcs, queries: Bound
         facts, owners = arcs.facts[sent, arcs.first_fact : arcs.first_fact + 3], targets[edges]
         message = Bounded(arcs.table[sent, arcs.first : arcs.first + arcs.width], facts[:, :2].T).widened()
         query = Bounded(queries.rows[owners], queries.errors[:, owners]).widened()
-        outputs = step.program.run([message, query, Bounded.exact(_weights(traits[start + edges]))])
+        weights = Bounded.exact(_weights(traits[start + edges]))
+        outputs = step.program.run([message, query, weights], features[start + edges])
         table, known = map(np.ascontiguousarray, step.table(outputs, facts[:, 2] + lengths(query.rows)))
         if not np.isfinite(table).all():
             raise InvalidRequest(NOT_FINITE)

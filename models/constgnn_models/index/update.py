@@ -83,13 +83,13 @@ class _News:
         """A target and a place in those two."""
         _number(self._keys)
         self._keys.sort()
-        self.targets = _targets(self._keys)
+        self.targets, self._events = _targets(self._keys), difference.events
 
     def into(self, vertices: Ints) -> Links:
         """They rise, and no target between them is left out."""
         keys = self._keys[slice(*self._keys.searchsorted([vertices[0] << 32, vertices[-1] + 1 << 32]))]
         (arcs, targets, coming, going), loops = _links(vertices, keys, self._rows, self._meanings)
-        return Links(targets, coming, loops, self._traits.take(arcs, axis=0), going)
+        return Links(targets, coming, loops, self._traits.take(arcs, axis=0), self._events, going)
 
 
 @kernel
@@ -176,7 +176,13 @@ class _Rewritten:
     def _restart(self, below: "_Rewritten", places: Ints) -> None:
         arcs, rows = self._difference.arcs_into(vertices := self.vertices[places]), self.rows[places]
         sources, which = np.unique(arcs[:, 1], return_inverse=True)
-        links = Links(vertices.searchsorted(arcs[:, 0]), which, arcs[:, 0] == arcs[:, 1], arcs[:, 2:])
+        links = Links(
+            vertices.searchsorted(arcs[:, 0]),
+            which,
+            arcs[:, 0] == arcs[:, 1],
+            arcs[:, 2:],
+            self._difference.events,
+        )
         self._level.restart(rows, below.sent(sources), links, self._allowance)
         self.rows[places] = rows
 

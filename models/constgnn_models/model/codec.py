@@ -18,6 +18,7 @@ from constgnn_storage.formats import not_known, taking_all
 FORMAT = 3
 Tensors = dict[str, NDArray[Any]]
 _USUAL = Edges()._asdict()
+_DECODER: dict[str, Any] = {"outputs": 1, "classes": (), "multilabel": False, "added": False, "relation": ""}
 _NEEDS = "weighs", "no_weights", "no_repeats", "numbered", "edges_as"
 
 
@@ -38,11 +39,18 @@ def encode_model(model: Model) -> tuple[dict[str, Any], Tensors]:
             out.append([step.name, inputs, *[usual | over] * bool(over)])
         return out
 
-    header = {"features": model.features, "steps": listed(model.steps, "", 1), "outputs": model.outputs}
+    header: dict[str, Any] = {
+        "features": model.features,
+        "steps": listed(model.steps, "", 1),
+        "outputs": model.outputs,
+    }
     header |= {"classes": model.classes, "multilabel": model.multilabel, "returns": model.returns}
     header["needs"] = {name: getattr(model.needs, name) for name in _NEEDS}
+    if model.needs.no_edge_features:
+        header["needs"]["no_edge_features"] = True
     if decoder := model.decoder:
-        ends = {"source": decoder.source_type, "target": decoder.target_type}
+        ends: dict[str, Any] = {"source": decoder.source_type, "target": decoder.target_type}
+        ends |= {name: part for name, usual in _DECODER.items() if (part := getattr(decoder, name)) != usual}
         header["decoder"] = ends | {"steps": listed(decoder.steps, "decoder.", 2)}
     return header, tensors
 
@@ -53,11 +61,12 @@ def decode_model(what: str, header: dict[str, Any], tensors: Tensors) -> Model:
     decoder = None
     if "decoder" in header:
         with taking_all(what, header.pop("decoder")) as parts:
-            decoder = Decoder(
-                parts.pop("source"), parts.pop("target"), read(parts.pop("steps"), "decoder.", 2)
-            )
+            outputs, classes, *flags = (parts.pop(name, usual) for name, usual in _DECODER.items())
+            ends, steps = (parts.pop("source"), parts.pop("target")), read(parts.pop("steps"), "decoder.", 2)
+            decoder = Decoder(*ends, steps, outputs, tuple(classes), *flags)
     with taking_all(what, header.pop("needs")) as parts:
         weighs, no_weights, no_repeats, numbered, edges_as = map(parts.pop, _NEEDS)
+        no_edge_features = parts.pop("no_edge_features", False)
     if (returns := header.pop("returns")) not in ("", "logits", "probabilities"):
         raise not_known(what, returns)
     return Model(
@@ -69,7 +78,7 @@ def decode_model(what: str, header: dict[str, Any], tensors: Tensors) -> Model:
         tuple(header.pop("outputs")),
         decoder,
         returns,
-        Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered), edges_as),
+        Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered), edges_as, no_edge_features),
     )
 
 

@@ -1,7 +1,7 @@
 """A model on one graph: whether it fits, and the steps that it runs there."""
 
 from dataclasses import replace
-from itertools import count
+from itertools import count, repeat
 
 import numpy as np
 
@@ -101,6 +101,34 @@ def misfit(model: Model, info: GraphInfo) -> str | None:
     return unmet_need(model, info)
 
 
+def _unmet_on_edges(model: Model, info: GraphInfo) -> str | None:
+    graph, events, keys = f"graph {info.name!r}", info.events, [each.key for each in info.relations]
+    widths = dict(zip(keys or [Edges().relation], events.widths if events else repeat(0), strict=False))
+    programs = [(step.edges.stored, step.program.features) for step in model.aggregations if step.program]
+    for key, read in programs:
+        if read and read != widths.get(key):
+            of = f" of {spelt(key)}" * bool(keys)
+            return f"the model takes {read} features an edge{of}, but {graph} has {widths.get(key, 0)}"
+    held = [width for key, width in widths.items() if model.decoder and key[::2] == model.decoder.ends]
+    if (decoder := model.decoder) and decoder.features and decoder.features not in held:
+        has = max(held, default=0)
+        return f"the model's head takes {decoder.features} features an edge, but {graph} has {has}"
+    reads = any(read for _, read in programs) or bool(decoder and decoder.features)
+    if events and events.width and model.needs.no_edge_features:
+        return f"{graph} has edge features, and the model was imported without any: import it again"
+    if events and events.maybe_weights and not reads and (model.needs.weighs or model.needs.no_weights):
+        return (
+            f"the edge_attr of {graph} may be meant for the model's weights: load it again with "
+            'weight_column="edge_attr" if it is, and otherwise with edge_feature_columns=["edge_attr"]'
+        )
+    if info.counted and not events and any(step.reads_each_edge for step in model.aggregations):
+        return (
+            f"{graph} counts repeated edges, and keeps only their total weight, so a function of each copy's "
+            "weight cannot be reproduced: load it merged, or with ids for its edges"
+        )
+    return None
+
+
 def unmet_need(model: Model, info: GraphInfo) -> str | None:
     if info.weighted and model.needs.no_weights:
         return f"graph {info.name!r} has edge weights, and with those {model.needs.no_weights}"
@@ -114,7 +142,7 @@ def unmet_need(model: Model, info: GraphInfo) -> str | None:
             f"{'from' if info.adj_t else 'without'} an adj_t that has values or self-loops, which PyG's "
             "layers read differently in the two forms: import the live module, or train, on this graph"
         )
-    return None
+    return _unmet_on_edges(model, info)
 
 
 def unmatched_rows(model: Model, graph: Graph) -> str | None:

@@ -52,6 +52,8 @@ class Needs(NamedTuple):
     """The types whose learned row i was taken to be for node i, since no ids were given."""
     edges_as: str = "edge_index"
     """Or "adj_t": the form that the module was given. "either" if it does the same whichever was loaded."""
+    no_edge_features: bool = False
+    """Whether its module would read an `edge_attr`, and was given none."""
 
 
 NO_NEEDS = Needs()

@@ -17,6 +17,7 @@ from constgnn.cli.options import (
     ModelName,
     Seed,
     StoreUrl,
+    listed,
     open_engine,
     open_home,
 )
@@ -106,6 +107,52 @@ def classify_node(
         _print(reply)
     if any("error" in reply for reply in replies):
         raise Exit(1)
+
+
+@app.command()
+def classify_edge(
+    source: Annotated[str, Argument(help="A node's id.")],
+    target: Annotated[str, Argument(help="A node's id.")],
+    features: Annotated[str | None, Option(help="The edge's features, such as 120.5,0.3.")] = None,
+    time: Annotated[str | None, Option(help="Its time, for a model that adds the edge first.")] = None,
+    relation: Annotated[str | None, Option(help="Its relation, where the types allow several.")] = None,
+    create_nodes: Annotated[
+        bool, Option("--create-nodes", help="Take an unknown end for a new node.")
+    ] = False,
+    threshold: Threshold = None,
+    label: Label = None,
+    epsilon: Epsilon = 0.1,
+    delta: Delta = 0.05,
+    assume: Assume = None,
+    graph: GraphName = "default",
+    model: ModelName = "default",
+    max_queries: MaxQueries = None,
+    best_effort: BestEffort = False,
+    device: Device = None,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Class probabilities for a new edge, as one line of JSON. Nothing is written."""
+    from constgnn.results import error_of
+
+    edge = {"source": source, "target": target, "relation": relation, "time": time and _number_or_text(time)}
+    edge["features"] = features and list(map(_number_or_text, listed(features)))
+    body: dict[str, Any] = {"edges": [edge], "create_nodes": create_nodes, "assume": read_assumed(assume)}
+    body |= {"threshold": threshold, "label": label, "epsilon": epsilon, "delta": delta, "graph": graph}
+    with (engine := open_engine(home, store_url, device=device, max_queries=max_queries)).store:
+        (reply,) = _perform(
+            engine, "POST /classify-edge", body | {"model": model, "best_effort": best_effort}
+        )["results"]
+    if "error" in reply:
+        raise error_of(reply["error"])
+    _print(reply)
+
+
+def _number_or_text(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 @app.command()

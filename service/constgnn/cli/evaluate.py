@@ -10,6 +10,7 @@ from constgnn.cli.display import print_table, progress_bars
 from constgnn.cli.options import (
     Delta,
     Device,
+    EdgeFeatureColumns,
     GraphName,
     Home,
     IdColumn,
@@ -19,7 +20,11 @@ from constgnn.cli.options import (
     NodeType,
     Seed,
     Separator,
+    SourceColumn,
     StoreUrl,
+    TargetColumn,
+    TimeColumn,
+    listed,
     open_engine,
 )
 from constgnn_storage.errors import InvalidRequest
@@ -31,7 +36,7 @@ app = Typer()
 
 @app.command()
 def evaluate(
-    labels: Annotated[Path, Option(help="A table of node ids and their true labels, as for `train sage`.")],
+    labels: Annotated[Path, Option(help="A table of node ids, or of edges, with their true labels.")],
     epsilon: Annotated[
         list[float] | None,
         Option(help="On each probability. Repeat it for several.", show_default="0.2 to 0"),
@@ -40,11 +45,15 @@ def evaluate(
     label: Label = None,
     delta: Delta = 0.05,
     nodes: Annotated[
-        int, Option(min=1, help="The most labelled nodes to ask about, picked at random.")
+        int, Option(min=1, help="The most labelled nodes or edges to ask about, picked at random.")
     ] = 2000,
     node_type: NodeType = None,
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
+    source_column: SourceColumn = None,
+    target_column: TargetColumn = None,
+    edge_feature_columns: EdgeFeatureColumns = None,
+    time_column: TimeColumn = None,
     separator: Separator = None,
     graph: GraphName = "default",
     model: ModelName = "default",
@@ -62,34 +71,55 @@ def evaluate(
     from constgnn.operations.listings import describe_model
     from constgnn.operations.saving import unverified_lines
     from constgnn.operations.schemas.classes import NodesBody
+    from constgnn.operations.schemas.edges import EdgesBody
     from constgnn.python.interface import to_content
     from constgnn_models.registry import ModelId
     from constgnn_storage.readers import Columns, read_labels
+    from constgnn_storage.readers.labelled_edges import read_labelled_edges
 
     engine = open_engine(home, store_url, device=device, max_queries=max_queries)
     with engine.store:
         entry, stored = describe_model(engine.registry, model), engine.store.open(graph)
-        if not (classes := entry["classes"]):
+        if not (classes := entry["classes"] or entry.get("edge_classes")):
             raise InvalidRequest(f"model {model!r} has no classes, and so nothing to hold against labels")
-        columns = Columns(id=id_column, label=label_column, separator=separator)
-        vertices, names = read_labels(labels, stored, lambda text: print(f"note: {text}"), columns, node_type)
+        columns = Columns(
+            source_column,
+            target_column,
+            id_column,
+            label=label_column,
+            separator=separator,
+            time=time_column,
+            edge_features=listed(edge_feature_columns),
+        )
+        kind = "nodes" if entry["classes"] else "edges"
+        if decoder := getattr(engine.registry.load(engine.registry.resolve(model)), "decoder", None):
+            edges, names = read_labelled_edges(labels, columns, decoder.ends)
+        else:
+            vertices, names = read_labels(
+                labels, stored, lambda text: print(f"note: {text}"), columns, node_type
+            )
         for name in sorted({*names, label or classes[0]}):
             class_number(model, classes, name)
         chosen = np.random.default_rng(0).permutation(len(names))[:nodes]
-        truth = dict(zip(stored.ids(vertices[chosen]), (names[at] for at in chosen), strict=True))
+        truth = [names[at] for at in chosen]
         positive = label or (classes[1] if len(classes) == 2 else None)
-        body = {
-            "nodes": list(truth),
+        body: dict[str, object] = {
             "delta": delta,
             "graph": graph,
             "model": "{name}@{version}".format(**entry),
         }
+        if decoder:
+            body |= {"edges": [edges[at] for at in chosen], "create_nodes": True}
+        else:
+            body["nodes"] = stored.ids(vertices[chosen])
         body |= {"seed": seed, "threshold": threshold, "label": None if threshold is None else label}
         rows = []
         with progress_bars() as progress:
             for each in epsilon or ((*EPSILONS, 0) if "widths" in entry else EPSILONS):
                 found = trial(
-                    engine, NodesBody.parse(to_content(body | {"epsilon": each})), progress=progress
+                    engine,
+                    (EdgesBody if decoder else NodesBody).parse(to_content(body | {"epsilon": each})),
+                    progress=progress,
                 )
                 row = {"epsilon": f"{each:g}"} | quality(found, truth, positive, threshold is not None)
                 row["certified"] = found.certified(
@@ -97,11 +127,13 @@ def evaluate(
                 )
                 rows.append(row | dict(zip(("median", "largest"), found.costs(), strict=True)))
                 if found.refused:
-                    print(f"note: at epsilon {each:g}, {found.refused:,} nodes need more than --max-queries.")
+                    print(
+                        f"note: at epsilon {each:g}, {found.refused:,} {kind} need more than --max-queries."
+                    )
     claim = "label" if threshold is None else f"side of {threshold:g}"
     about = f" The AUC is that of class {positive!r}." if positive else ""
     print(
-        f"Model {body['model']} on {len(truth):,} of {len(names):,} labelled nodes, at delta {delta:g}."
+        f"Model {body['model']} on {len(truth):,} of {len(names):,} labelled {kind}, at delta {delta:g}."
         f"{about}\n"
         f"Certified is the share whose {claim} is proved to be the exact model's. "
         "The last two columns are queries an answer."

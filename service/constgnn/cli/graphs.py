@@ -7,7 +7,20 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import GraphName, Home, Seed, Separator, StoreUrl, open_home
+from constgnn.cli.options import (
+    EdgeFeatureColumns,
+    GraphName,
+    Home,
+    Seed,
+    Separator,
+    SourceColumn,
+    StoreUrl,
+    TargetColumn,
+    TimeColumn,
+    Window,
+    listed,
+    open_home,
+)
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
@@ -54,10 +67,8 @@ def load(
         bool | None,
         Option(help="Whether a text table's first row names its columns.", show_default="detected"),
     ] = None,
-    source_column: Annotated[
-        str | None, Option(help="Of the edge table: a name, or a number from 1.")
-    ] = None,
-    target_column: Annotated[str | None, Option(help="Of the edge table.")] = None,
+    source_column: SourceColumn = None,
+    target_column: TargetColumn = None,
     id_column: Annotated[str | None, Option(help="Of the feature table.")] = None,
     feature_columns: Annotated[
         str | None, Option(help="Of the feature table, or GraphML node attributes: age,balance or 2..9.")
@@ -68,6 +79,12 @@ def load(
     weight_column: Annotated[
         str | None, Option(help="Of the edge table, or a GraphML edge attribute.")
     ] = None,
+    edge_id_column: Annotated[
+        str | None, Option(help="Of the edge table. A write of this id replaces the edge.")
+    ] = None,
+    edge_feature_columns: EdgeFeatureColumns = None,
+    time_column: TimeColumn = None,
+    window: Window = None,
     no_weights: Annotated[bool, Option("--no-weights", help="Leave out a matrix's values.")] = False,
     duplicates: Annotated[
         DuplicatesChoice | None,
@@ -124,7 +141,6 @@ def load(
     """Load a graph from files, and report what was assumed or left out. It is stored whole or not at all."""
     from constgnn_storage.readers import Columns, Types, load_graph, read_input
 
-    chosen = [name.strip() for name in feature_columns.split(",")] if feature_columns else []
     with (
         open_home(home, store_url).store as store,
         open_home(home).scratch() as scratch,
@@ -140,7 +156,7 @@ def load(
                 source_column,
                 target_column,
                 id_column,
-                chosen,
+                listed(feature_columns),
                 weight=weight_column,
                 no_id=no_id_column,
                 separator=separator,
@@ -149,6 +165,9 @@ def load(
                 skip_empty=skip_empty,
                 shared_ids=shared_ids,
                 relation=relation_column,
+                edge_id=edge_id_column,
+                edge_features=listed(edge_feature_columns) or None,
+                time=time_column,
             ),
             scratch=scratch,
             directed=directed,
@@ -161,6 +180,7 @@ def load(
             graph,
             data,
             reverse=reverse,
+            window=window,
             duplicates=duplicates.value if duplicates else None,
             clip=clip,
             neighbor_means=neighbor_means,
@@ -175,8 +195,19 @@ def load(
 @app.command()
 def create(
     graph: Annotated[str, Argument(help="The new graph's name.")],
-    features: Annotated[int, Option(help="How many features each node has.")],
+    features: Annotated[str, Option(help="How many features each node has. With types: user=2,shop=0.")],
     directed: Directed = False,
+    relation: Annotated[
+        list[str] | None, Option(metavar="SOURCE:NAME:TARGET", help="With types. Repeat it for more.")
+    ] = None,
+    weighted: Annotated[bool, Option("--weighted", help="Edges have weights.")] = False,
+    duplicates: Annotated[
+        DuplicatesChoice | None, Option(help="Whether a repeated edge counts each time.")
+    ] = None,
+    edge_ids: Annotated[bool, Option("--edge-ids", help="Edges have ids.")] = False,
+    edge_features: Annotated[int, Option(help="How many features each edge has.")] = 0,
+    times: Annotated[bool, Option("--times", help="Edges have times. A window implies it.")] = False,
+    window: Window = None,
     neighbor_means: NeighborMeans = True,
     seed: Seed = None,
     home: Home = None,
@@ -185,13 +216,27 @@ def create(
     """Create an empty graph, to be filled through POST /graphs/{graph}/changes."""
     from constgnn.operations.changes import create_graph
     from constgnn.operations.schemas.stores import CreateBody
+    from constgnn.python.interface import to_content
 
-    body = CreateBody.model_construct(
-        features=features, directed=directed, neighbor_means=neighbor_means, seed=seed
-    )
+    try:
+        widths = {name: int(count) for name, _, count in (each.rpartition("=") for each in listed(features))}
+        relations = [
+            dict(zip(("source", "name", "target"), each.split(":"), strict=True)) for each in relation or ()
+        ]
+    except ValueError:
+        raise InvalidRequest(
+            "--features is like 8 or user=2,shop=0, and --relation like user:pays:shop"
+        ) from None
+    body: dict[str, object] = {
+        "features": widths.get("", widths),
+        "relations": relations,
+        "directed": directed,
+    }
+    body |= {"weighted": weighted, "duplicates": duplicates, "neighbor_means": neighbor_means, "seed": seed}
+    body |= {"edge_ids": edge_ids, "edge_features": edge_features, "times": times, "window": window}
     with (place := open_home(home, store_url)).store as store:
-        create_graph(place, body, graph)
-        print(f"Created {summary(store.open(graph).info)}, {features:,} features a node.")
+        create_graph(place, CreateBody.parse(to_content(body)), graph)
+        print(f"Created {summary(info := store.open(graph).info)}, {info.width:,} features a node.")
 
 
 @app.command()
@@ -208,6 +253,6 @@ def drop(
 
 def summary(info: "GraphInfo") -> str:
     return (
-        f"graph {info.name!r}, version {info.version}, with {info.nodes:,} nodes and {info.edges:,} "
+        f"graph {info.name!r}, version {info.version}, with {info.nodes:,} nodes and {info.edge_count:,} "
         f"{'directed' if info.directed else 'undirected'} edges"
     )

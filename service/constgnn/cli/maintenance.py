@@ -97,15 +97,33 @@ def limit(
         number = None if radius.lower() == "none" else float(radius)
     except ValueError:
         raise InvalidRequest(f"a radius limit is a number or 'none', not {radius!r}") from None
-    from constgnn.operations.changes import limit_radius
-    from constgnn.operations.schemas.stores import LimitBody
+    from constgnn.operations.changes import configure_graph
+    from constgnn.operations.schemas.stores import SettingsBody
 
     with (place := open_home(home, store_url)).store:
-        entry = limit_radius(place, LimitBody.model_construct(radius_limit=number), graph)
+        entry = configure_graph(place, SettingsBody.model_construct(radius_limit=number), graph)
     stated = "no radius limit" if number is None else f"the radius limit {number:g}"
     print(
         f"Graph {graph!r}, version {entry['version']}, has radius {entry['feature_radius']:.4g} and {stated}."
     )
+
+
+@app.command()
+def window(
+    span: Annotated[str, Argument(help="A number in the times' unit, a span such as 90d, or none.")],
+    drop_idle: Annotated[bool | None, Option(help="Remove a node when its last edge expires.")] = None,
+    graph: GraphName = "default",
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Set how long a graph keeps its edges. Those that are older leave at once."""
+    from constgnn_storage.writes import Changes
+
+    settings = {"window": None if span.lower() == "none" else span}
+    with open_home(home, store_url).store as store:
+        idle = {} if drop_idle is None else {"drop_idle": drop_idle}
+        info = store.apply(graph, Changes(settings={**settings, **idle}))
+    print(f"Graph {graph!r}, version {info.version}, has {info.edge_count:,} edges and the window {span}.")
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option, Typer, confirm
 
 from constgnn.cli.display import progress_bars
-from constgnn.cli.options import GraphName, Home, Seed, StoreUrl, open_home
+from constgnn.cli.options import GraphName, Home, Seed, StoreUrl, Window, open_home
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.names import check_name
 
@@ -129,6 +129,12 @@ def mirror(
     renames: Renames = None,
     weight: Weight = None,
     duplicates: Duplicates = None,
+    edge_id_property: Annotated[str | None, Option(help="The property with a relationship's id.")] = None,
+    edge_feature: Annotated[
+        list[str] | None, Option(help="A relationship's property with numbers. Repeat it for more, in order.")
+    ] = None,
+    time_property: Annotated[str | None, Option(help="The property with a relationship's time.")] = None,
+    window: Window = None,
     graph: GraphName = "default",
     neighbor_means: Annotated[bool, Option(help="Keep hubs' mean features: cheaper answers.")] = True,
     replace: Annotated[bool, Option("--replace", help="Replace a graph of that name.")] = False,
@@ -140,12 +146,17 @@ def mirror(
 
     With --replace, the copy takes the place of a graph in one step, while the service keeps answering.
     """
+    from constgnn_storage.readers.events import settled_events
+    from constgnn_storage.readers.weights import with_duplicates
     from constgnn_storage.stores.neo4j import Neo4jStore, read_source
     from constgnn_storage.stores.neo4j.choice import Choice
+    from constgnn_storage.stores.neo4j.events import EventProperties
     from constgnn_storage.stores.store import MEAN_THRESHOLD
 
     check_name(graph, "graph")
-    source = Choice(labels, types, direction, ids, features, missing, renames, weight, duplicates).source()
+    properties = EventProperties(edge_id_property, edge_feature or (), time_property)
+    repeats = duplicates or ("count" if any(properties) else None)
+    source = Choice(labels, types, direction, ids, features, missing, renames, weight, repeats).source()
     with open_home(home, store_url).store as store, progress_bars() as progress:
         if isinstance(store, Neo4jStore):
             raise InvalidRequest(
@@ -154,7 +165,9 @@ def mirror(
             )
         if graph in store.names() and not replace:  # this, or a store that is down, before the long read
             raise InvalidRequest(f"graph {graph!r} exists: pass --replace to overwrite it, or name another")
-        data, threshold = read_source(url, source, progress), MEAN_THRESHOLD if neighbor_means else None
+        data = read_source(url, source, progress, properties)
+        data = settled_events(with_duplicates(data, duplicates) if data.events else data, window)
+        threshold = MEAN_THRESHOLD if neighbor_means else None
         report = store.publish(
             graph, data, mean_threshold=threshold, replace=replace, seed=seed, progress=progress
         )
@@ -174,7 +187,7 @@ def _open(home: Path | None, url: str | None) -> "Neo4jStore":
 def _print_report(verb: str, info: "GraphInfo", notes: tuple[str, ...], duplicates: int) -> None:
     from constgnn_storage.graph.description import type_lines
 
-    sizes = f"{info.nodes:,} nodes, {info.edges:,} {'directed' if info.directed else 'undirected'} edges"
+    sizes = f"{info.nodes:,} nodes, {info.edge_count:,} {'directed' if info.directed else 'undirected'} edges"
     features = "" if info.types else f", {info.width:,} features within radius {info.ball.radius:.4g}"
     print(f"{verb} graph {info.name!r}, version {info.version}: {sizes}{features}.")
     for line in [*type_lines(info), *(f"note: {note}" for note in notes)]:

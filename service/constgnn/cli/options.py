@@ -58,3 +58,16 @@ def open_engine(home: Path | None, store: str | None, **options: Any) -> "engine
     from constgnn.operations.engine import Engine
 
     return Engine(open_home(home, store, **options).settings)
+
+
+SourceColumn = Annotated[str | None, Option(help="Of the edge table: a name, or a number from 1.")]
+TargetColumn = Annotated[str | None, Option(help="Of the edge table.")]
+EdgeFeatureColumns = Annotated[str | None, Option(help="Of the edge table: amount,fee or 3..9.")]
+TimeColumn = Annotated[str | None, Option(help="Of the edge table: dates in ISO 8601, or numbers.")]
+Window = Annotated[
+    str | None, Option(help="An edge leaves once it is this much older than the latest: a number, or 90d.")
+]
+
+
+def listed(names: str | None) -> list[str]:
+    return [name.strip() for name in names.split(",")] if names else []

@@ -30,7 +30,7 @@ def check_lengths(schema: type[Body], content: bytearray, settings: Settings) ->
     if schema is GraphBody:
         check_size(max(length("nodes"), length("features")), length("edges"))
     else:
-        check_batch(length("nodes"), settings)
+        check_batch(max(length("nodes"), length("edges")), settings)
     check_targets(length("targets"), settings)
     lists, widest = _nesting(text)
     if widest > MAX_WIDTH:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from constgnn.operations.schemas.classes import NodeBody
 from constgnn.operations.work import Results
 from constgnn_models.registry import ModelId, Registry
 from constgnn_storage.errors import InvalidRequest
@@ -25,6 +26,14 @@ def class_number(model: str, classes: Sequence[str], label: str) -> int:
         known = ", ".join(map(repr, classes[:_CLASSES_SHOWN])) + ", ..." * (len(classes) > _CLASSES_SHOWN)
         raise InvalidRequest(f"model {model!r} has no class {label[:80]!r}: its classes are {known}")
     return classes.index(label)
+
+
+def threshold_of(body: NodeBody) -> tuple[str, float] | None:
+    if (body.threshold is None) != (body.label is None):
+        raise InvalidRequest(
+            "threshold and label go together: they ask whether that class is likelier than that"
+        )
+    return None if body.label is None or body.threshold is None else (body.label, body.threshold)
 
 
 def doubt(registry: Registry, model: ModelId) -> str | None:

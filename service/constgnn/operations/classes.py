@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from constgnn.operations.certificates import class_number, doubt, withholding
+from constgnn.operations.certificates import class_number, doubt, threshold_of, withholding
 from constgnn.operations.embeddings import Embed
 from constgnn.operations.engine import Engine
 from constgnn.operations.random_balls import ClassifyRooted
@@ -15,9 +15,10 @@ from constgnn.operations.reading import Assumed
 from constgnn.operations.schemas.classes import NodeBody, NodesBody
 from constgnn.operations.work import Results, Work
 from constgnn_models.answers import Answers, Ask, Limits
-from constgnn_models.answers.classes import Head
+from constgnn_models.answers.classes import Classes, Head
 from constgnn_models.answers.estimator import Estimator
 from constgnn_models.registry import ModelId
+from constgnn_storage.arrays import Doubles
 from constgnn_storage.errors import InvalidRequest
 
 _head_of = lru_cache(maxsize=32)(Head.of)
@@ -34,11 +35,7 @@ def classify_nodes(engine: Engine, body: NodesBody) -> Work:
 
 
 def _work(engine: Engine, body: NodeBody, nodes: list[str]) -> Work:
-    if (body.threshold is None) != (body.label is None):
-        raise InvalidRequest(
-            "threshold and label go together: they ask whether that class is likelier than that"
-        )
-    threshold = None if body.label is None or body.threshold is None else (body.label, body.threshold)
+    threshold = threshold_of(body)
     if engine.kind(body.model) == "gnn":
         task = ClassifyEmbedded(body.graph, body.model, engine.ask(body), Assumed.of(body.assume), threshold)
         return Work(task, [(node, body.seed) for node in nodes])
@@ -68,35 +65,39 @@ class ClassifyEmbedded(Embed):
         return replace(self.ask, gain=self._head(estimator).gain)
 
     def _columns(self, estimator: Estimator, answers: Answers) -> dict[str, Any]:
-        model, head, rounding = estimator.network.model, self._head(estimator), estimator.rounding(answers)
-        classes, names, columns = (
-            head.classify(answers.values, answers.bounds, rounding),
-            model.classes,
-            dict[str, Any](),
-        )
-        if model.multilabel:
-            columns["labels"] = [
-                [names[at] for at in np.flatnonzero(row > 0.5)] for row in classes.probabilities
-            ]
-        if self.threshold:
-            label, line = class_number(self.model, names, self.threshold[0]), self.threshold[1]
-            sides = head.against(label, line, answers.values, answers.bounds + rounding)
-            columns["above"], columns["above_certified"] = sides
-        return columns | {
-            "label": [names[top] for top in classes.top],
-            "probabilities": [dict(zip(names, row, strict=True)) for row in classes.probabilities.tolist()],
-            "label_certified": classes.certified,
-            "error_bound": classes.bounds,
-            "draws": [None] * len(answers),
-        }
+        head, rounding = self._head(estimator), estimator.rounding(answers)
+        classes, radii = head.classify(answers.values, answers.bounds, rounding), answers.bounds + rounding
+        columns = class_columns(self.model, head, classes, self.threshold, answers.values, radii)
+        return columns | {"draws": [None] * len(answers)}
 
     def _head(self, estimator: Estimator) -> Head:
         if (head := _head_of(estimator.network.model)) is None:
+            if (decoder := estimator.network.model.decoder) and decoder.classes:
+                raise InvalidRequest(
+                    f"model {self.model!r} has no classes for nodes: it answers at /classify-edge"
+                )
             raise InvalidRequest(
                 f"model {self.model!r} has no classes, and answers at /embed only: train one with --labels, "
                 "or import it again with --classes if its outputs are logits"
             )
         return head
+
+
+def class_columns(
+    model: str, head: Head, classes: Classes, threshold: tuple[str, float] | None, values: Any, radii: Doubles
+) -> dict[str, Any]:
+    names, columns = head.names, dict[str, Any]()
+    if head.multilabel:
+        columns["labels"] = [[names[at] for at in np.flatnonzero(row > 0.5)] for row in classes.probabilities]
+    if threshold:
+        label = class_number(model, names, threshold[0])
+        columns["above"], columns["above_certified"] = head.against(label, threshold[1], values, radii)
+    return columns | {
+        "label": [names[top] for top in classes.top],
+        "probabilities": [dict(zip(names, row, strict=True)) for row in classes.probabilities.tolist()],
+        "label_certified": classes.certified,
+        "error_bound": classes.bounds,
+    }
 
 
 def _judged(engine: Engine, results: Results) -> Results:

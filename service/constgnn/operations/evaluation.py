@@ -8,8 +8,10 @@ import numpy as np
 from scipy.stats import rankdata
 
 from constgnn.operations.classes import classify_nodes
+from constgnn.operations.edges import classify_edges
 from constgnn.operations.engine import Engine
 from constgnn.operations.schemas.classes import NodesBody
+from constgnn.operations.schemas.edges import EdgesBody
 from constgnn.operations.work import Reply
 from constgnn_storage.arrays import Bools, Doubles
 from constgnn_storage.errors import BudgetExceeded, NotApproximable
@@ -44,28 +46,33 @@ class Trial(NamedTuple):
 
 
 def trial(
-    engine: Engine, body: NodesBody, queries: float = math.inf, progress: Progress = no_progress
+    engine: Engine, body: NodesBody | EdgesBody, queries: float = math.inf, progress: Progress = no_progress
 ) -> Trial:
-    """`POST /classify-node` for the body's nodes, or for as many as `queries` pays for."""
+    """Classify the body's nodes or edges, or as many as `queries` pays for. Each reply gains its `place`."""
     replies, refused = list[Reply](), 0
-    for start in range(0, len(body.nodes), _BATCH):
-        work = classify_nodes(engine, body.model_copy(update={"nodes": body.nodes[start : start + _BATCH]}))
+    whole = classify_nodes(engine, body) if isinstance(body, NodesBody) else classify_edges(engine, body)
+    for start in range(0, len(whole.items), _BATCH):
+        work = whole._replace(items=whole.items[start : start + _BATCH])
         results = work.run(engine)
         for error in results.errors.values():
             if not isinstance(error, BudgetExceeded | NotApproximable):
                 raise error
-        replies += [reply for reply in work.reply(results)["results"] if "error" not in reply]
+        replies += [
+            reply | {"place": at}
+            for at, reply in enumerate(work.reply(results)["results"], start)
+            if "error" not in reply
+        ]
         refused += len(results.errors)
-        progress(f"Epsilon {body.epsilon:g}", len(replies) + refused, len(body.nodes))
+        progress(f"Epsilon {body.epsilon:g}", len(replies) + refused, len(whole.items))
         assert results.counts is not None
         if (queries := queries - int(results.counts.sum())) < 0:
             break
     return Trial(replies, refused)
 
 
-def quality(found: Trial, truth: dict[str, str], positive: str | None, threshold: bool) -> dict[str, str]:
+def quality(found: Trial, truth: Sequence[str], positive: str | None, threshold: bool) -> dict[str, str]:
     """Figures by name, over the answered nodes. The AUC and any threshold are about the class `positive`."""
-    labels: Sequence[str] = [truth[reply["node"]] for reply in found.replies]
+    labels: Sequence[str] = [truth[reply["place"]] for reply in found.replies]
     right = sum(reply["label"] == label for reply, label in zip(found.replies, labels, strict=True))
     figures, positives = (
         {"accuracy": percent(right, len(labels))},

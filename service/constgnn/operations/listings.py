@@ -53,11 +53,20 @@ def examples(home: Home, graph: str) -> dict[str, Any]:
 
 
 def describe_graph(info: GraphInfo) -> dict[str, Any]:
+    events = {}
+    if own := info.events:
+        events = {
+            "edge_features": own.width,
+            "times": any(own.timed),
+            "clock": own.clock,
+            "window": own.window,
+        }
+        events["drop_idle"] = own.drop_idle
     return {
         "name": info.name,
         "version": info.version,
         "nodes": info.nodes,
-        "edges": info.edges,
+        "edges": info.edge_count,
         "directed": info.directed,
         "features": info.width,
         "feature_radius": info.ball.radius,
@@ -71,6 +80,7 @@ def describe_graph(info: GraphInfo) -> dict[str, Any]:
             each._asdict() | {"reverse": None if each.reverse is None else info.relations[each.reverse].name}
             for each in info.relations
         ],
+        **events,
     }
 
 
@@ -106,6 +116,7 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
                 for each in bends
             ],
             "classes": list(model.classes),
+            "edge_classes": list(model.decoder.classes if model.decoder else ()),
             "not_approximable": obstacle(model),
             "verified": registry.verified(model_id),
         }

@@ -1,5 +1,6 @@
 """A node's neighbours, a page at a time."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,13 @@ from constgnn.operations.home import Home
 from constgnn.operations.schemas.stores import NeighborsQuery
 from constgnn_models.answers.refusals import unknown_node
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.events import Event, every_slot, unpacked
 from constgnn_storage.graph.oracles import Graph, GraphInfo
-from constgnn_storage.graph.relations import COPIES, WEIGHT, read_traits
+from constgnn_storage.graph.relations import COPIES, PAIR, WEIGHT, read_events, read_traits
 from constgnn_storage.graph.types import relation_named, spelt
+
+_WITHIN_A_PAIR = 1 << 31
+"""A page may end among the events of one pair. Its `next_offset` then counts those too, in this unit."""
 
 
 def neighbors(home: Home, query: NeighborsQuery) -> dict[str, Any]:
@@ -28,7 +33,8 @@ def _page(query: NeighborsQuery, graph: Graph) -> dict[str, Any]:
         lists = lists[[_relation_into(info, query.node, query.relation)]]
     starts = np.cumsum([0, *graph.degree(lists)])  # of the lists, laid end to end
     degree = int(starts[-1])
-    places = np.arange(min(query.offset, degree), end := min(query.offset + query.limit, degree))
+    skipped, offset = divmod(query.offset, _WITHIN_A_PAIR) if info.events else (0, query.offset)
+    places = np.arange(min(offset, degree), end := min(offset + query.limit, degree))
     which = np.searchsorted(starts, places, side="right") - 1
     found = graph.neighbor(lists := lists[which], places - starts[which])
     columns: dict[str, list[Any]] = {"node": graph.ids(found // info.relation_count)}
@@ -37,17 +43,39 @@ def _page(query: NeighborsQuery, graph: Graph) -> dict[str, Any]:
         columns["relation"] = [
             info.relations[number].name for number in (lists % info.relation_count).tolist()
         ]
-    if info.weighted:
+    if info.events:
+        copies = traits[:, COPIES] - (firsts := (places == offset) * np.minimum(skipped, traits[:, COPIES]))
+        which, slots = every_slot(np.diff(np.minimum(copies.cumsum(), query.limit), prepend=0))
+        slots += firsts[which]
+        columns = {name: [values[at] for at in which] for name, values in columns.items()}
+        columns |= _of_events(
+            info, unpacked(read_events(graph, traits[which, PAIR], slots), info.events.width)
+        )
+        if len(which):
+            more = slots[-1] + 1 < traits[which[-1], COPIES]
+            end, skipped = int(places[which[-1]] + (not more)), int((slots[-1] + 1) * more)
+    elif info.weighted:
         columns["weight"] = traits.view(np.float64)[:, WEIGHT].tolist()
-    if info.counted:
+    if info.counted and not info.events:
         columns["copies"] = traits[:, COPIES].tolist()
     return {
         "node": query.node,
         "degree": degree,
         "neighbors": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
-        "next_offset": end if end < degree else None,
+        "next_offset": end + skipped * _WITHIN_A_PAIR if end < degree else None,
         "graph": info.name,
         "graph_version": info.version,
+    }
+
+
+def _of_events(info: GraphInfo, events: list[Event]) -> dict[str, list[Any]]:
+    assert info.events
+    widths = info.events.widths
+    columns: dict[str, list[Any]] = {"weight": [each.weight for each in events]} if info.weighted else {}
+    return columns | {
+        "id": [each.id or None for each in events],
+        "time": [None if math.isnan(each.time) else each.time for each in events],
+        "features": [np.frombuffer(each.features, "<f4", widths[each.relation]).tolist() for each in events],
     }
 
 

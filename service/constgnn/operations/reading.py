@@ -40,7 +40,18 @@ class Assumed:
     def cost(self) -> float:
         """The queries that would take about as long. It only chooses a lane."""
         batch = self.changes
-        count = sum(map(len, (batch.upsert_nodes, batch.add_edges, batch.remove_edges, batch.remove_nodes)))
+        count = sum(
+            map(
+                len,
+                (
+                    batch.upsert_nodes,
+                    batch.add_edges,
+                    batch.remove_edges,
+                    batch.remove_nodes,
+                    batch.remove_ids,
+                ),
+            )
+        )
         return _LEAST_COST + _COST_OF_A_CHANGE * count
 
 

@@ -128,6 +128,10 @@ class Score(Task):
                 f"model {body.model!r} has no link decoder: use the similarity dot or cosine, or import a "
                 "module that scores pairs of nodes"
             )
+        if decoder.features or decoder.added or decoder.outputs > 1:
+            raise InvalidRequest(
+                f"model {body.model!r} gives no one score for a pair of nodes: use /classify-edge"
+            )
         ends, own = (decoder.source_type, decoder.target_type), body.source.partition(":")[0]
         others = {node.partition(":")[0] for node in body.targets or ()} | {body.target_type} - {None}
         for backwards, (first, second) in enumerate((ends, ends[::-1])):

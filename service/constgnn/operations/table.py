@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from constgnn.operations import changes, classes, embeddings, listings, neighbors, plans, random_balls, scores
+from constgnn.operations import (
+    changes,
+    classes,
+    edges,
+    embeddings,
+    listings,
+    neighbors,
+    plans,
+    random_balls,
+    scores,
+)
 from constgnn.operations.schemas.assuming import EmbedNodeBody, EmbedNodesBody
 from constgnn.operations.schemas.classes import (
     EstimateBody,
@@ -18,6 +28,7 @@ from constgnn.operations.schemas.classes import (
     NodesBody,
     NodesReply,
 )
+from constgnn.operations.schemas.edges import EdgesBody, EdgesReply
 from constgnn.operations.schemas.embeddings import (
     BatchReply,
     Body,
@@ -33,10 +44,10 @@ from constgnn.operations.schemas.stores import (
     Examples,
     GraphEntry,
     Graphs,
-    LimitBody,
     Models,
     NeighborsQuery,
     NeighborsReply,
+    SettingsBody,
 )
 
 
@@ -66,6 +77,7 @@ OPERATIONS = {
     "POST /classify-graph": Operation(random_balls.classify_graph, GraphBody, GraphReply, ASK, _CLASSES),
     "POST /classify-node/{node}": Operation(classes.classify_node, NodeBody, NodeReply, ASK, _CLASSES),
     "POST /classify-node": Operation(classes.classify_nodes, NodesBody, NodesReply, ASK, _CLASSES),
+    "POST /classify-edge": Operation(edges.classify_edges, EdgesBody, EdgesReply, ASK, _CLASSES),
     "POST /estimate/{parameter}": Operation(
         random_balls.estimate, EstimateBody, EstimateReply, ASK, _CLASSES
     ),
@@ -73,7 +85,7 @@ OPERATIONS = {
         changes.change_graph, ChangesBody, ChangesReply, WRITE, "changes"
     ),
     "PUT /graphs/{graph}": Operation(changes.create_graph, CreateBody, GraphEntry, WRITE, "changes"),
-    "PATCH /graphs/{graph}": Operation(changes.limit_radius, LimitBody, GraphEntry, WRITE, "changes"),
+    "PATCH /graphs/{graph}": Operation(changes.configure_graph, SettingsBody, GraphEntry, WRITE, "changes"),
     "DELETE /graphs/{graph}": Operation(changes.drop_graph, None, None, WRITE, "changes"),
     "GET /graphs": Operation(listings.graphs, None, Graphs, LOOK, "listings"),
     "GET /models": Operation(listings.models, None, Models, LOOK, "listings"),

@@ -56,10 +56,11 @@ class Results(NamedTuple):
         own = zip(*columns.values(), strict=True) if columns else [()] * len(span)
         rows = [dict(zip(columns, values, strict=True)) for values in own]
         rows = [row | self.shared | row for row in rows]  # a row's own fields come first, and prevail
+        named = ("id", "source", "target") if "target" in columns else ("node",)
         for index in self.errors.keys() & span:
             row = rows[index - span.start]
             error = problem(self.errors[index], queries=row["queries"])
-            rows[index - span.start] = {"node": row.get("node"), "error": error}
+            rows[index - span.start] = {name: row.get(name) for name in named} | {"error": error}
         return rows
 
 

@@ -20,7 +20,7 @@ from constgnn_storage.arrays import Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.readers import Duplicates, Fill, from_networkx, from_sparse, with_features
-from constgnn_storage.readers.columns import Weighting
+from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.precision import matrix_warning
@@ -38,7 +38,7 @@ def from_object(
     fill: Fill | None,
     scratch: Path,
     *,
-    weight: Weighting,
+    columns: Columns,
     weights: Any,
     duplicates: Duplicates | None,
     by_id: bool,
@@ -47,10 +47,12 @@ def from_object(
 
     With `by_id`, a table will bring the features, and the integers in an array of edges are its ids.
     """
-    names = None if ids is None else distinct(node_ids(ids))
+    names, weight = None if ids is None else distinct(node_ids(ids)), columns.weighting
     is_pyg = any(kind.__module__.startswith("torch_geometric.data") for kind in type(source).__mro__)
     if attributes and (features is not None or not isinstance(source, networkx.Graph)):
         raise InvalidRequest("feature_columns goes with a feature file, or with a networkx graph alone")
+    if columns.of_events and not is_pyg:
+        raise InvalidRequest("the edges' ids, features and times come from a table, a Data or a HeteroData")
     listed = not (is_pyg or isinstance(source, networkx.Graph) or sparse.issparse(source))
     if (weight or None if listed else weights) is not None:
         raise InvalidRequest("an array of edges takes weights=, and every other source weight_column=")
@@ -59,7 +61,7 @@ def from_object(
     matrix = None if given is None else feature_matrix(given)
     rows = None if matrix is None else matrix.shape[0]
     if is_pyg:
-        data = _from_pyg(source, names, rows, own_features, weight)
+        data = _from_pyg(source, names, rows, own_features, columns)
         if "edge_type" in source:
             data = replace(data, directed=True, counted=True)
             return _with_relations(_with_matrix(data, matrix, fill, scratch), source, by_id)
@@ -106,18 +108,20 @@ def _with_matrix(data: GraphData, matrix: Any, fill: Fill | None, scratch: Path)
 
 
 def _from_pyg(
-    source: Any, names: list[str] | None, rows: int | None, own_features: bool, weight: Weighting
+    source: Any, names: list[str] | None, rows: int | None, own_features: bool, columns: Columns
 ) -> GraphData:
     if not hasattr(source, "keys"):
         raise InvalidRequest(f"this {type(source).__name__} is no graph: pass one Data, such as dataset[0]")
     used = {"num_nodes", "edge_type", *["x"] * own_features}
-    edges = pyg_edges(source, weight_name([source], weight, "the Data"), "the Data", used)
+    edges = pyg_edges(source, weight_name([source], columns, "the Data"), columns, "the Data", used)
     if "num_nodes" in source or "x" in source:
         count = source.num_nodes
     else:  # PyG would guess, with a warning.
         count = rows or max(len(names or ()), implied_nodes(source), *edges.sizes) or None
     data = _from_edges(edges.ends, names, count, False)
-    return replace(data, weights=edges.weights, notes=tuple(edges.notes), adj_t=edges.adj_t)
+    return replace(
+        data, weights=edges.weights, notes=tuple(edges.notes), adj_t=edges.adj_t, events=edges.events
+    )
 
 
 def _as_in_pyg(data: GraphData, directed: bool, duplicates: Duplicates | None, owner: str) -> GraphData:
@@ -133,6 +137,8 @@ def _as_in_pyg(data: GraphData, directed: bool, duplicates: Duplicates | None, o
         cause = "lists some edges one way only"
     elif data.weights is not None and not is_symmetric(data.sources, data.targets, data.weights):
         cause = "has weights that differ by direction"
+    elif data.events and not is_symmetric(data.sources, data.targets, data.weights, data.events):
+        cause = "has edges whose features or times differ by direction"
     else:
         return data
     note = f"{owner} {cause}, so the graph is directed, as it is to PyG."

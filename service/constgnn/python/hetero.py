@@ -16,7 +16,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.types import RelationKey, spelt
 from constgnn_storage.readers import Fill
-from constgnn_storage.readers.columns import Weighting
+from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.ids import counting_ids
 from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.matrices import dense
@@ -26,7 +26,7 @@ from constgnn_storage.readers.weights import is_symmetric, sorted_edges
 
 
 def from_hetero(
-    source: Any, ids: Any, weight: Weighting, directed: bool, fill: Fill | None, scratch: Path
+    source: Any, ids: Any, columns: Columns, directed: bool, fill: Fill | None, scratch: Path
 ) -> GraphData:
     """Node i of type t is "t:i", or with `ids[t]` is named by that. Repeated edges count, as in PyG,
     also those that a later write adds.
@@ -40,8 +40,10 @@ def from_hetero(
         raise InvalidRequest(f"the ids of a HeteroData are a dict of lists, by type: {', '.join(names)}")
     # PyG adds a store for every name that is looked up in it, even a mistyped one.
     stores = {key: store for key, store in source.edge_items() if len(store)}
-    weight, own = weight_name(list(stores.values()), weight, "the HeteroData"), dict(source.node_items())
-    edges = {key: pyg_edges(store, weight, f"relation {spelt(key)}") for key, store in stores.items()}
+    weight, own = weight_name(list(stores.values()), columns, "the HeteroData"), dict(source.node_items())
+    edges = {
+        key: pyg_edges(store, weight, columns, f"relation {spelt(key)}") for key, store in stores.items()
+    }
     notes = [
         note for name, store in own.items() for note in left_out(f"type {name}", store, {"x", "num_nodes"})
     ]
@@ -107,7 +109,7 @@ def _links(key: RelationKey, edges: PygEdges, nodes: Mapping[str, Nodes]) -> Lin
         ends = [numbered(edges.ends[end : end + 1], len(nodes[key[2 * end]].ids))[0] for end in (0, 1)]
     except InvalidRequest as error:
         raise InvalidRequest(f"relation {spelt(key)}, {error}") from None
-    return Links(key, np.concatenate(ends), edges.weights)
+    return Links(key, np.concatenate(ends), edges.weights, None, edges.events)
 
 
 def _paired(links: list[Links]) -> list[Links]:
@@ -117,21 +119,25 @@ def _paired(links: list[Links]) -> list[Links]:
         own = waiting.pop(0)
         (source, name, target), (sources, targets) = own.key, own.ends
         named = (target, f"rev_{name}", source)
-        backwards, keys = sorted_edges(targets, sources, own.weights), [each.key for each in waiting]
+        backwards, keys = (
+            sorted_edges(targets, sources, own.weights, own.events),
+            [each.key for each in waiting],
+        )
         mirrors = [
             each.key
             for each in waiting
             if each.key[::2] == (target, source)
-            and np.array_equal(backwards, sorted_edges(each.ends[0], each.ends[1], each.weights))
+            and np.array_equal(backwards, sorted_edges(each.ends[0], each.ends[1], each.weights, each.events))
         ]
         if (
             named not in mirrors
             and source == target
             and len(sources)
-            and is_symmetric(sources, targets, own.weights)
+            and is_symmetric(sources, targets, own.weights, own.events)
         ):
-            half = sources <= targets
-            own = Links(own.key, own.ends[:, half], None if own.weights is None else own.weights[half], name)
+            half = np.flatnonzero(sources <= targets)
+            weights = None if own.weights is None else own.weights[half]
+            own = Links(own.key, own.ends[:, half], weights, name, own.events and own.events.take(half))
         # Two empty relations, or two that merely happen to agree, are paired only by name.
         elif named in mirrors or (len(mirrors) == 1 and len(sources) and named not in keys):
             own = own._replace(

@@ -6,8 +6,9 @@ Both hand it the same JSON body, which holds the defaults and checks, so they ca
 import json
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import date, timedelta
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
@@ -23,7 +24,7 @@ Node: TypeAlias = str | int | np.integer[Any]
 """An integer stands for its digits."""
 Pairs: TypeAlias = Iterable[Iterable[Node]]
 Edges: TypeAlias = Iterable[Iterable[Node] | Mapping[str, Any]]
-"""Pairs, or dicts of `source`, `target`, and any `relation` and `weight`."""
+"""Pairs, or dicts of `source`, `target`, and any `relation`, `weight`, `id`, `time` and `features`."""
 _Result = TypeVar("_Result", bound=BaseModel)
 CHANGES = "POST /graphs/{graph}/changes"
 
@@ -129,6 +130,33 @@ class Interface(ABC):
         )
         return results.NodeClassifications(tuple(ids), tuple(outcomes))
 
+    def classify_edges(
+        self,
+        edges: Edges,
+        *,
+        create_nodes: bool = False,
+        threshold: float | None = None,
+        label: str | int | None = None,
+        batch_size: int = 1024,
+        **options: Unpack[Options],
+    ) -> results.EdgeClassifications:
+        """Class probabilities for new edges, given as in `change`. Each is judged alone, and not written."""
+        if isinstance(edges, Mapping | str):
+            raise InvalidRequest("edges are given as a list, such as [edge]")
+        listed, body = (
+            list(_rows(edges)),
+            _given(threshold=threshold, label=label, create_nodes=create_nodes, **options),
+        )
+        replies = list(
+            self._in_batches("POST /classify-edge", listed, _checked_size(batch_size), body, "edges")
+        )
+        names = (reply["id"] or f"{reply['source']} -> {reply['target']}" for reply in replies)
+        outcomes = (
+            results.error_of(reply["error"]) if "error" in reply else results.EdgeClassification(**reply)
+            for reply in replies
+        )
+        return results.EdgeClassifications(tuple(names), tuple(outcomes))
+
     def classify_graph(
         self,
         *,
@@ -158,6 +186,8 @@ class Interface(ABC):
         remove_edges: Edges = (),
         remove_nodes: Iterable[Node] = (),
         batch_id: str | int | None = None,
+        create_nodes: bool = False,
+        now: float | str | date | None = None,
     ) -> results.Changed:
         """Apply a batch whole or not at all, in the order of the arguments. Upserts map ids to features."""
         body = {
@@ -166,6 +196,7 @@ class Interface(ABC):
             "remove_edges": remove_edges,
             "remove_nodes": node_ids(remove_nodes),
             "batch_id": batch_id,
+            **_given(create_nodes=create_nodes or None, now=now),
         }
         return results.Changed(**self._change(check_name(graph, "graph"), body))
 
@@ -176,14 +207,42 @@ class Interface(ABC):
         self,
         graph: str = "default",
         *,
-        features: int,
+        features: int | Mapping[str, int],
         directed: bool = False,
+        relations: Iterable[Sequence[str] | Mapping[str, Any]] = (),
+        weighted: bool = False,
+        duplicates: str | None = None,
+        edge_ids: bool = False,
+        edge_features: int = 0,
+        times: bool = False,
+        window: float | str | timedelta | None = None,
         neighbor_means: bool = True,
         seed: int | None = None,
     ) -> results.GraphEntry:
-        """An empty graph whose nodes will have this many features. One that exists is never replaced."""
-        body = {"features": features, "directed": directed, "neighbor_means": neighbor_means, "seed": seed}
+        """An empty graph. One that exists is never replaced.
+
+        With types, `features` has a number for each, and a relation is (source, name, target) or a dict.
+        """
+        fields = "source", "name", "target"
+        listed = [
+            each if isinstance(each, Mapping) else dict(zip(fields, each, strict=False)) for each in relations
+        ]
+        body: dict[str, object] = {
+            "features": features,
+            "directed": directed,
+            "neighbor_means": neighbor_means,
+            "seed": seed,
+        }
+        body |= {"relations": listed, "weighted": weighted, "duplicates": duplicates, "edge_ids": edge_ids}
+        body |= {"edge_features": edge_features, "times": times, "window": spelt_window(window)}
         return results.GraphEntry(**self._ask("PUT /graphs/{graph}", body, check_name(graph, "graph")))
+
+    def set_window(
+        self, graph: str, window: float | str | timedelta | None, *, drop_idle: bool | None = None
+    ) -> results.GraphEntry:
+        """None for no window. With `drop_idle`, a node is removed when its last edge expires."""
+        body = {"window": spelt_window(window), **_given(drop_idle=drop_idle)}
+        return results.GraphEntry(**self._ask("PATCH /graphs/{graph}", body, check_name(graph, "graph")))
 
     def set_radius_limit(self, graph: str, limit: float | None) -> results.GraphEntry:
         """How far writes may grow the graph's feature ball. None for no limit."""
@@ -224,14 +283,22 @@ class Interface(ABC):
         return self._send(route, name, to_content(body))
 
     def _in_batches(
-        self, route: str, ids: list[str], size: int, body: Mapping[str, object]
+        self, route: str, ids: list[Any], size: int, body: Mapping[str, object], field: str = "nodes"
     ) -> Iterator[dict[str, Any]]:
         for start in range(0, len(ids), size):
-            yield from self._ask(route, {"nodes": ids[start : start + size], **body})["results"]
+            yield from self._ask(route, {field: ids[start : start + size], **body})["results"]
 
 
 def _given(**fields: object) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def spelt_window(window: float | str | timedelta | None) -> float | str | None:
+    return f"{window.total_seconds():f}s" if isinstance(window, timedelta) else window
+
+
+def _rows(edges: Any) -> Any:
+    return _plain(edges) if hasattr(edges, "tolist") or hasattr(edges, "to_numpy") else edges
 
 
 def _checked_size(batch_size: int) -> int:
@@ -275,7 +342,9 @@ def node_ids(nodes: Iterable[Node]) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON lacks: arrays, tensors and their scalars, sets, ranges and generators."""
+    """What JSON lacks: dates, arrays, tensors and their scalars, sets, ranges and generators."""
+    if isinstance(value, date | np.datetime64):
+        return value.isoformat() if isinstance(value, date) else str(value.astype("M8[us]"))
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "to_numpy"):  # a data frame would iterate over its columns' names

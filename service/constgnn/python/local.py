@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import timedelta
 from functools import lru_cache, partial
 from itertools import repeat
 from numbers import Real
@@ -25,7 +26,7 @@ from constgnn.operations.schemas.assuming import EmbedNodesBody
 from constgnn.operations.schemas.embeddings import EmbedBody
 from constgnn.operations.table import ASK, OPERATIONS
 from constgnn.operations.work import Reply, Results, Work
-from constgnn.python.interface import Interface, Node, Options, node_id, node_ids, to_content
+from constgnn.python.interface import Interface, Node, Options, node_id, node_ids, spelt_window, to_content
 from constgnn.python.outcomes import Part, embeddings_of, from_one_row
 from constgnn.settings import read_settings
 from constgnn_models.training.recipe import Recipe
@@ -99,6 +100,10 @@ class Local(Interface):
         feature_columns: Sequence[str] = (),
         weight_column: str | Literal[False] | None = None,
         weights: ArrayLike | None = None,
+        edge_id_column: str | None = None,
+        edge_feature_columns: Sequence[str] | None = None,
+        time_column: str | Literal[False] | None = None,
+        window: float | str | timedelta | None = None,
         duplicates: readers.Duplicates | None = None,
         skip_empty: bool = False,
         shared_ids: bool = False,
@@ -123,6 +128,7 @@ class Local(Interface):
         Row i of `features` is node i, or `ids[i]`, and `weights` has a number for each of an array's edges.
         `directed=False` reads an `edge_index` tensor as a numpy array is read, and not as PyG does.
         `id_column=False` is `--no-id-column`, and `weight_column=False` is `--no-weights`.
+        `edge_feature_columns=[]` and `time_column=False` leave out those of a `Data`.
         The other options are those of `constgnn load`.
         """
         from constgnn.python.sources import Reading, read_source
@@ -143,6 +149,11 @@ class Local(Interface):
             skip_empty=skip_empty,
             shared_ids=shared_ids,
             relation=_column(relation_column),
+            edge_id=_column(edge_id_column),
+            edge_features=None
+            if edge_feature_columns is None
+            else _texts(edge_feature_columns, "edge_feature_columns"),
+            time="" if time_column is False else _column(time_column),
         )
         typed = readers.Types(source_type, target_type, relation, feature_type, types)
         with self._engine.scratch() as scratch, _plain_torch():
@@ -154,6 +165,7 @@ class Local(Interface):
                 data,
                 duplicates=duplicates,
                 reverse=reverse,
+                window=spelt_window(window),
                 clip=clip,
                 neighbor_means=neighbor_means,
                 replace=replace,

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from constgnn.python.arrays import as_array
+from constgnn.python.pyg_events import may_be_weights, pyg_events, time_name
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.readers.columns import Weighting
+from constgnn_storage.graph.events import EventRows
+from constgnn_storage.readers.columns import Columns, Weighting
 from constgnn_storage.readers.weights import checked_weights
 
 _OF_EACH_NODE = ("pos", "batch", "node_type", "node_id", "n_id")
@@ -26,32 +28,36 @@ class PygEdges(NamedTuple):
     notes: list[str]
     adj_t: bool
     """See `GraphInfo.adj_t`."""
+    events: EventRows | None
 
 
-def weight_name(stores: Sequence[Any], weight: Weighting, owner: str) -> Weighting:
+def weight_name(stores: Sequence[Any], columns: Columns, owner: str) -> Weighting:
     """The attribute that holds the weights. None leaves only the values of an `adj_t`."""
-    if weight and not any(weight in store for store in stores):
-        held = ", ".join(sorted({key for store in stores for key in store.keys()}))  # noqa: SIM118 (a Data)
-        raise InvalidRequest(f"{owner} has no edge attribute {weight!r:.80}: it has {held}")
+    for name in filter(None, (weight := columns.weighting, *columns.of_events)):
+        if not any(name in store for store in stores):
+            held = ", ".join(sorted({key for store in stores for key in store.keys()}))  # noqa: SIM118 (a Data)
+            raise InvalidRequest(f"{owner} has no edge attribute {name!r:.80}: it has {held}")
     if weight is not None:
         return weight
     listed = [store for store in stores if getattr(store, "edge_index", None) is not None]
     otherwise = "edge_weight" if any("edge_weight" in store for store in listed) else None
-    attributes = [
-        store["edge_attr"]
+    unclear = [
+        may_be_weights(store) and not time_name(store, columns)
         for store in listed
         if "edge_attr" in store and not _same(store["edge_attr"], store.get("edge_weight"))
     ]
-    if attributes and all(map(_is_one_real_column, attributes)):  # integers in it are categories
+    if unclear and all(unclear) and columns.edge_features is None:
         raise InvalidRequest(
-            f"{owner} has an edge_attr of one number for each edge, which some modules take as weights and "
-            'others ignore: pass weight_column="edge_attr" if yours reads it, or else weight_column='
-            + (f'"{otherwise}"' if otherwise else "False")
+            f"{owner} has an edge_attr of one number for each edge, which modules use in three ways: pass "
+            'edge_feature_columns=["edge_attr"] if yours takes it as a feature, weight_column="edge_attr" '
+            "if as weights, or else weight_column=" + (f'"{otherwise}"' if otherwise else "False")
         )
     return otherwise
 
 
-def pyg_edges(store: Any, weight: Weighting, owner: str, used: Set[str] = frozenset()) -> PygEdges:
+def pyg_edges(
+    store: Any, weight: Weighting, columns: Columns, owner: str, used: Set[str] = frozenset()
+) -> PygEdges:
     """`weight` comes from `weight_name`. The notes list the attributes that are neither edges nor `used`."""
     index, adjacency = getattr(store, "edge_index", None), getattr(store, "adj_t", None)
     if index is None and adjacency is None:
@@ -74,9 +80,10 @@ def pyg_edges(store: Any, weight: Weighting, owner: str, used: Set[str] = frozen
             notes.append(f"{owner}: the weights are its {name}; weight_column=False leaves them out.")
     if index is not None and adjacency is not None:
         _check_agree(edges, weights, entries, None if weight is False else held, owner)
-    notes += left_out(owner, store, {"edge_index", "adj_t", name, *used})
+    events, read = pyg_events(store, edges.shape[1], columns, weight, owner)
+    notes += left_out(owner, store, {"edge_index", "adj_t", name, *used, *read})
     adj_t = index is None and (weights is not None or bool((edges[0] == edges[1]).any()))
-    return PygEdges(edges, weights, sizes, notes, adj_t)
+    return PygEdges(edges, weights, sizes, notes, adj_t, events)
 
 
 def declared_sizes(index: Any) -> tuple[int, int]:
@@ -93,12 +100,8 @@ def implied_nodes(store: Any) -> int:
 def left_out(owner: str, store: Any, used: Set[str]) -> list[str]:
     """A note of the attributes that were not loaded, if there are any."""
     ignored = ", ".join(sorted(set(store.keys()) - used))
-    of_edges = "; times and edge feature vectors are left out, and weight_column= names the weights"
+    of_edges = "; weight_column=, edge_feature_columns= and time_column= name those to load"
     return [f"{owner}: ignored {ignored}{of_edges if 'edge_index' in used else ''}."] if ignored else []
-
-
-def _is_one_real_column(attribute: Any) -> bool:
-    return torch.is_tensor(attribute) and attribute.is_floating_point() and attribute.shape[1:] in ((), (1,))
 
 
 def _same(one: Any, other: Any) -> bool:

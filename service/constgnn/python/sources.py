@@ -53,6 +53,9 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
         return _from_file(source, features, ids, weights, how)
     columns, by_id = how.columns, is_table(features)
     general = Columns(weight=columns.weight, no_weights=columns.no_weights, features=columns.features)
+    general = replace(
+        general, edge_id=columns.edge_id, edge_features=columns.edge_features, time=columns.time
+    )
     general = replace(general, id=columns.id, no_id=columns.no_id) if by_id else general
     if isinstance(features, str | PathLike) or how.header is not None or columns != general:
         raise InvalidRequest(
@@ -64,7 +67,7 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
     if hasattr(source, "edge_types"):
         if features is not None or weights is not None or columns.features:
             raise InvalidRequest("a HeteroData holds its own features and weights: set x and edge_weight")
-        return from_hetero(source, ids, columns.weighting, bool(how.directed), how.fill, how.scratch)
+        return from_hetero(source, ids, columns, bool(how.directed), how.fill, how.scratch)
 
     def graph(matrix: Any, attributes: Any, by_id: bool) -> GraphData:
         return from_object(
@@ -75,7 +78,7 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
             how.directed,
             how.fill,
             how.scratch,
-            weight=columns.weighting,
+            columns=columns,
             weights=weights,
             duplicates=how.duplicates,
             by_id=by_id,

@@ -1,14 +1,15 @@
 """A graph on its way from files into a store."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from constgnn_storage.arrays import Floats, Ints32
+from constgnn_storage.arrays import Floats, Ints, Ints32
 from constgnn_storage.graph.columns import Column
+from constgnn_storage.graph.events import EventRows
 from constgnn_storage.graph.types import NodeType, Relation
 
 MAX_ID_BYTES = 512
@@ -50,3 +51,11 @@ class GraphData:
     """See `GraphInfo.adj_t`."""
     edge_rows: Mapping[Column, NDArray[Any]] = field(default_factory=dict)
     """Further edge columns, with a row for each listed edge. A repeated edge keeps its last row."""
+    events: EventRows | None = None
+    """With these, each listed edge is one of its own. The graph is `counted`, and no id is there twice."""
+
+    def with_edges(self, rows: Ints) -> "GraphData":
+        """Only these of the listed edges."""
+        parts = {name: getattr(self, name) for name in ("sources", "targets", "weights", "edge_relations")}
+        kept = {name: part[rows] for name, part in parts.items() if part is not None}
+        return replace(self, **kept, events=self.events and self.events.take(rows))

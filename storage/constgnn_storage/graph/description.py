@@ -8,10 +8,12 @@ import pyarrow.compute as pc
 
 from constgnn_storage.arrays import Bools, Doubles, Floats
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.events import EventRows, Events
 from constgnn_storage.graph.features import distances, enclosing_ball
 from constgnn_storage.graph.lists import EdgeLists, Lists
 from constgnn_storage.graph.oracles import RADIUS_LIMIT_FACTOR, Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, spelt
+from constgnn_storage.times import window_of
 
 
 def describe(
@@ -24,10 +26,22 @@ def describe(
     )
     info = replace(info, types=data.types, relations=data.relations, edge_columns=edges.columns)
     info = replace(info, weighted=data.weights is not None, counted=data.counted, adj_t=data.adj_t)
+    info = replace(info, events=_events(data, data.events, edges.pairs) if data.events else None)
     if not data.types:
         return replace(info, mean_threshold=threshold if info.simple else None)
     info = recounted(info, data.ids, edges.incoming, features)
     return replace(info, types=tuple(each._replace(radius_limit=_limit(each.radius)) for each in info.types))
+
+
+def _events(data: GraphData, rows: EventRows, pairs: int) -> Events:
+    usual = rows.features.shape[1], rows.timed
+    shapes = [
+        rows.shapes.get(each.key) or rows.shapes.get(data.relations[each.reverse or 0].key, usual)
+        for each in data.relations
+    ]
+    widths, timed = zip(*shapes or [usual], strict=True)
+    window = None if rows.window is None else window_of(rows.window)
+    return Events(widths, timed, len(data.sources), pairs, window, rows.clock, False, rows.maybe_weights)
 
 
 def recounted(info: GraphInfo, ids: pa.LargeStringArray, incoming: Lists, features: Floats) -> GraphInfo:
@@ -75,9 +89,16 @@ def type_lines(info: GraphInfo) -> list[str]:
         reverse = "" if each.reverse is None else f", the reverse of {info.relations[each.reverse].name}"
         reverse = ", both ways" if each.reverse == number else reverse
         lines.append(f"relation {spelt(each.key)}: {each.edges:,} edges{reverse}")
-    return (
-        lines + ["Edges have weights."] * info.weighted + ["A repeated edge counts each time."] * info.counted
+    lines += ["Edges have weights."] * info.weighted
+    if not (events := info.events):
+        return lines + ["A repeated edge counts each time."] * info.counted
+    lines.append(
+        f"Each row is an edge of its own, with {events.width or 'no'} feature{'s' * (events.width != 1)}."
     )
+    if events.clock is not None:
+        window = "no window" if events.window is None else f"a window of {events.window:.15g}"
+        lines.append(f"The clock is at {events.clock:.15g}, with {window}.")
+    return lines
 
 
 def _are_of(kind: NodeType, ids: pa.LargeStringArray) -> Bools:

@@ -1,18 +1,30 @@
 """Turn listed edges into neighbour lists. Every store numbers its slots as these lists do."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from constgnn_storage.arrays import Bytes, Doubles, Ints, Ints32
 from constgnn_storage.errors import TooLarge
 from constgnn_storage.graph.columns import EdgeColumns
 from constgnn_storage.graph.data import MAX_NODES, GraphData
+from constgnn_storage.graph.events import (
+    ENTRIES,
+    PAIR_COLUMN,
+    Event,
+    EventRows,
+    entry_batch,
+    every_slot,
+    slot_keys,
+)
 from constgnn_storage.graph.loops import marked_uneven
 from constgnn_storage.graph.weights import WEIGHT_COLUMNS, set_weights
 from constgnn_storage.jit import kernel
+
+_EVENTS_AT_ONCE = 1 << 16
 
 
 class Lists(NamedTuple):
@@ -37,6 +49,9 @@ class EdgeLists:
     columns: EdgeColumns = field(default_factory=EdgeColumns)
     records: Bytes | None = None
     """Of each item of `incoming`, if there are columns."""
+    entries: pa.Table | None = None
+    pairs: int = 0
+    """With events, how many pairs they have."""
 
 
 def build_edges(data: GraphData) -> EdgeLists:
@@ -75,6 +90,12 @@ def _rich_edges(data: GraphData) -> EdgeLists:
     rows = listed.nonzero()[0]
     keys, which = np.unique(np.column_stack([forth, back])[listed], return_inverse=True)
 
+    entries, copies = None, np.empty(0, np.int64)
+    if data.events:
+        either = np.where(listed[:, 1], np.minimum(forth, back), forth)
+        _, pairs, copies = np.unique(either, return_inverse=True, return_counts=True)
+        entries = _entries(data, data.events, pairs.argsort(kind="stable"), copies)
+        data = replace(data, edge_rows={**data.edge_rows, PAIR_COLUMN: pairs[:, None]})
     columns = EdgeColumns([*WEIGHT_COLUMNS * (data.counted or data.weights is not None), *data.edge_rows])
     records = _merged_records(data, columns, rows, which, len(keys)) if columns else None
     incoming = Lists(np.searchsorted(keys >> 32, np.arange(lists + 1)), keys.astype(np.int32))
@@ -84,7 +105,27 @@ def _rich_edges(data: GraphData) -> EdgeLists:
     )
     repeats = len(forth) - len(np.unique(np.where(listed[:, 1], np.minimum(forth, back), forth)))
     one_way = 0 if data.directed else len(keys) - len(distinct)
-    return EdgeLists(incoming, outgoing, count, repeats, loops, one_way, columns, records)
+    return EdgeLists(
+        incoming, outgoing, count, repeats, loops, one_way, columns, records, entries, len(copies)
+    )
+
+
+def _entries(data: GraphData, events: EventRows, order: Ints, copies: Ints) -> pa.Table:
+    """`order` has the listed edges pair by pair, and `copies` how many each pair has."""
+    (pairs, slots), batches, width = every_slot(copies), [], events.features.shape[1]
+    for start in range(0, len(order), _EVENTS_AT_ONCE):
+        rows = order[part := slice(start, start + _EVENTS_AT_ONCE)]
+        fields = (
+            events.times[rows].tolist(),
+            [1.0] * len(rows) if data.weights is None else data.weights[rows].tolist(),
+            [0] * len(rows) if data.edge_relations is None else data.edge_relations[rows].tolist(),
+            [row.tobytes() for row in events.features[rows].astype("<f4")],
+            events.ids.take(rows).to_pylist(),
+            *(data.ids.take(ends[rows]).to_pylist() for ends in (data.sources, data.targets)),
+        )
+        values = [Event(*each).packed() for each in zip(*fields, strict=True)]
+        batches.append(entry_batch(slot_keys(pairs[part], slots[part]), values, width))
+    return pa.Table.from_batches(batches, ENTRIES)
 
 
 def _merged_records(data: GraphData, columns: EdgeColumns, rows: Ints, which: Ints, edges: int) -> Bytes:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column, EdgeColumns
+from constgnn_storage.graph.events import Events
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.graph.seeds import new_secret, seed_of
@@ -71,6 +72,13 @@ class GraphInfo:
     """Whether it came from an `adj_t` with values or self-loops, which PyG reads unlike an `edge_index`."""
     seed_was_shown: bool = False
     """Whether it was stored by a release that put `seed` in its replies. The next write then replaces it."""
+    events: Events | None = None
+    """Only where edges have ids, features or times. `edges` then counts their pairs."""
+
+    @property
+    def edge_count(self) -> int:
+        """As a user counts them."""
+        return self.events.count if self.events else self.edges
 
     @cached_property
     def default_seed(self) -> int:
@@ -220,6 +228,10 @@ class Graph(ABC):
     def edge_records(self, vertices: Ints, neighbors: Ints) -> Bytes:
         """Each edge's record, if the graph has `info.edge_columns`. One that is lost is blank."""
 
+    def entries(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The value under each key, or None: see `events.py`."""
+        raise ValueError("this graph has no events")
+
     def id_array(self, vertices: Ints) -> pa.LargeStringArray:
         return pa.array(self.ids(vertices), pa.large_string())
 
@@ -299,6 +311,14 @@ class StoredGraph(Graph):
 
         Empty if it has been lost.
         """
+
+    @abstractmethod
+    def due(self, after: float, until: float) -> list[str]:
+        """In any order, the keys of the entries whose time is above the one and not above the other."""
+
+    def out_degree(self, vertices: Ints) -> Ints:
+        """The lengths of `targets`."""
+        return np.diff(self.targets(vertices)[0])
 
     def index(self, column: str, vertices: Ints) -> Bytes:
         return self.rows(column, vertices)

@@ -1,16 +1,19 @@
 """Reading the edges of a graph with types or weights, all relations together."""
 
+from typing import Any
+
 import numpy as np
 
 from constgnn_storage.arrays import Bytes, Ints
 from constgnn_storage.errors import Interrupted, Unavailable
+from constgnn_storage.graph.events import slot_keys
 from constgnn_storage.graph.oracles import Graph, GraphInfo
 from constgnn_storage.graph.reads import Reads
 from constgnn_storage.graph.weights import has_weights, weights_in
 
-RELATION, COPIES, WEIGHT = range(3)
+RELATION, COPIES, WEIGHT, PAIR = range(4)
 """The *traits* of an edge, as a row of int64. The weight is the bits of a float64. A graph with neither types
-nor weights has rows of width 0.
+nor weights has rows of width 0, and only one with events has the pair's number.
 """
 
 
@@ -21,9 +24,9 @@ def traits_of(info: GraphInfo, lists: Ints, records: Bytes | None) -> Ints:
         values = np.ones((len(lists), 2))
     else:
         return np.empty((len(lists), 0), np.int64)
-    return np.column_stack(
-        [lists % info.relation_count, values[:, 0].astype(np.int64), values.view(np.int64)[:, 1]]
-    )
+    pairs = [info.edge_columns.rows("pair", records)] if info.events and records is not None else []
+    copies, totals = values[:, 0].astype(np.int64), values.view(np.int64)[:, 1]
+    return np.column_stack([lists % info.relation_count, copies, totals, *pairs])
 
 
 def read_traits(graph: Graph, lists: Ints, neighbors: Ints) -> Ints:
@@ -34,6 +37,20 @@ def read_traits(graph: Graph, lists: Ints, neighbors: Ints) -> Ints:
             raise Interrupted(f"graph {graph.info.name!r} changed while it was being read: try again")
         raise Unavailable(f"an edge of graph {graph.info.name!r} has lost its weight: run `constgnn check`")
     return traits_of(graph.info, lists, records)
+
+
+def read_entries(graph: Graph, keys: list[str]) -> list[bytes]:
+    """Those that must be there."""
+    found: list[Any] = graph.entries(keys) if keys else []
+    if None in found:
+        if not graph.consistent():
+            raise Interrupted(f"graph {graph.info.name!r} changed while it was being read: try again")
+        raise Unavailable(f"graph {graph.info.name!r} has lost an edge: restore a backup, or load it again")
+    return found
+
+
+def read_events(graph: Graph, pairs: Ints, slots: Ints) -> list[bytes]:
+    return read_entries(graph, slot_keys(pairs, slots))
 
 
 def list_degrees(graph: Graph, vertices: Ints) -> Ints:

@@ -14,13 +14,15 @@ from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.columns import FEATURES, Column
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.events import ENTRIES, entry_batch, every_slot, slot_keys
 from constgnn_storage.graph.features import neighbor_sums, spill
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import Graph, GraphInfo, StoredGraph, block_rows
 from constgnn_storage.graph.receipts import Receipt
+from constgnn_storage.graph.relations import COPIES, PAIR, read_entries, traits_of
 
-_AT_ONCE = 1 << 16
+_AT_ONCE, _EVENTS_AT_ONCE = 1 << 16, 1 << 12
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Snapshot:
     """Of each item of `incoming`, if the graph has edge columns."""
     receipts: Sequence[Receipt] = ()
     """Oldest first."""
+    entries: pa.Table | None = None
+    """If the graph has events."""
 
     def sound(self) -> "Snapshot":
         """Itself, unless it was read from lists so damaged that they name vertices which do not exist."""
@@ -68,7 +72,21 @@ def take_snapshot(graph: StoredGraph, scratch: Path | None, progress: Progress) 
     named = {column.name: rows for column, rows in zip(info.extra_columns, extras, strict=True)}
     weights = {index: graph.weights(index) for index in info.indexes}
     lists = read_lists(graph, progress)
-    return Snapshot(info, ids, lists, features, named, weights, read_records(graph, lists, progress))
+    entries = read_all_entries(graph, records := read_records(graph, lists, progress), progress)
+    return Snapshot(info, ids, lists, features, named, weights, records, entries=entries)
+
+
+def read_all_entries(graph: Graph, records: Bytes | None, progress: Progress) -> pa.Table | None:
+    """Those that the records lead to, and those that their ids should have."""
+    if not (events := graph.info.events) or records is None:
+        return None
+    traits = traits_of(graph.info, np.zeros(len(records), np.int64), records)
+    pairs, firsts = np.unique(traits[:, PAIR], return_index=True)
+    (which, slots), batches = every_slot(traits[firsts, COPIES].clip(0)), []
+    for part in ranges(len(slots), "Reading events", progress, _EVENTS_AT_ONCE):
+        keys = slot_keys(pairs[which[part]], slots[part])
+        batches.append(entry_batch(keys, read_entries(graph, keys), events.width))
+    return pa.Table.from_batches(batches, ENTRIES)
 
 
 def read_ids(graph: Graph, progress: Progress) -> pa.LargeStringArray:

@@ -48,6 +48,15 @@ class Columns:
     """An id is the same node as a source and as a target, whatever the two columns are called."""
     relation: str | None = None
     """Of a table of triples. If it is the second, the ends are the first and the third."""
+    edge_id: str | None = None
+    edge_features: Sequence[str] | None = None
+    """None takes a PyG object's `edge_attr`."""
+    time: str | None = None
+    """None takes a PyG object's own times, and the empty name leaves them out."""
+
+    @property
+    def of_events(self) -> list[str]:
+        return [name for name in (self.edge_id, *(self.edge_features or ()), self.time) if name]
 
     @property
     def weighting(self) -> Weighting:
@@ -70,6 +79,9 @@ class Columns:
             object.__setattr__(self, "target", "3")
         object.__setattr__(self, "separator", separator)
         object.__setattr__(self, "features", [each for choice in self.features for each in _expanded(choice)])
+        if self.edge_features:
+            chosen = [each for choice in self.edge_features for each in _expanded(choice)]
+            object.__setattr__(self, "edge_features", chosen)
 
 
 def _expanded(choice: str) -> list[str]:

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Bools, Floats, Ints, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_NODES, Progress
+from constgnn_storage.graph.events import EventRows
 from constgnn_storage.readers.blanks import SKIP_ADVICE, Blanks
 from constgnn_storage.readers.columns import Columns, field, find_column, of_kind, plain
 from constgnn_storage.readers.counts import check_edge_count, ogb_sizes
+from constgnn_storage.readers.events import EventColumns
 from constgnn_storage.readers.features import NO_ID_ADVICE
 from constgnn_storage.readers.fill import ADVICE
 from constgnn_storage.readers.headers import edge_columns
@@ -45,6 +47,7 @@ class EdgeTable:
     weights: Floats | None = None
     alone: Sequence[pa.LargeStringArray] = ()
     """The sources and the targets of the rows that were skipped for lack of their other end."""
+    events: EventRows | None = None
 
 
 def read_edge_table(
@@ -63,11 +66,14 @@ def read_edge_table(
     if columns.source is None:
         check_edge_list(table, (source, target))
     weight = [] if columns.weight is None else [find_column(table, columns.weight)]
-    if {source, target} & set(weight):
+    events = EventColumns(table, columns)
+    for column in sorted({source, target} & {*weight, *events.used}):
+        role = "the weight" if column in weight else "an edge's id, feature or time"
         raise InvalidRequest(
-            f"{table.path}: column {column_name(table, weight[0])} is both the weight and an end. "
+            f"{table.path}: column {column_name(table, column)} is both {role} and an end. "
             "Pass --source-column and --target-column."
         )
+    used = [*used, *events.used]
     values = Numbers(table, weight, False, columns.decimal, "Give each edge one number as its weight")
     others = [column for column in range(table.width) if column not in (source, target, *weight, *used)]
     kind = next((column for column in others if table.names and plain(table.names[column]) == "type"), None)
@@ -82,6 +88,7 @@ def read_edge_table(
         if len(parts) == 2 and done < total:
             # Half, since later lines may be longer.
             check_graph_size(f"{table.path}, judged by its size", 0, len(batch.places) * total // done // 2)
+        events.read(batch)
         if weight:
             weights.append(checked_weights(values.read(batch), len(batch.places), batch.place, table.notes))
         if kind is not None:
@@ -101,11 +108,15 @@ def read_edge_table(
         notes.append(f"ignored column(s) {ignored}; {left_out_advice(bool(weight))}")
     directed, both = _orient(table, one_way, directed, notes)
     if len(both := both[ends[0, both] != ends[1, both]]):
+        if events.used:
+            raise InvalidRequest(
+                f"{table.path}: mixes Directed and Undirected rows. List each direction as a row."
+            )
         ends = np.concatenate([ends, ends[::-1, both]], axis=1)
         weights += [np.concatenate(weights)[both]] if weight else []
     told = table.notes + [f"{table.path.name}: {note}." for note in notes]
     weighed = np.concatenate(weights) if weight else None
-    return EdgeTable(np.ascontiguousarray(ends), directed, told, weighed, blanks.alone())
+    return EdgeTable(np.ascontiguousarray(ends), directed, told, weighed, blanks.alone(), events.rows())
 
 
 def in_one_numbering(batch: Chunk, sides: Sides, nodes: Numbering, features: Path | None) -> Ints32:

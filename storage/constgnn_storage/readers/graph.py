@@ -122,6 +122,8 @@ def _check_options(edges: Format, features: Format | None, columns: Columns) -> 
     """An option that would do nothing is a misunderstanding."""
     if columns.source is not None and edges not in _TABLES:
         raise InvalidRequest("--source-column and --target-column need edges in a table, as text or Parquet")
+    if columns.of_events and edges not in _TABLES:
+        raise InvalidRequest("the edges' ids, features and times need edges in a table, as text or Parquet")
     if (columns.skip_empty or columns.shared_ids) and edges not in _TABLES:
         raise InvalidRequest("--skip-empty and --shared-ids need edges in a table, as text or Parquet")
     if columns.weight is not None and edges in ("npy", "tu"):
@@ -195,7 +197,14 @@ def _from_table(
         listed.notes.append(f"{given.path.name}: its rows are the nodes 0 to {len(given.matrix) - 1}.")
     matrix = given.matrix if given else np.empty((len(ids), 0), np.float32)
     return GraphData(
-        ids, sources, targets, matrix, listed.directed, tuple(listed.notes), weights=listed.weights
+        ids,
+        sources,
+        targets,
+        matrix,
+        listed.directed,
+        tuple(listed.notes),
+        weights=listed.weights,
+        events=listed.events,
     )
 
 

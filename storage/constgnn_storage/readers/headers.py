@@ -84,7 +84,14 @@ class EdgeHeader:
 
     def recognises(self, row: Row) -> bool:
         chosen = are_named(
-            [self.columns.source, self.columns.target, self.columns.weight, self.columns.relation], row
+            [
+                self.columns.source,
+                self.columns.target,
+                self.columns.weight,
+                self.columns.relation,
+                *self.columns.of_events,
+            ],
+            row,
         )
         return self.given is not False and (chosen or names_ends(row))
 
@@ -94,7 +101,7 @@ class EdgeHeader:
         choices = [self.columns.source, self.columns.target]
         if any(choice and not choice.isdecimal() for choice in choices) or _typed_ends(row):
             return True
-        if are_named([self.columns.weight, self.columns.relation], row):
+        if are_named([self.columns.weight, self.columns.relation, *self.columns.of_events], row):
             return True
         weight = numbered(self.columns.weight, len(row))
         if weight is not None and _matching(_ATTRIBUTE, [row[weight]]):
@@ -188,6 +195,16 @@ def edge_columns(table: Table, columns: Columns) -> tuple[int, int]:
     if typed := _typed_ends(names):
         return typed
     sources, targets = _matching(_SOURCE, names), _matching(_TARGET, names)
+    if taken := {find_column(table, choice) for choice in columns.of_events} & {0, 1}:
+        if len(sources) == len(targets) == 1:
+            return sources[0], targets[0]
+        if (
+            taken == {0}
+            and columns.edge_id
+            and find_column(table, columns.edge_id) == 0
+            and not sources + targets
+        ):
+            return 1, 2 % table.width
     if not names or (0 in sources and 1 in targets):
         return 0, 1
     numbers, attributes = _matching(_ROW_NUMBER, names), _matching(_ATTRIBUTE, names)

@@ -1,6 +1,7 @@
 """What `load` is given: one edge file, perhaps with types, or a TOML file that lists several tables."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ _KEYS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("source_type", "target_type", "relation", "reverse"), str),
         **_SHARED,
         **dict.fromkeys(("source_column", "target_column", "weight_column", "relation_column"), _COLUMN),
+        **dict.fromkeys(("edge_id_column", "time_column"), _COLUMN),
+        "edge_feature_columns": list,
+        "window": str | int | float,
         "directed": bool,
         "skip_empty": bool,
     },
@@ -73,7 +77,11 @@ def read_input(
     if listed:
         if features or directed or fill or (header, types, columns) != (None, Types(), Columns()):
             raise InvalidRequest(f"{edges}: the options of each table belong in this file, beside its name.")
-        return read_typed(*_read_toml(edges), scratch, progress)
+        node_tables, relation_tables, window = _read_toml(edges)
+        data = read_typed(node_tables, relation_tables, scratch, progress)
+        if window is not None and not data.events:
+            raise InvalidRequest(f"{edges}: a window needs the edges' times: give a time_column")
+        return replace(data, events=data.events and replace(data.events, window=window))
     if columns.shared_ids:
         raise InvalidRequest("pass --shared-ids for one kind of node, or the types for several, not both")
     ends = types.source, types.target
@@ -94,7 +102,7 @@ def read_input(
     return read_typed(list(nodes.values()), [relation], scratch, progress)
 
 
-def _read_toml(path: Path) -> tuple[list[NodeTable], list[RelationTable]]:
+def _read_toml(path: Path) -> tuple[list[NodeTable], list[RelationTable], float | str | None]:
     with reading(path):
         try:
             document = tomllib.loads(path.read_text("utf-8-sig"))
@@ -102,6 +110,7 @@ def _read_toml(path: Path) -> tuple[list[NodeTable], list[RelationTable]]:
             raise InvalidRequest(
                 f"{path}: not TOML ({error}). Put a Windows path in single quotes."
             ) from None
+    windows = [document.pop("window")] if "window" in document else []
     for name, entries in document.items():
         if name not in _KEYS or not (
             isinstance(entries, list) and all(isinstance(each, dict) for each in entries)
@@ -116,7 +125,10 @@ def _read_toml(path: Path) -> tuple[list[NodeTable], list[RelationTable]]:
                 raise InvalidRequest(f"{path}, [[{name}]] {number}: {error}.") from None
     if not tables["relations"]:
         raise InvalidRequest(f"{path}: lists no [[relations]].")
-    return tables["nodes"], tables["relations"]
+    windows += [entry["window"] for entry in document["relations"] if "window" in entry]
+    if len(set(map(str, windows))) > 1:
+        raise InvalidRequest(f"{path}: gives several windows, and a graph has one.")
+    return tables["nodes"], tables["relations"], next(iter(windows), None)
 
 
 def _checked(entry: dict[str, Any], kinds: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -164,6 +176,9 @@ def _relation_table(entry: dict[str, Any]) -> RelationTable:
         separator=entry.get("separator"),
         decimal=entry.get("decimal"),
         skip_empty=entry.get("skip_empty", False),
+        edge_id=entry.get("edge_id_column") or None,
+        edge_features=list(map(str, entry.get("edge_feature_columns", ()))),
+        time=entry.get("time_column") or None,
     )
     types = entry.get("source_type"), entry.get("target_type")
     options = {key: entry[key] for key in ("header", "directed", "relation", "reverse") if key in entry}

@@ -103,8 +103,8 @@ class Numbers:
                 numbers = pc.replace_substring(numbers, ",", ".")
             if "\N{MINUS SIGN}".encode() in text:
                 numbers = pc.replace_substring(numbers, "\N{MINUS SIGN}", "-")
-        if (doubles := _as_doubles(numbers)) is None and cells.type in _TEXT:
-            doubles = _as_doubles(numbers := _without_words(numbers))
+        if (doubles := as_doubles(numbers)) is None and cells.type in _TEXT:
+            doubles = as_doubles(numbers := _without_words(numbers))
         if doubles is None:
             advice = "Write plain numbers such as -1234.5, or name the columns to use with --feature-columns"
             raise error(
@@ -146,7 +146,7 @@ def _proves_decimal_commas(cells: pa.Array) -> bool:
     return not pc.all(pc.match_substring_regex(with_commas, r"^[^0-9]?[1-9]\d{0,2},\d{3}$")).as_py()
 
 
-def _as_doubles(cells: pa.Array) -> pa.DoubleArray | None:
+def as_doubles(cells: pa.Array) -> pa.DoubleArray | None:
     try:
         return cells.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -158,5 +158,5 @@ def _first_non_number(cells: pa.Array) -> int:
     low, high = 0, len(cells)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if _as_doubles(cells[low:middle]) is None else (middle, high)
+        low, high = (low, middle) if as_doubles(cells[low:middle]) is None else (middle, high)
     return low

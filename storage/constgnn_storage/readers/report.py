@@ -10,6 +10,7 @@ from constgnn_storage.graph.features import checked_features
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.readers.counts import MayBeCut
+from constgnn_storage.readers.events import settled_events
 from constgnn_storage.readers.ids import twins_warning
 from constgnn_storage.readers.outliers import clipped, outlier_warning
 from constgnn_storage.readers.table import Caution
@@ -37,7 +38,7 @@ class Loaded:
         )
         loops = f"{self.self_loops:,} of them self-loops"
         summary = (
-            f"Loaded graph {info.name!r}, version {info.version}: {info.nodes:,} nodes, {info.edges:,} "
+            f"Loaded graph {info.name!r}, version {info.version}: {info.nodes:,} nodes, {info.edge_count:,} "
             + (
                 f"edges, {loops}."
                 if info.types
@@ -57,6 +58,7 @@ def load_graph(
     *,
     duplicates: Duplicates | None = None,
     reverse: bool = False,
+    window: float | str | None = None,
     clip: float | None = None,
     neighbor_means: bool = True,
     replace: bool = False,
@@ -66,7 +68,7 @@ def load_graph(
 ) -> Loaded:
     """Publishes `data` whole or not at all, with its features clipped to the radius `clip`, if any."""
     data = with_reverses(data) if reverse else data
-    data = with_duplicates(data, duplicates)
+    data = settled_events(with_duplicates(data, duplicates), window)
     if replace:
         _check_no_loss(store, name, data)
     data = dataclasses.replace(data, features=checked_features(data, scratch, progress))
@@ -80,9 +82,13 @@ def load_graph(
     warnings = [str(note) for note in data.notes if isinstance(note, Caution)]
     if twins := twins_warning(data.ids):
         warnings.append(twins)
-    if not data.types and (twice := len(data.sources) - report.duplicates - report.info.edges):
+    if not (data.types or data.events) and (
+        twice := len(data.sources) - report.duplicates - report.info.edges
+    ):
         notes.append(f"{twice:,} edges are listed in both directions, and count once.")
-    if report.duplicates and data.counted:
+    if data.events:
+        report = dataclasses.replace(report, duplicates=0, one_way=0)
+    elif report.duplicates and data.counted:
         notes.append(f"{report.duplicates:,} edges repeat an earlier one, and each copy counts.")
     elif report.duplicates and duplicates is None:
         warnings.append(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from constgnn_storage.arrays import Floats, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_ID_BYTES, GraphData, no_progress
+from constgnn_storage.graph.events import EventRows
 from constgnn_storage.graph.features import checked_blocks, spill
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.types import NodeType, Relation, RelationKey, check_type_name, spelt
@@ -43,6 +44,7 @@ class Links(NamedTuple):
     weights: Floats | None = None
     reverse: str | None = None
     """The name of the relation that holds each edge the other way round, and is not listed itself."""
+    events: EventRows | None = None
 
 
 def typed_graph(
@@ -82,7 +84,22 @@ def typed_graph(
         types=tuple(NodeType(name, part.features.shape[1]) for name, part in zip(nodes, parts, strict=True)),
         relations=relations,
         edge_relations=numbers.repeat(sizes),
+        events=_events(links),
     )
+
+
+def _events(links: Sequence[Links]) -> EventRows | None:
+    """If one relation has events, the edges of the others are events with no id, features or time."""
+    if not any(each.events for each in links):
+        return None
+    parts, shapes = (
+        [each.events or EventRows.of(each.ends.shape[1]) for each in links],
+        dict[RelationKey, Any](),
+    )
+    for each, part in zip(links, parts, strict=True):
+        if shapes.setdefault(each.key, shape := (part.features.shape[1], part.timed)) != shape:
+            raise InvalidRequest(f"the tables of {spelt(each.key)} differ in their edges' features or times")
+    return replace(EventRows.joined(parts), shapes=shapes)
 
 
 def with_relations(data: GraphData, names: Sequence[str], numbers: Ints32) -> GraphData:

@@ -196,7 +196,8 @@ class _Relations:
             reverse = given.reverse or (key[1] if key[0] == key[2] else f"rev_{key[1]}")
             rows = codes == code
             weights = None if listed.weights is None else listed.weights[rows]
-            yield Links(key, listed.ends[:, rows], weights, None if listed.directed else reverse)
+            events = listed.events and listed.events.take(np.flatnonzero(rows))
+            yield Links(key, listed.ends[:, rows], weights, None if listed.directed else reverse, events)
 
     def _check_order(self) -> None:
         (source, target), (one, other) = self._given.types, self._heads

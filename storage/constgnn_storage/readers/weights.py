@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Floats, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.events import EventRows
 from constgnn_storage.graph.types import DUPLICATES, LARGEST_WEIGHT, spelt
+from constgnn_storage.readers.events import marks
 from constgnn_storage.readers.precision import rounding_warning
 from constgnn_storage.readers.table import first
 
 Duplicates = Literal["merge", "count"]
-LEFT_OUT = "times and edge feature vectors are left out"
+LEFT_OUT = "a table's times and edge features need --time-column and --edge-feature-columns"
 
 
 def left_out_advice(weighted: bool) -> str:
@@ -41,14 +43,19 @@ def checked_weights(
     return values.astype(np.float32)
 
 
-def sorted_edges(sources: Ints32, targets: Ints32, weights: Floats | None) -> NDArray[Any]:
-    """Equal for two lists that hold the same edges, as often and with the same weights."""
-    rows = np.stack([sources, targets, *([] if weights is None else [(weights + 0).view(np.int32)])])
+def sorted_edges(
+    sources: Ints32, targets: Ints32, weights: Floats | None, events: EventRows | None = None
+) -> NDArray[Any]:
+    """Equal for two lists that hold the same edges, as often and with the same weights and events."""
+    rows = np.vstack([sources, targets, *([] if (own := marks(weights, events)) is None else [own.T])])
     return rows[:, np.lexsort(rows)]
 
 
-def is_symmetric(sources: Ints32, targets: Ints32, weights: Floats | None) -> bool:
-    return np.array_equal(sorted_edges(sources, targets, weights), sorted_edges(targets, sources, weights))
+def is_symmetric(
+    sources: Ints32, targets: Ints32, weights: Floats | None, events: EventRows | None = None
+) -> bool:
+    forth, back = (sorted_edges(*ends, weights, events) for ends in ((sources, targets), (targets, sources)))
+    return np.array_equal(forth, back)
 
 
 def has_repeats(data: GraphData) -> bool:
@@ -60,6 +67,9 @@ def with_duplicates(data: GraphData, duplicates: Duplicates | None) -> GraphData
     """Settles whether repeated edges count. Left to itself, it never lets one weight overwrite another."""
     if duplicates not in (None, *DUPLICATES):
         raise InvalidRequest(f"duplicates is 'merge' or 'count', not {duplicates!r:.80}")
+    if data.events and duplicates == "merge":
+        raise InvalidRequest("with ids, features or times each row is an edge of its own, and none is merged")
+    data = replace(data, counted=True) if data.events else data
     data = replace(data, counted=data.counted if duplicates is None else duplicates == "count")
     if data.as_adjacency and not data.directed and (data.counted or data.weights is not None):
         data = _listed_once(data)
@@ -70,12 +80,8 @@ def with_duplicates(data: GraphData, duplicates: Duplicates | None) -> GraphData
 
 def _listed_once(data: GraphData) -> GraphData:
     """An adjacency lists an undirected edge both ways, and that is one copy of it."""
-    if is_symmetric(data.sources, data.targets, data.weights):
-        half = data.sources <= data.targets
-        weights = None if data.weights is None else data.weights[half]
-        return replace(
-            data, sources=data.sources[half], targets=data.targets[half], weights=weights, as_adjacency=False
-        )
+    if is_symmetric(data.sources, data.targets, data.weights, data.events):
+        return replace(data.with_edges(np.flatnonzero(data.sources <= data.targets)), as_adjacency=False)
     if data.weights is not None and is_symmetric(data.sources, data.targets, None):
         note = "The weights differ by direction, so the graph is directed."
         return replace(data, directed=True, notes=(*data.notes, note))

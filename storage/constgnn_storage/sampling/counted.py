@@ -71,6 +71,13 @@ class CountedGraph(StoredGraph):
         """As in an answer, they come with the edges, which were paid for."""
         return self._read(self._graph.edge_records, vertices, neighbors)
 
+    def entries(self, keys: Sequence[str]) -> list[bytes | None]:
+        return self._read(self._graph.entries, keys, adjacency=len(keys))
+
+    def due(self, after: float, until: float) -> list[str]:
+        """They are paid for when they are read."""
+        return self._read(self._graph.due, after, until)
+
     def rows(self, column: str, vertices: Ints) -> NDArray[Any]:
         oracle = "neighbor_mean" if column == SUMS else "index"
         return self._read(self._graph.rows, column, vertices, **{oracle: len(vertices)})

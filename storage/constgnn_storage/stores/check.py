@@ -15,6 +15,7 @@ from constgnn_storage.graph.lists import Lists, transposed
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.snapshot import Snapshot, ranges, read_records, take_snapshot
 from constgnn_storage.graph.weights import has_weights, weights_in
+from constgnn_storage.stores.check_events import event_findings
 from constgnn_storage.stores.store import Store
 from constgnn_storage.writes import Effects
 
@@ -87,6 +88,7 @@ def _inspect(
         lost = np.isnan(weights_in(info.edge_columns, records)).any(axis=1)
         unweighted = np.unique(_owners(lists)[lost] // info.relation_count)
         note(unweighted.astype(np.int64), "have an edge that has lost its weight: add their edges again")
+    findings += [] if findings or len(relisted) else event_findings(graph, stored)
     if findings:
         return CheckReport(info, findings, info.ball.radius, repairable=False), None
     stored = replace(stored, incoming=lists, records=records)

@@ -5,6 +5,7 @@ from typing import Any
 
 from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column, EdgeColumns
+from constgnn_storage.graph.events import Events
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
@@ -16,6 +17,7 @@ GRAPH_FORMAT = 3
 _INDEX_FORMAT = 4
 _INDEX = ("model", "model_version", "layers", "tolerance", "automatic", "build")
 _TYPE = ("name", "features", "nodes", "radius", "radius_limit")
+_EVENTS = ("widths", "timed", "count", "pairs", "window", "clock", "drop_idle", "maybe_weights")
 _RELATION = ("source", "name", "target", "reverse", "edges")
 
 
@@ -37,6 +39,7 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
     further["edge_columns"] = list(map(_encode_column, info.edge_columns))
     further["types"] = [dict(zip(_TYPE, each, strict=True)) for each in info.types]
     further["relations"] = [dict(zip(_RELATION, each, strict=True)) for each in info.relations]
+    further["events"] = info.events and {name: getattr(info.events, name) for name in _EVENTS}
     return stored | {name: part for name, part in further.items() if part}
 
 
@@ -63,6 +66,7 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             counted=parts.pop("counted", False),
             removed=parts.pop("removed", 0),
             adj_t=parts.pop("adj_t", False),
+            events=_decode_events(what, parts.pop("events")) if "events" in parts else None,
         )
     outdated = [index for index in info.indexes if index.outdated]
     return info.outdating(outdated) if outdated else info
@@ -71,6 +75,11 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
 def _fields(what: str, stored: Mapping[str, Any], names: tuple[str, ...]) -> list[Any]:
     with taking_all(what, stored) as parts:
         return [parts.pop(name) for name in names]
+
+
+def _decode_events(what: str, stored: Mapping[str, Any]) -> Events:
+    widths, timed, *rest = _fields(what, stored, _EVENTS)
+    return Events(tuple(widths), tuple(timed), *rest)
 
 
 def _encode_column(column: Column) -> dict[str, Any]:

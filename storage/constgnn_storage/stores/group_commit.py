@@ -28,7 +28,7 @@ class _NothingToKeep(Exception):
 def commit_front(store: "Store", name: str, line: Line) -> None:
     """The group is chosen once it is this process's turn, so it has all that came during the wait."""
     requests, receipts = line.front(), list[Receipt]()
-    had_turn, planned_on = False, None
+    had_turn, planned_on, losses = False, None, list[tuple[int, int]]()
 
     def plan(graph: StoredGraph) -> Effects | None:
         nonlocal requests, had_turn, planned_on
@@ -46,7 +46,7 @@ def commit_front(store: "Store", name: str, line: Line) -> None:
         if (effects := group.plan()) is not None:
             effects = _reseeded(effects, graph.info)
             effects = _with_index_updates(store, graph, effects) if graph.info.indexes else effects
-        planned_on = graph.info.version
+        planned_on, losses[:] = graph.info.version, group.losses(effects)
         return effects
 
     try:
@@ -65,8 +65,8 @@ def commit_front(store: "Store", name: str, line: Line) -> None:
         fail(requests if had_turn else requests[:1], Unavailable(cause))
         raise
     else:
-        for request in requests:
-            request.future.set_result(Accepted(info, applied=True))
+        for request, lost in zip(requests, losses, strict=True):
+            request.future.set_result(Accepted(info, True, *lost))
 
 
 def receipts_of(store: "Store", name: str, batches: Sequence[Changes]) -> dict[str, Receipt]:

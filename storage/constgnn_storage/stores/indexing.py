@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -10,11 +11,13 @@ import numpy as np
 from constgnn_storage.arrays import Bytes, Floats, Ints, Ints32
 from constgnn_storage.graph.columns import Column, Rows
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.events import ReadEvents, in_blocks, slot_keys
 from constgnn_storage.graph.features import spill
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.reads import Reads
+from constgnn_storage.graph.relations import read_events
 from constgnn_storage.graph.snapshot import Snapshot, ranges, read_records
 from constgnn_storage.writes import Effects
 from constgnn_storage.writes.difference import Difference
@@ -40,15 +43,23 @@ class Whole(NamedTuple):
     ids: Callable[[Ints], list[str]]
     scratch: Path | None
     """A folder for large temporary files."""
+    events: ReadEvents
 
     @staticmethod
     def of(snapshot: Snapshot, scratch: Path | None = None) -> "Whole":
         def ids(vertices: Ints) -> list[str]:
             return list(snapshot.ids.take(vertices).to_pylist())
 
-        return Whole(
-            snapshot.info, snapshot.incoming, snapshot.records, snapshot.features.__getitem__, ids, scratch
-        )
+        @cache
+        def entries() -> dict[str, bytes]:
+            blocks = in_blocks(snapshot.entries, _ARCS_AT_ONCE)
+            return {key: value for block in blocks for key, value in block.items() if key[0] != "#"}
+
+        def events(pairs: Ints, slots: Ints) -> list[bytes]:
+            return list(map(entries().__getitem__, slot_keys(pairs, slots)))
+
+        features = snapshot.features.__getitem__
+        return Whole(snapshot.info, snapshot.incoming, snapshot.records, features, ids, scratch, events)
 
     @staticmethod
     def read(graph: StoredGraph, scratch: Path | None, progress: Progress) -> "Whole":
@@ -64,7 +75,13 @@ class Whole(NamedTuple):
 
         lists = Lists(offsets, spill(blocks(), (int(offsets[-1]),), scratch, "<i4"))
         return Whole(
-            graph.info, lists, read_records(graph, lists, progress), graph.feature, graph.ids, scratch
+            graph.info,
+            lists,
+            read_records(graph, lists, progress),
+            graph.feature,
+            graph.ids,
+            scratch,
+            partial(read_events, graph),
         )
 
 

@@ -25,6 +25,8 @@ class Accepted(NamedTuple):
     """The graph after the commit that held the batch, which may have held others too."""
     applied: bool
     """False for a batch that had been applied before, under the same id."""
+    expired: int = 0
+    late: int = 0
 
 
 @dataclass(eq=False)
@@ -87,7 +89,13 @@ _LINES = PerProcess(lambda: (threading.Lock(), dict[Hashable, Line]()))
 
 def join(key: Hashable, serve: Callable[[Line], None], changes: Changes, *, wait: bool) -> Future[Accepted]:
     """`serve` settles some requests at the front, or lowers their company. It raises only an interruption."""
-    parts = changes.upsert_nodes, changes.add_edges, changes.remove_edges, changes.remove_nodes
+    parts = (
+        changes.upsert_nodes,
+        changes.add_edges,
+        changes.remove_edges,
+        changes.remove_nodes,
+        changes.remove_ids,
+    )
     request, (lock, lines) = Request(changes, sum(map(len, parts))), _LINES.value
     request.future.set_running_or_notify_cancel()  # so that nobody can cancel it
     with lock:

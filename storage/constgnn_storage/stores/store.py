@@ -174,7 +174,9 @@ class Store(ABC):
             edges = build_edges(data)
             progress("Sorting edges", 1, 1)
             info = describe(name, seed, data, edges, features, mean_threshold)
-            snapshot = Snapshot(info, data.ids, edges.incoming, features, records=edges.records)
+            snapshot = Snapshot(
+                info, data.ids, edges.incoming, features, records=edges.records, entries=edges.entries
+            )
             built = [
                 self.need_indexer(name).build(
                     Whole.of(snapshot, scratch), each, in_scratch(scratch), progress

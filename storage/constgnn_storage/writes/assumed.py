@@ -33,6 +33,7 @@ class AssumedGraph(Graph):
         arcs = np.concatenate([effects.placed[:, :2], effects.unlinked])
         self._edges = _Patch(packed(*arcs.T), np.arange(len(arcs)) < len(lists))
         self._records = _Patch(packed(*effects.recorded.T), effects.records)
+        self._entries = effects.entries
         self._rows = {name: _Patch(rows.vertices, rows.values) for name, rows in effects.rows.items()}
 
     def consistent(self) -> bool:
@@ -81,6 +82,10 @@ class AssumedGraph(Graph):
         return self._records.over(
             packed(vertices, neighbors), lambda at: self._stored.edge_records(vertices[at], neighbors[at])
         )
+
+    def entries(self, keys: Sequence[str]) -> list[bytes | None]:
+        stored = iter(self._stored.entries([key for key in keys if key not in self._entries]))
+        return [self._entries[key] if key in self._entries else next(stored) for key in keys]
 
     def index(self, column: str, vertices: Ints) -> Bytes:
         return self._rows[column].over(vertices, lambda at: self._stored.index(column, vertices[at]))

@@ -1,12 +1,12 @@
 """A batch of changes as a user states it."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,10 @@ class Edge(NamedTuple):
     """It may be left out where the two types allow only one."""
     weight: float | None = None
     """Without one, a new edge or copy weighs 1, and an edge that exists keeps its weight."""
+    id: str | None = None
+    """An edge that has this id already is replaced."""
+    time: float | None = None
+    features: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,13 @@ class Changes:
     remove_nodes: Sequence[str] = ()
     batch_id: str | None = None
     """The same batch is ignored if it comes again under this id, and any other is refused."""
+    remove_ids: Sequence[str] = ()
+    """Of edges, which go along with `remove_edges`."""
+    create_nodes: bool = False
+    """Whether an unknown end of an added edge becomes a node, with features of zero."""
+    now: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """A new `window` or `drop_idle`."""
 
     @cached_property
     def digest(self) -> str:
@@ -42,11 +53,21 @@ class Changes:
         with np.errstate(over="ignore"):
             rows = {node: np.asarray(row, "<f4").tobytes().hex() for node, row in self.upsert_nodes}
         edges = [
-            sorted([(*edge, None, None)[:4] for edge in listed], key=itemgetter(0, 1))
+            sorted(map(_spelt, listed), key=itemgetter(0, 1))
             for listed in (self.add_edges, self.remove_edges)
         ]
-        text = json.dumps([rows, *edges, sorted(set(self.remove_nodes))], sort_keys=True, default=float)
+        parts: list[object] = [rows, *edges, sorted(set(self.remove_nodes))]
+        further = sorted(set(self.remove_ids)), self.create_nodes, self.now is not None and [self.now]
+        text = json.dumps(parts + [further] * any(further), sort_keys=True, default=float)
         return blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def _spelt(edge: tuple[str, str] | Edge) -> tuple[object, ...]:
+    """Digests are stored, so an edge that is no event is spelt with four fields."""
+    whole = Edge(*edge)
+    if whole[4:] == (None, None, None):
+        return whole[:4]
+    return *whole[:-1], None if whole.features is None else list(whole.features)
 
 
 def check_id(text: str, kind: str) -> str:

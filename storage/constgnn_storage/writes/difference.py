@@ -3,14 +3,24 @@
 A node that takes the number of a removed one is simply a change to that number's features and edges.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from constgnn_storage.arrays import Bools, Floats, Ints
 from constgnn_storage.graph.columns import FEATURES
+from constgnn_storage.graph.events import slot_keys
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
-from constgnn_storage.graph.relations import RELATION, list_degrees, read_traits, traits_of, whole_lists
+from constgnn_storage.graph.relations import (
+    PAIR,
+    RELATION,
+    list_degrees,
+    read_entries,
+    read_traits,
+    traits_of,
+    whole_lists,
+)
 from constgnn_storage.writes.effects import Effects
 from constgnn_storage.writes.keys import among, packed
 
@@ -29,6 +39,8 @@ class Difference(NamedTuple):
     """Rows of a vertex, a neighbour and the edge's traits. An edge with a new record is lost and gained."""
     lost: Ints
     """The same. The neighbour may have ceased to exist, and the vertex has not."""
+    entries: Mapping[str, bytes | None]
+    """Those that the batch changes. A `gained` edge has the complement of its pair's number, for `events`."""
 
     @staticmethod
     def of(before: StoredGraph, effects: Effects) -> "Difference":
@@ -45,6 +57,8 @@ class Difference(NamedTuple):
             arcs = arcs.compress(new, axis=0)  # the others only moved to another slot
         lost, order = lost.compress(lost[:, 0] < info.lists, axis=0), featured.argsort()
         vertices, degrees = effects.list_degrees(before)
+        traits = traits_of(info, arcs[:, 0], effects.records)
+        traits[:, PAIR:] = ~traits[:, PAIR:]
         return Difference(
             before,
             info,
@@ -52,8 +66,9 @@ class Difference(NamedTuple):
             features[order],
             dict(zip(effects.named.tolist(), effects.ids, strict=True)),
             np.column_stack([vertices, degrees.sum(axis=1)]),
-            np.hstack([arcs // info.relation_count, traits_of(info, arcs[:, 0], effects.records)]),
+            np.hstack([arcs // info.relation_count, traits]),
             np.hstack([lost // info.relation_count, read_traits(before, *lost.T.copy())]),
+            effects.entries,
         )
 
     @property
@@ -63,6 +78,15 @@ class Difference(NamedTuple):
         return sum(
             len(arcs) if self.after.directed else int((arcs[:, 0] <= arcs[:, 1]).sum()) for arcs in both
         )
+
+    def events(self, pairs: Ints, slots: Ints) -> list[bytes]:
+        """As they were before the batch, or for a pair's complement as they are after it."""
+        keys = slot_keys(np.maximum(pairs, ~pairs), slots)
+        new = [later and self.entries.get(key) for key, later in zip(keys, (pairs < 0).tolist(), strict=True)]
+        old = iter(
+            read_entries(self.before, [key for key, value in zip(keys, new, strict=True) if not value])
+        )
+        return [value or next(old) for value in new]
 
     def ids(self, vertices: Ints) -> list[str]:
         """After the batch."""

@@ -1,7 +1,8 @@
 """What a write does to the stored values."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 
 import numpy as np
@@ -46,6 +47,10 @@ class Effects:
     """The whole record of each."""
     linked: Ints | None = None
     """Those of `placed` that did not exist, as rising keys. It spares an index a read, and is not stored."""
+    entries: Mapping[str, bytes | None] = field(default_factory=dict)
+    """See `graph/events.py`. None deletes one. Every pair whose events change is `recorded` or `unlinked`."""
+    expired: Sequence[float] = ()
+    """The times of the events that have left the window. They are not stored."""
 
     def fingerprint(self) -> bytes:
         """Of what changes in the nodes and edges. The planner gives a batch the same one on every store."""
@@ -54,6 +59,7 @@ class Effects:
         hashed = blake2b(json.dumps([self.ids, self.removed_ids, *map(len, arrays)]).encode())
         for array in arrays:
             hashed.update(array.tobytes())
+        hashed.update(b"".join(self.entries[key] or b"" for key in sorted(self.entries)))
         return hashed.digest()
 
     def list_degrees(self, before: Graph) -> tuple[Ints, Ints]:

@@ -2,7 +2,9 @@
 overtake can tell whether they concern it. It is stored: "Footprints" in docs/graph-format.md.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
+from zlib import crc32
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from constgnn_storage.writes.effects import Effects
 from constgnn_storage.writes.keys import NONE, distinct
 
 FOOTPRINTS_KEPT = 256
+TIMELINE = ""
+"""Stands for the order of all entries by their times."""
 _FORMAT = 1
 _MOST_VERTICES = 4096
 """A part that is rewritten at more vertices than this counts as rewritten everywhere."""
@@ -29,6 +33,8 @@ class Part(IntEnum):
     FEATURES = 3
     MEAN = 4
     EXTRAS = 5
+    ENTRIES = 6
+    """Not of a vertex: see `entry_marks`."""
 
     @staticmethod
     def of(column: str) -> "Part":
@@ -46,14 +52,27 @@ def footprint(before: GraphInfo, effects: Effects) -> bytes:
         Part.MEAN: [counted],
         Part.EXTRAS: [np.array([_EVERY_VERTEX])] * (after.extra_columns != before.extra_columns),
     }
+    if before.events:
+        old = (
+            key
+            for key in effects.entries
+            if key[0] == "#" or int(key.partition(".")[0]) < before.events.pairs
+        )
+        parts[Part.ENTRIES] = [entry_marks([*old, *[TIMELINE] * bool(effects.entries)])]
     for name, rows in effects.rows.items():
         parts[Part.of(name)] += [rows.vertices, rows.cleared]
     words = [np.array([_FORMAT, after.version])]
     for part, groups in parts.items():
         vertices = distinct(np.concatenate(groups or [NONE]))
-        vertices = vertices[vertices < before.nodes]  # no earlier version has the others
+        if part != Part.ENTRIES:
+            vertices = vertices[vertices < before.nodes]  # no earlier version has the others
         words.append(_keys(part, vertices if len(vertices) <= _MOST_VERTICES else np.array([_EVERY_VERTEX])))
     return np.concatenate(words).astype("<i8").tobytes()
+
+
+def entry_marks(keys: Iterable[str]) -> Ints:
+    """They stand in for vertices. Two keys that share one cost a read no more than a second try."""
+    return np.fromiter((crc32(key.encode()) for key in keys), np.int64)
 
 
 class Rewritten:

@@ -7,17 +7,19 @@ from itertools import chain
 
 import numpy as np
 
-from constgnn_storage.arrays import Floats, Ints
-from constgnn_storage.errors import InvalidRequest, UnknownNode
+from constgnn_storage.arrays import Bytes, Floats, Ints
+from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import FEATURES, SUMS, Rows
 from constgnn_storage.graph.data import MAX_NODES
 from constgnn_storage.graph.oracles import Ball, GraphInfo, StoredGraph
 from constgnn_storage.graph.types import type_of
 from constgnn_storage.jit import kernel
+from constgnn_storage.writes.admission import admitted
 from constgnn_storage.writes.batch import Batch, Edges, checked
 from constgnn_storage.writes.changes import Changes
 from constgnn_storage.writes.draft import Draft
 from constgnn_storage.writes.effects import Effects
+from constgnn_storage.writes.events import plan_events
 from constgnn_storage.writes.feature_ball import with_grown_balls
 from constgnn_storage.writes.keys import NONE, among, mapped, packed
 from constgnn_storage.writes.records import changed_records
@@ -28,8 +30,7 @@ def plan_changes(graph: StoredGraph, changes: Changes) -> Effects | None:
     """None if the batch changes nothing. It only reads, so a refusal leaves the graph as it was."""
     batch = checked(changes, graph.info)
     vertex_of, absent = find_nodes(graph, [batch])
-    require_ends(batch, absent, graph.info)
-    return plan_batch(graph, batch, vertex_of)
+    return plan_batch(graph, admitted(batch, changes, absent, graph.info, graph.info.events), vertex_of)
 
 
 def find_nodes(graph: StoredGraph, batches: Iterable[Batch]) -> tuple[dict[str, int], set[str]]:
@@ -41,16 +42,23 @@ def find_nodes(graph: StoredGraph, batches: Iterable[Batch]) -> tuple[dict[str, 
     return dict(zip(ids, found.tolist(), strict=True)), absent
 
 
-def require_ends(batch: Batch, absent: set[str], info: GraphInfo) -> None:
-    for node in batch.additions.ends if absent else ():
-        if node in absent and node not in batch.upserts:
-            raise UnknownNode(
-                f"graph {info.name!r} has no node {node[:80]!r}: add it with upsert_nodes first"
-            )
-
-
 def plan_batch(graph: StoredGraph, batch: Batch, found: Mapping[str, int]) -> Effects | None:
-    """`found` is from `find_nodes`, and the batch has passed `require_ends`."""
+    """`found` is from `find_nodes`, and the batch has been `admitted`."""
+    if not graph.info.events:
+        return _plan_lists(graph, batch, found, None)
+    plan = plan_events(graph, batch, found)
+    if not (effects := _plan_lists(graph, plan.batch, plan.found, plan.records)):
+        if plan.events == graph.info.events:
+            return None
+        effects = Effects.after(graph.info)
+    info = replace(effects.info, events=plan.events)
+    return replace(effects, info=info, entries=plan.entries, expired=plan.expired)
+
+
+def _plan_lists(
+    graph: StoredGraph, batch: Batch, found: Mapping[str, int], given: Bytes | None
+) -> Effects | None:
+    """`given` has any records of the additions."""
     info, upserts = graph.info, batch.upserts
     after = with_grown_balls(info, upserts)
     written = _differing(graph, {found[node]: upserts[node] for node in upserts if found[node] >= 0})
@@ -79,7 +87,7 @@ def plan_batch(graph: StoredGraph, batch: Batch, found: Mapping[str, int]) -> Ef
     draft.degrees.read(lists(chain(names, moves)))
     arcs = draft.differences()
     summed, sums = changed_sums(graph, draft, arcs, features, _array(moves))
-    recorded, records = changed_records(graph, draft, added, edges, batch.additions, moved)
+    recorded, records = changed_records(graph, draft, added, edges, batch.additions, moved, given)
     if moves:
         draft.renumber(moved)
         arcs = draft.differences()

@@ -14,11 +14,18 @@ from constgnn_storage.writes.keys import NONE, distinct, halves, mapped
 
 
 def changed_records(
-    graph: StoredGraph, draft: Draft, added: Ints, places: Ints, edges: Edges, moves: Mapping[int, int]
+    graph: StoredGraph,
+    draft: Draft,
+    added: Ints,
+    places: Ints,
+    edges: Edges,
+    moves: Mapping[int, int],
+    given: Bytes | None,
 ) -> tuple[Ints, Bytes]:
     """`Effects.recorded` and `records`. The draft has all the batch's edges, and is not yet renumbered.
 
     `added` are the arcs that the batch adds, in order, and `places` say which of the `edges` each is of.
+    Where their records are `given`, they count as changed, since their events have.
     """
     if not (columns := graph.info.edge_columns):
         return NONE.reshape(0, 2), columns.blank(0)
@@ -27,12 +34,15 @@ def changed_records(
     before, held = np.column_stack(halves(arcs)), draft.held(arcs)
     stored = columns.blank(len(arcs))
     stored[held] = graph.edge_records(*halves(arcs[held]))
-    records = stored.copy()
-    if has_weights(columns):
+    records, changed = stored.copy(), ~held
+    if given is not None:
+        records[rows := arcs.searchsorted(added)] = given[places]
+        changed[rows] = True
+    elif has_weights(columns):
         weights = [edges.weights[place] for place in places.tolist()]
         _add_weights(graph.info, records, arcs.searchsorted(added), np.equal(*halves(added)), weights)
     after = mapped(before, moves)
-    changed = ~held | (records != stored).any(axis=1) | (after != before).any(axis=1)
+    changed |= (records != stored).any(axis=1) | (after != before).any(axis=1)
     return after[changed], records[changed]
 
 

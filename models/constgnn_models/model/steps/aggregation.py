@@ -119,6 +119,11 @@ class Aggregation(Step):
     def reads_weights(self) -> bool:
         return self.edges.weighted or bool(self.program and WEIGHT in self.program.reads)
 
+    @property
+    def reads_each_edge(self) -> bool:
+        """Whether the number and the total weight of a pair's copies are not enough for it."""
+        return bool(self.program and (self.program.features or WEIGHT in self.program.reads))
+
     def output_width(self, *widths: int) -> int:
         """Given those of the source's message and of any query."""
         if not self.program:

@@ -28,7 +28,7 @@ from constgnn_models.model.steps.means import Mean, MeanWithSelf
 from constgnn_models.model.steps.normalize import Normalize
 from constgnn_models.model.steps.products import Dot, Dots, Product
 from constgnn_models.model.steps.softmax import Blend, Softmax
-from constgnn_models.model.steps.sources import Features, Learned, One
+from constgnn_models.model.steps.sources import EdgeFeatures, Features, Learned, One
 from constgnn_models.model.steps.step import Step
 from constgnn_models.model.steps.symmetric import AddedLoop, Light, Symmetric
 from constgnn_models.model.steps.total import Sum
@@ -41,7 +41,7 @@ AGGREGATORS: dict[str, Aggregation] = {
 _OTHERS: tuple[type[Step], ...] = (
     *(Linear, Scale, Normalize, LayerNorm, LeakyRelu, Elu, Gelu, TanhGelu, Silu),
     *(Add, Largest, Concat, Sum, Light, AddedLoop, Attention, AttentionV2),
-    *(Features, Learned, One, Product, Dot, Dots, Columns, Where, Deviation, Softmax, Blend),
+    *(EdgeFeatures, Features, Learned, One, Product, Dot, Dots, Columns, Where, Deviation, Softmax, Blend),
     *(Sin, Softplus, Shares, Finite, AtLeast, Exp, Log, Power, Above, ZeroUpTo, Floor, Truncate, Lookup),
 )
 STEPS: dict[str, type[Step]] = {

@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from constgnn_models.model.steps.sources import features_read, on_edges
 from constgnn_models.model.steps.step import USELESS, Bounded, LocalStep
+from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 
 SOURCE, TARGET, WEIGHT = range(INPUTS := 3)
@@ -38,10 +40,12 @@ class Program:
             raise InvalidRequest("a message takes a value that is not there")
         return sizes
 
-    def run(self, inputs: Sequence[Bounded]) -> list[Bounded]:
+    @cached_property
+    def features(self) -> int:
+        """How many of an edge's it reads."""
+        return features_read(self.steps)
+
+    def run(self, inputs: Sequence[Bounded], features: Floats) -> list[Bounded]:
         """One row an edge."""
-        values = list(inputs)
-        with np.errstate(all="ignore"):
-            for step, given in self.steps:
-                values.append(step.apply([values[each] for each in given]))
+        values = on_edges(self.steps, inputs, features)
         return [Bounded(values[at].rows, np.fmin(values[at].errors, USELESS)) for at in self.outputs]

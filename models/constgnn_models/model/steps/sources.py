@@ -2,13 +2,13 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from constgnn_models.model.steps.step import Step
+from constgnn_models.model.steps.step import Bounded, LocalStep, Step
 from constgnn_storage.arrays import Bytes, Floats, Ints
 
 _LANDMARKS = 256
@@ -107,6 +107,37 @@ class EdgeWeight(Step):
 
     def width(self, *widths: int) -> int:
         return 1
+
+
+class EdgeFeatures(LocalStep):
+    """An edge's first `count` features. Only a message or a decoder has it, and `on_edges` feeds it."""
+
+    name, weights = "edge_features", ("count",)
+
+    def __init__(self, count: Ints) -> None:
+        self.count = count
+
+    def width(self, *widths: int) -> int:
+        self._require(not widths, widths)
+        return int(self.count.item())
+
+    def apply(self, inputs: Sequence[Bounded]) -> Bounded:
+        return Bounded.exact(inputs[0].rows[:, : self.width()]).widened()
+
+
+def on_edges(
+    steps: Iterable[tuple[LocalStep, tuple[int, ...]]], first: Sequence[Bounded], features: Any
+) -> list[Bounded]:
+    """The `first` values, and the outputs of the steps that follow them."""
+    values, own = list(first), [Bounded.exact(features)]
+    with np.errstate(all="ignore"):
+        for step, given in steps:
+            values.append(step.apply([values[each] for each in given] or own))
+    return values
+
+
+def features_read(steps: Iterable[tuple[Step, tuple[int, ...]]]) -> int:
+    return max((step.width() for step, _ in steps if isinstance(step, EdgeFeatures)), default=0)
 
 
 def stored(text: str) -> Bytes:

@@ -1,11 +1,34 @@
 """The bodies and replies of the operations that list and change what is stored."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    WithJsonSchema,
+)
 
 from constgnn.operations.schemas.embeddings import Body, Many, NodeId, Problem, example
 from constgnn_storage.names import MAX_WIDTH
+from constgnn_storage.times import seconds_of
+
+
+def _seconds(value: object) -> object:
+    try:
+        return seconds_of(value) if isinstance(value, str) else value
+    except ValueError as cause:
+        raise ValueError(f"{value!r:.80} {cause}") from None
+
+
+Time = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=float | str)]
+"""A number in any unit, or a date and time in ISO 8601."""
+_Width = Annotated[int, Field(ge=0, le=MAX_WIDTH)]
+_WINDOW = "An edge leaves once it is this much older than the clock: a number, or a span such as `90d`."
+_DROP_IDLE = "Whether a node is removed when its last edge expires."
 
 
 class Node(Body):
@@ -21,9 +44,16 @@ class Ends(Body):
 
 class Edge(Ends):
     weight: float | None = Field(None, description="Default: 1, or the weight that the edge has.")
+    id: NodeId | None = Field(None, description="An edge that has this id already is replaced.")
+    time: Time | None = Field(None, description="Only where the graph's edges have times.")
+    features: Many[float] | None = Field(None, description="Only where they have features.")
 
 
-def _pair_or(kind: type[Ends]) -> Any:
+class EdgeId(Body):
+    id: NodeId
+
+
+def _pair_or(kind: type[Ends], *others: type[Body]) -> Any:
     """A union would report each fault twice, once for each form."""
     pair = TypeAdapter[tuple[str, str]](tuple[NodeId, NodeId])
 
@@ -34,13 +64,15 @@ def _pair_or(kind: type[Ends]) -> Any:
                 return source, target
             if type(source) is type(target) is int:
                 return str(source), str(target)
-        return kind.model_validate(value) if isinstance(value, dict) else pair.validate_python(value)
+        if not isinstance(value, dict):
+            return pair.validate_python(value)
+        return (others[0] if others and "id" in value else kind).model_validate(value)
 
-    schema = {"anyOf": [pair.json_schema(), kind.model_json_schema()]}
+    schema = {"anyOf": [pair.json_schema(), *(each.model_json_schema() for each in (kind, *others))]}
     return Annotated[Any, PlainValidator(check), WithJsonSchema(schema)]
 
 
-_Added, _Removed = _pair_or(Edge), _pair_or(Ends)
+Added, _Removed = _pair_or(Edge), _pair_or(Ends, EdgeId)
 
 
 class ChangesBody(Body):
@@ -51,25 +83,52 @@ class ChangesBody(Body):
     )
 
     upsert_nodes: Many[Annotated[Node, WithJsonSchema(Node.model_json_schema())]] = Field([])
-    add_edges: Many[_Added] = Field([], description="Pairs of source and target, or objects.")  # type: ignore[valid-type]
-    remove_edges: Many[_Removed] = Field([], description="All copies of each go.")  # type: ignore[valid-type]
+    add_edges: Many[Added] = Field([], description="Pairs of source and target, or objects.")  # type: ignore[valid-type]
+    remove_edges: Many[_Removed] = Field([], description="By its ends all copies go, and by its id one.")  # type: ignore[valid-type]
     remove_nodes: Many[NodeId] = Field([], description="Their edges go with them.")
     batch_id: NodeId | None = Field(None, description="A repeat is ignored, and other changes are refused.")
+    create_nodes: bool = Field(False, description="Add each unknown end of an edge, with features of zero.")
+    now: Time | None = Field(None, description="Moves the graph's clock on, as a later edge would.")
+
+
+class NewRelation(Body):
+    source: str
+    name: str
+    target: str
+    reverse: str | None = Field(None, description="Default: `rev_NAME`, or within one type its own name.")
+    directed: bool | None = Field(None, description="Whether it has no reverse. Default: as for the graph.")
+    edge_features: int | None = Field(None, ge=0, le=MAX_WIDTH, description="Default: as for the graph.")
+    times: bool | None = Field(None, description="Default: as for the graph.")
 
 
 class CreateBody(Body):
     model_config = example(features=2, directed=True)
 
-    features: int = Field(ge=0, le=MAX_WIDTH, description="How many features each node has.")
+    features: _Width | dict[str, _Width] = Field(
+        description="How many each node has, or each node of a type."
+    )
+    relations: Many[Annotated[NewRelation, WithJsonSchema(NewRelation.model_json_schema())]] = Field([])
+    weighted: bool = False
+    duplicates: Literal["merge", "count"] | None = Field(None, description="Default: merge.")
+    edge_ids: bool = Field(False, description="Edges that have features or times may have ids in any case.")
+    edge_features: _Width = 0
+    times: bool = Field(False, description="Whether edges have times. A window implies it.")
+    window: float | str | None = Field(None, description=_WINDOW)
     directed: bool = False
     neighbor_means: bool = Field(True, description="Keep hubs' mean neighbour features: cheaper answers.")
     seed: int | None = Field(None, ge=0, lt=2**64, description="The secret behind default draws.")
 
 
-class LimitBody(Body):
+class SettingsBody(Body):
+    """A field that is left out keeps its value."""
+
     model_config = example(radius_limit=25.0)
 
-    radius_limit: float | None = Field(ge=0, description="How far the feature ball may grow. Null: no limit.")
+    radius_limit: float | None = Field(
+        None, ge=0, description="How far the feature ball may grow. Null: no limit."
+    )
+    window: float | str | None = Field(None, description=f"{_WINDOW} Null: no window.")
+    drop_idle: bool = Field(False, description=_DROP_IDLE)
 
 
 class ChangesReply(BaseModel):
@@ -82,6 +141,8 @@ class ChangesReply(BaseModel):
     applied: bool = Field(description="False if this batch had been applied before, under its `batch_id`.")
     nodes: int = Field(description="In that version.")
     edges: int = Field(description="In that version.")
+    expired: int | None = Field(None, description="Only with events: how many this batch's clock made leave.")
+    late: int | None = Field(None, description="Only with events: how many of its edges were too old to add.")
 
 
 class Unreadable(BaseModel):
@@ -145,6 +206,11 @@ class GraphEntry(BaseModel):
     duplicates: str = Field("merge", description="`count` where a repeated edge counts each time.")
     types: list[TypeEntry] = []
     relations: list[RelationEntry] = []
+    edge_features: int | None = Field(None, description="This and the rest, only where edges are events.")
+    times: bool | None = None
+    clock: float | None = Field(None, description="The latest time that the graph has been given.")
+    window: float | None = None
+    drop_idle: bool | None = Field(None, description=_DROP_IDLE)
 
 
 class ModelEntry(BaseModel):
@@ -171,6 +237,7 @@ class ModelEntry(BaseModel):
     activations: list[str]
     normalize: list[str]
     classes: list[str] = Field(description="Empty where the model only embeds.")
+    edge_classes: list[str] = Field([], description="Those that `/classify-edge` gives.")
     not_approximable: str | None = Field(description="Why the model has no query budget, if it has none.")
     verified: bool = Field(
         False,
@@ -230,6 +297,9 @@ class Neighbor(BaseModel):
     relation: str | None = Field(None, description="Only where the graph has types.")
     weight: float | None = Field(None, description="Only where it has weights. That of all copies together.")
     copies: int | None = Field(None, description="Only where a repeated edge counts each time.")
+    id: str | None = Field(None, description="Where edges are events, each has a row, with these three.")
+    time: float | None = None
+    features: list[float] | None = None
 
 
 class NeighborsReply(BaseModel):

@@ -4,6 +4,7 @@ The names here are stored: "The log" in docs/graph-format.md.
 """
 
 import json
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -33,6 +34,10 @@ def encode_batch(effects: Effects) -> list[memoryview]:
     }
     if info.edge_columns:
         arrays |= {"valued": effects.recorded, "values": effects.records}
+    if info.events:
+        held = [value or b"" for value in effects.entries.values()]
+        arrays["entry_ends"] = np.fromiter(map(len, held), np.int64, len(held)).cumsum()
+        arrays["entry_values"] = np.frombuffer(b"".join(held), np.uint8)
     for name, column in info.columns.items():
         vertices, values, cleared = effects.rows[name]
         values = np.asarray(values, column.dtype).reshape(len(vertices), column.width)
@@ -43,6 +48,7 @@ def encode_batch(effects: Effects) -> list[memoryview]:
         "old_nodes": effects.old_nodes,
         "ids": effects.ids,
         "removed_ids": effects.removed_ids,
+        **({"entry_keys": list(effects.entries)} if info.events else {}),
         "arrays": [(name, array.dtype.str, array.shape) for name, array in arrays.items()],
     }
     parts = [
@@ -86,9 +92,17 @@ def decode_batch(name: str, content: bytearray) -> Effects:
                 records=parts.pop("values").view(np.uint8)
                 if info.edge_columns
                 else info.edge_columns.blank(0),
+                entries=_entries(*map(parts.pop, ("entry_keys", "entry_ends", "entry_values")))
+                if info.events
+                else {},
             )
     except (ValueError, KeyError, TypeError) as error:
         raise Unavailable("a logged batch is damaged: restore the graph from a backup") from error
+
+
+def _entries(keys: list[str], ends: NDArray[Any], values: NDArray[Any]) -> dict[str, bytes | None]:
+    content, spans = values.tobytes(), pairwise([0, *ends.tolist()])
+    return {key: content[start:end] or None for key, (start, end) in zip(keys, spans, strict=True)}
 
 
 def _arrays_of(column: str) -> tuple[str, ...]:

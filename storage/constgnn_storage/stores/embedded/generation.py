@@ -5,12 +5,12 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from constgnn_storage.arrays import Bytes, Doubles, Floats, Ints, Ints32, Words
@@ -20,10 +20,18 @@ from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.data import Progress
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph, block_rows
-from constgnn_storage.graph.snapshot import Snapshot, ranges, read_column, read_ids, read_lists, read_records
+from constgnn_storage.graph.snapshot import (
+    Snapshot,
+    ranges,
+    read_all_entries,
+    read_column,
+    read_ids,
+    read_lists,
+    read_records,
+)
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
-from constgnn_storage.stores.embedded import id_table
+from constgnn_storage.stores.embedded import entries, id_table
 from constgnn_storage.stores.indexing import Built
 
 _FILES = (
@@ -58,6 +66,8 @@ class Generation(NamedTuple):
     """All but those of indexes, which have files of their own."""
     in_values: Bytes
     """The edges' records. Empty in a graph without edge columns."""
+    entries: list[NDArray[Any]]
+    """The arrays of `entries.FILES`, in a graph with events."""
 
     @property
     def size(self) -> int:
@@ -67,6 +77,7 @@ class Generation(NamedTuple):
             *self.extras.values(),
             self.in_values,
             self.id_places,
+            *self.entries,
         ]
         return sum(array.nbytes for array in arrays)
 
@@ -80,7 +91,8 @@ def open_generation(folder: Path, info: GraphInfo) -> Generation:
         (places := id_table.build(*arrays[:2])).flags.writeable = False
     else:
         places = _map(folder, "id_places")
-    return Generation._make([*arrays, places, folder, extras, values])
+    events = [_map(folder, name) for name in entries.FILES if info.events]
+    return Generation._make([*arrays, places, folder, extras, values, events])
 
 
 def open_weights(folder: Path, index: Index) -> Bytes:
@@ -145,7 +157,8 @@ def write_compacted(
     ids, lists = read_ids(graph, progress), read_lists(graph, progress)
     weights = {index: graph.weights(index) for index in info.indexes}
     records = read_records(graph, lists, progress)
-    snapshot = Snapshot(info, ids, lists, _map(folder, FEATURES), {}, weights, records).sound()
+    events = read_all_entries(graph, records, progress)
+    snapshot = Snapshot(info, ids, lists, _map(folder, FEATURES), {}, weights, records, (), events).sound()
     hubs, step = snapshot.summed(), block_rows(2 * info.width, graph.block_bytes)
     kept = (graph.rows(SUMS, hubs[part]) for part in ranges(len(hubs), "Reading sums", progress, step))
     hashes = graph.id_hashes(np.arange(info.nodes))
@@ -168,6 +181,8 @@ def _write_rest(
     _write(folder, "in_order", _slots_by_neighbor(*incoming))
     if snapshot.records is not None:
         _write(folder, "in_values", snapshot.records)
+    if snapshot.entries is not None:
+        entries.entry_files(snapshot.entries, partial(_written, folder))
     if info.directed:
         outgoing = snapshot.outgoing()
         _write(folder, "out_offsets", outgoing.offsets)
@@ -186,17 +201,19 @@ def _write_weights(folder: Path, weights: Mapping[Index, bytes]) -> None:
 
 
 def _write_ids(folder: Path, ids: pa.LargeStringArray, hashes: Words | None, progress: Progress) -> None:
-    ids, offsets = ids.cast("large_binary"), np.zeros(len(ids) + 1, np.int64)
-    np.cumsum(pc.binary_length(ids), out=offsets[1:])
+    ids = ids.cast("large_binary")
     if hashes is None:
         hashes = np.empty(len(ids), np.uint64)
         for vertices in ranges(len(ids), "Indexing ids", progress, _IDS_AT_ONCE):
             hashes[vertices] = hash_ids(ids.slice(vertices[0], len(vertices)).to_pylist())
-    text = pc.binary_join(pa.LargeListArray.from_arrays([0, len(ids)], ids), pa.scalar(b"", ids.type))[0]
-    _write(folder, "id_offsets", offsets)
-    _write(folder, "id_text", np.frombuffer(text.as_buffer(), np.uint8))
     _write(folder, "id_hashes", hashes)
-    _write(folder, "id_places", id_table.build(_map(folder, "id_offsets"), _map(folder, "id_text")))
+    stored = map(partial(_written, folder), ("id_offsets", "id_text"), entries.end_to_end(ids))
+    _write(folder, "id_places", id_table.build(*stored))
+
+
+def _written(folder: Path, name: str, array: NDArray[Any]) -> NDArray[Any]:
+    _write(folder, name, array)
+    return _map(folder, name)
 
 
 def _slots_by_neighbor(offsets: Ints, items: Ints32) -> Ints32:

@@ -113,6 +113,14 @@ class EmbeddedGraph(StoredGraph):
         values[found == -1], values[found < -1] = 0xFF, patch.values[-2 - found[found < -1]]
         return values
 
+    def entries(self, keys: Sequence[str]) -> list[bytes | None]:
+        assert self._overlay.entries
+        return self._overlay.entries.read(self.info.version, keys)
+
+    def due(self, after: float, until: float) -> list[str]:
+        assert self._overlay.entries
+        return self._overlay.entries.due(self.info.version, after, until)
+
     def feature(self, vertices: Ints) -> Floats:
         features = _take(self._base.features, vertices)
         if len(self._new_features):

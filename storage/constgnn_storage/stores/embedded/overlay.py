@@ -15,6 +15,7 @@ from constgnn_storage.graph.columns import FEATURES, SUMS, Column
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.jit import kernel
 from constgnn_storage.stores.embedded.cells import Cells
+from constgnn_storage.stores.embedded.entries import Entries
 from constgnn_storage.stores.embedded.generation import Generation, open_weights
 from constgnn_storage.writes import Effects
 
@@ -69,6 +70,7 @@ class Overlay:
         self.base = base
         self._likely_bytes = min(base.size, _MOST_RESERVED_BYTES)
         """A log is compacted before it outweighs its generation."""
+        self.entries = Entries(base.entries) if base.entries else None
         self.ids: list[str] = []
         """Each id that a change has named, at its number."""
         self.id_numbers: dict[str, int] = {}
@@ -124,6 +126,8 @@ class Overlay:
         if len(recorded := effects.recorded):
             keys = recorded[:, 0] << 32 | _PAIR | recorded[:, 1]
             self._value_cells.put(keys, -2 - self._values.append(effects.records, self._likely_bytes))
+        if self.entries and effects.entries:
+            self.entries.apply(info.version, effects.entries)
         if effects.info.directed:
             for vertex, neighbor, _ in effects.placed.tolist():
                 self.targets[neighbor].append(vertex)

@@ -54,6 +54,9 @@ class Writer:
         self._create_nodes()
         for write in self._edges.others():
             self._each(*write)
+        if effects.entries:
+            self._each(list(effects.entries), f"{layout.seek('key', 'row')} DELETE n")
+            layout.put_entries(self._run, effects.entries)
         self._each(self._featured, f"{node} SET n += row[1]")
         self._each(self._degrees, f"{node} SET n.{layout['degree']} = row[1]")
         for column in self._dropped:

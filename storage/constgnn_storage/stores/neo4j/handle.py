@@ -22,7 +22,7 @@ from constgnn_storage.stores.neo4j.layout import INDEX_NODE, SPAN, key
 from constgnn_storage.stores.neo4j.record import Record
 from constgnn_storage.stores.neo4j.source import checked_weights
 from constgnn_storage.stores.neo4j.watch import Watch
-from constgnn_storage.writes.footprint import Part
+from constgnn_storage.writes.footprint import TIMELINE, Part, entry_marks
 
 _ITEMS_AT_ONCE = 1 << 16
 _NUMBERS_AT_ONCE = 1 << 20
@@ -196,6 +196,20 @@ class Neo4jGraph(StoredGraph):
             raise self._fault(str(error)) from None
         set_weights(columns, records, values)
         return records
+
+    def entries(self, keys: Sequence[str]) -> list[bytes | None]:
+        width = self.info.events.width if self.info.events else 0
+        found = dict(self._ask(self._layout.seek("key", "item"), "[item, n.value]", _sendable(keys), width))
+        if not self._watch.calm:
+            self._watch.read(Part.ENTRIES, entry_marks(keys))
+        return [bytes(found[key]) if key in found else None for key in keys]
+
+    def due(self, after: float, until: float) -> list[str]:
+        label = self._layout.entry_label
+        match = f"MATCH (n:{label}) USING INDEX SEEK n:{label}(time) WHERE item[0] < n.time <= item[1]"
+        keys = self._ask(match, "n.key", [[after, until]])
+        self._watch.read(Part.ENTRIES, entry_marks([TIMELINE]))
+        return keys
 
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
         """Where a relation has a reverse, that one's lists say it."""

@@ -11,10 +11,11 @@ from constgnn_storage.arrays import Ints
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.columns import FEATURES
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.events import in_blocks
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import Snapshot
 from constgnn_storage.stores.neo4j.catalog import Catalog, Entry
-from constgnn_storage.stores.neo4j.layout import Layout, batches
+from constgnn_storage.stores.neo4j.layout import BATCH, ENTRY_FIELDS, Layout, batches
 from constgnn_storage.stores.neo4j.record import Record
 from constgnn_storage.stores.store import graph_exists
 
@@ -34,8 +35,13 @@ def install(catalog: Catalog, snapshot: Snapshot, may_replace: bool, progress: P
             layout.keep_weights(catalog.connection, index, weights)
         layout.create_indexes(catalog.connection, ("vertex", "id"))
         _write_edges(catalog, builder, layout, snapshot, progress)
+        for block in in_blocks(snapshot.entries, BATCH):
+            with catalog.locked(name, builder) as entry:
+                layout.put_entries(entry.run, block)
         progress("Indexing", 0, 1)
-        layout.create_indexes(catalog.connection, layout.edge_fields)
+        layout.create_indexes(
+            catalog.connection, layout.edge_fields + ENTRY_FIELDS * bool(snapshot.info.events)
+        )
         progress("Indexing", 1, 1)
     except BaseException:
         if os.getpid() == process:  # not in a child that was forked meanwhile, and now exits

@@ -7,7 +7,7 @@ number of a list. Where a relation has a reverse, one relationship stands for an
 
 import dataclasses
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -15,10 +15,11 @@ import numpy as np
 from constgnn_storage.arrays import Bools, Ints
 from constgnn_storage.graph.columns import SUMS
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.events import time_of
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.snapshot import ranges
-from constgnn_storage.stores.neo4j.connection import Connection, escape
+from constgnn_storage.stores.neo4j.connection import Connection, Run, escape
 from constgnn_storage.stores.neo4j.source import Source
 
 SPAN = 1 << 32
@@ -38,6 +39,7 @@ EDGE_FIELDS = {
     "back": "its place in the other end's list",
     "value": "the number and the total weight of the parallel relationships that it stands for",
 }
+ENTRY_FIELDS = ("key", "time")
 _Number = TypeVar("_Number", int, Ints)
 
 
@@ -80,6 +82,11 @@ class Layout:
     def label(self) -> str:
         """Nodes of several labels are given one more, so that one index finds any of them."""
         return escape(self.stem if self.source.kinds else self.source.label)
+
+    @property
+    def entry_label(self) -> str:
+        """Of the nodes that hold the entries of a graph with events."""
+        return escape(f"{self.stem}:entry")
 
     @property
     def type(self) -> str:
@@ -154,6 +161,8 @@ class Layout:
             hint = f"USING INDEX SEEK {name}:{token}({self[field]})"
             return f"MATCH {pattern} {hint} WHERE {name}.{self[field]} = {value}"
 
+        if field in ENTRY_FIELDS:
+            return match(node, self.entry_label, f"({node}:{self.entry_label})")
         if field in NODE_FIELDS:
             return match(node, self.label, f"({node}:{self.label})")
         seeks = [match("r", escape(each), self.source.edge(only=each)) for each in self.source.every_type]
@@ -163,6 +172,9 @@ class Layout:
     def indexes(self, fields: Sequence[str]) -> Iterator[tuple[str, str, str]]:
         """The name of each of their indexes, what it is for, and its field."""
         for field in fields:
+            if field in ENTRY_FIELDS:
+                yield self.name(field), f"(x:{self.entry_label})", field
+                continue
             if field in NODE_FIELDS:
                 yield self.name(field), f"(x:{self.label})", field
             for place, each in enumerate(() if field in NODE_FIELDS else self.source.every_type):
@@ -176,6 +188,12 @@ class Layout:
         for title, _, _ in self.indexes(fields):
             seconds = int(connection.scan_timeout) + 1
             connection.run_long("CALL db.awaitIndex($name, $seconds)", name=title, seconds=seconds)
+
+    def put_entries(self, run: Run, entries: Mapping[str, bytes | None]) -> None:
+        """None of the keys may be there. Those without a value are left out."""
+        rows = [[key, value, time_of(value)] for key, value in entries.items() if value]
+        fields = "key: row[0], value: row[1], time: CASE WHEN isNaN(row[2]) THEN null ELSE row[2] END"
+        run(f"UNWIND $batch.rows AS row CREATE (:{self.entry_label} {{{fields}}})", batch={"rows": rows})
 
     def keep_weights(self, connection: Connection, index: Index, weights: bytes) -> None:
         query = f"MERGE {INDEX_NODE} SET i.columns = $columns, i.weights = $weights"
@@ -196,8 +214,11 @@ class Layout:
 
         Its Cypher suits servers that are too old for the rest, since one of them may have been attached.
         """
-        for title, _, _ in self.indexes(self.indexed):
+        for title, _, _ in self.indexes((*self.indexed, *ENTRY_FIELDS * (not self.attached))):
             connection.run(f"DROP INDEX {escape(title)} IF EXISTS")
+        if not self.attached:
+            entries = f"MATCH (x:{self.entry_label})"
+            connection.run_long(f"{entries} CALL {{ WITH x DELETE x }} IN TRANSACTIONS OF {BATCH} ROWS")
         edges, nodes = f"()-[x:{self.type}]->()", f"(x:{self.label})"
         on_edges = [self[field] for field in (*self.edge_fields, "value")]
         on_nodes = [*(self[field] for field in NODE_FIELDS), *map(self.column, self.columns)]

@@ -14,10 +14,12 @@ from constgnn_storage.graph.data import GraphData, Progress, no_progress
 from constgnn_storage.graph.features import checked_blocks
 from constgnn_storage.graph.types import NodeType
 from constgnn_storage.stores.neo4j.connection import Connection, escape
+from constgnn_storage.stores.neo4j.events import EventProperties
 from constgnn_storage.stores.neo4j.source import Source, checked_weights, numbers_in, width_of
 from constgnn_storage.writes.changes import check_id
 
 _CHUNK = 10_000
+_NO_EVENTS = EventProperties()
 Extras = Sequence[tuple[str, pa.DataType]]
 """More columns to read: Cypher over the node `n` or the relationship `r`, and the type it gives."""
 
@@ -36,12 +38,14 @@ class Scan:
     edge_extras: list[pa.ChunkedArray]
 
 
-def read_source(url: str, source: Source, progress: Progress = no_progress) -> GraphData:
+def read_source(
+    url: str, source: Source, progress: Progress = no_progress, events: EventProperties = _NO_EVENTS
+) -> GraphData:
     """The graph, over a connection on which the server itself refuses writes."""
     connection = Connection(url, read_only=True)
     try:
         require_names(connection, source)
-        return scan(connection, source, progress).data
+        return scan(connection, source, progress, events=events).data
     finally:
         connection.close()
 
@@ -67,26 +71,29 @@ def scan(
     progress: Progress,
     node_extras: Extras = (),
     edge_extras: Extras = (),
+    events: EventProperties = _NO_EVENTS,
 ) -> Scan:
     """Nodes are read first, and numbered in the order they come."""
     _require_one_label(connection, source)
     nodes, edges = _Nodes(connection, source, progress, node_extras), _Columns(edge_extras)
     ends: list[Ints32] = [np.empty((3, 0), np.int32)]
-    weights: list[Any] = []
+    weights, details = list[Any](), list[Any]()
     label, total = escape(source.label), sum(_counts(connection, source)[1].values())
     near, far = (
         source.real_id(end) if source.kinds else f"CASE WHEN {end}:{label} THEN {source.real_id(end)} END"
         for end in "ab"
     )
     weight = f"r.{escape(source.weight)}" if source.weight else "null"
-    columns = f"{near} AS near, {far} AS far, {weight} AS weight{edges.cypher}"
+    values = events.cypher() if any(events) else "null"
+    columns = f"{near} AS near, {far} AS far, {weight} AS weight, {values} AS event{edges.cypher}"
     for place, kind in enumerate(source.every_type):
         query = f"MATCH {source.edge(only=kind)} RETURN {columns}"
         chunks = _chunks(connection, query, "Reading relationships", total, progress)
-        for first, second, own, *extras in chunks:
+        for first, second, own, event, *extras in chunks:
             sides = [[nodes.vertices.get(node, -1) for node in side] for side in (first, second)]
             ends.append(np.array([*sides, [place] * len(first)], np.int32))
             weights += own if source.weight else ()
+            details += event if any(events) else ()
             edges.add(extras)
     rows = np.hstack(ends)
     inside = (rows[0] >= 0) & (rows[1] >= 0)
@@ -107,6 +114,8 @@ def scan(
     )
     if source.weight:
         data = replace(data, weights=_weights(source.weight, list(compress(weights, inside)), data, notes))
+    if any(events):
+        data = replace(data, events=events.rows(list(compress(details, inside)), data))
     if source.kinds:
         source, data = _typed(source, data, rows[2, inside], np.array(nodes.kinds), nodes.lengths)
     if data.weights is not None and not data.counted:

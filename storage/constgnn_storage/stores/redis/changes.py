@@ -11,7 +11,7 @@ from constgnn_storage.graph.columns import FEATURES, SUMS
 from constgnn_storage.graph.oracles import StoredGraph
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.stores.redis import values
-from constgnn_storage.stores.redis.generation import column_writes
+from constgnn_storage.stores.redis.generation import column_writes, entry_writes
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys, Partition
 from constgnn_storage.stores.redis.link import Call, Command
 from constgnn_storage.stores.redis.manifest import Manifest
@@ -61,6 +61,7 @@ class BatchCommands:
 
     def _values(self) -> Iterator[Call]:
         effects = self._effects
+        yield from entry_writes(self._parts, effects.entries)
         for (at, neighbor), packed in zip(
             effects.recorded.tolist(), effects.info.edge_columns.record.pack(effects.records), strict=True
         ):

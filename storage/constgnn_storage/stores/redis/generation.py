@@ -1,6 +1,8 @@
 """A generation's keys: written in bulk where no reader looks, and deleted once none should."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from constgnn_storage.arrays import Doubles, Ints
 from constgnn_storage.errors import Unavailable
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.events import in_blocks, time_of
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.lists import Lists
 from constgnn_storage.graph.oracles import block_rows
@@ -51,6 +54,11 @@ def write_generation(link: Link, manifest: Manifest, snapshot: Snapshot, progres
     for sums in snapshot.sums(progress):
         vertices, summed = summed[: len(sums)], summed[len(sums) :]
         loader.write([_sums(part, vertices, degrees, sums, len(parts)) for part in parts])
+    for block in in_blocks(snapshot.entries, _VERTICES_AT_ONCE):
+        commands = [[] for _ in parts]
+        for number, command in entry_writes(parts, block):
+            commands[number].append(command)
+        loader.write(commands)
     for index, weights in snapshot.weights.items():
         loader.write([weights_writes(parts, index, weights), *[()] * (len(parts) - 1)])
     loader.finish()
@@ -71,6 +79,26 @@ def column_writes(
         yield home, ("SADD", parts[home].columns, column)
         for start in range(0, len(words), 2 * _ROWS_A_COMMAND):
             yield home, ("HSET", parts[home].column(column), *words[start : start + 2 * _ROWS_A_COMMAND])
+
+
+def entry_writes(parts: Sequence[Partition], entries: Mapping[str, bytes | None]) -> Iterator[Call]:
+    """Each entry lives where its key's hash does, and one that has a time is also in a sorted set there."""
+    keys = [key.encode() for key in entries]
+    words = defaultdict[tuple[int, str, bytes], list[bytes]](list)
+    for home, key, value in zip(
+        values.id_homes(keys, len(parts)).tolist(), keys, entries.values(), strict=True
+    ):
+        if value is None:
+            words[home, "HDEL", parts[home].entries].append(key)
+        else:
+            words[home, "HSET", parts[home].entries] += key, value
+        if value and not math.isnan(time := time_of(value)):
+            words[home, "ZADD", parts[home].times] += repr(time).encode(), key
+        elif not key.startswith(b"#"):
+            words[home, "ZREM", parts[home].times].append(key)
+    for (home, verb, name), own in words.items():
+        for start in range(0, len(own), 2 * _ROWS_A_COMMAND):
+            yield home, (verb, name, *own[start : start + 2 * _ROWS_A_COMMAND])
 
 
 def weights_writes(parts: Sequence[Partition], index: Index, weights: bytes) -> Iterator[Command]:
@@ -117,6 +145,8 @@ def _delete(link: Link, part: Partition) -> Iterator[int]:
         part.id_of,
         part.vertex_of,
         part.vacated,
+        part.entries,
+        part.times,
         part.journal,
         part.relation_count,
         part.columns,

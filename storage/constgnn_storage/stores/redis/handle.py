@@ -25,7 +25,7 @@ from constgnn_storage.stores.redis.values import (
     shares,
 )
 from constgnn_storage.stores.redis.watch import Watch
-from constgnn_storage.writes.footprint import Part
+from constgnn_storage.writes.footprint import TIMELINE, Part
 
 _ITEMS_A_COMMAND = 2048
 _HEADS_HELD = 1 << 17
@@ -110,15 +110,22 @@ class RedisGraph(StoredGraph):
         found = self._by_edge(vertices, neighbors, lambda part: part.values)
         return self.info.edge_columns.record.unpack(None if row == -1 else row for row in found)
 
+    def entries(self, keys: Sequence[str]) -> list[bytes | None]:
+        found = self._by_id(keys, lambda part: part.entries)
+        self._watch.entries(keys)
+        return found
+
+    def due(self, after: float, until: float) -> list[str]:
+        span = f"({after!r}", repr(until)
+        found = self._run_then_stamp([(p.number, ("ZRANGEBYSCORE", p.times, *span)) for p in self._parts])
+        self._watch.entries([TIMELINE])
+        return [key.decode() for keys in found for key in keys]
+
+    def out_degree(self, vertices: Ints) -> Ints:
+        return np.array(self._of_targets("SCARD", vertices), np.int64)
+
     def targets(self, vertices: Ints) -> tuple[Ints, Ints]:
-        parts, owners = self._parts, vertices // self._relation_count
-        homes = [parts[vertex % len(parts)] for vertex in owners.tolist()]
-        calls: list[Call] = [
-            (part.number, ("SMEMBERS", b"%s%d" % (part.targets, vertex)))
-            for part, vertex in zip(homes, vertices.tolist(), strict=True)
-        ]
-        sets = self._run_then_stamp(calls)
-        self._watch.read(Part.TARGETS, owners)
+        sets = self._of_targets("SMEMBERS", vertices)
         items = np.array([int(target) for members in sets for target in members], np.int64)
         return np.cumsum([0, *map(len, sets)]), items
 
@@ -147,6 +154,17 @@ class RedisGraph(StoredGraph):
         if len(hubs):
             out[kept, self.info.width :] = self._means(hubs, sums)
         return out
+
+    def _of_targets(self, verb: str, vertices: Ints) -> list[Any]:
+        parts, owners = self._parts, vertices // self._relation_count
+        homes = [parts[vertex % len(parts)] for vertex in owners.tolist()]
+        calls: list[Call] = [
+            (part.number, (verb, b"%s%d" % (part.targets, vertex)))
+            for part, vertex in zip(homes, vertices.tolist(), strict=True)
+        ]
+        found = self._run_then_stamp(calls)
+        self._watch.read(Part.TARGETS, owners)
+        return found
 
     def _heads(self, vertices: Ints) -> NDArray[np.void]:
         """Kept for the handle's life, so that a degree and the short list behind it are of one moment."""

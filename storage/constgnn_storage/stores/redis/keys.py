@@ -67,6 +67,8 @@ class Partition:
         self.features = prefix + b"f"
         self.sums = prefix + b"m"
         self.values = prefix + b"w"
+        self.entries = prefix + b"entries"
+        self.times = prefix + b"times"
         self.columns = prefix + b"columns"
         self.relation_count = prefix + b"spread"
 

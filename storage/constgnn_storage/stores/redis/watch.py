@@ -1,5 +1,7 @@
 """What a read learns from the stamps in its replies: whether writes have landed, and what they broke."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from constgnn_storage.arrays import Doubles, Floats, Ints
@@ -7,7 +9,7 @@ from constgnn_storage.errors import Interrupted, Unavailable
 from constgnn_storage.stores.redis.keys import HOME, GraphKeys
 from constgnn_storage.stores.redis.link import Link
 from constgnn_storage.stores.redis.manifest import Manifest, decode, lost_writes, stamp_version
-from constgnn_storage.writes.footprint import Part, Rewritten
+from constgnn_storage.writes.footprint import Part, Rewritten, entry_marks
 
 _ROUNDING = 1e-9
 
@@ -60,6 +62,10 @@ class Watch:
         if self._rewritten.meets(part, vertices):
             self.consistent = False
         self.vertices(vertices)
+
+    def entries(self, keys: Sequence[str]) -> None:
+        if len(self._seen) > 1 and self._rewritten.meets(Part.ENTRIES, entry_marks(keys)):
+            self.consistent = False
 
     def found(self, vertices: Ints) -> None:
         """An id that was not found may be that of a node which has since been removed."""
