@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from constgnn_models.answers import Ask
+from constgnn_models.answers.classes import Head
 from constgnn_models.codec import KINDS, decode, kind_of, version_of
 from constgnn_models.index.allowances import Allowance, drift_for
 from constgnn_models.index.build import Made, build
@@ -16,7 +18,7 @@ from constgnn_models.index.levels import Level
 from constgnn_models.index.update import follow
 from constgnn_models.model.fitting import misfit
 from constgnn_models.model.model import Model
-from constgnn_models.model.steps.step import BOUND, ROUNDED
+from constgnn_models.model.steps.step import BOUND, ROUNDED, Bounded
 from constgnn_models.network import Fitted, Network
 from constgnn_models.sampler.radii import SPARE, radii
 from constgnn_storage.arrays import Ints
@@ -30,7 +32,7 @@ from constgnn_storage.stores.indexing import Built, IndexUpdate, Keep, Order, Wh
 from constgnn_storage.writes.difference import Difference
 
 _SHARE_OF_THE_NORM, _LEAST_SHARE = 0.01, 1e-4
-_PROBE = 1e-6
+_PROBE, _FAR = 1e-6, 1e3
 _HELD = 32
 
 
@@ -65,12 +67,12 @@ class ModelIndexer:
 
 def _build(network: Fitted, graph: Whole, order: Order, keep: Keep, progress: Progress) -> Built:
     """With the cheapest numbers whose rounding leaves room for an answer at the tolerance."""
-    drift, norm, view = None, 0.0, network.view
+    drift, norm, view, most = None, 0.0, network.view, _most_for_edges(network.model)
     for numbers in list(Numbers)[not view :]:
         levels, trial = network.levels(numbers), None
         if numbers == Numbers.SINGLE:
-            norm, drift, trial = _trial(levels, graph, order, progress)
-            if trial and trial.embeddings.usual(ROUNDED) > _room(order, norm):
+            norm, drift, trial = _trial(levels, graph, order, most, progress)
+            if trial and trial.embeddings.usual(ROUNDED) > _room(order, norm, most):
                 continue
         owner = order.model, version_of(order.weights), len(levels) - 1
         index = Index(
@@ -80,14 +82,14 @@ def _build(network: Fitted, graph: Whole, order: Order, keep: Keep, progress: Pr
         norm = norm or made.typical_norm
         # A shared estimate is spoilt for all rows by one far-out column of the features.
         shared = view and drift is None and radii(view.stack, view.gains, graph.info.ball).likely
-        if (shared or made.usual(ROUNDED)) <= _room(order, norm):
+        if (shared or made.usual(ROUNDED)) <= _room(order, norm, most):
             break
-    index = replace(index, tolerance=_tolerance(order, norm))
+    index = replace(index, tolerance=_tolerance(order, norm, most))
     return Built(index, order.weights, dict(zip(index.columns, columns, strict=True)))
 
 
 def _trial(
-    levels: list[Level], graph: Whole, order: Order, progress: Progress
+    levels: list[Level], graph: Whole, order: Order, most: float, progress: Progress
 ) -> tuple[float, float, Made | None]:
     """The typical norm and the drift, from a build with a tiny drift, and that build."""
     if order.tolerance == 0 or not any(level.drifts for level in levels):
@@ -95,7 +97,7 @@ def _trial(
     names, renamed = [""] * (len(levels) - 1), partial(_measuring, progress)
     made = build(levels, Allowance(_PROBE), graph, names, in_scratch(graph.scratch), renamed)
     norm, cost = made.embeddings.typical_norm, made.embeddings.usual(BOUND) / _PROBE
-    return norm, drift_for(_tolerance(order, norm), norm, cost), made
+    return norm, drift_for(_tolerance(order, norm, most), norm, cost), made
 
 
 def _measuring(progress: Progress, stage: str, done: int, total: int) -> None:
@@ -122,14 +124,25 @@ def _model(name: str, weights: bytes) -> Model:
     return model
 
 
-def _tolerance(order: Order, norm: float) -> float:
-    return float(f"{_SHARE_OF_THE_NORM * norm:.2g}" if order.tolerance is None else order.tolerance)
+def _tolerance(order: Order, norm: float, most: float) -> float:
+    usual = min(_SHARE_OF_THE_NORM * norm, max(most, 10 * _LEAST_SHARE * norm))
+    return float(f"{usual:.2g}" if order.tolerance is None else order.tolerance)
 
 
-def _room(order: Order, norm: float) -> float:
+def _most_for_edges(model: Model) -> float:
+    """The tolerance at which two rows decide an edge within half the default epsilon."""
+    decoder = model.decoder
+    if not decoder or decoder.scores_pairs or not (head := Head.of(decoder)):
+        return math.inf
+    ends = Bounded(np.zeros((1, model.widths[-1])), np.array([[_FAR], [0]]))
+    slope = decoder.logits(ends, ends, np.zeros((1, decoder.features), np.float32)).errors[BOUND, 0] / _FAR
+    return float(Ask().epsilon / 2 / max(head.gain * slope, 1e-30))
+
+
+def _room(order: Order, norm: float, most: float) -> float:
     """How much rounding a row may have, if it is to answer at the tolerance. A tiny one is meant as zero."""
     tiny = (order.tolerance or 0) <= _LEAST_SHARE * norm
-    return SPARE * _tolerance(order._replace(tolerance=None) if tiny else order, norm) or math.inf
+    return SPARE * _tolerance(order._replace(tolerance=None) if tiny else order, norm, most) or math.inf
 
 
 def _check_order(model: Model, order: Order, info: GraphInfo) -> None:

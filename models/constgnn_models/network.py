@@ -26,6 +26,8 @@ class Network:
         self.embedded = [name for value in model.embeddings if (name := model.node_types[value])]
         """The types that have an embedding."""
         self._fitted: dict[object, Fitted] = {}
+        self._named: object = None
+        """The names of features that were last found to fit. They are too many to hash for each answer."""
 
     def embeds(self, node: str) -> bool:
         return not self.embedded or node.partition(":")[0] in self.embedded
@@ -37,10 +39,11 @@ class Network:
             key = *key, info.events.widths, info.events.maybe_weights
         if info.types:
             key = *key, *(each[:2] for each in info.types), *(each.key for each in info.relations)
-        if not (found := self._fitted.get(key)):
+        found, named = self._fitted.get(key), (info.fields, info.events and info.events.fields)
+        if not found or (self.model.needs.names and named != self._named):
             check_fit(self.model, info)
-            found = self._fitted[key] = Fitted(self, info)
-        return found
+            self._named = named
+        return found or self._fitted.setdefault(key, Fitted(self, info))
 
 
 class Fitted:

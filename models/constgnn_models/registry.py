@@ -40,8 +40,18 @@ class Registry:
     def versions(self, name: str) -> list[str]:
         return sorted(path.stem for path in (self._folder / name).glob("*.safetensors"))
 
+    def served(self, name: str) -> ModelId | None:
+        """None while all its versions are only staged."""
+        with suppress(UnknownModel):
+            return self.resolve(name)
+        return None
+
+    def saved_at(self, model: ModelId) -> float:
+        with _reaching(model.name):
+            return self._path(model).stat().st_mtime
+
     def resolve(self, reference: str) -> ModelId:
-        """`name` means its newest version, and `name@hash` pins one."""
+        """`name` means the version that was last promoted, and `name@hash` pins one."""
         pulse, until, known = self._resolved.get(reference, _UNKNOWN)
         if known and pulse == self._pulse.read() and time.monotonic() < until:
             return known
@@ -62,6 +72,9 @@ class Registry:
         try:
             return ModelId(name, (self._folder / name / _NEWEST).read_text(errors="replace").strip())
         except FileNotFoundError:
+            if staged := self.versions(name):
+                advice = f"run `constgnn promote {name}@{staged[0]}`"
+                raise UnknownModel(f"no version of model {name!r} is served yet: {advice}") from None
             known = ", ".join(self.names()) or "none"
             raise UnknownModel(f"no model is named {name!r}; there are: {known}") from None
         except OSError as error:
@@ -93,7 +106,7 @@ class Registry:
         return saved
 
     def promote(self, saved: ModelId) -> None:
-        """Make it the newest."""
+        """Make it the version that its name stands for."""
         with self.locked("registry", ["pulse"]), _reaching(saved.name), self._pulse.beating():
             replace_file(self._path(saved).with_name(_NEWEST), f"{saved.version}\n".encode())
             sync_folder(self._folder)

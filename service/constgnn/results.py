@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 from constgnn.operations.schemas import classes as class_schemas
 from constgnn.operations.schemas import edges as edge_schemas
 from constgnn.operations.schemas import embeddings as schemas
+from constgnn.operations.schemas import explanations as explanation_schemas
 from constgnn.operations.schemas import problems
 from constgnn.operations.schemas import scores as score_schemas
 from constgnn.operations.schemas import stores as store_schemas
@@ -163,6 +164,12 @@ class EdgeClassification(edge_schemas.EdgeReply):
 
 class EdgeClassifications(_Batch[EdgeClassification]):
     """Answers in the order asked. Reading that of a failed edge raises its error. `errors` goes by id."""
+
+
+class Explanation(explanation_schemas.ExplainReply):
+    model_config = _FROZEN
+
+    queries: Queries
 
 
 class Estimate(class_schemas.EstimateReply):

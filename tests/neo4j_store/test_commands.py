@@ -113,3 +113,21 @@ def test_tolokers_put_in_with_cypher_gives_pygs_answers(cli, home, url, user, na
     expected = embeddings(module, data)[nodes]
     print(f"{len(nodes)} nodes differ from PyG by at most {np.abs(found - expected).max():.1e}")
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_mirror_takes_ids_features_and_times_from_relationships(cli, home, url, user, name):
+    user(
+        f"CREATE (a:{name} {{uid: 'a'}}), (b:{name} {{uid: 'b'}}), "
+        f"(a)-[:{name} {{tx: 1, amount: 2.5, more: [1, 2], at: datetime('2024-01-31T01:00+01:00')}}]->(b), "
+        f"(a)-[:{name} {{tx: 2, amount: 3, more: [3, 4], at: date('2024-02-01')}}]->(b), "
+        f"(a)-[:{name} {{tx: 3, amount: 4, more: [5, 6], at: '2023-01-01'}}]->(b)"
+    )
+    line = "neo4j", "mirror", "--from", url, "--label", name, "--type", name, "--id-property", "uid"
+    line += "--edge-id-property", "tx", "--edge-feature", "amount", "--time-property", "at", "--window", "90d"
+    assert "between 'a' and 'b', the features are" in cli(*line, "--edge-feature", "absent").err
+    assert "2 undirected edges" in cli(*line, "--edge-feature", "more").out
+    listed = sorted(json.loads(cli("neighbors", "b").out)["neighbors"], key=lambda each: each["id"])
+    assert [(each["features"], each["time"]) for each in listed] == [
+        ([2.5, 1, 2], 1706659200),
+        ([3, 3, 4], 1706745600),
+    ]

@@ -72,10 +72,9 @@ class Head:
 
     def spread(self, values: NDArray[Any], radii: Doubles) -> Doubles:
         """The most that any probability can move. Near 0 and 1 that is far less than `gain` allows."""
-        logits = self.logits(values)
-        stands, least, most = expit(
-            np.stack([self._log_odds(at, logits, radii) for at in range(len(self._bias))], 1)
-        )
+        logits, count = self.logits(values), len(self._bias)
+        count -= count == 2 and not self.multilabel  # the second moves as the first does
+        stands, least, most = expit(np.stack([self._log_odds(at, logits, radii) for at in range(count)], 1))
         return np.asarray(SAFE_SIDE * np.maximum(most - stands, stands - least).max(axis=0) + 1e-15)
 
     def _log_odds(self, label: int, logits: Doubles, radii: Doubles) -> tuple[Doubles, Doubles, Doubles]:

@@ -1,6 +1,7 @@
 """Answers from whole neighbourhoods, level by level: from the features, or from a level of an index."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -69,7 +70,8 @@ def fill(
         out.counts[members[meter.over]] = meter.counts[meter.over]
         return [*members[meter.over].tolist(), *again(np.flatnonzero(~meter.over))]
     try:
-        rows, errors = _climb(meter, found, floor).kept_as(out.values.dtype)
+        (table,) = deque(climb(meter, found, floor), 1)
+        rows, errors = floor.levels[-1].embeddings(table).kept_as(out.values.dtype)
     except UnevenLoop:
         if len(members) > 1:  # only the answers that depend on the loop are refused
             return again(*halves)
@@ -84,13 +86,14 @@ def fill(
     return []
 
 
-def _climb(meter: Meter, found: Reach, floor: Floor) -> Bounded:
-    """Level by level, for ever fewer vertices. Each publishes its message as it is now, in private."""
+def climb(meter: Meter, found: Reach, floor: Floor) -> Iterator[Bytes]:
+    """The rows of each level, for ever fewer vertices. Each sends its current message, in private."""
     (first, *levels), ends = floor.levels, found.ends[::-1]
     table, handed = first.blank(ends[0]), []
     for part in first.blocks(ends[0]):
         table[part], inputs = floor.rows(meter, found.vertices[part])
         handed += [first.settle(table[part], NONE, inputs, messages_only=part.start >= ends[1])]
+    yield table
     for level, count in zip(levels, ends[1:], strict=True):
         below, table, given, handed = (
             table,
@@ -116,7 +119,7 @@ def _climb(meter: Meter, found: Reach, floor: Floor) -> Bounded:
             level.count(rows, degrees, links)
             level.restart(rows, below, links, NONE)
             handed.append(level.settle(rows, NONE))
-    return levels[-1].embeddings(table)
+        yield table
 
 
 def lone_rounding(levels: Sequence[Level], info: GraphInfo, types: Sequence[str]) -> float:

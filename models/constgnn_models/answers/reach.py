@@ -34,34 +34,34 @@ class Reach(NamedTuple):
     """How many vertices each answer reaches."""
 
 
-def reach(meter: Meter, roots: Ints, hops: int, by_event: bool = False) -> Reach:
+def reach(meter: Meter, roots: Ints, hops: int, by_event: bool = False, together: bool = False) -> Reach:
     """It asks once for the degree and the list of each vertex within `hops` - 1 hops.
 
-    `by_event` pays for each further copy of an edge too.
+    `by_event` pays for each further copy of an edge too. With `together`, distinct roots are one answer.
     If the meter refuses any answer, the result is of no use for the others either.
     """
     places, firsts = number(roots)
-    vertices, ends, owners = roots[firsts], [len(firsts)], np.arange(len(roots))
-    starts, members = np.arange(len(roots) + 1), places
+    vertices, ends, owners = roots[firsts], [len(firsts)], np.arange(answers := 1 if together else len(roots))
+    starts, members = np.append(owners, len(roots)), places
     degrees = neighbors = further = np.empty(0, np.int64)
     traits = []
-    offsets, paid = np.zeros(1, np.int64), np.zeros((3, len(roots)), np.int64)
+    offsets, paid = np.zeros(1, np.int64), np.zeros((3, answers), np.int64)
     for _ in range(hops):
         askers, new = owners.repeat(np.diff(starts)), slice(len(degrees), len(vertices))
         meter.charge(degree=(np.diff(starts) - paid[0]) * meter.info.relation_count)
         counts = _wanted_degrees(meter, vertices, new, members[~meter.over[askers]])
         degrees = np.append(degrees, counts.sum(axis=1))
-        paid[0], listed = np.diff(starts), np.bincount(askers, degrees[members], len(roots)).astype(np.int64)
+        paid[0], listed = np.diff(starts), np.bincount(askers, degrees[members], answers).astype(np.int64)
         meter.charge(neighbor=listed - paid[1])
         paid[1], counts = listed, counts * _among(members[~meter.over[askers]], len(vertices))[new, None]
         most = np.minimum(listed[~meter.over], meter.info.nodes).sum()
-        if len(roots) > 1 and max(most, offsets[-1] + counts.sum()) > _MOST_HELD:
+        if answers > 1 and max(most, offsets[-1] + counts.sum()) > _MOST_HELD:
             raise Crowded
         bounds, found, of_these = meter.paid(whole_lists, vertices[new], counts)
         traits.append(of_these)
         if by_event:
             further = np.append(further, np.diff(np.append(0, (of_these[:, COPIES] - 1).cumsum())[bounds]))
-            owed = np.bincount(askers, further[members], len(roots)).astype(np.int64)
+            owed = np.bincount(askers, further[members], answers).astype(np.int64)
             meter.charge(neighbor=owed - paid[2])
             paid[2] = owed
         numbers, firsts = number(reached := np.concatenate([vertices, found]))

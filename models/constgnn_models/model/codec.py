@@ -48,6 +48,8 @@ def encode_model(model: Model) -> tuple[dict[str, Any], Tensors]:
     header["needs"] = {name: getattr(model.needs, name) for name in _NEEDS}
     if model.needs.no_edge_features:
         header["needs"]["no_edge_features"] = True
+    if model.needs.names:
+        header["needs"]["names"] = model.needs.names
     if decoder := model.decoder:
         ends: dict[str, Any] = {"source": decoder.source_type, "target": decoder.target_type}
         ends |= {name: part for name, usual in _DECODER.items() if (part := getattr(decoder, name)) != usual}
@@ -67,6 +69,7 @@ def decode_model(what: str, header: dict[str, Any], tensors: Tensors) -> Model:
     with taking_all(what, header.pop("needs")) as parts:
         weighs, no_weights, no_repeats, numbered, edges_as = map(parts.pop, _NEEDS)
         no_edge_features = parts.pop("no_edge_features", False)
+        names = tuple((owner, tuple(own)) for owner, own in parts.pop("names", ()))
     if (returns := header.pop("returns")) not in ("", "logits", "probabilities"):
         raise not_known(what, returns)
     return Model(
@@ -78,7 +81,7 @@ def decode_model(what: str, header: dict[str, Any], tensors: Tensors) -> Model:
         tuple(header.pop("outputs")),
         decoder,
         returns,
-        Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered), edges_as, no_edge_features),
+        Needs(tuple(weighs), no_weights, no_repeats, tuple(numbered), edges_as, no_edge_features, names),
     )
 
 

@@ -39,6 +39,11 @@ class Decoder:
     def features(self) -> int:
         return features_read(self.steps)
 
+    @property
+    def scores_pairs(self) -> bool:
+        """Whether two embeddings alone give its one number."""
+        return self.outputs == 1 and not (self.features or self.added)
+
     @cached_property
     def head(self) -> Linear | None:
         """From its `logits` to one for each class."""

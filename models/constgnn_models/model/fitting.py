@@ -98,7 +98,34 @@ def misfit(model: Model, info: GraphInfo) -> str | None:
             return f"the model has the relation {spelt(key)}, but {graph} has only {has}"
         if isinstance(step, Aggregation) and step.reads_weights and not info.weighted:
             return f"the model reads edge weights, but {graph} was loaded without any"
-    return unmet_need(model, info)
+    return unmet_need(model, info) or misnamed(model, info)
+
+
+def with_names(model: Model, info: GraphInfo) -> Model:
+    """It then fits no graph that has other names for the features which it reads."""
+    programs = [step.program for step in model.aggregations]
+    on_edges = any(reader and reader.features for reader in (*programs, model.decoder))
+    names = tuple(
+        (owner, tuple(own))
+        for owner, own in info.feature_names.items()
+        if on_edges or owner.startswith("nodes")
+    )
+    return replace(model, needs=model.needs._replace(names=names))
+
+
+def misnamed(model: Model, info: GraphInfo) -> str | None:
+    """A graph that has no names for its features is taken on trust."""
+    for owner, names in model.needs.names:
+        for number, (ours, theirs) in enumerate(
+            zip(names, info.feature_names.get(owner, ()), strict=False), 1
+        ):
+            if ours != theirs:
+                return (
+                    f"the model was made on {owner} whose feature {number} is {ours!r}, but in graph "
+                    f"{info.name!r} it is {theirs!r}. Load the same columns in the same order, or import the "
+                    f"model again with --graph {info.name}"
+                )
+    return None
 
 
 def _unmet_on_edges(model: Model, info: GraphInfo) -> str | None:

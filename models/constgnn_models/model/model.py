@@ -54,6 +54,8 @@ class Needs(NamedTuple):
     """Or "adj_t": the form that the module was given. "either" if it does the same whichever was loaded."""
     no_edge_features: bool = False
     """Whether its module would read an `edge_attr`, and was given none."""
+    names: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """The features' names on the graph that it was made on, as in `GraphInfo.feature_names`."""
 
 
 NO_NEEDS = Needs()

@@ -17,7 +17,8 @@ from constgnn.cli.options import (
     ModelName,
     Seed,
     StoreUrl,
-    listed,
+    features_of,
+    number_or_text,
     open_engine,
     open_home,
 )
@@ -34,6 +35,10 @@ BestEffort = Annotated[
 ]
 Threshold = Annotated[float | None, Option(help="Ask whether --label is likelier than this.")]
 Label = Annotated[str | None, Option(help="The class that --threshold is about.")]
+Features = Annotated[str | None, Option(help="The edge's features: 120.5,0.3 or amount=120.5,channel=web.")]
+Time = Annotated[str | None, Option(help="Its time, for a model that adds the edge first.")]
+Relation = Annotated[str | None, Option(help="Its relation, where the types allow several.")]
+CreateNodes = Annotated[bool, Option("--create-nodes", help="Take an unknown end for a new node.")]
 
 app = Typer()
 
@@ -113,12 +118,10 @@ def classify_node(
 def classify_edge(
     source: Annotated[str, Argument(help="A node's id.")],
     target: Annotated[str, Argument(help="A node's id.")],
-    features: Annotated[str | None, Option(help="The edge's features, such as 120.5,0.3.")] = None,
-    time: Annotated[str | None, Option(help="Its time, for a model that adds the edge first.")] = None,
-    relation: Annotated[str | None, Option(help="Its relation, where the types allow several.")] = None,
-    create_nodes: Annotated[
-        bool, Option("--create-nodes", help="Take an unknown end for a new node.")
-    ] = False,
+    features: Features = None,
+    time: Time = None,
+    relation: Relation = None,
+    create_nodes: CreateNodes = False,
     threshold: Threshold = None,
     label: Label = None,
     epsilon: Epsilon = 0.1,
@@ -135,8 +138,7 @@ def classify_edge(
     """Class probabilities for a new edge, as one line of JSON. Nothing is written."""
     from constgnn.results import error_of
 
-    edge = {"source": source, "target": target, "relation": relation, "time": time and _number_or_text(time)}
-    edge["features"] = features and list(map(_number_or_text, listed(features)))
+    edge = _edge(source, target, relation, time, features)
     body: dict[str, Any] = {"edges": [edge], "create_nodes": create_nodes, "assume": read_assumed(assume)}
     body |= {"threshold": threshold, "label": label, "epsilon": epsilon, "delta": delta, "graph": graph}
     with (engine := open_engine(home, store_url, device=device, max_queries=max_queries)).store:
@@ -148,11 +150,41 @@ def classify_edge(
     _print(reply)
 
 
-def _number_or_text(text: str) -> Any:
-    try:
-        return float(text)
-    except ValueError:
-        return text
+@app.command()
+def explain(
+    node: Annotated[str, Argument(help="A node's id, or the source of a new edge.")],
+    target: Annotated[str | None, Argument(help="The target of that edge.")] = None,
+    label: Annotated[str | None, Option(help="The class to explain.", show_default="the likeliest")] = None,
+    top: Annotated[int, Option(help="How many edges to give.")] = 10,
+    features: Features = None,
+    time: Time = None,
+    relation: Relation = None,
+    create_nodes: CreateNodes = False,
+    epsilon: Epsilon = 0.1,
+    delta: Delta = 0.05,
+    assume: Assume = None,
+    graph: GraphName = "default",
+    model: ModelName = "default",
+    max_queries: MaxQueries = None,
+    device: Device = None,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """The edges whose removal would move a node's class most, or a new edge's, as one line of JSON."""
+    if target is None and (features or time or relation):
+        raise InvalidRequest("--features, --time and --relation describe an edge: give its target too")
+    body: dict[str, Any] = (
+        {"node": node} if target is None else {"edge": _edge(node, target, relation, time, features)}
+    )
+    body |= {"label": label, "top": top, "create_nodes": create_nodes, "assume": read_assumed(assume)}
+    body |= {"epsilon": epsilon, "delta": delta, "graph": graph, "model": model}
+    with (engine := open_engine(home, store_url, device=device, max_queries=max_queries)).store:
+        _print(_perform(engine, "POST /explain", body))
+
+
+def _edge(source: str, target: str, relation: str | None, time: str | None, features: str | None) -> Any:
+    ends = {"source": source, "target": target, "relation": relation}
+    return ends | {"time": time and number_or_text(time), "features": features_of(features)}
 
 
 @app.command()

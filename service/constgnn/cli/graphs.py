@@ -85,6 +85,9 @@ def load(
     edge_feature_columns: EdgeFeatureColumns = None,
     time_column: TimeColumn = None,
     window: Window = None,
+    categorical: Annotated[
+        str | None, Option(help="Columns of nodes or edges whose values are categories: country,channel.")
+    ] = None,
     no_weights: Annotated[bool, Option("--no-weights", help="Leave out a matrix's values.")] = False,
     duplicates: Annotated[
         DuplicatesChoice | None,
@@ -168,6 +171,7 @@ def load(
                 edge_id=edge_id_column,
                 edge_features=listed(edge_feature_columns) or None,
                 time=time_column,
+                categorical=listed(categorical),
             ),
             scratch=scratch,
             directed=directed,
@@ -181,6 +185,7 @@ def load(
             data,
             reverse=reverse,
             window=window,
+            categorical=listed(categorical),
             duplicates=duplicates.value if duplicates else None,
             clip=clip,
             neighbor_means=neighbor_means,

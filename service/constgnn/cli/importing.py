@@ -1,4 +1,4 @@
-"""The commands that bring in a model."""
+"""The commands that bring in a model, and choose the version that is served."""
 
 import csv
 import json
@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from constgnn.cli.options import GraphName, Home, ModelName, StoreUrl, WithIndex, open_home
+from constgnn.cli.display import progress_bars
+from constgnn.cli.options import Device, GraphName, Home, ModelName, Promote, StoreUrl, WithIndex, open_home
 from constgnn.cli.saving import save_sage
 from constgnn_storage.errors import InvalidRequest
 
@@ -55,6 +56,7 @@ def import_model(
     home: Home = None,
     store_url: StoreUrl = None,
     expected: Expected = None,
+    promote: Promote = True,
 ) -> None:
     """Import GraphSAGE or GCN weights. A state_dict does not say how it was used, so pass --expected too."""
     from constgnn_models.importers import from_state_dict, read_state_dict
@@ -74,7 +76,9 @@ def import_model(
     )
     with (place := open_home(home, store_url)).store:
         outputs = read_matrix(expected) if expected else None
-        described, notes = save_sage(place, model, sage, graph, index, trusted=False, expected=outputs)
+        described, notes = save_sage(
+            place, model, sage, graph, index, trusted=False, expected=outputs, promote=promote
+        )
     print(f"Imported {described}", *steps, *notes, sep="\n")
 
 
@@ -112,6 +116,7 @@ def import_module(
     relations: Annotated[
         str, Option(help="The relations that an edge_type of 0, 1, 2, ... stands for, comma-separated.")
     ] = "",
+    promote: Promote = True,
 ) -> None:
     """Import a PyG model from its class and its weights. It runs your code once, and stores none of it."""
     from constgnn.operations.saving import graph_if_any
@@ -132,8 +137,25 @@ def import_module(
             ids=_row_ids(ids),
             relations=_names(relations),
         )
-        described, notes = save_sage(place, model, made, graph, index, expected=outputs)
+        described, notes = save_sage(place, model, made, graph, index, expected=outputs, promote=promote)
     print(f"Imported {described}", *steps, *notes, sep="\n")
+
+
+@app.command()
+def promote(
+    version: Annotated[str, Argument(metavar="NAME@VERSION", help="`constgnn inspect` lists the versions.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would change, and stop.")] = False,
+    graph: GraphName = "default",
+    device: Device = None,
+    home: Home = None,
+    store_url: StoreUrl = None,
+) -> None:
+    """Serve a staged or an earlier version of a model. It is first indexed wherever the served one is."""
+    from constgnn.operations.indexing import promote_version
+
+    with (place := open_home(home, store_url, device=device)).store, progress_bars() as progress:
+        model = promote_version(place, version, graph, print, dry_run, progress)
+    print("Nothing was changed." if dry_run else f"Model {model.name!r} now serves version {model.version}.")
 
 
 def _names(classes: str) -> list[str]:

@@ -103,6 +103,8 @@ def inspect(
     try:
         entry = describe_model(engine.registry, model)
         print(model_line(entry))
+        for each in entry["history"] if len(entry["history"]) > 1 else ():
+            print("  version {version}, saved {saved}".format(**each) + ", served" * each["served"])
         if not entry.get("verified", True):
             print(*unverified_lines(engine, ModelId(entry["name"], entry["version"])))
         if reason := entry.get("not_approximable"):

@@ -1,6 +1,8 @@
 """Options that several commands take, and what they open. Those that default to None come from `Settings`."""
 
+import math
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,6 +33,9 @@ WithIndex = Annotated[
         help="Index the model on --graph before it is served, or leave every index as it is.",
         show_default="wherever the old version was indexed",
     ),
+]
+Promote = Annotated[
+    bool, Option(help="Serve the new version at once. Otherwise it waits for `constgnn promote`.")
 ]
 Separator = Annotated[
     str | None,
@@ -71,3 +76,19 @@ Window = Annotated[
 
 def listed(names: str | None) -> list[str]:
     return [name.strip() for name in names.split(",")] if names else []
+
+
+def features_of(text: str | None) -> Any:
+    """`120.5,0.3` as a list, or `amount=120.5,channel=web` as a dict."""
+    parts = [each.partition("=") for each in listed(text)]
+    if parts and all(equals for _, equals, _ in parts):
+        return {name.strip(): number_or_text(value) for name, _, value in parts}
+    return [number_or_text("".join(each)) for each in parts] or None
+
+
+def number_or_text(text: str) -> Any:
+    """Digits with a leading zero, such as a postal code, are text."""
+    try:
+        return text if re.fullmatch(r"0\d+", text) or not math.isfinite(float(text)) else float(text)
+    except ValueError:
+        return text

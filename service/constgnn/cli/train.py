@@ -20,6 +20,7 @@ from constgnn.cli.options import (
     IdColumn,
     LabelColumn,
     NodeType,
+    Promote,
     Seed,
     Separator,
     StoreUrl,
@@ -80,6 +81,7 @@ def sage(
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
     separator: Separator = None,
+    promote: Promote = True,
 ) -> None:
     """Train a GraphSAGE on a stored graph, for /embed and, with --labels, for /classify-node."""
     _need_labels(labels, node_type, label_column, id_column, separator)
@@ -114,7 +116,7 @@ def sage(
                 labelled = dict(zip(stored.ids(vertices), texts, strict=True))
             trained = train(partial(store.open, graph), labelled, recipe, place.settings.device, progress)
     with (place := _prepare(home, store_url, device)).store:
-        described, notes = save_sage(place, model, trained.model, graph, index)
+        described, notes = save_sage(place, model, trained.model, graph, index, promote=promote)
     print(f"Trained {described}")
     if labelled:
         _print_labels(labelled.values(), trained.model.classes)
@@ -160,6 +162,7 @@ def rbs(
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
     separator: Separator = None,
+    promote: Promote = True,
 ) -> None:
     """Train an RBS-GNN on random balls, for /classify-graph or, with --labels, for /classify-node."""
     if (dataset is None) == (labels is None):
@@ -188,7 +191,7 @@ def rbs(
             epochs, hidden, layers, validation=validation, seed=seed or 0, draws=draws
         )
         trained = training.train(examples, shape, inputs, recipe, place.settings.device, progress)
-    _save(place.registry, name, trained.model)
+    _save(place.registry, name, trained.model, promote)
     _print_labels(examples.labels, trained.model.classes)
     if trained.accuracy is None or trained.majority is None:
         print("No example was held out, so the last epoch was kept and its accuracy is not known.")
@@ -209,10 +212,13 @@ def _prepare(home: Path | None, store_url: str | None, device: str | None) -> "h
     return open_home(home, store_url, device=device)
 
 
-def _save(registry: "Registry", name: str, model: "AnyModel") -> None:
+def _save(registry: "Registry", name: str, model: "AnyModel", promote: bool) -> None:
     from constgnn.operations.listings import describe_model, model_line
 
-    print(f"Trained {model_line(describe_model(registry, '@'.join(registry.save(name, model))))}")
+    registry.vouch(saved := registry.put(name, model))
+    if promote:
+        registry.promote(saved)
+    print(f"Trained {model_line(describe_model(registry, '@'.join(saved)))}")
 
 
 def _note(text: str) -> None:

@@ -33,7 +33,7 @@ def describe_change(accepted: Accepted) -> dict[str, Any]:
 
 def changes_of(body: ChangesBody) -> Changes:
     with np.errstate(over="ignore"):  # the planner names a number that is too large
-        upserts = [(node.id, np.array(node.features, np.float32)) for node in body.upsert_nodes]
+        upserts = [(node.id, _row(node.features)) for node in body.upsert_nodes]
     removed: list[Any] = body.remove_edges
     by_ends, by_id = (
         [edge for edge in removed if isinstance(edge, EdgeId) == kind] for kind in (False, True)
@@ -42,6 +42,10 @@ def changes_of(body: ChangesBody) -> Changes:
     return Changes(
         upserts, next(edges), next(edges), body.remove_nodes, body.batch_id, ids, body.create_nodes, body.now
     )
+
+
+def _row(features: Any) -> Any:
+    return features if isinstance(features, dict) else np.array(features, np.float32)
 
 
 def edges_of(edges: list[Any]) -> list[tuple[str, str] | Edge]:

@@ -79,7 +79,7 @@ class Engine(Home):
         nodes: Sequence[str] = (),
         epsilon: float = 0,
     ) -> tuple[Estimator, ModelId]:
-        """On the newest version of the graph, and of the model unless `model` pins one.
+        """On the newest version of the graph, and the served version of the model unless `model` pins one.
 
         The rows of `nodes` may come along with the version, if they may do for `epsilon`.
         """
@@ -91,6 +91,10 @@ class Engine(Home):
         network = self._network(model_id := self.registry.resolve(model))
         if not isinstance(network, Network):
             raise _wrong_kind(model_id, network, "gnn")
+        if not handle.info.index_of(*model_id) and any(
+            each.model == model_id.name for each in handle.info.indexes
+        ):
+            handle = self.store.open(graph)  # the version may have been indexed and promoted meanwhile
         if reads_index and (outdated := handle.info.index_of(*model_id, outdated=True)):
             self.on_outdated(graph, outdated)
             handle = self.store.open(graph)

@@ -1,18 +1,21 @@
-"""Building and dropping indexes, also for a model's new version. Only a home's owner may."""
+"""Building and dropping indexes, also for the version that is about to be served. Only a home's owner may."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rich.filesize import decimal
 
 from constgnn.operations.home import Home
-from constgnn.operations.listings import describe_index
+from constgnn.operations.listings import describe_index, history
+from constgnn.operations.versions import change_lines
+from constgnn_models.codec import kind_of
 from constgnn_models.model.fitting import misfit
 from constgnn_models.model.model import Model
 from constgnn_models.registry import ModelId
 from constgnn_storage.errors import InvalidRequest, Unavailable, UnknownGraph
 from constgnn_storage.graph.data import Progress, no_progress
+from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.stores.indexing import Order
 
 
@@ -24,7 +27,7 @@ def build_index(
     sole_writer: bool = False,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Build one for the model's newest version, or the one named, in place of any that it has."""
+    """Build one for the model's served version, or the one named, in place of any that it has."""
     home.registry.resolve(model)  # an unknown name gets no lock
     with _locked(home, model, graph):
         model_id = home.registry.resolve(model)
@@ -50,6 +53,7 @@ def build_for_version(
     index: bool | None,
     progress: Progress = no_progress,
     verified: bool = False,
+    promote: bool = True,
 ) -> tuple[ModelId, list[str]]:
     """Store a model, index it as `saving.save_model` says, and then promote it. Returns notes too.
 
@@ -57,31 +61,80 @@ def build_for_version(
     """
     notes: list[str] = []
     with home.registry.locked("model", [name]):
-        graphs = [] if index is False else _indexed_graphs(home, name, notes)
+        graphs = _indexed_graphs(home, name, notes) if promote and index is not False else []
         if index:
             _check_writers(home, graph, False)
             graphs += [graph] * (graph not in graphs)
-        saved, built = home.registry.put(name, model), []
+        saved = home.registry.put(name, model)
         with home.registry.locked("graph", graphs):
+            built = []
             for info in [home.store.open(each).info for each in graphs]:
-                old = [each for each in info.indexes if each.model == name]
                 if not (index and info.name == graph) and misfit(model, info):
                     notes.append(
                         f"This version cannot be indexed on graph {info.name!r}, which keeps the old index."
                     )
                     continue
-                weights = home.registry.content(saved)
-                order = Order.like(old[-1], weights, info.nodes) if old else Order(name, weights, None)
-                notes.append(index_line(info.name, _build(home, info.name, order, progress)))
+                notes.append(_build_like_old(home, info, saved, progress))
                 built.append(info.name)
             if verified:
                 home.registry.vouch(saved)
-            home.registry.promote(saved)
-            for each in built:
-                home.store.drop_indexes(
-                    each, lambda old: old.model == name and old.model_version != saved.version
-                )
+            # Without rows, a comparison would slow down every import.
+            notes += change_lines(home, saved, built if promote else built or [graph])
+            if promote:
+                _switch(home, saved, built)
+            else:
+                notes.append(f"It is staged. To serve it, run `constgnn promote {'@'.join(saved)}`.")
     return saved, notes
+
+
+def promote_version(
+    home: Home,
+    reference: str,
+    graph: str,
+    say: Callable[[str], None],
+    dry_run: bool = False,
+    progress: Progress = no_progress,
+) -> ModelId:
+    """Index a stored version wherever its name is indexed, `say` what will change, and then serve it."""
+    if (wanted := home.registry.resolve(reference)).name == reference:
+        known = ", ".join(each["version"] for each in history(home.registry, reference))
+        raise InvalidRequest(
+            f"name the version, as in {reference}@VERSION. From oldest to newest they are {known}"
+        )
+    notes: list[str] = []
+    with home.registry.locked("model", [wanted.name]):
+        model, graphs = home.registry.load(wanted), _indexed_graphs(home, wanted.name, notes)
+        home.registry.check_kind(wanted.name, kind_of(model))
+        if notes:
+            raise Unavailable(f"{reference} is not promoted, since an index could be lost. {notes[0]}")
+        with home.registry.locked("graph", graphs):
+            infos = [home.store.open(each).info for each in graphs]
+            if cause := isinstance(model, Model) and next(
+                filter(None, (misfit(model, each) for each in infos)), ""
+            ):
+                raise InvalidRequest(f"{reference} is not promoted, since {cause}")
+            for info in infos:
+                if not (dry_run or info.index_of(*wanted)):
+                    say(_build_like_old(home, info, wanted, progress))
+            for line in change_lines(home, wanted, graphs or [graph]):
+                say(line)
+            if not dry_run:
+                _switch(home, wanted, graphs)
+    return wanted
+
+
+def _build_like_old(home: Home, info: GraphInfo, model: ModelId, progress: Progress) -> str:
+    old, weights = [each for each in info.indexes if each.model == model.name], home.registry.content(model)
+    order = Order.like(old[-1], weights, info.nodes) if old else Order(model.name, weights, None)
+    return index_line(info.name, _build(home, info.name, order, progress))
+
+
+def _switch(home: Home, model: ModelId, indexed: list[str]) -> None:
+    home.registry.promote(model)
+    for graph in indexed:
+        home.store.drop_indexes(
+            graph, lambda old: old.model == model.name and old.model_version != model.version
+        )
 
 
 def index_line(graph: str, entry: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """What is said of a stored graph or model."""
 
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from constgnn_models.model.steps.linear import Linear, Scale
 from constgnn_models.model.steps.maximum import Maximum
 from constgnn_models.model.steps.step import MapStep
 from constgnn_models.random_balls.model import Rbs
-from constgnn_models.registry import Registry
+from constgnn_models.registry import ModelId, Registry
 from constgnn_models.sampler.approximability import obstacle
 from constgnn_storage.errors import ConstgnnError
+from constgnn_storage.graph.fields import Fields, names_of
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import GraphInfo, sample_vertices
 from constgnn_storage.graph.relations import list_degrees
@@ -31,7 +33,7 @@ def graphs(home: Home) -> dict[str, Any]:
 
 
 def models(home: Home) -> dict[str, Any]:
-    """The stored models, each in its newest version."""
+    """The stored models, each in the version that is served."""
     return {"models": _entries(home.registry.names(), lambda name: describe_model(home.registry, name))}
 
 
@@ -53,7 +55,7 @@ def examples(home: Home, graph: str) -> dict[str, Any]:
 
 
 def describe_graph(info: GraphInfo) -> dict[str, Any]:
-    events = {}
+    events, of_edges = {}, info.events.fields if info.events else ()
     if own := info.events:
         events = {
             "edge_features": own.width,
@@ -75,13 +77,23 @@ def describe_graph(info: GraphInfo) -> dict[str, Any]:
         "indexes": [describe_index(info, index) for index in info.indexes],
         "weighted": info.weighted,
         "duplicates": "count" if info.counted else "merge",
-        "types": [each._asdict() for each in info.types],
+        "feature_names": [] if info.types else _names(info.fields, 0),
+        "edge_feature_names": [] if info.types else _names(of_edges, 0),
+        "types": [
+            each._asdict() | {"feature_names": _names(info.fields, at)} for at, each in enumerate(info.types)
+        ],
         "relations": [
-            each._asdict() | {"reverse": None if each.reverse is None else info.relations[each.reverse].name}
-            for each in info.relations
+            each._asdict()
+            | {"reverse": None if each.reverse is None else info.relations[each.reverse].name}
+            | {"feature_names": _names(of_edges, at)}
+            for at, each in enumerate(info.relations)
         ],
         **events,
     }
+
+
+def _names(every: tuple[Fields, ...], number: int) -> list[str]:
+    return names_of(every[number]) if every else []
 
 
 def describe_index(info: GraphInfo, index: Index) -> dict[str, Any]:
@@ -100,6 +112,7 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
         "name": model_id.name,
         "version": model_id.version,
         "versions": registry.versions(model_id.name),
+        "history": history(registry, model_id.name),
         "kind": kind_of(model),
     }
     if not isinstance(model, Rbs):
@@ -128,6 +141,16 @@ def describe_model(registry: Registry, reference: str) -> dict[str, Any]:
         "features": model.inputs.width,
         "classes": list(model.classes),
     }
+
+
+def history(registry: Registry, name: str) -> list[dict[str, Any]]:
+    """A model's versions, oldest first."""
+    served, every = registry.served(name), [ModelId(name, version) for version in registry.versions(name)]
+    return [
+        {"version": each.version, "saved": datetime.fromtimestamp(time, UTC).isoformat("T", "seconds")}
+        | {"served": each == served, "verified": registry.verified(each)}
+        for time, each in sorted(zip(map(registry.saved_at, every), every, strict=True))
+    ]
 
 
 def _bends(model: Model) -> list[list[str]]:

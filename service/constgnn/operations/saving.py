@@ -11,7 +11,7 @@ from constgnn.operations.home import Home
 from constgnn.operations.indexing import build_for_version
 from constgnn_models.answers import survey
 from constgnn_models.answers.estimator import Estimator
-from constgnn_models.model.fitting import check_loops, misfit
+from constgnn_models.model.fitting import check_loops, misfit, with_names
 from constgnn_models.model.model import Model
 from constgnn_models.network import Network
 from constgnn_models.registry import ModelId
@@ -32,14 +32,15 @@ def save_model(
     *,
     trusted: bool = True,
     expected: NDArray[Any] | None = None,
+    promote: bool = True,
 ) -> tuple[ModelId, list[str]]:
     """Store a new version, and serve it only once it is indexed wherever the name was. Returns notes too.
 
     With `index` it is also indexed on `graph`. With False no index is built, and none dropped. A model that
-    is not `trusted` is verified only by matching the `expected` outputs on `graph`.
+    is not `trusted` is verified only by matching the `expected` outputs on `graph`. Without `promote` it is
+    only staged.
     """
-    _check_servable(home, graph, model)
-    notes = []
+    model, notes = _checked(home, graph, model), []
     if expected is not None:
         parity = _compare(home, graph, model, expected, progress)
         if parity.different and not trusted and model.needs.weighs and home.store.open(graph).info.weighted:
@@ -50,7 +51,9 @@ def save_model(
         if parity.different or not parity.enough:
             raise InvalidRequest(f"the model is not saved. {parity}")
         notes.append(str(parity))
-    saved, indexes = build_for_version(home, name, model, graph, index, progress, trusted or bool(notes))
+    saved, indexes = build_for_version(
+        home, name, model, graph, index, progress, trusted or bool(notes), promote
+    )
     return saved, [*notes, *unverified_lines(home, saved), *indexes]
 
 
@@ -66,8 +69,8 @@ def graph_if_any(home: Home, graph: str) -> Graph | None:
     return None
 
 
-def _check_servable(home: Home, graph: str, model: Model) -> None:
-    """A model may be saved before its graph is loaded, or while the store is down."""
+def _checked(home: Home, graph: str, model: Model) -> Model:
+    """With the names of the graph's features. It may be saved before its graph is loaded, or is reachable."""
     with suppress(UnknownGraph, Unavailable):
         stored = home.store.open(graph)
         if not misfit(model, stored.info):
@@ -78,6 +81,8 @@ def _check_servable(home: Home, graph: str, model: Model) -> None:
                 raise InvalidRequest(
                     f"the model is not saved, since graph {graph!r} cannot serve it: {error}"
                 ) from None
+            return with_names(model, stored.info)
+    return model
 
 
 def _compare(

@@ -128,7 +128,7 @@ class Score(Task):
                 f"model {body.model!r} has no link decoder: use the similarity dot or cosine, or import a "
                 "module that scores pairs of nodes"
             )
-        if decoder.features or decoder.added or decoder.outputs > 1:
+        if not decoder.scores_pairs:
             raise InvalidRequest(
                 f"model {body.model!r} gives no one score for a pair of nodes: use /classify-edge"
             )

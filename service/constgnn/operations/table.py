@@ -11,6 +11,7 @@ from constgnn.operations import (
     classes,
     edges,
     embeddings,
+    explanations,
     listings,
     neighbors,
     plans,
@@ -36,6 +37,7 @@ from constgnn.operations.schemas.embeddings import (
     EmbedReply,
     PlanReply,
 )
+from constgnn.operations.schemas.explanations import ExplainBody, ExplainReply
 from constgnn.operations.schemas.scores import ScoreBody, ScoreReply
 from constgnn.operations.schemas.stores import (
     ChangesBody,
@@ -78,6 +80,7 @@ OPERATIONS = {
     "POST /classify-node/{node}": Operation(classes.classify_node, NodeBody, NodeReply, ASK, _CLASSES),
     "POST /classify-node": Operation(classes.classify_nodes, NodesBody, NodesReply, ASK, _CLASSES),
     "POST /classify-edge": Operation(edges.classify_edges, EdgesBody, EdgesReply, ASK, _CLASSES),
+    "POST /explain": Operation(explanations.explain, ExplainBody, ExplainReply, ASK, _CLASSES),
     "POST /estimate/{parameter}": Operation(
         random_balls.estimate, EstimateBody, EstimateReply, ASK, _CLASSES
     ),

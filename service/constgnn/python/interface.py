@@ -157,6 +157,22 @@ class Interface(ABC):
         )
         return results.EdgeClassifications(tuple(names), tuple(outcomes))
 
+    def explain(
+        self,
+        subject: Node | Sequence[Node] | Mapping[str, Any],
+        *,
+        label: str | int | None = None,
+        top: int = 10,
+        create_nodes: bool = False,
+        **options: Unpack[Options],
+    ) -> results.Explanation:
+        """The edges whose removal would move a class most: a node's, or that of a new edge as in `change`."""
+        asked = (
+            {"edge": subject} if isinstance(subject, Mapping | tuple | list) else {"node": node_id(subject)}
+        )
+        body = _given(label=label, top=top, create_nodes=create_nodes, **asked, **options)
+        return results.Explanation(**self._ask("POST /explain", body))
+
     def classify_graph(
         self,
         *,
@@ -181,7 +197,7 @@ class Interface(ABC):
         self,
         graph: str = "default",
         *,
-        upsert_nodes: Mapping[Any, ArrayLike] | None = None,
+        upsert_nodes: Mapping[Any, ArrayLike | Mapping[str, Any]] | None = None,
         add_edges: Edges = (),
         remove_edges: Edges = (),
         remove_nodes: Iterable[Node] = (),
@@ -307,7 +323,7 @@ def _checked_size(batch_size: int) -> int:
     return batch_size
 
 
-def _upserts(nodes: Mapping[Any, ArrayLike] | None) -> list[dict[str, object]]:
+def _upserts(nodes: Mapping[Any, Any] | None) -> list[dict[str, object]]:
     if not isinstance(nodes, Mapping | None):
         raise InvalidRequest("upsert_nodes takes a dict from each node's id to its features")
     return [{"id": node, "features": row} for node, row in (nodes or {}).items()]

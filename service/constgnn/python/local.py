@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from constgnn import results
 from constgnn.operations.embeddings import Embed, embed_task
 from constgnn.operations.engine import Engine
-from constgnn.operations.indexing import build_index, drop_index
+from constgnn.operations.indexing import build_index, drop_index, promote_version
 from constgnn.operations.saving import graph_if_any, save_model
 from constgnn.operations.schemas.assuming import EmbedNodesBody
 from constgnn.operations.schemas.embeddings import EmbedBody
@@ -104,6 +104,7 @@ class Local(Interface):
         edge_feature_columns: Sequence[str] | None = None,
         time_column: str | Literal[False] | None = None,
         window: float | str | timedelta | None = None,
+        categorical: Sequence[str] = (),
         duplicates: readers.Duplicates | None = None,
         skip_empty: bool = False,
         shared_ids: bool = False,
@@ -154,6 +155,7 @@ class Local(Interface):
             if edge_feature_columns is None
             else _texts(edge_feature_columns, "edge_feature_columns"),
             time="" if time_column is False else _column(time_column),
+            categorical=tuple(_texts(categorical, "categorical")),
         )
         typed = readers.Types(source_type, target_type, relation, feature_type, types)
         with self._engine.scratch() as scratch, _plain_torch():
@@ -166,6 +168,7 @@ class Local(Interface):
                 duplicates=duplicates,
                 reverse=reverse,
                 window=spelt_window(window),
+                categorical=columns.categorical,
                 clip=clip,
                 neighbor_means=neighbor_means,
                 replace=replace,
@@ -189,6 +192,7 @@ class Local(Interface):
         head: str | None = None,
         ids: Iterable[Node] | Mapping[str, Iterable[Node]] | None = None,
         relations: Iterable[str] = (),
+        promote: bool = True,
     ) -> results.Saved:
         """A live PyG module, checked against its own output. `forward(module, x, edge_index)` calls it.
 
@@ -213,7 +217,7 @@ class Local(Interface):
                 ids=_row_ids(ids),
                 relations=_texts(relations, "relations"),
             )
-            saved, notes = save_model(self._engine, model, sage, graph, index)
+            saved, notes = save_model(self._engine, model, sage, graph, index, promote=promote)
         return results.Saved(*saved, (*steps, *notes))
 
     def import_state_dict(
@@ -233,6 +237,7 @@ class Local(Interface):
         index: bool | None = None,
         graph: str = "default",
         expected: ArrayLike | File | None = None,
+        promote: bool = True,
     ) -> results.Saved:
         """Weights, or a file of them, with the flags of `constgnn import-model`. `source` is its `--from`.
 
@@ -262,7 +267,7 @@ class Local(Interface):
             )
             outputs = None if expected is None else _outputs(expected)
             saved, notes = save_model(
-                self._engine, model, sage, graph, index, trusted=False, expected=outputs
+                self._engine, model, sage, graph, index, trusted=False, expected=outputs, promote=promote
             )
         return results.Saved(*saved, (*steps, *notes))
 
@@ -279,6 +284,7 @@ class Local(Interface):
         label_column: str | None = None,
         id_column: str | None = None,
         separator: str | None = None,
+        promote: bool = True,
     ) -> results.Trained:
         """A GraphSAGE, from a dict, a table or a file of ids and labels, or without labels from the edges."""
         from constgnn.python.sources import as_file, is_table
@@ -302,9 +308,27 @@ class Local(Interface):
             run = trainer.train(
                 partial(self._store.open, graph), labels, recipe, self._engine.device, progress
             )
-            saved, indexes = save_model(self._engine, model, run.model, graph, index, progress)
+            saved, indexes = save_model(
+                self._engine, model, run.model, graph, index, progress, promote=promote
+            )
         said = (*notes, *run.notes, *indexes)
         return results.Trained(*saved, said, run.step, run.held_out, run.score, run.baseline)
+
+    def promote(
+        self, version: str, *, graph: str = "default", dry_run: bool = False, progress: Progress = no_progress
+    ) -> results.Saved:
+        """Serve `name@hash`, once it is indexed wherever the name is. The notes say what that changes."""
+        notes: list[str] = []
+        with _plain_torch():
+            saved = promote_version(self._engine, version, graph, notes.append, dry_run, progress)
+        return results.Saved(*saved, tuple(notes))
+
+    def to_pyg(self, graph: str = "default") -> Any:
+        """One version as a `Data`, or with types a `HeteroData`. `ids` holds each row's node id."""
+        from constgnn.python.to_pyg import to_pyg
+
+        with _plain_torch():
+            return self._store.read_whole(graph, to_pyg)
 
     def index(
         self,

@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from constgnn.python.arrays import as_array
-from constgnn.python.interface import node_ids
+from constgnn.python.interface import node_id
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.events import EventRows
 from constgnn_storage.readers.columns import Columns, Weighting
@@ -69,6 +69,9 @@ def pyg_events(
         cells = pa.array(as_array(store[time], "the times").ravel())
         times = read_times(cells, lambda at: f"{owner}, {time}[{at}]", set()) if count else np.empty(0)
     if key:
-        ids = pa.array([check_id(name, "edge id") for name in node_ids(store[key])], pa.large_string())
+        names = store[key].tolist() if hasattr(store[key], "tolist") else store[key]
+        ids = pa.array(
+            [check_id(node_id(name), "edge id") if name != "" else "" for name in names], pa.large_string()
+        )
     unclear = unclear and "edge_attr" in chosen and columns.edge_features is None and weight is None
     return replace(EventRows.of(count, features, times, ids), maybe_weights=unclear), used

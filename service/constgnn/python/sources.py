@@ -14,6 +14,7 @@ from constgnn.python.arrays import feature_matrix
 from constgnn.python.graph_objects import distinct, from_object
 from constgnn.python.hetero import from_hetero
 from constgnn.python.interface import node_ids
+from constgnn.python.to_pyg import OURS, note_of, restored
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress
 from constgnn_storage.readers import Columns, Duplicates, Fill, Types, read_input
@@ -49,6 +50,33 @@ def as_file(value: Any, path: Path) -> Path:
 
 
 def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading) -> GraphData:
+    if not (note := note_of(source)):
+        return _read(source, features, ids, weights, how)
+    typed = hasattr(source, "edge_types")  # it came from `to_pyg`
+    stores, columns = source.edge_stores, how.columns
+    if ids is None:
+        own = (
+            {name: [node.partition(":")[2] for node in store.ids] for name, store in source.node_items()}
+            if typed
+            else {}
+        )
+        ids = {name: nodes for name, nodes in own.items() if nodes} if typed else source.ids or None
+    if columns.edge_features is None:
+        columns = replace(
+            columns, edge_features=["edge_attr"] * any("edge_attr" in store for store in stores)
+        )
+    if columns.edge_id is None and any("edge_id" in store for store in stores):
+        columns = replace(columns, edge_id="edge_id")
+    how = how._replace(columns=columns, directed=how.directed or note["directed"])
+    data = restored(_read(source, features, ids, weights, how), note)
+    return replace(data, notes=tuple(each for each in data.notes if not _ignores_only_ours(each)))
+
+
+def _ignores_only_ours(note: str) -> bool:
+    return {*note.partition(": ignored ")[2].partition(";")[0].removesuffix(".").split(", ")} <= OURS
+
+
+def _read(source: Any, features: Any, ids: Any, weights: Any, how: Reading) -> GraphData:
     if isinstance(source, str | PathLike) or is_table(source):
         return _from_file(source, features, ids, weights, how)
     columns, by_id = how.columns, is_table(features)
@@ -56,7 +84,11 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
     general = replace(
         general, edge_id=columns.edge_id, edge_features=columns.edge_features, time=columns.time
     )
-    general = replace(general, id=columns.id, no_id=columns.no_id) if by_id else general
+    general = (
+        replace(general, id=columns.id, no_id=columns.no_id, categorical=columns.categorical)
+        if by_id
+        else general
+    )
     if isinstance(features, str | PathLike) or how.header is not None or columns != general:
         raise InvalidRequest(
             "a feature file, header, skip_empty, shared_ids and the names of columns go with edges in a file "
@@ -94,7 +126,7 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
         )
     else:
         data = graph(table.matrix, (), False)
-    return replace(data, notes=(*data.notes, *table.notes))
+    return replace(data, notes=(*data.notes, *table.notes), fields={"": table.fields})
 
 
 def _from_file(source: Any, features: Any, ids: Any, weights: Any, how: Reading) -> GraphData:

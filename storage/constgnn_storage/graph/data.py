@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Floats, Ints, Ints32
 from constgnn_storage.graph.columns import Column
 from constgnn_storage.graph.events import EventRows
+from constgnn_storage.graph.fields import Fields
 from constgnn_storage.graph.types import NodeType, Relation
 
 MAX_ID_BYTES = 512
@@ -53,6 +54,8 @@ class GraphData:
     """Further edge columns, with a row for each listed edge. A repeated edge keeps its last row."""
     events: EventRows | None = None
     """With these, each listed edge is one of its own. The graph is `counted`, and no id is there twice."""
+    fields: Mapping[str, Fields] = field(default_factory=dict)
+    """The names of each type's features. Those under the empty name are of every type."""
 
     def with_edges(self, rows: Ints) -> "GraphData":
         """Only these of the listed edges."""

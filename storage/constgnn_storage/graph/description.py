@@ -1,6 +1,8 @@
 """The description of a whole graph, worked out from its ids, lists and features."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +29,10 @@ def describe(
     info = replace(info, types=data.types, relations=data.relations, edge_columns=edges.columns)
     info = replace(info, weighted=data.weights is not None, counted=data.counted, adj_t=data.adj_t)
     info = replace(info, events=_events(data, data.events, edges.pairs) if data.events else None)
+    named = tuple(
+        data.fields.get(each.name, data.fields.get("", ())) for each in data.types or [NodeType("", 0)]
+    )
+    info = replace(info, fields=named if any(named) else ())
     if not data.types:
         return replace(info, mean_threshold=threshold if info.simple else None)
     info = recounted(info, data.ids, edges.incoming, features)
@@ -34,14 +40,22 @@ def describe(
 
 
 def _events(data: GraphData, rows: EventRows, pairs: int) -> Events:
-    usual = rows.features.shape[1], rows.timed
-    shapes = [
-        rows.shapes.get(each.key) or rows.shapes.get(data.relations[each.reverse or 0].key, usual)
-        for each in data.relations
+    keys = [
+        (each.key, data.relations[at if each.reverse is None else each.reverse].key)
+        for at, each in enumerate(data.relations)
     ]
-    widths, timed = zip(*shapes or [usual], strict=True)
-    window = None if rows.window is None else window_of(rows.window)
-    return Events(widths, timed, len(data.sources), pairs, window, rows.clock, False, rows.maybe_weights)
+
+    def of_each(known: Mapping[Any, Any], usual: Any) -> tuple[Any, ...]:
+        """A reverse has what its relation has."""
+        return tuple(known.get(key, known.get(back, usual)) for key, back in keys) or (usual,)
+
+    widths, timed = zip(*of_each(rows.shapes, (rows.features.shape[1], rows.timed)), strict=True)
+    window, named = (
+        None if rows.window is None else window_of(rows.window),
+        of_each(rows.fields, rows.fields.get(None, ())),
+    )
+    rest = window, rows.clock, False, rows.maybe_weights, named if any(named) else ()
+    return Events(widths, timed, len(data.sources), pairs, *rest)
 
 
 def recounted(info: GraphInfo, ids: pa.LargeStringArray, incoming: Lists, features: Floats) -> GraphInfo:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from constgnn_storage.arrays import Doubles, Floats, Ints
 from constgnn_storage.graph.columns import Column
+from constgnn_storage.graph.fields import Fields
 from constgnn_storage.graph.types import RelationKey
 
 PAIR_COLUMN = Column("pair", "<i8", 1)
@@ -41,6 +42,8 @@ class Events:
     drop_idle: bool = False
     maybe_weights: bool = False
     """Whether the one feature came from an `edge_attr`, which some modules are given as weights."""
+    fields: tuple[Fields, ...] = ()
+    """Those of each relation, if any has names."""
 
     @property
     def width(self) -> int:
@@ -143,6 +146,8 @@ class EventRows:
     window: float | str | None = None
     clock: float | None = None
     maybe_weights: bool = False
+    fields: Mapping[RelationKey | None, Fields] = field(default_factory=dict)
+    """Those under None are of every relation."""
 
     @staticmethod
     def of(

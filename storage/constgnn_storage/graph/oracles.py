@@ -14,11 +14,12 @@ from constgnn_storage.arrays import Bools, Bytes, Doubles, Floats, Ints, Words
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import FEATURES, SUMS, Column, EdgeColumns
 from constgnn_storage.graph.events import Events
+from constgnn_storage.graph.fields import Fields, names_of
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.reads import WHOLE, Reads, list_offsets, slots
 from constgnn_storage.graph.seeds import new_secret, seed_of
 from constgnn_storage.graph.streams import each_below
-from constgnn_storage.graph.types import NodeType, Relation
+from constgnn_storage.graph.types import NodeType, Relation, spelt
 
 ORACLES = ("degree", "neighbor", "feature", "neighbor_mean", "vertex", "adjacency", "index")
 RADIUS_LIMIT_FACTOR = 10
@@ -74,6 +75,19 @@ class GraphInfo:
     """Whether it was stored by a release that put `seed` in its replies. The next write then replaces it."""
     events: Events | None = None
     """Only where edges have ids, features or times. `edges` then counts their pairs."""
+    fields: tuple[Fields, ...] = ()
+    """The names of each type's features, if any has names."""
+
+    @cached_property
+    def feature_names(self) -> dict[str, list[str]]:
+        """Of those nodes and edges that have any, by a phrase for their type or relation."""
+        types = [f"nodes of type {each.name}" for each in self.types] or ["nodes"]
+        relations = [f"edges of {spelt(each.key)}" for each in self.relations] or ["edges"]
+        every = (
+            *zip(types, self.fields, strict=False),
+            *zip(relations, self.events.fields if self.events else (), strict=False),
+        )
+        return {owner: names_of(fields) for owner, fields in every if fields}
 
     @property
     def edge_count(self) -> int:

@@ -53,6 +53,8 @@ class Columns:
     """None takes a PyG object's `edge_attr`."""
     time: str | None = None
     """None takes a PyG object's own times, and the empty name leaves them out."""
+    categorical: Sequence[str] = ()
+    """Features of nodes or of edges whose values are categories."""
 
     @property
     def of_events(self) -> list[str]:

@@ -27,7 +27,7 @@ from constgnn_storage.readers.limits import check_graph_size
 from constgnn_storage.readers.lookalikes import check_edge_list
 from constgnn_storage.readers.npy import read_matrix
 from constgnn_storage.readers.numbering import Numbering
-from constgnn_storage.readers.numbers import Numbers
+from constgnn_storage.readers.numbers import WEIGHT_ADVICE, Numbers
 from constgnn_storage.readers.table import Chunk, Table, column_name, first, listing
 from constgnn_storage.readers.weights import checked_weights, left_out_advice
 
@@ -74,7 +74,7 @@ def read_edge_table(
             "Pass --source-column and --target-column."
         )
     used = [*used, *events.used]
-    values = Numbers(table, weight, False, columns.decimal, "Give each edge one number as its weight")
+    values = Numbers(table, weight, False, columns.decimal, WEIGHT_ADVICE)
     others = [column for column in range(table.width) if column not in (source, target, *weight, *used)]
     kind = next((column for column in others if table.names and plain(table.names[column]) == "type"), None)
     parts, weights = [np.empty((2, 0), np.int32)], [np.empty(0, np.float32)]

@@ -15,6 +15,7 @@ from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.events import EventRows
 from constgnn_storage.graph.streams import hash_ids
 from constgnn_storage.graph.types import LARGEST_WEIGHT
+from constgnn_storage.readers.categories import marked
 from constgnn_storage.readers.columns import Columns, find_column
 from constgnn_storage.readers.ids import read_ids
 from constgnn_storage.readers.limits import check_width
@@ -34,9 +35,13 @@ class EventColumns:
             [find_column(table, each)] if each else [] for each in (columns.edge_id, columns.time)
         )
         self._features = [find_column(table, choice) for choice in columns.edge_features or ()]
+        if columns.of_events:
+            self._features += [
+                each for each in marked(table, columns.categorical) if each not in self._features
+            ]
         self.used = [*self._id, *self._time, *self._features]
         advice = "Give each edge a plain number there, such as -1234.5"
-        self._numbers = Numbers(table, self._features, False, columns.decimal, advice)
+        self._numbers = Numbers(table, self._features, False, columns.decimal, advice, columns.categorical)
         self._commas = columns.decimal == "comma" or (columns.decimal is None and table.separator == ";")
         self._parts, self._kinds = list[EventRows](), set[bool]()
 
@@ -56,7 +61,11 @@ class EventColumns:
 
     def rows(self) -> EventRows | None:
         self._numbers.check_decimal_marks()
-        return EventRows.joined(self._parts) if self._parts else None
+        return (
+            replace(EventRows.joined(self._parts), fields={None: self._numbers.fields()})
+            if self._parts
+            else None
+        )
 
 
 def checked_edge_features(features: NDArray[Any], place: Callable[[int], str]) -> Floats:
@@ -125,7 +134,8 @@ def settled_events(data: GraphData, window: float | str | None) -> GraphData:
         notes.append(
             Caution(f"{(~kept).sum():,} rows were replaced by a later one of their id, such as {example}.")
         )
-    clock = None if np.isnan(events.times).all() else float(np.nanmax(events.times))
+    times = np.append(events.times, np.nan if events.clock is None else events.clock)
+    clock = None if np.isnan(times).all() else float(np.nanmax(times))
     window = None if window is None else window_of(window, clock)
     if window is not None and clock is not None and (old := kept & (events.times <= clock - window)).any():
         kept &= ~old

@@ -11,6 +11,8 @@ import pyarrow as pa
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.data import Progress
+from constgnn_storage.graph.fields import Fields
+from constgnn_storage.readers.categories import marked
 from constgnn_storage.readers.columns import Columns, field, plain
 from constgnn_storage.readers.headers import feature_columns, id_column, names_ids
 from constgnn_storage.readers.ids import counting_ids, read_ids
@@ -25,14 +27,23 @@ _ANSWERS = re.compile(r"class|target|split|.*mask|(is)?(train|val|valid|test)")
 
 def read_features(
     table: Table, columns: Columns, gaps: bool, scratch: Path, progress: Progress
-) -> tuple[Numbering, Floats, str]:
-    """The ids, their rows, and neo4j-admin's id space if there is one. With `gaps`, an empty value is NaN."""
+) -> tuple[Numbering, Floats, str, Fields]:
+    """The ids, their rows, any id space of neo4j-admin's, and the names.
+
+    With `gaps`, an empty value is NaN.
+    """
     key = None if columns.no_id else key_column(table, columns.id)
     chosen = feature_columns(table, key, columns.features)
+    if not columns.features:  # a column that is declared as text is left out otherwise
+        chosen = sorted({*chosen, *(each for each in marked(table, columns.categorical) if each != key)})
     if not chosen:
         raise InvalidRequest(f"{table.path}: expected an id column and at least one column of numbers.")
     check_width(table.path, len(chosen))
-    nodes, values, place = Numbering(), Numbers(table, chosen, gaps, columns.decimal), 0
+    nodes, values, place = (
+        Numbering(),
+        Numbers(table, chosen, gaps, columns.decimal, "", columns.categorical),
+        0,
+    )
     try:
         with tempfile.NamedTemporaryFile(dir=scratch, suffix=".features", delete=False) as file:
             for batch, done, total in table.batches():
@@ -62,7 +73,12 @@ def read_features(
         Caution(f"{table.path.name}: {doubt}") for doubt in _doubts(table, columns, key, chosen, batch)
     ]
     space = field(table.names[key]).space if table.names and key is not None else ""
-    return nodes, np.memmap(file.name, np.float32, "r", shape=(len(nodes), block.shape[1])), space
+    return (
+        nodes,
+        np.memmap(file.name, np.float32, "r", shape=(len(nodes), block.shape[1])),
+        space,
+        values.fields(),
+    )
 
 
 def key_column(table: Table, choice: str | None) -> int:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from constgnn_storage.arrays import Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_NODES, GraphData, Progress, no_progress
+from constgnn_storage.graph.fields import Fields
 from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.edges import (
     Sides,
@@ -50,6 +51,7 @@ class Features:
     """A table's ids. A matrix has only the order of its rows."""
     space: str = ""
     notes: tuple[str, ...] = ()
+    fields: Fields = ()
 
 
 def read_graph(
@@ -74,6 +76,13 @@ def read_graph(
     given = read_feature_file(features, header, columns, gaps, scratch, progress) if features else None
     given = given if ids is None else _with_ids(given, ids)
     if kind in _TABLES:
+        of_nodes = {each.name.casefold() for each in given.fields} if given else set()
+        own = [
+            name
+            for name in columns.categorical
+            if name.casefold() not in of_nodes or name in (columns.edge_features or ())
+        ]
+        columns = dataclasses.replace(columns, categorical=own)
         data = _from_table(edges, given, directed, header, columns, gaps, progress)
     elif kind == "npy":
         data = _from_array(edges, given, directed, gaps, progress)
@@ -100,7 +109,9 @@ def read_graph(
             f"{NO_ID_ADVICE}"
         )
     notes = (*data.notes, *(given.notes if given else ()), *(id_notes(data.ids) if kind in _TABLES else ()))
-    return filled(dataclasses.replace(data, notes=notes), fill, scratch)
+    return filled(
+        dataclasses.replace(data, notes=notes, fields={"": given.fields} if given else {}), fill, scratch
+    )
 
 
 def open_table(path: Path, rule: HeaderRule, separator: str | None) -> Table:
@@ -148,8 +159,8 @@ def read_feature_file(
         matrix = read_market(path, scratch, progress)
     else:
         table = open_table(path, FeatureHeader(header, columns), columns.separator)
-        nodes, matrix, space = read_features(table, columns, gaps, scratch, progress)
-        return Features(path, matrix, None if columns.no_id else nodes, space, tuple(table.notes))
+        nodes, matrix, space, fields = read_features(table, columns, gaps, scratch, progress)
+        return Features(path, matrix, None if columns.no_id else nodes, space, tuple(table.notes), fields)
     if columns.id is not None or columns.features:
         raise InvalidRequest(
             f"{path}: a matrix has no columns to choose. Save a table, or only the features."

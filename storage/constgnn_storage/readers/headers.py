@@ -144,7 +144,8 @@ class FeatureHeader:
     columns: Columns
 
     def recognises(self, row: Row) -> bool:
-        if are_named([self.columns.id, *self.columns.features], row) or of_kind("id", row):
+        categories = any(are_named([name], row) for name in self.columns.categorical)
+        if categories or are_named([self.columns.id, *self.columns.features], row) or of_kind("id", row):
             return True
         return bool(_matching(_ID, row[:1]) or _matching(_NODE_ID, row)) and not any(map(is_number, row))
 

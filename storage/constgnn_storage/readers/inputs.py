@@ -16,7 +16,7 @@ from constgnn_storage.readers.graph import read_graph
 from constgnn_storage.readers.typed import ONE_TYPE
 from constgnn_storage.readers.typed_tables import NodeTable, RelationTable, read_typed
 
-_SHARED = {"file": str, "header": bool, "separator": str, "decimal": str}
+_SHARED = {"file": str, "header": bool, "separator": str, "decimal": str, "categorical": list}
 _COLUMN = str | int
 _KEYS: dict[str, dict[str, Any]] = {
     "nodes": {"type": str, **_SHARED, "id_column": _COLUMN, "feature_columns": list, "fill": str},
@@ -156,6 +156,7 @@ def _node_table(entry: dict[str, Any]) -> NodeTable:
         id=key or None,
         no_id=key is False,
         features=list(map(str, chosen or ())),
+        categorical=list(map(str, entry.get("categorical", ()))),
         separator=entry.get("separator"),
         decimal=entry.get("decimal"),
     )
@@ -179,6 +180,7 @@ def _relation_table(entry: dict[str, Any]) -> RelationTable:
         edge_id=entry.get("edge_id_column") or None,
         edge_features=list(map(str, entry.get("edge_feature_columns", ()))),
         time=entry.get("time_column") or None,
+        categorical=list(map(str, entry.get("categorical", ()))),
     )
     types = entry.get("source_type"), entry.get("target_type")
     options = {key: entry[key] for key in ("header", "directed", "relation", "reverse") if key in entry}

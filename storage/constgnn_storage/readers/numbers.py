@@ -1,11 +1,15 @@
 """Columns of a table as float32 numbers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.graph.fields import Field, Fields
+from constgnn_storage.readers.categories import marked, one_hot, values_of
 from constgnn_storage.readers.columns import field
 from constgnn_storage.readers.fill import ADVICE
 from constgnn_storage.readers.precision import rounding_warning
@@ -13,6 +17,7 @@ from constgnn_storage.readers.table import Caution, Chunk, Table, column_name, e
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 _SETTLE = "Pass --decimal comma, or --decimal point if commas part the items of a list"
+WEIGHT_ADVICE = "Give each edge one number as its weight"
 _MOST_WARNINGS = 20
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _TEXT = (pa.string(), pa.large_string())
@@ -22,8 +27,17 @@ class Numbers:
     """Reads the chosen columns side by side, and keeps what must agree across batches."""
 
     def __init__(
-        self, table: Table, columns: list[int], gaps: bool, decimal: str | None, advice: str = ""
+        self,
+        table: Table,
+        columns: list[int],
+        gaps: bool,
+        decimal: str | None,
+        advice: str = "",
+        categorical: Sequence[str] = (),
     ) -> None:
+        self._values = values_of(
+            table, [column for column in marked(table, categorical) if column in columns]
+        )
         self._table, self._columns, self._gaps = table, columns, gaps
         self._decimal, self._advice = decimal, advice
         self._arrays = {column for column, name in enumerate(table.names) if field(name).array}
@@ -35,12 +49,25 @@ class Numbers:
     def read(self, batch: Chunk) -> Floats:
         parts = []
         for column in self._columns:
+            if column in self._values:
+                parts.append(one_hot(batch.columns[column], self._values[column]))
+                continue
             cells = self._unpacked(column, batch.columns[column])
             if isinstance(cells.type, _LISTS):
                 parts.append(self._vectors(batch, column, cells).T)
             else:
                 parts.append(self._numbers(batch, column, cells, None)[None])
         return np.ascontiguousarray(np.concatenate(parts).T)
+
+    def fields(self) -> Fields:
+        """Once all is read. Without a header, only a categorical column makes it worth numbering them."""
+        names = [field(name).name for name in self._table.names]
+        if not (len(set(names)) == len(names) > 0 and all(names[column] for column in self._columns)):
+            names = [str(at + 1) for at in range(self._table.width)] if self._values else []
+        widths = self._lengths | {column: len(values) + 1 for column, values in self._values.items()}
+        return tuple(
+            Field(names[at], widths.get(at, 1), self._values.get(at)) for at in self._columns if names
+        )
 
     def check_decimal_marks(self) -> None:
         """Left open, a comma is a decimal mark if some value proves it (0,5) and none has a point."""
@@ -87,7 +114,10 @@ class Numbers:
             what = "is empty" if value in (None, "") else f"holds {excerpt(str(value))}, which {cause}"
             if str(value).lower() in NO_VALUE:
                 advice = f"Give it a value, or {ADVICE}"
-            return batch.error(row_of(cell), f"column {name} {what}. {self._advice or advice}.")
+            return batch.error(
+                row_of(cell),
+                f"column {name} {what}. {advice if 'categorical' in advice else self._advice or advice}.",
+            )
 
         numbers, name = cells, column_name(self._table, column)
         if cells.type in _TEXT:
@@ -106,7 +136,13 @@ class Numbers:
         if (doubles := as_doubles(numbers)) is None and cells.type in _TEXT:
             doubles = as_doubles(numbers := _without_words(numbers))
         if doubles is None:
-            advice = "Write plain numbers such as -1234.5, or name the columns to use with --feature-columns"
+            advice = (
+                self._advice
+                or "Write plain numbers such as -1234.5, or name the columns to use with --feature-columns"
+            )
+            advice += ". If its values are categories, name it in --categorical" * (
+                self._advice != WEIGHT_ADVICE
+            )
             raise error(
                 _first_non_number(numbers),
                 "is not a number",

@@ -1,6 +1,7 @@
 """Storing a graph that was read, and telling the user what became of it."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 from constgnn_storage.errors import InvalidRequest
@@ -59,6 +60,7 @@ def load_graph(
     duplicates: Duplicates | None = None,
     reverse: bool = False,
     window: float | str | None = None,
+    categorical: Sequence[str] = (),
     clip: float | None = None,
     neighbor_means: bool = True,
     replace: bool = False,
@@ -67,6 +69,15 @@ def load_graph(
     progress: Progress = no_progress,
 ) -> Loaded:
     """Publishes `data` whole or not at all, with its features clipped to the radius `clip`, if any."""
+    every = *data.fields.values(), *(data.events.fields.values() if data.events else ())
+    known = {each.name.casefold() for fields in every for each in fields if each.values is not None}
+    if unused := next(
+        (each for each in categorical if each.casefold() not in known and not each.isdecimal()), ""
+    ):
+        raise InvalidRequest(
+            f"--categorical names {unused!r:.80}, which is no feature of a table's nodes or edges: check its "
+            "spelling, or add it to --feature-columns or --edge-feature-columns"
+        )
     data = with_reverses(data) if reverse else data
     data = settled_events(with_duplicates(data, duplicates), window)
     if replace:

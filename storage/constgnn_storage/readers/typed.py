@@ -14,6 +14,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_ID_BYTES, GraphData, no_progress
 from constgnn_storage.graph.events import EventRows
 from constgnn_storage.graph.features import checked_blocks, spill
+from constgnn_storage.graph.fields import Fields
 from constgnn_storage.graph.oracles import block_rows
 from constgnn_storage.graph.types import NodeType, Relation, RelationKey, check_type_name, spelt
 from constgnn_storage.readers.fill import Fill, filled
@@ -33,6 +34,7 @@ class Nodes(NamedTuple):
     features: Floats
     """Shape (rows, width). With `fill`, the last nodes may have no row."""
     fill: Fill | None = None
+    fields: Fields = ()
 
 
 class Links(NamedTuple):
@@ -85,6 +87,7 @@ def typed_graph(
         relations=relations,
         edge_relations=numbers.repeat(sizes),
         events=_events(links),
+        fields={name: own.fields for name, own in nodes.items()},
     )
 
 
@@ -96,10 +99,13 @@ def _events(links: Sequence[Links]) -> EventRows | None:
         [each.events or EventRows.of(each.ends.shape[1]) for each in links],
         dict[RelationKey, Any](),
     )
+    names: dict[RelationKey | None, Fields] = {}
     for each, part in zip(links, parts, strict=True):
         if shapes.setdefault(each.key, shape := (part.features.shape[1], part.timed)) != shape:
             raise InvalidRequest(f"the tables of {spelt(each.key)} differ in their edges' features or times")
-    return replace(EventRows.joined(parts), shapes=shapes)
+        if names.setdefault(each.key, own := part.fields.get(None, ())) != own:
+            raise InvalidRequest(f"the tables of {spelt(each.key)} differ in their features' names or values")
+    return replace(EventRows.joined(parts), shapes=shapes, fields=names)
 
 
 def with_relations(data: GraphData, names: Sequence[str], numbers: Ints32) -> GraphData:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from constgnn_storage.arrays import Floats, Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress
+from constgnn_storage.graph.fields import Fields
 from constgnn_storage.graph.types import check_type_name
 from constgnn_storage.readers import columns as headers
 from constgnn_storage.readers.columns import Columns, of_kind, plain
@@ -59,6 +60,7 @@ class _Type:
     """The file that lists all its nodes."""
     space: str | None = None
     """neo4j-admin's id space, if it came from a file."""
+    fields: Fields = ()
 
 
 def read_typed(
@@ -71,7 +73,9 @@ def read_typed(
             if types.setdefault(check_type_name(each.name, "node type"), each) is not each:
                 raise InvalidRequest(f"the type {each.name!r} is given twice. Put its nodes in one table.")
     links = [each for table in relations for each in _Relations(table, types).read(notes, progress)]
-    parts = {name: Nodes(each.nodes.ids(), each.features, each.fill) for name, each in types.items()}
+    parts = {
+        name: Nodes(each.nodes.ids(), each.features, each.fill, each.fields) for name, each in types.items()
+    }
     notes += [f"Type {name}: {note}" for name, part in parts.items() for note in id_notes(part.ids)]
     return typed_graph(parts, links, notes, scratch)
 
@@ -142,7 +146,15 @@ def _with_rows(
     nodes = Numbering()
     if (row := first(nodes.add(without_type(ids, name)) != np.arange(len(ids)))) is not None:
         raise InvalidRequest(f"{read.path}: {excerpt(ids[row].as_py())} is there with and without its type.")
-    return _Type(name, nodes, matrix, fill, None if fill else read.path, read.space)
+    return _Type(
+        name,
+        nodes,
+        matrix,
+        fill,
+        None if fill else read.path,
+        read.space,
+        read.fields * (matrix.shape[1] == read.matrix.shape[1]),
+    )
 
 
 class _Relations:

@@ -1,11 +1,13 @@
 """A graph's description as every store keeps it. The names here are stored: docs/graph-format.md."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from constgnn_storage.formats import check_format, not_known, taking_all
 from constgnn_storage.graph.columns import DTYPES, Column, EdgeColumns
 from constgnn_storage.graph.events import Events
+from constgnn_storage.graph.fields import as_text, from_text
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import Ball, GraphInfo
 from constgnn_storage.graph.types import NodeType, Relation
@@ -40,6 +42,10 @@ def encode_info(info: GraphInfo) -> dict[str, Any]:
     further["types"] = [dict(zip(_TYPE, each, strict=True)) for each in info.types]
     further["relations"] = [dict(zip(_RELATION, each, strict=True)) for each in info.relations]
     further["events"] = info.events and {name: getattr(info.events, name) for name in _EVENTS}
+    further["fields"], further["edge_fields"] = (
+        as_text(info.fields),
+        info.events and as_text(info.events.fields),
+    )
     return stored | {name: part for name, part in further.items() if part}
 
 
@@ -66,7 +72,10 @@ def decode_info(name: str, ball: Ball, stored: Mapping[str, Any]) -> GraphInfo:
             counted=parts.pop("counted", False),
             removed=parts.pop("removed", 0),
             adj_t=parts.pop("adj_t", False),
-            events=_decode_events(what, parts.pop("events")) if "events" in parts else None,
+            events=_decode_events(what, parts.pop("events"), parts.pop("edge_fields", ""))
+            if "events" in parts
+            else None,
+            fields=from_text(parts.pop("fields", "")),
         )
     outdated = [index for index in info.indexes if index.outdated]
     return info.outdating(outdated) if outdated else info
@@ -77,9 +86,9 @@ def _fields(what: str, stored: Mapping[str, Any], names: tuple[str, ...]) -> lis
         return [parts.pop(name) for name in names]
 
 
-def _decode_events(what: str, stored: Mapping[str, Any]) -> Events:
+def _decode_events(what: str, stored: Mapping[str, Any], fields: str) -> Events:
     widths, timed, *rest = _fields(what, stored, _EVENTS)
-    return Events(tuple(widths), tuple(timed), *rest)
+    return replace(Events(tuple(widths), tuple(timed), *rest), fields=from_text(fields))
 
 
 def _encode_column(column: Column) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """A batch that has passed every check which needs no read of the graph."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.columns import Column
 from constgnn_storage.graph.events import Event, Events
+from constgnn_storage.graph.fields import Fields, row_of
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.types import LARGEST_WEIGHT, relation_of, type_of
 from constgnn_storage.writes.changes import Changes, Edge, check_id
@@ -64,7 +65,10 @@ def edge_features(edges: Sequence[Edge], relations: Sequence[int], info: GraphIn
     widths = info.events.widths if info.events else [0] * info.relation_count
     widest, rows = max(widths), []
     for edge, relation in zip(edges, relations, strict=True):
-        if len(row := () if edge.features is None else edge.features) != widths[relation]:
+        row = () if edge.features is None else edge.features
+        if isinstance(row, Mapping):
+            row = _by_name(info.events.fields if info.events else (), relation, row, partial(_refusal, edge))
+        if len(row) != widths[relation]:
             owner = f"relation {info.relations[relation].name!r}" if info.types else f"graph {info.name!r}"
             raise _refusal(edge, f"{len(row)} features, and the edges of {owner} have {widths[relation]}")
         rows.append(row if len(row) == widest else [*row, *[0] * (widest - len(row))])
@@ -105,6 +109,19 @@ def _checked_events(changes: Changes, additions: Edges, info: GraphInfo) -> list
     return out
 
 
+def _by_name(
+    every: tuple[Fields, ...], number: int, given: Mapping[str, Any], refusal: Callable[[str], Exception]
+) -> list[float]:
+    try:
+        return row_of(every[number] if every else (), given)
+    except ValueError as cause:
+        raise refusal(str(cause)) from None
+
+
+def _node_refusal(node: str, cause: str) -> InvalidRequest:
+    return InvalidRequest(f"node {node[:80]!r} has {cause}")
+
+
 def _refusal(edge: Edge, cause: str) -> InvalidRequest:
     name = "" if edge.id is None else f" {edge.id[:80]!r}"
     return InvalidRequest(f"the edge{name} from {edge.source[:80]!r} to {edge.target[:80]!r} has {cause}")
@@ -140,9 +157,11 @@ def _checked_upserts(changes: Changes, info: GraphInfo) -> dict[str, Floats]:
     rows = {}
     for node, features in changes.upsert_nodes:
         check_id(node, "node id")
+        kind = info.types[number := type_of(node, info.types)] if info.types else None
+        if isinstance(features, Mapping):
+            features = _by_name(info.fields, number if kind else 0, features, partial(_node_refusal, node))
         with np.errstate(over="ignore"):
             row = np.asarray(features, np.float32)
-        kind = info.types[type_of(node, info.types)] if info.types else None
         if row.shape != (width := kind.features if kind else info.width,):
             owner = f"nodes of type {kind.name!r}" if kind else "the graph's nodes"
             raise InvalidRequest(f"node {node!r} has {row.size} features, and {owner} have {width}")

@@ -25,14 +25,14 @@ class Edge(NamedTuple):
     id: str | None = None
     """An edge that has this id already is replaced."""
     time: float | None = None
-    features: Sequence[float] | None = None
+    features: Sequence[float] | Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Changes:
     """Applied in the order of the fields. An edge is (source, target), or an `Edge`."""
 
-    upsert_nodes: Sequence[tuple[str, ArrayLike]] = ()
+    upsert_nodes: Sequence[tuple[str, ArrayLike | Mapping[str, Any]]] = ()
     """Ids and their features. Of two entries for one id, the later wins."""
     add_edges: Sequence[tuple[str, str] | Edge] = ()
     remove_edges: Sequence[tuple[str, str] | Edge] = ()
@@ -51,7 +51,10 @@ class Changes:
     def digest(self) -> str:
         """Of what the batch means, whatever the order of its nodes and of edges between different pairs."""
         with np.errstate(over="ignore"):
-            rows = {node: np.asarray(row, "<f4").tobytes().hex() for node, row in self.upsert_nodes}
+            rows = {
+                node: row if isinstance(row, Mapping) else np.asarray(row, "<f4").tobytes().hex()
+                for node, row in self.upsert_nodes
+            }
         edges = [
             sorted(map(_spelt, listed), key=itemgetter(0, 1))
             for listed in (self.add_edges, self.remove_edges)
@@ -67,7 +70,7 @@ def _spelt(edge: tuple[str, str] | Edge) -> tuple[object, ...]:
     whole = Edge(*edge)
     if whole[4:] == (None, None, None):
         return whole[:4]
-    return *whole[:-1], None if whole.features is None else list(whole.features)
+    return *whole[:-1], whole.features if isinstance(whole.features, Mapping | None) else list(whole.features)
 
 
 def check_id(text: str, kind: str) -> str:

@@ -67,7 +67,7 @@ class Accuracy(Body):
 class EmbedBody(Accuracy):
     model_config = example(epsilon=0.1, delta=0.05)
 
-    model: str = Field("default", description="`name` for its newest version, or `name@hash`.")
+    model: str = Field("default", description="`name` for the version that is served, or `name@hash`.")
 
 
 class BatchBody(EmbedBody):

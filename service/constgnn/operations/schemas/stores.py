@@ -10,6 +10,7 @@ from pydantic import (
     PlainValidator,
     TypeAdapter,
     WithJsonSchema,
+    WrapValidator,
 )
 
 from constgnn.operations.schemas.embeddings import Body, Many, NodeId, Problem, example
@@ -26,6 +27,14 @@ def _seconds(value: object) -> object:
 
 Time = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=float | str)]
 """A number in any unit, or a date and time in ISO 8601."""
+_Features = Annotated[
+    Many[float],
+    WrapValidator(
+        lambda value, as_list: value if isinstance(value, dict) else as_list(value),
+        json_schema_input_type=list[float] | dict[str, Any],
+    ),
+]
+"""A list, or an object by the names of a table's columns. The graph checks the second."""
 _Width = Annotated[int, Field(ge=0, le=MAX_WIDTH)]
 _WINDOW = "An edge leaves once it is this much older than the clock: a number, or a span such as `90d`."
 _DROP_IDLE = "Whether a node is removed when its last edge expires."
@@ -33,7 +42,9 @@ _DROP_IDLE = "Whether a node is removed when its last edge expires."
 
 class Node(Body):
     id: NodeId
-    features: Many[float] = Field([], description="May be left out where the graph has no features.")
+    features: _Features = Field(
+        [], description="A list, or an object by name. Leave it out if there are none."
+    )
 
 
 class Ends(Body):
@@ -46,7 +57,7 @@ class Edge(Ends):
     weight: float | None = Field(None, description="Default: 1, or the weight that the edge has.")
     id: NodeId | None = Field(None, description="An edge that has this id already is replaced.")
     time: Time | None = Field(None, description="Only where the graph's edges have times.")
-    features: Many[float] | None = Field(None, description="Only where they have features.")
+    features: _Features | None = Field(None, description="Only where they have features: a list, or by name.")
 
 
 class EdgeId(Body):
@@ -168,6 +179,7 @@ class TypeEntry(BaseModel):
     nodes: int
     radius: float = Field(description="The length of its longest feature row.")
     radius_limit: float | None
+    feature_names: list[str] = []
 
 
 class RelationEntry(BaseModel):
@@ -176,6 +188,7 @@ class RelationEntry(BaseModel):
     target: str
     reverse: str | None = Field(description="The relation that each write also changes, the other way round.")
     edges: int
+    feature_names: list[str] = []
 
 
 class GraphEntry(BaseModel):
@@ -202,6 +215,8 @@ class GraphEntry(BaseModel):
     radius_limit: float | None
     neighbor_means: bool
     indexes: list[IndexEntry] = []
+    feature_names: list[str] = Field([], description="In their order, if they came from a table's columns.")
+    edge_feature_names: list[str] = Field([], description="With types, each type and relation has its own.")
     weighted: bool = False
     duplicates: str = Field("merge", description="`count` where a repeated edge counts each time.")
     types: list[TypeEntry] = []
@@ -211,6 +226,13 @@ class GraphEntry(BaseModel):
     clock: float | None = Field(None, description="The latest time that the graph has been given.")
     window: float | None = None
     drop_idle: bool | None = Field(None, description=_DROP_IDLE)
+
+
+class VersionEntry(BaseModel):
+    version: str
+    saved: str = Field(description="When it was last imported or trained, in UTC.")
+    served: bool = Field(description="Whether the model's name stands for this version.")
+    verified: bool
 
 
 class ModelEntry(BaseModel):
@@ -231,6 +253,7 @@ class ModelEntry(BaseModel):
     name: str
     version: str
     versions: list[str]
+    history: list[VersionEntry] = Field([], description="The same versions, oldest first.")
     kind: str
     aggregator: str
     widths: list[int]
@@ -262,6 +285,7 @@ class ClassifierEntry(BaseModel):
     name: str
     version: str
     versions: list[str]
+    history: list[VersionEntry] = Field([], description="The same versions, oldest first.")
     kind: str = Field(description="`rbs` classifies graphs, and `rooted-rbs` nodes.")
     radius: int
     branching: int

@@ -1,0 +1,60 @@
+"""Categorical columns: a feature for each value that a table holds, and one for any other."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from constgnn_storage.arrays import Floats
+from constgnn_storage.errors import InvalidRequest
+from constgnn_storage.readers.columns import named, numbered
+from constgnn_storage.readers.table import Table, column_name
+
+MOST_VALUES = 1000
+
+
+def marked(table: Table, choices: Sequence[str]) -> list[int]:
+    """The columns so named. Other tables of the load may hold the rest."""
+    found: list[int] = []
+    for choice in choices:
+        number = numbered(choice, table.width)
+        found += named(choice, table.names) or ([] if number is None else [number])
+    return found
+
+
+def values_of(table: Table, columns: Sequence[int]) -> Mapping[int, tuple[str, ...]]:
+    """In sorted order, from a pass over the whole table. An empty cell holds none."""
+    found, notes = {column: set[str]() for column in columns}, len(table.notes)
+    for batch, _, _ in table.batches() if columns else ():
+        for column, values in found.items():
+            try:
+                values.update(filter(None, _texts(batch.columns[column]).unique().to_pylist()))
+            except pa.ArrowException:
+                raise batch.error(0, f"column {column_name(table, column)} holds no plain values.") from None
+            if len(values) > MOST_VALUES:
+                raise InvalidRequest(
+                    f"{table.path}: column {column_name(table, column)} has over {MOST_VALUES:,} different "
+                    "values, and each would become a feature. Leave it out, group its rare values, or make "
+                    "its values nodes of a type of their own."
+                )
+    del table.notes[notes:]  # the next pass makes them again
+    return {column: tuple(sorted(values, key=_rank)) for column, values in found.items()}
+
+
+def one_hot(cells: pa.Array, values: tuple[str, ...]) -> Floats:
+    """Of shape (values + 1, cells)."""
+    places = pc.index_in(_texts(cells), pa.array(values, pa.large_string())).fill_null(len(values))
+    return np.asarray(np.equal.outer(np.arange(len(values) + 1), places.to_numpy()), np.float32)
+
+
+def _texts(cells: pa.Array) -> pa.LargeStringArray:
+    texts = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    return pc.if_else(pc.is_null(cells, nan_is_null=True), None, texts)
+
+
+def _rank(value: str) -> tuple[float, str]:
+    """Numbers go by their size, and before any other text."""
+    number = value.removeprefix("-").replace(".", "", 1)
+    return float(value) if number.isascii() and number.isdigit() else math.inf, value
