@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-oldest lint bench bench-index
+.PHONY: demo test test-slow test-oldest lint reference picture bench bench-index
 
 demo: $(VENV)/.installed
 	$(BIN)/constgnn demo $(if $(PORT),--port $(PORT))
@@ -29,6 +29,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reference: $(VENV)/.installed-dev
+	cd tests && $(abspath $(BIN))/python -m support.reference
+
+picture: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/picture.py
 
 # uv unpacks torch several times faster than pip does.
 $(BIN)/uv:

@@ -1,4 +1,4 @@
-# The service over Redis or Neo4j, with Prometheus and Grafana. docs/deployment.md says how to make .env.
+# The service over Redis or Neo4j, with Prometheus and Grafana. docs/reference/deployment.md says how to make .env.
 name: constgnn
 
 x-environment: &environment

@@ -2,7 +2,7 @@
 
 A case is named KIND/GRAPH/MODEL. `list` prints the usual ones, most important first, and a pattern such as
 'local/tolokers/*' picks from those. `prepare` only trains and loads what the cases need, `run` measures them,
-and `tables` prints the results so far. docs/benchmarks.md says what each kind measures.
+and `tables` prints the results so far. docs/reference/benchmarks.md says what each kind measures.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Figure 1 of Sato, Yamada and Kashima, with our bound beside theirs. docs/paper.md has the method.
+"""Figure 1 of Sato, Yamada and Kashima, with our bound beside theirs. docs/design/paper.md has the method.
 
 It is seeded and measures no time, so every machine draws the same picture.
 """

@@ -1,4 +1,6 @@
-"""Tables 2 and 3 of Maehara and NT, by the method in docs/random-balls.md. It needs no service package."""
+"""Tables 2 and 3 of Maehara and NT, by the method in docs/reference/random-balls.md. It needs no
+service package.
+"""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Imports run one way: down the table in docs/architecture.md."""
+"""Imports run one way: down the table in docs/design/architecture.md."""
 
 import ast
 import subprocess
@@ -13,7 +13,7 @@ LAYERS = {
     "storage/constgnn_storage": [
         "__init__ arrays durable errors forks",
         "jit scratch",
-        "formats names graph",
+        "formats names times graph",
         "memory writes",
         "sampling stores",
         "readers",

@@ -1,4 +1,4 @@
-# docs/deployment.md says how to make the Secret `constgnn`, which holds the keys and the store's URL.
+# docs/reference/deployment.md says how to make the Secret `constgnn`, which holds the keys and the store's URL.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [models.yaml, replicas.yaml, services.yaml, admin.yaml]

@@ -1,4 +1,4 @@
-"""Models of every kind as bytes. The names here are stored: docs/model-format.md."""
+"""Models of every kind as bytes. The names here are stored: docs/reference/model-format.md."""
 
 import hashlib
 import json

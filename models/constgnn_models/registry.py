@@ -1,4 +1,6 @@
-"""The folder of models: immutable versions named by their content. docs/model-format.md has the layout."""
+"""The folder of models: immutable versions named by their content. docs/reference/model-format.md has
+the layout.
+"""
 
 import os
 import re

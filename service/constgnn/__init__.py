@@ -1,4 +1,4 @@
-"""Graph neural network answers with a proven error bound. docs/python.md describes this API.
+"""Graph neural network answers with a proven error bound. docs/reference/python.md describes this API.
 
 `Local` works in this process, and `Client` asks a server. Each is imported when it is first named, so
 neither `import constgnn` nor `constgnn --help` waits for torch.

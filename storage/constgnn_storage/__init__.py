@@ -1,1 +1,1 @@
-"""Graphs behind the six oracles, and the readers that bring them in."""
+"""Graphs behind the seven oracles, and the readers that bring them in."""

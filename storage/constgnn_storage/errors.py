@@ -22,7 +22,8 @@ class UnknownNode(ConstgnnError):
 
     @classmethod
     def of(cls, graph: str, node: str, more: str = "") -> "UnknownNode":
-        return cls(f"graph {graph!r} has no node {node[:600]!r}{more}")
+        hint = ". That id starts or ends with a space" * (node != node.strip())
+        return cls(f"graph {graph!r} has no node {node[:600]!r}{more}{hint}")
 
 
 class UnknownGraph(ConstgnnError):

@@ -15,7 +15,7 @@ from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.neo4j import Neo4jStore
 from constgnn_storage.stores.redis import RedisStore
 from constgnn_storage.writes import Changes
-from support import neo4j_sample, typed_sample
+from support import event_sample, neo4j_sample, typed_sample
 from support.indexes import indexing
 from support.neo4j_user import User
 from support.redis_graphs import spokes, whole_spokes
@@ -107,6 +107,15 @@ def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, s
             assert sorted(user(f"{left} RETURN g.name", names=names)) == [["directed"], ["undirected"]]
             user(f"{left} DELETE g", names=[*names, typed_sample.NAME])
             user(f"MATCH (n) WHERE labels(n)[0] STARTS WITH '{typed_sample.ATTACHED}' DETACH DELETE n")
+
+
+@pytest.mark.slow_on_neo4j
+def test_stored_events_answer_as_they_did_and_go_on_expiring(restore, home):
+    with Local(home, store=restore("events", [name := event_sample.GRAPH])) as gnn:
+        expected, found = json.loads((home / "facts.json").read_text()), event_sample.facts(gnn)
+        assert found == expected | {"chances": pytest.approx(expected["chances"], abs=1e-5)}
+        changed = gnn.change(name, remove_edges=[{"id": "new"}], now=13)
+        assert (changed.expired, changed.edges) == (3, 2) and not check_graph(gnn._store, name).findings
 
 
 def test_a_stored_ledger_still_gives_only_what_changed(cli, tmp_path):

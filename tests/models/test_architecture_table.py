@@ -1,4 +1,5 @@
-"""The table of architectures in docs/models.md: each is trained on Cora, imported, indexed and written to.
+"""The table of architectures in docs/reference/models.md: each is trained on Cora, imported, indexed and
+written to.
 
 With CONSTGNN_TEST_WRITE_TABLE set, the test rewrites the table. Otherwise it holds the table to what it
 finds, all but the rate of writes and the difference from PyG, which has a fixed limit.
@@ -17,7 +18,7 @@ from support.architectures import ARCHITECTURES
 from support.pyg import utils
 from support.real_data import real_graph
 
-PAGE, HIDDEN, STEPS, LATE, BATCH = Path(__file__).parents[2] / "docs/models.md", 32, 40, 500, 100
+PAGE, HIDDEN, STEPS, LATE, BATCH = Path(__file__).parents[2] / "docs/reference/models.md", 32, 40, 500, 100
 LEAST_SHARE, SLACK = 0.95, 0.03
 """Every share must reach the first, and lie within the second of the table's. Training differs by machine."""
 HEAD = [

@@ -1,4 +1,6 @@
-"""Trained models at the top hubs of public graphs. With -s it prints the table in docs/gradients.md."""
+"""Trained models at the top hubs of public graphs. With -s it prints the table in
+docs/reference/gradients.md.
+"""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The table of layers in docs/models.md. CONSTGNN_TEST_WRITE_TABLE=1 writes it."""
+"""The table of layers in docs/reference/models.md. CONSTGNN_TEST_WRITE_TABLE=1 writes it."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from constgnn_storage.stores.check import check_graph
 from support.architectures import shaken
 from support.layers import LAYERS, Live
 
-PAGE = Path(__file__).parents[2] / "docs" / "models.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/models.md"
 HEAD = "| layer | hops | messages |\n|---|--:|---|\n"
 
 

@@ -12,14 +12,16 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import no_progress
 from constgnn_storage.writes import Changes
 
-WHOLE = (["default", "payments", "ring"], ["default", "rbs"])
+WHOLE = (["default", "fraud", "payments", "ring"], ["default", "fraud", "rbs"])
 
 
 @pytest.fixture
 def engine(home, monkeypatch):
     sizes = {"_NODES": 300, "_EDGES": 900, "_LATE_EDGES": 9, "_RING_NODES": 50, "_EXAMPLES": 6}
-    for name, size in (sizes | {"_RECIPE": replace(demo._RECIPE, epochs=1)}).items():
+    recipes = {"_RECIPE": replace(demo._RECIPE, epochs=1), "_SAGE": replace(demo._SAGE, steps=1)}
+    for name, size in (sizes | recipes).items():
         monkeypatch.setattr(demo, name, size)
+    monkeypatch.setattr(demo.fraud, "_STEPS", 1)
     with (engine := Engine(read_settings(home=home, store="", device="cpu"))).store:
         yield engine
 

@@ -4,13 +4,16 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from constgnn.cli.demo import fraud
 from constgnn_models.random_balls.model import Shape
 from constgnn_models.registry import Registry
 from constgnn_models.synthetic import hub_graph, random_sage
+from constgnn_storage.graph.data import no_progress
 from constgnn_storage.stores.embedded import EmbeddedStore
 from support.processes import service
 from support.random_balls import untrained
@@ -27,9 +30,11 @@ def test_no_request_gets_a_server_error_or_an_undocumented_body(home, tmp_path):
     for name in ("default", "written", "dropped"):
         EmbeddedStore(home / "graphs").publish(name, hub_graph(300, 3000, 2), seed=1)
     registry = Registry(home / "models")
-    registry.save("default", random_sage([2, 4, 4]))
+    registry.save("default", replace(random_sage([2, 4, 4]), classes=tuple("abcd")))
     registry.save("rbs", untrained(Shape()))
     registry.save("rooted", untrained(Shape(rooted=True)))
+    EmbeddedStore(home / "graphs").publish("fraud", fraud.graph())
+    registry.save("fraud", fraud.trained(EmbeddedStore(home / "graphs").open("fraud"), no_progress))
     log = tmp_path / "log"
     with log.open("w") as errors, service("--home", home, stderr=errors, **VARIABLES) as served:
         document = served.client.get("/openapi.json")

@@ -6,12 +6,14 @@ One server answers all: `constgnn demo` with keys, started again on a small home
 import json
 import math
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pyarrow as pa
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from constgnn import Local
 from constgnn.cli import demo
 from constgnn.operations.engine import Engine
 from constgnn.operations.table import OPERATIONS
@@ -19,10 +21,13 @@ from constgnn.settings import read_settings
 from constgnn_models.synthetic import hub_graph, random_sage
 from constgnn_storage.graph.data import no_progress
 from constgnn_storage.writes import Changes
+from support import redis_servers
 from support.processes import need, service
 
 KEY, WRITE_KEY = "a-read-key-for-the-tests", "a-write-key-for-the-tests"
 AWKWARD = ["<img src=x onerror=alert(1)>", "..", "a/b?c#d", "Zoë ", "</script>", "007"]
+QUESTIONS = "Node embedding", "Node class", "Graph class", "Graph parameters", "Top ten", "Explanation"
+QUESTIONS += ("New edge's class",)
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -39,7 +44,12 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("page")
     engine = Engine(read_settings(home=home, store="", device="cpu"))
     with pytest.MonkeyPatch.context() as patch, engine.store as store:
-        for name, size in {"_NODES": 20_000, "_EDGES": 200_000, "_LATE_EDGES": 1000}.items():
+        for name, size in {
+            "_NODES": 20_000,
+            "_EDGES": 200_000,
+            "_LATE_EDGES": 1000,
+            "_LABELLED": 3000,
+        }.items():
             patch.setattr(demo, name, size)
         demo.create(engine, no_progress)
         store.apply("default", Changes(remove_nodes=["100"]))
@@ -124,7 +134,7 @@ def choose(page, question=None, **options):
         page.select_option(f"#{name}", value)
         settle(page)
     if question:
-        page.get_by_label(question).check()
+        page.get_by_role("radio", name=question).check()
         settle(page)
 
 
@@ -153,7 +163,7 @@ def test_the_demo_starts_again_without_a_node_that_it_showed(home, client):
 
 def test_the_page_opens_on_the_top_hub_with_three_costs_side_by_side(page, client):
     tolerance = client.post("/plan").json()["tolerance"]
-    asked = {"indexed (yours)": 0.1, "sampled": float(f"{tolerance / 10:.3g}"), "exact": 0}
+    asked = {"indexed (yours)": 0.1, "sampled": float(f"{tolerance / 4:.3g}"), "exact": 0}
     answers = {way: client.post("/embed/0", json={"epsilon": each}).json() for way, each in asked.items()}
     shown, exact = table(page), answers["exact"]
     assert page.text_content("#title") == f"Node 0, with {exact['degree']:,} neighbours"
@@ -189,12 +199,12 @@ def test_each_point_is_named_for_how_it_was_answered(page, client):
     assert legend(page) == ["indexed"] and list(table(page)) == ["indexed (yours)"]
 
 
-def test_without_an_index_it_picks_a_model_that_fits_and_advises_one(page, client):
+def test_without_an_index_it_picks_a_model_that_fits_and_advises_one(page, client, home):
     choose(page, graph="narrow")
     assert page.input_value("#model") == "plain"
     size = client.post("/plan", json={"graph": "narrow", "model": "plain"}).json()["index_bytes"] / 1e6
     expect(page.locator("#advice")).to_contain_text(
-        "`constgnn index --graph narrow --model plain` would answer any node from one row, "
+        f"constgnn index --graph narrow --model plain --home {home} would answer any node from one row, "
         f"and take {size:.2g} MB"
     )
     assert list(table(page)) == ["indexed", "sampled (yours)", "exact"]
@@ -236,7 +246,7 @@ def test_graph_parameters(page, client):
 def test_numbers_are_read_as_people_type_them(page):
     for typed, read in [("0,2", "0.2"), (" ,05 ", "0.05"), ("1e-2", "0.01"), ("0,010", "0.01")]:
         submit(page, epsilon=typed)
-        assert table(page)["indexed (yours)"][0] == read
+        assert page.text_content(".asked td") == read
     for field, typed, cause in [
         ("epsilon", "1,000", "write 1.000 or 1000"),
         ("epsilon", "0.1.2", "Epsilon must be a number"),
@@ -308,7 +318,8 @@ def test_a_phone_shows_all_of_it_in_readable_text(page):
     )
     boxes = page.locator("svg text").evaluate_all("all => all.map(text => text.getBoundingClientRect())")
     assert all(box["height"] >= 12 and 0 <= box["left"] < box["right"] <= 390 for box in boxes)
-    for question in ("Node embedding", "Node class", "Graph class", "Graph parameters"):
+    assert page.eval_on_selector("#ways td + td", "cell => getComputedStyle(cell).borderLeftWidth") == "1px"
+    for question in QUESTIONS:
         choose(page, question)
         assert page.is_visible("#answer") and page.evaluate("document.documentElement.scrollWidth") == 390
 
@@ -335,10 +346,107 @@ def test_graphs_with_no_edges_or_no_nodes(page):
 
 
 def test_a_wrong_key_is_named_and_can_be_corrected(locked):
+    locked.set_viewport_size({"width": 390, "height": 600})
     submit(locked, "key", key="wrong")
     expect(locked.get_by_role("alert")).to_have_text("The server does not know this access key.")
+    expect(locked.get_by_role("alert")).to_be_in_viewport(ratio=1)
     submit(locked, "key", key=f" {KEY} ")
     assert locked.is_visible("#answer") and KEY not in locked.url
+
+
+def test_an_id_that_was_pasted_with_a_space_is_found(page):
+    submit(page, node="7 ")
+    assert page.text_content("#title").startswith("Node 7,") and "rounding" in page.text_content("#rounding")
+
+
+def test_the_question_is_still_the_one_asked_after_a_visit_to_the_reference(page):
+    choose(page, "Graph parameters")
+    page.get_by_role("link", name="API reference").click()
+    page.wait_for_selector(".opblock")
+    page.go_back()
+    submit(page, "key", key=KEY)
+    assert page.get_by_label("Graph parameters").is_checked()
+    assert page.text_content("#title") == "Parameters of graph default"
+
+
+def test_a_top_ten_an_explanation_and_a_new_edges_class(page, client):
+    choose(page, "Top ten")
+    body = {"source": page.input_value("#node"), "top": 10, "exclude_neighbors": True}
+    assert list(table(page)) == [each["node"] for each in client.post("/score", json=body).json()["results"]]
+    choose(page, "Explanation")
+    found = client.post("/explain", json={"node": body["source"]}).json()
+    effects = [float(cells[0]) for cells in table(page).values()]
+    assert effects == pytest.approx([each["effect"] for each in found["results"]], rel=0.01)
+    choose(page, "New edge's class")
+    assert page.input_value("#graph") == page.input_value("#model") == "fraud"
+    for node, amount, label in ("0", "900", "fraud"), ("0", "20,5", "honest"), ("500", "900", "honest"):
+        submit(page, node=node, target="42", features=amount)
+        assert page.text_content("#title") == f"Class of a new edge from {node} to 42: {label}"
+        assert page.text_content("#verdict").startswith("Certified") and "2 queries" in page.text_content(
+            "#cost"
+        )
+    choose(page, "Explanation")
+    assert "a new edge from 500 to 42 is honest" in page.text_content("#title") and "(tx" in min(table(page))
+
+
+def add_edge(page, source):
+    page.fill("#write-source", source)
+    page.click("#add")
+    expect(page.locator("#add")).to_be_enabled()
+
+
+def test_adding_an_edge_needs_a_write_key_and_shows_its_cost(page, client):
+    submit(page, node="19999")
+    before = client.post("/embed/19999").json()
+    add_edge(page, "19998")
+    assert "may read but not write" in page.text_content("#write-problem")
+    submit(page, "key", key=WRITE_KEY)
+    add_edge(page, "19998 ")
+    after = client.post("/embed/19999").json()
+    assert page.text_content("#title") == f"Node 19999, with {before['degree'] + 1} neighbours"
+    said = re.fullmatch(
+        r"Added .* ms, and rewrote \d+ rows of the index. It moved .* by (\S+)\.",
+        page.text_content("#notice"),
+    )
+    assert float(said[1]) == pytest.approx(math.dist(before["embedding"], after["embedding"]), rel=0.01)
+
+
+@pytest.mark.parametrize("store", [nullcontext, redis_servers.single], ids=["embedded", "redis"])
+def test_an_empty_server_names_its_home_and_answers_once_it_has_a_graph(browser, tmp_path, store):
+    with (
+        store() as url,
+        Local(home := tmp_path / "a home", store=url) as gnn,
+        service("--home", home, "--store", url or "") as (_, http),
+        browser.new_page() as page,
+    ):
+        page.goto(str(http.base_url))
+        expect(page.locator("#problem code")).to_have_text(f"constgnn load edges.csv --home '{home}'")
+        assert "`" not in page.text_content("#problem")
+        gnn.load([(0, 1), (1, 2)], [[1.0], [2], [3]])
+        page.evaluate("dispatchEvent(new Event('focus'))")
+        expect(page.locator("#problem")).to_contain_text("no node model yet")
+        gnn._registry.save("default", random_sage([1, 4, 4]))
+        gnn.index()
+        page.evaluate("dispatchEvent(new Event('focus'))")
+        expect(page.locator("#title")).to_have_text("Node 1, with 2 neighbours")
+        submit(page, node="0")
+        add_edge(page, "2")
+        assert page.text_content("#title") == "Node 0, with 2 neighbours" and "rows" in page.text_content(
+            "#notice"
+        )
+
+
+def test_a_comparison_that_times_out_leaves_the_answer(page):
+    def hurry(route):
+        """The server's own deadline passes for the exact answers alone."""
+        exact = route.request.post_data_json["epsilon"] == 0
+        route.continue_(headers=route.request.headers | ({"request-timeout": "0.000001"} if exact else {}))
+
+    page.route("**/embed", hurry)
+    submit(page, delta="0.04")
+    page.unroute("**/embed")
+    assert page.is_hidden("#problem") and table(page)["indexed (yours)"][1] == "1"
+    assert len(table(page)["exact"]) == 2 and "Points are missing" in page.text_content("#omitted")
 
 
 def test_only_fixed_text_needs_no_key(client):
@@ -367,7 +475,7 @@ def execute(tab, route):
         int(reply.locator(".response-col_status").inner_text()[:3]),
         reply.locator("pre").first.inner_text(),
     )
-    assert not tab.locator(".errors-wrapper").count()
+    assert not tab.locator(".errors-wrapper").count() and "Undocumented" not in reply.inner_text()
     block.locator(".opblock-summary-control").click()
     return shown
 
@@ -376,6 +484,9 @@ def test_the_reference_executes_a_request(tab, client):
     open_docs(tab)
     status, text = execute(tab, "POST /embed/{node}")
     assert status == 200 and json.loads(text) == client.post("/embed/0").json()
+    assert (
+        execute(tab, "DELETE /graphs/{graph}")[0] == 404 and execute(tab, "PATCH /graphs/{graph}")[0] == 200
+    )
 
 
 @pytest.mark.slow

@@ -216,7 +216,7 @@ assert not {{"torch", "numba", "fastapi"}} & set(sys.modules)
 
 
 def test_the_examples_of_the_manual_run(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
     monkeypatch.chdir(tmp_path)
     names = {}
     with service("--home", "home", stderr=subprocess.DEVNULL) as running:

@@ -108,7 +108,7 @@ def test_batches_that_share_a_commit_count_as_they_would_alone(gnn, store, name)
     with pytest.raises(InvalidRequest, match="ahead"):
         futures.pop(2).result()
     outcomes = [each.result() for each in futures]
-    assert [each[2:] for each in outcomes] == [(0, 0), (1, 0), (0, 1), (1, 0), (0, 1)]
+    assert [each[2:4] for each in outcomes] == [(0, 0), (1, 0), (0, 1), (1, 0), (0, 1)]
     assert len({each.info.version for each in outcomes}) == 1
     assert [each.id for each in gnn.neighbors("v", graph=name).neighbors] == ["b"]
 

@@ -12,7 +12,7 @@ WIDTH = 8
 
 
 class Ledger:
-    """What a graph of events must hold, by the rules of docs/events.md."""
+    """What a graph of events must hold, by the rules of docs/reference/events.md."""
 
     def __init__(self, window=None, both_ways=False, drop_idle=False):
         self.window, self.both_ways, self.drop_idle = window, both_ways, drop_idle

@@ -63,7 +63,7 @@ def facts(gnn):
     }
 
 
-def write(path):
+def write(path, fill=fill, facts=facts):
     def filled(home, store=None):
         with Local(home, store=store, device="cpu") as gnn:
             fill(gnn)

@@ -1,4 +1,6 @@
-"""Public data sets, read from the folder in CONSTGNN_TEST_DATA. docs/development.md says what it holds."""
+"""Public data sets, read from the folder in CONSTGNN_TEST_DATA. docs/design/development.md says what it
+holds.
+"""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From certified embeddings to certified classes. Proof: "Classes" in docs/proof.md."""
+"""From certified embeddings to certified classes. Proof: "Classes" in docs/design/proof.md."""
 
 import math
 from typing import Any, NamedTuple

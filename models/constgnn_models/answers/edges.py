@@ -1,4 +1,4 @@
-"""A certified class for an edge, from its ends' embeddings: "A decision on an edge" in docs/events.md."""
+"""A certified class for an edge: "A decision on an edge" in docs/design/proof-answers.md."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -61,10 +61,10 @@ class Decider(NamedTuple):
                 again = self.judged(found, features[at : at + 1])
                 spent = out.counts[at] + again.counts[0]
                 if error := again.errors.get(0):
-                    dear = isinstance(error, BudgetExceeded | NotApproximable)
+                    costly = isinstance(error, BudgetExceeded | NotApproximable)
                     out.counts[at] = spent
-                    if isinstance(error, Postponed) or not (dear and ask.best_effort):
-                        out.errors[at] = _too_dear(ask, out.bounds[at]) if dear else error
+                    if isinstance(error, Postponed) or not (costly and ask.best_effort):
+                        out.errors[at] = _too_costly(ask, out.bounds[at]) if costly else error
                     break
                 for column, values in zip(out[:-1], again[:-1], strict=True):
                     column[at] = values[0]
@@ -113,7 +113,7 @@ class Decider(NamedTuple):
         )
 
 
-def _too_dear(ask: Ask, bound: float) -> NotApproximable:
+def _too_costly(ask: Ask, bound: float) -> NotApproximable:
     return NotApproximable(
         f"the edge needs more than max_queries = {ask.max_queries} to improve on an epsilon of "
         f"{1.01 * bound:.3g}: ask for that, or for best_effort"

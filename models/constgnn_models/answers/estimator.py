@@ -154,7 +154,7 @@ class Estimator:
         out, stopped = (unit_vectors.answer if sampler.view.unit else groups.answer)(sampler, request)
         for place in stopped:
             if limits.most_queries < ask.max_queries or not ask.best_effort or out.bounds[place] == np.inf:
-                out.fail(place, self._postponed(ask, limits) or self._too_dear(sampler, nodes[place], ask))
+                out.fail(place, self._postponed(ask, limits) or self._too_costly(sampler, nodes[place], ask))
         return out if rows is None else _merged(rows, further, out, ask)
 
     def _sharpened(self, answers: Answers, ask: Ask, limits: Limits) -> Answers:
@@ -212,7 +212,7 @@ class Estimator:
         limited = limits.most_queries < ask.max_queries
         return Postponed(f"it needs more than {limits.most_queries} queries") if limited else None
 
-    def _too_dear(self, sampler: Planner, node: str, ask: Ask) -> ConstgnnError:
+    def _too_costly(self, sampler: Planner, node: str, ask: Ask) -> ConstgnnError:
         if sampler.view.unit:
             return _unaffordable(node, ask, f"to certify its direction, and {self.obstacle}")
         error = too_dear(f"node {node!r}", ask, sampler.smallest_epsilon(ask), ", or ask for best_effort")

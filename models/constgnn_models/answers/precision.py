@@ -1,4 +1,4 @@
-"""Holding rounding to epsilon. See "Rounding" in docs/proof-index.md."""
+"""Holding rounding to epsilon. See "Rounding" in docs/design/proof-index.md."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """Scoring candidates against a source: a rough look at all, then closer looks at those that decide the order.
 
-Proof: "One delta" in docs/scores.md.
+Proof: "One delta" in docs/reference/scores.md.
 """
 
 from collections.abc import Iterable, Sequence
@@ -89,7 +89,7 @@ class Ranking:
         if answers.errors:
             error = answers.errors[place := min(answers.errors)]
             if isinstance(error, BudgetExceeded):  # its advice is about an embedding
-                raise self._too_dear(nodes[place], "raise it, or ask for a larger epsilon")
+                raise self._too_costly(nodes[place], "raise it, or ask for a larger epsilon")
             raise error
         vectors = Vectors.of(answers.values, self._radii(answers))
         return Looks(
@@ -132,7 +132,7 @@ class Ranking:
         stuck = looks.final & (looks.bounds > 0)
         if not self._ask.best_effort and len(short := np.flatnonzero(loose & (stuck[live] | stuck[0]))):
             reached = f"ask for the epsilon that it reached, {1.01 * errors[short].max():.3g}, or best_effort"
-            raise self._too_dear(looks.nodes[0 if stuck[0] else live[short[0]]], reached)
+            raise self._too_costly(looks.nodes[0 if stuck[0] else live[short[0]]], reached)
         # A vector of zeros has no direction, and its cosine is 0 by convention.
         directed = (looks.vectors.lengths[live] > 0) & (looks.vectors.lengths[0] > 0)
         lost = loose & directed & (self._ask.epsilon > _ORDINARY * np.maximum(np.abs(scores), 1))
@@ -182,7 +182,7 @@ class Ranking:
     def _radii(self, answers: Answers) -> Doubles:
         return np.asarray(np.fmin(answers.bounds + self._estimator.rounding(answers), _LARGEST))
 
-    def _too_dear(self, node: str, advice: str) -> BudgetExceeded:
+    def _too_costly(self, node: str, advice: str) -> BudgetExceeded:
         return BudgetExceeded(
             f"node {node!r} needs more than max_queries = {self._ask.max_queries} for a score within "
             f"{self._ask.epsilon:g}: {advice}"

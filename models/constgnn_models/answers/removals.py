@@ -1,4 +1,4 @@
-"""The embeddings of some nodes without each of their edges in turn: "Why the bounds hold" in docs/explain.md.
+"""Embeddings without each edge in turn: "An explanation" in docs/design/proof-answers.md.
 
 The whole neighbourhood is worked out once. Each removal then gets private copies of only those rows that it
 changes and that the roots depend on. A private row has the key `removal << 32 | place`.

@@ -1,4 +1,6 @@
-"""From certified embeddings to certified scores, and to a certified top set. Proofs: docs/scores.md."""
+"""From certified embeddings to certified scores, and to a certified top set. Proofs:
+docs/reference/scores.md.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

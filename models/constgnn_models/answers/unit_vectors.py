@@ -1,4 +1,4 @@
-"""A last layer that is normalised. Proof: "Unit vectors" in docs/proof.md."""
+"""A last layer that is normalised. Proof: "Unit vectors" in docs/design/proof.md."""
 
 import math
 from dataclasses import replace

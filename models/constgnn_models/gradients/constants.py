@@ -1,4 +1,4 @@
-"""How far each layer's draws can move the gradient. Proof: "Constants" in docs/proof-gradients.md."""
+"""How far each layer's draws can move the gradient. Proof: "Constants" in docs/design/proof-gradients.md."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Sample sizes, fixed before any draw. "The plan and the budget" in docs/proof-gradients.md."""
+"""Sample sizes, fixed before any draw. "The plan and the budget" in docs/design/proof-gradients.md."""
 
 import math
 

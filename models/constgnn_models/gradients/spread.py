@@ -1,4 +1,6 @@
-"""The last layer's bound, from the spread of its draws: "Stopping early" in docs/proof-gradients.md."""
+"""The last layer's bound, from the spread of its draws: "Stopping early" in
+docs/design/proof-gradients.md.
+"""
 
 import math
 

@@ -27,7 +27,8 @@ PRODUCT = through("a product", Product())
 _Make = Callable[..., Call]
 """From the patterns of a group to the call that gives its results, end to end."""
 _NO_STEP = (
-    "no step computes it, and docs/models.md lists those that there are. If it only prepares the features, "
+    "no step computes it, and docs/reference/models.md lists those that there are. "
+    "If it only prepares the features, "
     "apply it before you load them"
 )
 _HUGE = 3e38

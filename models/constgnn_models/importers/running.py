@@ -134,7 +134,8 @@ def cannot_run(run: Run) -> InvalidRequest:
         )
     return InvalidRequest(
         f"cannot run the module on a test graph{f' with the types {types}' * probe.typed}{given}{line} "
-        f"({run.error!r:.300}). docs/pyg.md lists what its parameters get, by name. To call it otherwise, "
+        f"({run.error!r:.300}). docs/reference/importing.md lists what its parameters get, by name. "
+        "To call it otherwise, "
         "name a method with --forward, or pass "
         "forward=lambda module, x, edge_index: module.encode(x, edge_index)"
         + whole

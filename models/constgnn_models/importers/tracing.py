@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -104,10 +104,10 @@ class Tracer(TorchFunctionMode):
     @contextmanager
     def following(self) -> Iterator[None]:
         """PyG's own functions are no torch functions, so their calls are found as a profiler finds them."""
-        from torch_geometric import backend
-
+        pyg = sys.modules.get("torch_geometric")  # a module of plain torch needs none
+        backend: Any = pyg.backend if pyg else SimpleNamespace(use_segment_matmul=None)
         profiler, grouping, backend.use_segment_matmul = sys.getprofile(), backend.use_segment_matmul, False
-        sys.setprofile(partial(self._profile, pyg_layers.rules()))
+        sys.setprofile(partial(self._profile, pyg_layers.rules() if pyg else {}))
         try:
             with self:
                 yield

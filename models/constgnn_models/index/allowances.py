@@ -1,4 +1,6 @@
-"""How far a published message may drift: the index's policy. Proof: "Allowances" in docs/proof-index.md."""
+"""How far a published message may drift: the index's policy. Proof: "Allowances" in
+docs/design/proof-index.md.
+"""
 
 import math
 from collections.abc import Sequence

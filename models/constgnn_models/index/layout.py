@@ -1,7 +1,7 @@
 """The row of a node of one type at one level, and the values that follow from it.
 
 Level l works out the model's layer l. Exact answers make such rows and throw them away, and an index stores
-them: "Indexes" in docs/graph-format.md.
+them: "Indexes" in docs/reference/graph-format.md.
 """
 
 from collections.abc import Mapping
@@ -327,7 +327,9 @@ class Row:
         return allowance.drift * portion.at(records["degree"]) if portion and allowance.drift else 0.0
 
     def _held(self, value: Bounded) -> Bounded:
-        """As a row holds it. "Rounding" in docs/proof-index.md says why a tiny estimate starts again."""
+        """As a row holds it. "Rounding" in docs/design/proof-index.md says why a tiny estimate starts
+        again.
+        """
         rows, errors = value.kept_as(self._held_as)
         if self._restarts:
             tiny = errors[ROUNDED] <= ROUNDING * (sizes := lengths(rows))

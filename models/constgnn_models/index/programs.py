@@ -1,4 +1,4 @@
-"""Messages that a program works out for each edge: "Any message" in docs/proof-index.md."""
+"""Messages that a program works out for each edge: "Any message" in docs/design/proof-index.md."""
 
 from typing import Any
 

@@ -1,4 +1,6 @@
-"""The sampler, centred on an index whose rows share one bound. Proof: "Residuals" in docs/proof-index.md."""
+"""The sampler, centred on an index whose rows share one bound. Proof: "Residuals" in
+docs/design/proof-index.md.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

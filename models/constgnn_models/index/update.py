@@ -1,4 +1,4 @@
-"""Keeping an index true through a batch of changes. Proof: "A write" in docs/proof-index.md."""
+"""Keeping an index true through a batch of changes. Proof: "A write" in docs/design/proof-index.md."""
 
 from collections.abc import Sequence
 from functools import partial

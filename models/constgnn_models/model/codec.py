@@ -1,4 +1,4 @@
-"""A model as a header and named tensors. The names here are stored: docs/model-format.md."""
+"""A model as a header and named tensors. The names here are stored: docs/reference/model-format.md."""
 
 from collections.abc import Iterable
 from functools import partial

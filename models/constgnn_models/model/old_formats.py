@@ -1,4 +1,6 @@
-"""Reading the models of formats 1 and 2, which docs/model-format.md describes. Nothing writes them."""
+"""Reading the models of formats 1 and 2, which docs/reference/model-format.md describes. Nothing writes
+them.
+"""
 
 from typing import Any
 

@@ -1,4 +1,6 @@
-"""Average independent draws from [0, 1] until the mean is certified: "Stopping" in docs/proof-balls.md."""
+"""Average independent draws from [0, 1] until the mean is certified: "Stopping" in
+docs/design/proof-balls.md.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A lower bound on the randomized Benjamini-Schramm distance: "Distance" in docs/proof-balls.md."""
+"""A lower bound on the randomized Benjamini-Schramm distance: "Distance" in docs/design/proof-balls.md."""
 
 import math
 from typing import NamedTuple

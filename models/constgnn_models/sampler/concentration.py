@@ -1,4 +1,4 @@
-"""Concentration bounds, as functions of numbers. Each names its section of docs/proof.md.
+"""Concentration bounds, as functions of numbers. Each names its section of docs/design/proof.md.
 
 A failure probability d is passed as its `log_term`, ln(1/d), so that small shares cannot underflow.
 """

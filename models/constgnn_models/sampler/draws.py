@@ -1,4 +1,6 @@
-"""Algorithms 2 and 3 of Sato et al.: the sampled network of docs/proof.md, evaluated where it is reached."""
+"""Algorithms 2 and 3 of Sato et al.: the sampled network of docs/design/proof.md, evaluated where it is
+reached.
+"""
 
 from collections.abc import Callable
 

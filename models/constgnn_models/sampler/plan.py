@@ -1,4 +1,4 @@
-"""Sample sizes and shares of epsilon and delta, fixed before any draw. "The plan" in docs/proof.md."""
+"""Sample sizes and shares of epsilon and delta, fixed before any draw. "The plan" in docs/design/proof.md."""
 
 import math
 from collections.abc import Callable

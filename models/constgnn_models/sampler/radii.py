@@ -1,4 +1,4 @@
-"""Balls that hold every hidden vector, sampled or exact. Proof: "Radii" in docs/proof.md."""
+"""Balls that hold every hidden vector, sampled or exact. Proof: "Radii" in docs/design/proof.md."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,9 @@ _LARGEST = 1e30
 _UNIT = 2.0**-24
 """The most that float32 loses in one operation, as a share of the result."""
 SPARE = 1 / 16
-"""A sampled model's rounding counts against its bound only above this share of epsilon: see docs/proof.md."""
+"""A sampled model's rounding counts against its bound only above this share of epsilon: see
+docs/design/proof.md.
+"""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Radii:
     rounding: float
     """A generous estimate of float32 rounding in an output. It follows the size of each product's inputs."""
     likely: float
-    """A sober one, which decides when float64 is needed: "Rounding" in docs/proof.md."""
+    """A sober one, which decides when float64 is needed: "Rounding" in docs/design/proof.md."""
     signal: float
     """How large an output can be for reasons other than the features' distance from zero."""
 

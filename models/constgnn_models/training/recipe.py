@@ -1,4 +1,4 @@
-"""What can be chosen about a GraphSAGE and its training. docs/training.md explains each field."""
+"""What can be chosen about a GraphSAGE and its training. docs/reference/training.md explains each field."""
 
 import math
 from collections.abc import Callable

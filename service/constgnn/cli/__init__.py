@@ -47,10 +47,15 @@ for commands in (
     app.add_typer(commands.app)
 
 
+def _leave_quickly() -> None:
+    """torch's optimisers import triton, which reports all that is not collected as a leak."""
+    (gc.unfreeze if "triton" in sys.modules else gc.freeze)()
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the collector would walk the libraries while they load, and again at the exit
         gc.set_threshold(_SELDOM)
-        atexit.register(gc.freeze)
+        atexit.register(_leave_quickly)
     try:
         app(arguments, prog_name="constgnn")
     except (ConstgnnError, OSError) as error:

@@ -31,7 +31,7 @@ Assume = Annotated[
     Path | None, Option(help="A JSON file with a batch of changes. Answer as if it had been applied.")
 ]
 BestEffort = Annotated[
-    bool, Option("--best-effort", help="Past --max-queries, give a larger bound, not an error.")
+    bool, Option("--best-effort", help="If --max-queries is too low, return a larger bound and not an error.")
 ]
 Threshold = Annotated[float | None, Option(help="Ask whether --label is likelier than this.")]
 Label = Annotated[str | None, Option(help="The class that --threshold is about.")]
@@ -51,7 +51,9 @@ def score(
         str | None,
         Option(help="In place of ids: all other nodes of this type. The cost grows with the type."),
     ] = None,
-    top: Annotated[int | None, Option(help="Give only the best so many, and try to certify the set.")] = None,
+    top: Annotated[
+        int | None, Option(help="Return only this many, and try to prove that they are the best.")
+    ] = None,
     exclude_neighbors: Annotated[
         bool, Option("--exclude-neighbors", help="Leave out those that share an edge with the source.")
     ] = False,
@@ -98,7 +100,7 @@ def classify_node(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Class probabilities, as one line of JSON a node. Exits with 1 if any node failed."""
+    """Print each node's class probabilities as a line of JSON. Exit with 1 if any node fails."""
     body: dict[str, Any] = {
         "nodes": nodes,
         "threshold": threshold,
@@ -135,7 +137,7 @@ def classify_edge(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Class probabilities for a new edge, as one line of JSON. Nothing is written."""
+    """Print the class probabilities of a new edge as JSON. The edge is not written."""
     from constgnn.results import error_of
 
     edge = _edge(source, target, relation, time, features)
@@ -170,7 +172,7 @@ def explain(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """The edges whose removal would move a node's class most, or a new edge's, as one line of JSON."""
+    """List the edges whose removal would most change the class of a node, or of a new edge."""
     if target is None and (features or time or relation):
         raise InvalidRequest("--features, --time and --relation describe an edge: give its target too")
     body: dict[str, Any] = (
@@ -192,12 +194,12 @@ def neighbors(
     node: Annotated[str, Argument(help="A node's id.")],
     relation: Annotated[str | None, Option(help="List only this relation.")] = None,
     offset: Annotated[int, Option(help="Where the page starts.")] = 0,
-    limit: Annotated[int, Option(help="Its length, at most 10,000.")] = 100,
+    limit: Annotated[int, Option(help="The length of the page, at most 10,000.")] = 100,
     graph: GraphName = "default",
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """One page of the nodes whose edges point to a node."""
+    """Print one page of the nodes whose edges point to a node."""
     query = {"graph": graph, "node": node, "relation": relation, "offset": offset, "limit": limit}
     with (opened := open_home(home, store_url)).store:
         _print(_perform(opened, "GET /graphs/{graph}/neighbors/{node}", query))

@@ -17,7 +17,9 @@ def distance(
     first: Annotated[str, Argument(help="A stored graph's name.")],
     second: Annotated[str, Argument(help="The graph to compare it with.")],
     delta: Annotated[float, Option(help="The chance allowed that the bound is too high.")] = 0.05,
-    draws: Annotated[int, Option(min=2, max=10**7, help="From each graph, at each radius.")] = 4000,
+    draws: Annotated[
+        int, Option(min=2, max=10**7, help="How many samples to take from each graph at each radius.")
+    ] = 4000,
     radius: Annotated[int, Option(min=1, max=4, help="The largest radius compared.")] = 3,
     seed: Seed = None,
     as_json: Annotated[bool, Option("--json", help="Print one line of JSON.")] = False,

@@ -84,9 +84,12 @@ def embed(
     seed: Seed = None,
     max_queries: MaxQueries = None,
     best_effort: Annotated[
-        bool, Option("--best-effort", help="Past --max-queries, give a larger bound, not an error.")
+        bool,
+        Option("--best-effort", help="If --max-queries is too low, return a larger bound and not an error."),
     ] = False,
-    threads: Annotated[int | None, Option(help="Batches embedded at once.", show_default="all cores")] = None,
+    threads: Annotated[
+        int | None, Option(help="How many batches are embedded at once.", show_default="all cores")
+    ] = None,
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,

@@ -39,7 +39,10 @@ def evaluate(
     labels: Annotated[Path, Option(help="A table of node ids, or of edges, with their true labels.")],
     epsilon: Annotated[
         list[float] | None,
-        Option(help="On each probability. Repeat it for several.", show_default="0.2 to 0"),
+        Option(
+            help="An error to allow in each probability. Repeat it to compare several.",
+            show_default="0.2 to 0",
+        ),
     ] = None,
     threshold: Threshold = None,
     label: Label = None,
@@ -63,7 +66,7 @@ def evaluate(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """A classifier's accuracy, AUC, share certified and cost, at each of several epsilons."""
+    """Print a classifier's accuracy, AUC, share of certified answers and cost, at several epsilons."""
     import numpy as np
 
     from constgnn.operations.certificates import class_number

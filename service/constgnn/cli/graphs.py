@@ -29,8 +29,12 @@ if TYPE_CHECKING:
 
 app = Typer()
 
-Directed = Annotated[bool, Option("--directed", help="A node aggregates only the edges into it.")]
-NeighborMeans = Annotated[bool, Option(help="Keep hubs' mean neighbour features: cheaper answers.")]
+Directed = Annotated[
+    bool, Option("--directed", help="Messages flow from source to target only, and not both ways.")
+]
+NeighborMeans = Annotated[
+    bool, Option(help="Store the mean features of each hub's neighbours, which speeds up sampling.")
+]
 
 
 class FillChoice(StrEnum):
@@ -69,18 +73,19 @@ def load(
     ] = None,
     source_column: SourceColumn = None,
     target_column: TargetColumn = None,
-    id_column: Annotated[str | None, Option(help="Of the feature table.")] = None,
+    id_column: Annotated[str | None, Option(help="The column of node ids in the --features table.")] = None,
     feature_columns: Annotated[
-        str | None, Option(help="Of the feature table, or GraphML node attributes: age,balance or 2..9.")
+        str | None,
+        Option(help="The columns or GraphML attributes to use as node features: age,balance or 2..9."),
     ] = None,
     no_id_column: Annotated[
         bool, Option("--no-id-column", help="Row i of the feature table is node i.")
     ] = False,
     weight_column: Annotated[
-        str | None, Option(help="Of the edge table, or a GraphML edge attribute.")
+        str | None, Option(help="The column or GraphML attribute that holds the edge weights.")
     ] = None,
     edge_id_column: Annotated[
-        str | None, Option(help="Of the edge table. A write of this id replaces the edge.")
+        str | None, Option(help="The column of edge ids. Writing an id again replaces its edge.")
     ] = None,
     edge_feature_columns: EdgeFeatureColumns = None,
     time_column: TimeColumn = None,
@@ -133,7 +138,10 @@ def load(
         Option(case_sensitive=False, help="What a missing feature becomes.", show_default="the load stops"),
     ] = None,
     clip: Annotated[
-        float | None, Option(metavar="RADIUS", help="Pull feature rows to within this of the median row.")
+        float | None,
+        Option(
+            metavar="RADIUS", help="Move outlying feature rows to within this distance of the median row."
+        ),
     ] = None,
     neighbor_means: NeighborMeans = True,
     replace: Annotated[bool, Option("--replace", help="Replace a graph of this name.")] = False,
@@ -203,7 +211,8 @@ def create(
     features: Annotated[str, Option(help="How many features each node has. With types: user=2,shop=0.")],
     directed: Directed = False,
     relation: Annotated[
-        list[str] | None, Option(metavar="SOURCE:NAME:TARGET", help="With types. Repeat it for more.")
+        list[str] | None,
+        Option(metavar="SOURCE:NAME:TARGET", help="A relation between two types. Repeat it for more."),
     ] = None,
     weighted: Annotated[bool, Option("--weighted", help="Edges have weights.")] = False,
     duplicates: Annotated[

@@ -32,9 +32,11 @@ def import_model(
     source: Annotated[str, Option("--from", help="The library that trained it: pyg or dgl.")],
     aggregator: Annotated[
         str,
-        Option(help="mean; gcn, a mean that includes the node itself; pool (max); symmetric, for GCNConv."),
+        Option(
+            help="The aggregation: mean, gcn (a mean with self-loops), pool (max) or symmetric (GCNConv)."
+        ),
     ],
-    activation: Annotated[str, Option(help="Between layers: relu, sigmoid, tanh or none.")],
+    activation: Annotated[str, Option(help="The activation between layers: relu, sigmoid, tanh or none.")],
     final_activation: Annotated[
         str,
         Option(help="After the last convolution, before any head. softmax or log_softmax ends a classifier."),
@@ -43,11 +45,13 @@ def import_model(
     normalize_at: Annotated[
         str | None,
         Option(
-            help="before the activation, like normalize=True, or after it, like F.normalize at the end.",
+            help="Whether L2 normalisation comes before the activation (normalize=True) or after it.",
             show_default="before for pyg, after for dgl",
         ),
     ] = None,
-    batch_norm_at: Annotated[str, Option(help="before the activation, or after it.")] = "before",
+    batch_norm_at: Annotated[
+        str, Option(help="Whether BatchNorm comes before or after the activation.")
+    ] = "before",
     batch_norm_eps: Annotated[float, Option(help="The eps of the BatchNorm layers.")] = 1e-5,
     classes: Classes = "",
     model: ModelName = "default",

@@ -18,19 +18,20 @@ def index(
     tolerance: Annotated[
         float | None,
         Option(
-            help="The most that an answer from one row may err. Lower makes writes dearer.",
+            help="The largest error of an answer from the index. A lower one makes writes slower.",
             show_default="a hundredth of the typical norm",
         ),
     ] = None,
     drop: Annotated[bool, Option("--drop", help="Delete the model's index.")] = False,
     sole_writer: Annotated[
-        bool, Option("--sole-writer", help="Of a graph attached in Neo4j: only constgnn changes it.")
+        bool,
+        Option("--sole-writer", help="For an attached Neo4j graph: promise that only constgnn changes it."),
     ] = False,
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Index a model on a graph, so that one row answers any node. Every write keeps the index true."""
+    """Store each node's embedding under a model. Every write then keeps it within the tolerance."""
     if drop and tolerance is not None:
         raise InvalidRequest("--drop takes no --tolerance: to change it, build the index again")
     from constgnn.operations.indexing import build_index, drop_index, index_line

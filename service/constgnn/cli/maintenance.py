@@ -46,11 +46,11 @@ def copy(
 def check(
     graph: GraphName = "default",
     repair: Annotated[bool, Option("--repair", help="Correct what differs. Writers wait meanwhile.")] = False,
-    shrink: Annotated[bool, Option("--shrink", help="Repair, and shrink the feature ball to fit.")] = False,
+    shrink: Annotated[bool, Option("--shrink", help="Repair, and shrink the feature radius to fit.")] = False,
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Recompute degrees, neighbour means and indexes, and test the feature ball. Fails if any differs."""
+    """Check a graph's lists, means, indexes and feature radius. Exit with 1 if anything is wrong."""
     from constgnn_storage.stores.check import check_graph
 
     with (
@@ -92,7 +92,7 @@ def limit(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Set how far a graph's feature ball may grow. A write of features beyond it is refused."""
+    """Limit how far new features may lie from the centre of the others. Writes beyond it are refused."""
     try:
         number = None if radius.lower() == "none" else float(radius)
     except ValueError:
@@ -128,7 +128,7 @@ def window(
 
 @app.command()
 def compact(graph: GraphName = "default", home: Home = None, store_url: StoreUrl = None) -> None:
-    """Fold an embedded graph's log into its arrays now, and erase every trace of removed nodes."""
+    """Rewrite an embedded graph's files without its log of changes, and erase removed nodes."""
     from constgnn_storage.stores.embedded import EmbeddedStore
 
     with (place := open_home(home, store_url)).store as store, progress_bars() as progress:

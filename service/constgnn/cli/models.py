@@ -82,7 +82,7 @@ def inspect(
     home: Home = None,
     store_url: StoreUrl = None,
 ) -> None:
-    """Say whether a model can be approximated, how large its embeddings are, and what each epsilon costs."""
+    """Describe a graph and a model: its versions, its embeddings' size, and the cost of each epsilon."""
     from constgnn.operations.advice import index_advice
     from constgnn.operations.indexing import index_line
     from constgnn.operations.listings import describe_graph, describe_index, describe_model, model_line
@@ -168,7 +168,7 @@ def _print_costs(estimator: "Estimator", nodes: list[str], delta: float, max_que
         fitting = spent[np.isfinite(spent)]
         print(
             f"Answers are exact, or refused past --max-queries: {len(fitting):,} of {len(spent):,} nodes "
-            f"fit, and the dearest took {fitting.max(initial=0):,.0f} queries."
+            f"fit, and the costliest took {fitting.max(initial=0):,.0f} queries."
         )
         return
     if sampler.view.unit:

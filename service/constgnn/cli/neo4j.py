@@ -68,7 +68,8 @@ def attach(
     neighbor_means: Annotated[
         bool | None,
         Option(
-            help="Keep hubs' mean features, which other writers leave stale unnoticed.", show_default="no"
+            help="Store the mean features of each hub's neighbours. Other writers do not update them.",
+            show_default="no",
         ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be added, and stop.")] = False,
@@ -136,7 +137,7 @@ def mirror(
     time_property: Annotated[str | None, Option(help="The property with a relationship's time.")] = None,
     window: Window = None,
     graph: GraphName = "default",
-    neighbor_means: Annotated[bool, Option(help="Keep hubs' mean features: cheaper answers.")] = True,
+    neighbor_means: Annotated[bool, Option(help="Store the mean features of each hub's neighbours.")] = True,
     replace: Annotated[bool, Option("--replace", help="Replace a graph of that name.")] = False,
     seed: Seed = None,
     home: Home = None,

@@ -12,17 +12,21 @@ if TYPE_CHECKING:
     from constgnn.operations import engine, home
 
 Home = Annotated[
-    Path | None, Option(help="Folder of the models and the embedded store.", show_default="your data folder")
+    Path | None,
+    Option(help="The folder that holds the models and the embedded store.", show_default="your data folder"),
 ]
 StoreUrl = Annotated[
     str | None, Option("--store", help="The URL of a Redis or Neo4j store.", show_default="embedded")
 ]
 GraphName = Annotated[str, Option("--graph", envvar="CONSTGNN_GRAPH", help="The graph's name.")]
 ModelName = Annotated[str, Option("--model", envvar="CONSTGNN_MODEL", help="The model's name, or name@hash.")]
-Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")]
-Port = Annotated[int | None, Option(help="0 picks a free port.", show_default="8000")]
+Device = Annotated[
+    str | None, Option(help="Where to compute: auto, cpu, cuda or cuda:N.", show_default="auto")
+]
+Port = Annotated[int | None, Option(help="The port to listen on. 0 picks a free one.", show_default="8000")]
 MaxQueries = Annotated[
-    int | None, Option(help="The most that one answer may spend.", show_default="10000000")
+    int | None,
+    Option(help="The most reads of the graph (queries) that one answer may make.", show_default="10000000"),
 ]
 Epsilon = Annotated[float, Option(help="The largest error allowed. 0 asks for the exact answer.")]
 Delta = Annotated[float, Option(help="The chance allowed that the error is larger.")]
@@ -39,12 +43,14 @@ Promote = Annotated[
 ]
 Separator = Annotated[
     str | None,
-    Option(help="What parts the columns of a text table, such as :: or tab.", show_default="detected"),
+    Option(help="What separates the columns of a text table, such as :: or tab.", show_default="detected"),
 ]
-LabelColumn = Annotated[str | None, Option(help="Of the --labels table: a name, or a number from 1.")]
-IdColumn = Annotated[str | None, Option(help="Of the --labels table.")]
+LabelColumn = Annotated[
+    str | None, Option(help="The column of labels in --labels, by name or by number from 1.")
+]
+IdColumn = Annotated[str | None, Option(help="The column of node ids in --labels.")]
 NodeType = Annotated[str | None, Option(help="The type of the nodes in --labels, if their ids leave it out.")]
-Seed = Annotated[int | None, Option(min=0, max=2**64 - 1, help="Drives every draw.")]
+Seed = Annotated[int | None, Option(min=0, max=2**64 - 1, help="The seed of the random sampling.")]
 
 
 def one_thread_a_product() -> None:
@@ -65,12 +71,18 @@ def open_engine(home: Path | None, store: str | None, **options: Any) -> "engine
     return Engine(open_home(home, store, **options).settings)
 
 
-SourceColumn = Annotated[str | None, Option(help="Of the edge table: a name, or a number from 1.")]
-TargetColumn = Annotated[str | None, Option(help="Of the edge table.")]
-EdgeFeatureColumns = Annotated[str | None, Option(help="Of the edge table: amount,fee or 3..9.")]
-TimeColumn = Annotated[str | None, Option(help="Of the edge table: dates in ISO 8601, or numbers.")]
+SourceColumn = Annotated[
+    str | None, Option(help="The column of the edges' sources, by name or by number from 1.")
+]
+TargetColumn = Annotated[str | None, Option(help="The column of the edges' targets.")]
+EdgeFeatureColumns = Annotated[
+    str | None, Option(help="The columns to use as edge features: amount,fee or 3..9.")
+]
+TimeColumn = Annotated[
+    str | None, Option(help="The column of the edges' times, as ISO 8601 dates or as numbers.")
+]
 Window = Annotated[
-    str | None, Option(help="An edge leaves once it is this much older than the latest: a number, or 90d.")
+    str | None, Option(help="Drop an edge once it is this much older than the newest: a number, or 90d.")
 ]
 
 

@@ -18,7 +18,9 @@ def serve(
     host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: Port = None,
     device: Device = None,
-    workers: Annotated[int | None, Option(help="Processes, each with one worker.", show_default="1")] = None,
+    workers: Annotated[
+        int | None, Option(help="How many processes answer requests.", show_default="1")
+    ] = None,
     max_queries: MaxQueries = None,
     allow_no_keys: Annotated[
         bool, Option("--allow-no-keys", help="Listen beyond loopback although no access key is set.")
@@ -55,7 +57,7 @@ def demo(
         Path | None, Option(help="Keep the demo here.", show_default="a temporary folder")
     ] = None,
 ) -> None:
-    """Generate a graph with hubs, index a model on it, show cost and error against degree, and serve it."""
+    """Generate a graph with hubs, train and index a model on it, show what answers cost, and serve it."""
     from constgnn.cli import demo
     from constgnn.http import server
     from constgnn.operations.engine import Engine
@@ -69,7 +71,7 @@ def demo(
         with listener:
             engine = Engine(settings)
             print(
-                "Generating a graph, and indexing an untrained GraphSAGE. A first run also compiles kernels.",
+                "Generating graphs and training models on them. A first run also compiles kernels.",
                 flush=True,
             )
             with progress_bars() as progress:
@@ -86,7 +88,7 @@ def demo(
             nodes = demo.shown_nodes(estimator.graph)
             print_table(demo.COLUMNS, demo.rows(estimator, nodes, index.tolerance))
             print(f"Serving until Ctrl-C. Open {url} in a browser, or try:\n")
-            for hub, epsilon in product(nodes[-1:], (index.tolerance, index.tolerance / 10)):
+            for hub, epsilon in product(nodes[-1:], (index.tolerance, index.tolerance / 4)):
                 print(f"""  curl {url}/embed/{hub} -d '{{"epsilon": {epsilon:g}, "delta": 0.05}}'""")
             print(f"  curl {url}/classify-graph -X POST\n", flush=True)
             server.serve(settings, listener)

@@ -50,10 +50,12 @@ def sage(
     ] = None,
     graph: GraphName = "default",
     model: Annotated[str, Option(envvar="CONSTGNN_MODEL", help="The model's name.")] = "default",
-    aggregator: Annotated[str, Option(help="mean or gcn.")] = Recipe.aggregator,
+    aggregator: Annotated[
+        str, Option(help="The aggregation: mean, or gcn to include the node itself.")
+    ] = Recipe.aggregator,
     layers: Annotated[int, Option(help="The depth. Each layer multiplies the cost.")] = Recipe.layers,
     hidden: Annotated[int, Option(help="The width of each layer, and of the embedding.")] = Recipe.hidden,
-    activation: Annotated[str, Option(help="relu, sigmoid or tanh.")] = Recipe.activation,
+    activation: Annotated[str, Option(help="The activation: relu, sigmoid or tanh.")] = Recipe.activation,
     max_norm: Annotated[
         float | None,
         Option(
@@ -62,12 +64,14 @@ def sage(
         ),
     ] = Recipe.max_norm,
     steps: Annotated[int, Option(help="The most steps to take.")] = Recipe.steps,
-    batch: Annotated[int, Option(help="Examples in a step.")] = Recipe.batch,
-    fanout: Annotated[int, Option(help="Neighbours drawn for a node in each layer.")] = Recipe.fanout,
-    learning_rate: float = Recipe.learning_rate,
-    weight_decay: float = Recipe.weight_decay,
-    dropout: float = Recipe.dropout,
-    validation: Annotated[float, Option(help="The share held out to pick the step.")] = Recipe.validation,
+    batch: Annotated[int, Option(help="How many examples each step uses.")] = Recipe.batch,
+    fanout: Annotated[int, Option(help="How many neighbours a node samples in each layer.")] = Recipe.fanout,
+    learning_rate: Annotated[float, Option(help="AdamW's learning rate.")] = Recipe.learning_rate,
+    weight_decay: Annotated[float, Option(help="AdamW's weight decay.")] = Recipe.weight_decay,
+    dropout: Annotated[float, Option(help="The rate of dropout.")] = Recipe.dropout,
+    validation: Annotated[
+        float, Option(help="The share of the examples that is held out for validation.")
+    ] = Recipe.validation,
     patience: Annotated[int, Option(help="Stop after this many validations with no gain.")] = Recipe.patience,
     seed: Seed = Recipe.seed,
     index: WithIndex = None,
@@ -146,19 +150,23 @@ def rbs(
     model: Annotated[
         str | None, Option(help="The model's name.", show_default="rbs, or with --labels default")
     ] = None,
-    radius: Annotated[int, Option(min=1, help="Rounds of sampling in a ball.")] = 2,
-    branching: Annotated[int, Option(min=1, help="Neighbours that each entry draws in a round.")] = 5,
-    balls: Annotated[int, Option(min=1, help="Balls in a draw.")] = 3,
-    inputs: Annotated[str, Option(help="Of a vertex: none, degree, labels, features or auto.")] = "auto",
-    epochs: Annotated[int, Option(min=1)] = 60,
+    radius: Annotated[int, Option(min=1, help="How many hops a sampled neighbourhood (a ball) reaches.")] = 2,
+    branching: Annotated[int, Option(min=1, help="How many neighbours a node samples at each hop.")] = 5,
+    balls: Annotated[int, Option(min=1, help="How many balls make up one sample of the graph.")] = 3,
+    inputs: Annotated[str, Option(help="A node's input: none, degree, labels, features or auto.")] = "auto",
+    epochs: Annotated[int, Option(min=1, help="How many passes to make over the examples.")] = 60,
     hidden: Annotated[int, Option(min=2, max=1024, help="The GIN's width.")] = 64,
     layers: Annotated[int, Option(min=1, max=16, help="The GIN's depth.")] = 3,
-    validation: Annotated[float, Option(min=0, max=0.9, help="The share held out to pick the epoch.")] = 0.1,
+    validation: Annotated[
+        float, Option(min=0, max=0.9, help="The share that is held out for validation.")
+    ] = 0.1,
     seed: Seed = 0,
     device: Device = None,
     home: Home = None,
     store_url: StoreUrl = None,
-    draws: Annotated[int, Option(min=1, max=32, help="Draws of an example that the loss averages.")] = 1,
+    draws: Annotated[
+        int, Option(min=1, max=32, help="How many samples of an example the loss averages.")
+    ] = 1,
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
     separator: Separator = None,

@@ -1,1 +1,1 @@
-"""Embeddings of many nodes, on every core, to files. docs/export.md has the formats."""
+"""Embeddings of many nodes, on every core, to files. docs/reference/export.md has the formats."""

@@ -1,4 +1,6 @@
-"""The nodes whose rows in an earlier export are out of date. Proof: "Only what changed" in docs/export.md."""
+"""The nodes whose rows in an earlier export are out of date. Proof: "Only what changed" in
+docs/reference/export.md.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,5 @@
-"""What earlier runs of `--changed-since` saw of an index. It is stored: "The ledger" in docs/export.md.
+"""What earlier runs of `--changed-since` saw of an index. It is stored: "The ledger" in
+docs/reference/export.md.
 
 A version number cannot say what a consumer holds, since a failover or a restore gives it to another state of
 the graph. So each run notes a hash of every row, and the next one compares.

@@ -15,9 +15,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from constgnn.http.arrow import arrow_reply
 from constgnn.http.bodies import read_body
 from constgnn.http.caller import Caller
-from constgnn.http.wire import PROBLEM, check_json, check_path, read_query, refuse, reply
+from constgnn.http.wire import check_json, check_path, read_query, refusals, refuse, reply
 from constgnn.operations.changes import changes_of, describe_change
-from constgnn.operations.schemas.embeddings import ARROW, BatchReply, Problem
+from constgnn.operations.schemas.embeddings import ARROW, BatchReply
 from constgnn.operations.schemas.problems import document, problem
 from constgnn.operations.schemas.stores import ChangesBody, CreateBody
 from constgnn.operations.table import ASK, LOOK, OPERATIONS, WRITE, Operation
@@ -56,7 +56,6 @@ class Shortcut:
 
 def add_routes(app: FastAPI) -> None:
     register_url_convertor("id", _IdConvertor())
-    refusal = {"description": "A refusal", "content": {PROBLEM: {"schema": Problem.model_json_schema()}}}
     for route, operation in OPERATIONS.items():
         method, path = route.split()
         app.router.add_api_route(
@@ -68,7 +67,7 @@ def add_routes(app: FastAPI) -> None:
             tags=[operation.tag],
             status_code=status,
             response_model=operation.reply,
-            responses={"4XX": refusal, 503: refusal} | _ALSO_ARROW.get(operation.reply, {}),
+            responses=refusals() | _ALSO_ARROW.get(operation.reply, {}),
             openapi_extra=_request(path, operation),
             route_class_override=_DirectRoute,
         )
@@ -125,7 +124,8 @@ def _request(path: str, operation: Operation) -> dict[str, Any]:
     """What FastAPI cannot tell from an endpoint that reads the request itself."""
     text = {"in": "path", "required": True, "schema": {"type": "string"}}
     gaps = re.findall(r"{(\w+)}", path)
-    written = "transfers" if operation.body is CreateBody else "payments"  # the demo has only the second
+    # The example of DELETE removes only what that of PUT has made.
+    written = "transfers" if operation.body in (CreateBody, None) else "payments"
     examples = _EXAMPLES | {"graph": written if operation.access is WRITE else "default"}
     names = [{"name": name, **text, "example": examples[name]} for name in gaps]
     entry: dict[str, Any] = {"parameters": names} if names else {}

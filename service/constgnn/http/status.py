@@ -5,8 +5,8 @@ from fastapi.concurrency import run_in_threadpool
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
-from constgnn.http.wire import reply
-from constgnn.operations.schemas.embeddings import Problem, example
+from constgnn.http.wire import refusals, reply
+from constgnn.operations.schemas.embeddings import example
 
 router = APIRouter(tags=["status"])
 
@@ -23,14 +23,14 @@ async def healthz() -> Response:
     return reply({"status": "ok"})
 
 
-@router.get("/readyz", response_model=Health, responses={503: {"model": Problem}})
+@router.get("/readyz", response_model=Health, responses=refusals(503))
 def readyz(request: Request) -> Response:
     """200 while the kernels are warm, the worker runs, the store answers, and all that is stored opens."""
     request.app.state.readiness.check()
     return reply({"status": "ready"})
 
 
-@router.get("/metrics", response_class=Response)
+@router.get("/metrics", response_class=Response, responses=refusals(401, 403))
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
     request.app.state.metrics.flush()

@@ -7,7 +7,8 @@ from urllib.parse import unquote
 from fastapi import Request, Response
 from pydantic_core import to_json
 
-from constgnn.operations.schemas.embeddings import Body
+from constgnn.operations.schemas.embeddings import Body, Problem
+from constgnn.operations.schemas.problems import STATUSES, codes_of
 from constgnn.operations.work import to_text
 from constgnn_storage.errors import InvalidRequest
 
@@ -50,3 +51,15 @@ def refuse(problem: dict[str, Any], headers: Mapping[str, str] | None = None) ->
     """`Gate` reads the code from the `Constgnn-Code` header, to count and log it."""
     headers = {**(headers or {}), **_ADVICE.get(problem["status"], {}), "Constgnn-Code": problem["code"]}
     return Response(to_json(problem), problem["status"], headers, PROBLEM)
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For OpenAPI: these, or all. Swagger UI calls a status undocumented if only a range covers it."""
+    content = {PROBLEM: {"schema": Problem.model_json_schema()}}
+    return {
+        status: {
+            "description": f"A refusal, with the code {' or '.join(codes_of(status))}",
+            "content": content,
+        }
+        for status in statuses or STATUSES
+    }

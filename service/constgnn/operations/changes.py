@@ -24,10 +24,10 @@ def change_graph(home: Home, body: ChangesBody, graph: str) -> dict[str, Any]:
 
 
 def describe_change(accepted: Accepted) -> dict[str, Any]:
-    info, applied, expired, late = accepted
-    sizes = {"nodes": info.nodes, "edges": info.edge_count} | (
-        {"expired": expired, "late": late} if info.events else {}
-    )
+    info, applied, expired, late, index_rows = accepted
+    sizes = {"nodes": info.nodes, "edges": info.edge_count}
+    sizes |= {"expired": expired, "late": late} if info.events else {}
+    sizes |= {"index_rows": index_rows} if info.indexes else {}
     return {"graph": info.name, "graph_version": info.version, "applied": applied, **sizes}
 
 

@@ -29,7 +29,8 @@ _LOOKED_AT, _SHOWN = 1024, 48
 
 def graphs(home: Home) -> dict[str, Any]:
     """The stored graphs."""
-    return {"graphs": _entries(home.store.names(), lambda name: describe_graph(home.store.open(name).info))}
+    entries = _entries(home.store.names(), lambda name: describe_graph(home.store.open(name).info))
+    return {"graphs": entries, "home": str(home.folder.absolute())}
 
 
 def models(home: Home) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from constgnn_storage.errors import BudgetExceeded, NotApproximable
 from constgnn_storage.graph.index import Index
 from constgnn_storage.graph.oracles import ORACLES, StoredGraph
 from constgnn_storage.graph.seeds import derived
-from constgnn_storage.sampling.counted import CountedGraph, TooDear
+from constgnn_storage.sampling.counted import CountedGraph, TooCostly
 from constgnn_storage.stores.indexing import followed
 from constgnn_storage.writes import Changes, Effects, plan_changes
 from constgnn_storage.writes.assumed import AssumedGraph
@@ -132,7 +132,7 @@ def _effects(
         if index and planned:
             indexer = engine.store.need_indexer(info.name)
             effects = followed(effects, indexer.follow(index, Difference.of(graph, effects)))
-    except TooDear:
+    except TooCostly:
         if limits.most_queries < ask.max_queries:
             raise Postponed(f"it needs more than {limits.most_queries} queries") from None
         raise BudgetExceeded(

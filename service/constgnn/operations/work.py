@@ -143,7 +143,9 @@ class Work(NamedTuple):
 
 
 def _of_reading(results: Results, reading: int, spent: int) -> Results:
-    """Each reading that samples is one more chance of a miss: "Reading again" in docs/guarantee.md."""
+    """Each reading that samples is one more chance of a miss: "Reading again" in
+    docs/reference/guarantee.md.
+    """
     if reading == 1 or results.counts is None or "delta" not in results.shared:
         return results
     delta, forms = results.shared["delta"], zip(*map(results.column, ("exact", "query_budget")), strict=True)

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label takes text from a request. docs/operations.md lists them."""
+"""Prometheus metrics. No label takes text from a request. docs/reference/operations.md lists them."""
 
 import asyncio
 import collections
@@ -77,7 +77,7 @@ class Metrics:
         self._requests_ended, self._row_degrees = list[tuple[int, float]](), list[int]()
 
     def _updated(self, updates: list[IndexUpdate], seconds: float) -> None:
-        self._index_rows.observe(sum(len(rows.vertices) for each in updates for rows in each.rows.values()))
+        self._index_rows.observe(sum(each.row_count for each in updates))
         self._index_pushes.observe(sum(each.pushes for each in updates))
         self._index_time.observe(seconds)
         self._index_edges.inc(updates[0].edges if updates else 0)

@@ -1,7 +1,8 @@
 """Edges that have ids, features or times. Each is an *event*, and a *pair* of nodes may hold many.
 
 A pair is one entry of the neighbour lists, whose record has its number and its count of copies. Its events
-fill the slots from 0, in a table of *entries* that a store keeps unread: "Events" in docs/graph-format.md.
+fill the slots from 0, in a table of *entries* that a store keeps unread: "Events" in
+docs/reference/graph-format.md.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The seeds of requests that bring none: "Default draws" in docs/guarantee.md.
+"""The seeds of requests that bring none: "Default draws" in docs/reference/guarantee.md.
 
 A graph's own seed is a secret key. A reply shows only a keyed hash of it, which says nothing of the hash for
 any other version.

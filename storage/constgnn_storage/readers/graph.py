@@ -66,7 +66,8 @@ def read_graph(
     ids: pa.LargeStringArray | None = None,
     progress: Progress = no_progress,
 ) -> GraphData:
-    """Reads the formats of docs/loading.md. The features may map a file in `scratch`, so keep it until done.
+    """Reads the formats of docs/reference/loading.md. The features may map a file in `scratch`, so keep it
+    until done.
 
     `header` settles whether the edge file has one, and the feature file where that is unclear too.
     `ids` are the nodes, and name the rows of a feature matrix.

@@ -26,7 +26,7 @@ SAMPLE_LINES = 1000
 
 _OTHER_FORMATS = re.compile(r"<\?xml|<graphml|<gexf|\*vertices|graph *\[|[\[{]\s*([\[{\"]|$)", re.I)
 _FORMATS = "JSON, GEXF, GML and Pajek are not read. Save CSV, Parquet, .npy, .npz, .mtx or .graphml."
-_NAME_SEPARATOR = "Name what parts the columns with --separator."
+_NAME_SEPARATOR = "Name the columns' separator with --separator."
 _DECLARED = re.compile(r'"?sep=([\t;,|])"?[;,]*', re.I)
 """A first line that tells Excel the separator."""
 _RULE = re.compile(r"[-+|=:,;\s]*(--|==)[-+|=:,;\s]*")

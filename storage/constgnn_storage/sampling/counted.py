@@ -17,7 +17,7 @@ from constgnn_storage.sampling.meter import Meter
 _Result = TypeVar("_Result")
 
 
-class TooDear(Exception):
+class TooCostly(Exception):
     """The next read would pass the cap."""
 
 
@@ -95,4 +95,4 @@ class CountedGraph(StoredGraph):
     def _pay(self, **bill: int) -> None:
         self._meter.charge(**{oracle: np.array([count]) for oracle, count in bill.items()})
         if self._meter.refused:
-            raise TooDear
+            raise TooCostly

@@ -1,4 +1,5 @@
-"""The edges among sets of vertices, at a cost that no hub can raise: "Induced edges" in docs/proof-balls.md.
+"""The edges among sets of vertices, at a cost that no hub can raise: "Induced edges" in
+docs/design/proof-balls.md.
 
 Sets lie end to end: set i is `vertices[offsets[i]:offsets[i + 1]]`, distinct and rising. A place is an index
 into `vertices`. Self-loops are left out.

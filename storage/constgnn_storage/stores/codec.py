@@ -1,4 +1,6 @@
-"""A graph's description as every store keeps it. The names here are stored: docs/graph-format.md."""
+"""A graph's description as every store keeps it. The names here are stored:
+docs/reference/graph-format.md.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -11,7 +11,7 @@ from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.receipts import Receipt
 from constgnn_storage.graph.seeds import derived
-from constgnn_storage.stores.indexing import followed
+from constgnn_storage.stores.indexing import IndexUpdate, followed
 from constgnn_storage.stores.line import Accepted, Line, fail, halve
 from constgnn_storage.writes import Changes, Effects
 from constgnn_storage.writes.difference import Difference
@@ -28,11 +28,11 @@ class _NothingToKeep(Exception):
 def commit_front(store: "Store", name: str, line: Line) -> None:
     """The group is chosen once it is this process's turn, so it has all that came during the wait."""
     requests, receipts = line.front(), list[Receipt]()
-    had_turn, planned_on, losses = False, None, list[tuple[int, int]]()
+    had_turn, planned_on, losses, rewritten = False, None, list[tuple[int, int]](), 0
 
     def plan(graph: StoredGraph) -> Effects | None:
-        nonlocal requests, had_turn, planned_on
-        requests, had_turn = line.front(), True
+        nonlocal requests, had_turn, planned_on, rewritten
+        requests, had_turn, rewritten = line.front(), True, 0
         batches = [each.changes for each in requests]
         group = Group(graph, batches, receipts_of(store, name, batches))
         for place in group.repeats:
@@ -45,7 +45,8 @@ def commit_front(store: "Store", name: str, line: Line) -> None:
         receipts[:] = (Receipt(each.batch_id, each.digest) for each in batches if each.batch_id)
         if (effects := group.plan()) is not None:
             effects = _reseeded(effects, graph.info)
-            effects = _with_index_updates(store, graph, effects) if graph.info.indexes else effects
+            updates = _index_updates(store, graph, effects) if graph.info.indexes else []
+            effects, rewritten = reduce(followed, updates, effects), sum(each.row_count for each in updates)
         planned_on, losses[:] = graph.info.version, group.losses(effects)
         return effects
 
@@ -66,7 +67,7 @@ def commit_front(store: "Store", name: str, line: Line) -> None:
         raise
     else:
         for request, lost in zip(requests, losses, strict=True):
-            request.future.set_result(Accepted(info, True, *lost))
+            request.future.set_result(Accepted(info, True, *lost, rewritten))
 
 
 def receipts_of(store: "Store", name: str, batches: Sequence[Changes]) -> dict[str, Receipt]:
@@ -91,13 +92,13 @@ def _lacks(store: "Store", name: str, version: int | None, receipts: Sequence[Re
     return lacks
 
 
-def _with_index_updates(store: "Store", graph: StoredGraph, effects: Effects) -> Effects:
+def _index_updates(store: "Store", graph: StoredGraph, effects: Effects) -> list[IndexUpdate]:
     started, indexer = time.perf_counter(), store.need_indexer(graph.info.name)
     difference = Difference.of(graph, effects)
     updates = [indexer.follow(index, difference) for index in graph.info.indexes if not index.outdated]
     if store.on_index_update:
         store.on_index_update(updates, time.perf_counter() - started)
-    return reduce(followed, updates, effects)
+    return updates
 
 
 def _reseeded(effects: Effects, before: GraphInfo) -> Effects:

@@ -121,6 +121,10 @@ class IndexUpdate(NamedTuple):
     edges: int = 0
     """The edges that the batch added or removed."""
 
+    @property
+    def row_count(self) -> int:
+        return sum(len(rows.vertices) for rows in self.rows.values())
+
 
 class Indexer(Protocol):
     """Storage knows no model. This is supplied by those who do."""

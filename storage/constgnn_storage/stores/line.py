@@ -27,6 +27,8 @@ class Accepted(NamedTuple):
     """False for a batch that had been applied before, under the same id."""
     expired: int = 0
     late: int = 0
+    index_rows: int = 0
+    """How many rows of indexes that commit rewrote."""
 
 
 @dataclass(eq=False)

@@ -1,4 +1,6 @@
-"""Reading the descriptions that earlier releases stored: docs/graph-format.md. Nothing writes them."""
+"""Reading the descriptions that earlier releases stored: docs/reference/graph-format.md. Nothing writes
+them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""A graph as a batch would leave it, with nothing written: docs/what-if.md."""
+"""A graph as a batch would leave it, with nothing written: docs/reference/http.md."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -45,6 +45,6 @@ def _grown(radius: float, limit: float | None, nodes: list[str], reach: Doubles,
         raise InvalidRequest(
             f"the features of node {nodes[reach.argmax()]!r} lie {reach.max():.6g} from the centre of "
             f"{owner}, beyond its radius limit of {limit:.6g}: correct them, or raise the limit with "
-            "`constgnn limit`, which lets every sampled answer grow dearer"
+            "`constgnn limit`, which lets every sampled answer cost more"
         )
     return max(radius, float(reach.max()))

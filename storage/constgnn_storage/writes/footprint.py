@@ -1,5 +1,5 @@
 """Which stored values a batch rewrites. A remote store keeps this for a while, so that a read which batches
-overtake can tell whether they concern it. It is stored: "Footprints" in docs/graph-format.md.
+overtake can tell whether they concern it. It is stored: "Footprints" in docs/reference/graph-format.md.
 """
 
 from collections.abc import Iterable

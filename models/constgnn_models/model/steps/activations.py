@@ -1,4 +1,6 @@
-"""Functions of one number that rise with a bounded slope. "The layer below the last" in docs/proof.md."""
+"""Functions of one number that rise with a bounded slope. "The layer below the last" in
+docs/design/proof.md.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
 """Steps that join the messages of a node's neighbours into one vector. Over none it is zero.
 
 Each keeps a running *state* for a node, to which messages are added and from which they are taken away. That
-one form serves exact answers, an index's build, and its writes. Proof: "Aggregates" in docs/proof-index.md.
+one form serves exact answers, an index's build, and its writes. Proof: "Aggregates" in
+docs/design/proof-index.md.
 """
 
 import copy

@@ -1,6 +1,6 @@
 """Attention over neighbours: GAT (Velickovic et al. 2018) and GATv2 (Brody, Alon and Yahav 2022).
 
-The error rule is "Attention" in docs/proof-index.md.
+The error rule is "Attention" in docs/design/proof-index.md.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Further functions of a node's vector. Their rules are "Steps" in docs/proof-index.md."""
+"""Further functions of a node's vector. Their rules are "Steps" in docs/design/proof-index.md."""
 
 import math
 from abc import abstractmethod

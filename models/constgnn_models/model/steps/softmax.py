@@ -1,6 +1,6 @@
 """Attention whose scores a program works out, and joining it over several relations.
 
-The error rules are "Any softmax" in docs/proof-index.md.
+The error rules are "Any softmax" in docs/design/proof-index.md.
 """
 
 from collections.abc import Sequence

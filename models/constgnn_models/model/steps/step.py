@@ -108,7 +108,7 @@ class LocalStep(Step, ABC):
 
     @abstractmethod
     def apply(self, inputs: Sequence[Bounded]) -> Bounded:
-        """In numpy, with its error rule: "Steps" in docs/proof-index.md."""
+        """In numpy, with its error rule: "Steps" in docs/design/proof-index.md."""
 
     def vectors(self, *inputs: NDArray[Any]) -> Any:
         """The same without errors."""

@@ -4,6 +4,8 @@ import { byId } from "./dom.js";
 export class KeyRefused extends Error {}
 // The server would say the same again.
 export class Refused extends Error {}
+// The user has asked something else meanwhile.
+export class Abandoned extends Error {}
 
 export async function call(path, body, signal) {
   const key = byId("key").value.trim();
@@ -12,15 +14,16 @@ export async function call(path, body, signal) {
     signal,
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
-    headers: key ? { Authorization: `Bearer ${key}` } : {},
+    headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
   }).catch(() => {
-    throw new Error("The server cannot be reached.");
+    throw signal.aborted ? new Abandoned() : new Error("The server cannot be reached.");
   });
   if (response.status === 401) {
     throw new KeyRefused(key ? "The server does not know this access key." : "This server needs an access key.");
   }
   if (response.ok) return response.json();
   const problem = await response.json().catch(() => ({}));
+  if (signal.aborted) throw new Abandoned();
   const Failure = response.status < 500 && response.status !== 429 ? Refused : Error;
   throw new Failure(problem.detail ?? `The server answered ${response.status}.`);
 }

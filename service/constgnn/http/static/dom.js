@@ -24,3 +24,7 @@ export function say(id, ...content) {
   byId(id).replaceChildren(...content);
   byId(id).hidden = !content.length;
 }
+
+// A sentence whose `constgnn ...` commands and `--options` are shown as code.
+export const withCode = (text) =>
+  text.split(/`((?:constgnn |--)[^`]*)`/).map((part, place) => (place % 2 ? element("code", {}, part) : part));

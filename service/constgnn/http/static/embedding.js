@@ -1,24 +1,27 @@
 // A node's embedding, and its cost beside that of the other ways to answer.
-import { askNode, Refused } from "./api.js";
-import { byId, element, row, say, table } from "./dom.js";
-import { chosenGraph, chosenModel, suggest } from "./form.js";
+import { Abandoned, askNode, KeyRefused, Refused } from "./api.js";
+import { byId, element, row, say, table, withCode } from "./dom.js";
+import { chosenGraph, chosenModel, command, readNode, suggest } from "./form.js";
 import { count, counted, megabytes, rounded, roundedUp, significant } from "./numbers.js";
 import { draw } from "./plot.js";
 import { cost, oneRow, promise } from "./wording.js";
 
+const ROUNDING =
+  "The true error is the distance from the exact answer. It includes float32 rounding, which the bound leaves out, " +
+  "so it may pass even a bound of 0 by about a millionth of the embedding's length.";
 // The example nodes' answers by epsilon. They are kept for as long as nothing else changes.
 let kept = { terms: null, series: new Map() };
 
 export const embedding = {
   epsilon: "0.1",
   takes: (model) => "widths" in model,
-  noModel: "There is no node model yet: run `constgnn import-model` or `constgnn train sage`.",
+  noModel: () => `There is no node model yet. Run ${command("import-module model.py:Net model.pt")} or ${command("train sage")}.`,
 
   async answer(api, terms) {
     const [examples, plan] = await Promise.all([suggest(api), api("plan", terms)]);
     // A typed model may have no output for some types.
     byId("node").value ||= (await series(api, terms, examples)).find(({ error }) => !error)?.node ?? examples[0];
-    const answer = marked(await askNode(api, "embed", terms, byId("node").value), plan);
+    const answer = marked(await askNode(api, "embed", terms, await readNode(api, "node")), plan);
     const ways = new Map([[terms.epsilon, answer]]);
     describe(answer, ways, plan);
     const own = await series(api, terms, examples);
@@ -26,7 +29,7 @@ export const embedding = {
     const show = () => {
       describe(answer, ways, plan);
       draw(plotted.concat([...ways.values()]), answer);
-      byId("advice").textContent = advise(terms, plan, own);
+      byId("advice").replaceChildren(...withCode(advise(terms, plan, own)));
     };
     show();
     for (const epsilon of byId("compare").checked ? otherEpsilons(terms.epsilon, plan.tolerance) : []) {
@@ -35,13 +38,14 @@ export const embedding = {
       plotted.push(...(await series(api, other, examples)));
       show();
     }
+    return { subject: `node ${answer.node}'s embedding`, values: answer.embedding };
   },
 };
 
 // An index answers at its tolerance or above, something finer is computed below it, and 0 is exact.
 function otherEpsilons(asked, tolerance) {
   const indexed = tolerance && asked < tolerance ? [tolerance] : [];
-  const finer = tolerance && (!asked || asked >= tolerance) ? [significant(tolerance / 10)] : [];
+  const finer = tolerance && (!asked || asked >= tolerance) ? [significant(tolerance / 4)] : [];
   return [...indexed, ...finer, ...(asked ? [0] : [])];
 }
 
@@ -49,18 +53,19 @@ async function series(api, terms, examples) {
   const others = JSON.stringify([{ ...terms, epsilon: null }, chosenGraph().version, chosenModel().version]);
   if (kept.terms !== others) kept = { terms: others, series: new Map() };
   const { series } = kept;
-  if (!series.has(terms.epsilon)) series.set(terms.epsilon, await measure(api, terms, examples));
-  return series.get(terms.epsilon);
+  const answers = series.get(terms.epsilon) ?? (await measure(api, terms, examples));
+  if (!answers.some(({ error }) => error?.passing)) series.set(terms.epsilon, answers);
+  return answers;
 }
 
-// A refusal of one way, such as an epsilon that is too fine, leaves the others standing.
+// A failure of one way, such as an epsilon that is too fine or a timeout, leaves the others standing.
 async function measure(api, terms, nodes) {
   try {
     const [{ results }, plan] = await Promise.all([api("embed", { ...terms, nodes }), api("plan", terms)]);
     return results.map((answer) => marked(answer, plan));
   } catch (error) {
-    if (!(error instanceof Refused)) throw error;
-    return nodes.map((node) => ({ node, error: { detail: error.message } }));
+    if ([Abandoned, KeyRefused, DOMException].some((kind) => error instanceof kind)) throw error;
+    return nodes.map((node) => ({ node, error: { detail: error.message, passing: !(error instanceof Refused) } }));
   }
 }
 
@@ -80,6 +85,7 @@ function describe(answer, ways, plan) {
     element("h2", { id: "title" }, `Node ${answer.node}, with ${counted(answer.degree, "neighbour")}`),
     promise(answer, `Within ${roundedUp(answer.error_bound)} of the exact embedding`),
     table({ id: "ways" }, ["Answer", "Epsilon", "Queries", "Error bound", "True error"], rows),
+    ways.has(0) ? element("p", { id: "rounding", class: "note" }, ROUNDING) : "",
     element("details", {}, element("summary", {}, "Your embedding, and its queries"), cost(answer), element("pre", {}, `[${answer.embedding.join(", ")}]`)),
   );
 }
@@ -111,6 +117,6 @@ function advise(terms, { tolerance, index_bytes, not_approximable }, answers) {
   const options = ["graph", "model"].filter((name) => terms[name] !== "default").map((name) => ` --${name} ${terms[name]}`);
   return (
     `With no index, ${exact} of ${answers.length} example nodes were answered exactly, at a cost that grows with the neighbourhood. ` +
-    `\`constgnn index${options.join("")}\` would answer ${not_approximable ? "most nodes" : "any node"} from one row, and take ${megabytes(index_bytes)}.`
+    `${command(`index${options.join("")}`)} would answer ${not_approximable ? "most nodes" : "any node"} from one row, and take ${megabytes(index_bytes)}.`
   );
 }

@@ -1,11 +1,14 @@
 // The form: what it offers for the question and the graph, and what it holds.
+import { Refused } from "./api.js";
 import { byId } from "./dom.js";
-import { count, counted, parse, step } from "./numbers.js";
+import { count, counted, parse, parseFeatures, step } from "./numbers.js";
 
 // Exact answers read whole neighbourhoods. Past this size, the page asks for them only when told to.
 const COMPARED_EDGES = 5e6;
 const examples = { of: null, nodes: [] };
-let listed = { graphs: [], models: [] };
+let listed = { graphs: [], models: [], home: "" };
+// The merit of a model that takes a graph's features.
+const FITS = 8;
 let sizedFor = null;
 // The model last asked, by graph and question.
 const used = new Map();
@@ -14,23 +17,79 @@ export const questionName = () => byId("ask").elements.question.value;
 export const chosenGraph = () => listed.graphs.find(({ name }) => name === byId("graph").value);
 export const chosenModel = () => listed.models.find(({ name }) => name === byId("model").value);
 
+export const asksEdge = () =>
+  questionName() === "edgeClass" || (questionName() === "explanation" && chosenModel()?.edge_classes?.length > 0);
+
+// The server has nothing to answer with yet. The page asks again when that changes.
+export class Missing extends Error {}
+
+// A command that reaches this server's graphs and models.
+export function command(line) {
+  const home = /^[\w./-]+$/.test(listed.home) ? listed.home : `'${listed.home.replaceAll("'", "'\\''")}'`;
+  return `\`constgnn ${line} --home ${home}\``;
+}
+
 const topic = () => `${byId("graph").value} ${questionName()}`;
 
 export function showFields() {
   for (const part of document.querySelectorAll("[data-for]")) {
     part.hidden = !part.dataset.for.split(" ").includes(questionName());
   }
+  const graph = chosenGraph();
+  byId("new-edge").hidden = !asksEdge();
+  byId("write").hidden = !graph?.nodes;
+  for (const id of ["features", "write-features"]) {
+    byId(id).parentElement.hidden = !graph?.edge_features;
+    byId(id).placeholder = graph?.edge_feature_names?.join("; ") ?? "";
+  }
 }
 
 // Lists what the server holds now. A choice stays for as long as it is there.
-export async function list(api, question) {
-  const [{ graphs }, { models }] = await Promise.all([api("graphs"), api("models")]);
-  listed = { graphs, models };
+// With `move`, a graph that no model can answer the question on gives way to one that some model can.
+export async function list(api, question, move = false) {
+  const [{ graphs, home }, { models }] = await Promise.all([api("graphs"), api("models")]);
+  listed = { graphs, models, home };
   offer("graph", graphs, (entry) => entry.name === "default");
-  const graph = chosenGraph();
   const suitable = models.filter((model) => question.takes && (model.error || question.takes(model)));
+  const best = (graph) => Math.max(...suitable.map((model) => fit(model, graph)));
+  const other = move && best(chosenGraph()) < FITS && graphs.toSorted((a, b) => best(b) - best(a))[0];
+  if (other && best(other) >= FITS) {
+    byId("graph").value = other.name;
+    clearGraphFields();
+  }
+  const graph = chosenGraph();
   offer("model", suitable, (model) => (model.name === used.get(topic()) ? 100 : fit(model, graph)));
   byId("size").textContent = graph && !graph.error ? size(graph) : "";
+  showFields();
+}
+
+export function clearGraphFields() {
+  for (const id of ["node", "model", "target", "features", "write-source", "write-target", "write-features"]) byId(id).value = "";
+  byId("size").textContent = "";
+  byId("examples").replaceChildren();
+}
+
+// An id may really end in a space, so it is trimmed only if the graph does not have it as typed.
+export async function readNode(api, id) {
+  const typed = byId(id).value;
+  if (typed.trim() && typed !== typed.trim()) {
+    try {
+      await api(`graphs/${encodeURIComponent(chosenGraph().name)}/neighbors/${encodeURIComponent(typed)}?limit=1`);
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      byId(id).value = typed.trim();
+    }
+  }
+  return byId(id).value;
+}
+
+// An edge as a write takes it, from the fields with these ids. It happens at the graph's clock.
+export async function readEdge(api, source, target, features) {
+  const graph = chosenGraph();
+  const edge = { source: await readNode(api, source), target: await readNode(api, target) };
+  if (!edge.source || !edge.target) throw new Error("An edge needs both a source and a target.");
+  if (graph.edge_features) edge.features = parseFeatures(byId(features).value);
+  return graph.times ? { ...edge, time: graph.clock ?? 0 } : edge;
 }
 
 function offer(id, entries, merit) {
@@ -49,7 +108,7 @@ function fit(model, graph) {
   if (model.error || !graph || graph.error) return -1;
   const wide = (model.widths?.[0] ?? (model.features || graph.features)) === graph.features;
   const indexed = graph.indexes.some((index) => index.model === model.name);
-  return 8 * wide + 4 * (model.name === graph.name) + 2 * indexed + (model.name === "default");
+  return FITS * wide + 4 * (model.name === graph.name) + 2 * indexed + (model.name === "default");
 }
 
 function size({ nodes, edges, types, relations, version }) {
@@ -73,10 +132,10 @@ export async function suggest(api) {
 // The fields that every request has, or an Error that says what is missing.
 export function readTerms(question) {
   const graph = chosenGraph();
-  if (!graph) throw new Error("There is no graph yet: run `constgnn load`, or try `constgnn demo`.");
+  if (!graph) throw new Missing(`There is no graph yet. Run ${command("load edges.csv")}, with any CONSTGNN_STORE that the server has.`);
   if (graph.error) throw new Error(graph.error.detail);
-  if (!graph.nodes) throw new Error("This graph has no nodes yet.");
-  if (question.takes && !chosenModel()) throw new Error(question.noModel);
+  if (!graph.nodes) throw new Missing("This graph has no nodes yet.");
+  if (question.takes && !chosenModel()) throw new Missing(question.noModel());
   if (sizedFor !== graph.name && (sizedFor === null || graph.edges > COMPARED_EDGES)) {
     byId("compare").checked = graph.edges <= COMPARED_EDGES;
   }

@@ -1,19 +1,28 @@
 // When to ask, and what the page shows while it waits, fails or goes out of date.
 import { call, KeyRefused } from "./api.js";
-import { byId, say } from "./dom.js";
+import { byId, say, withCode } from "./dom.js";
 import { embedding } from "./embedding.js";
-import { chosenGraph, chosenModel, list, questionName, readTerms, showFields, stepField } from "./form.js";
-import { graphClass, nodeClass, parameters } from "./shares.js";
+import { chosenGraph, chosenModel, clearGraphFields, list, Missing, questionName, readTerms, showFields, stepField } from "./form.js";
+import { explanation, topTen } from "./rankings.js";
+import { edgeClass, graphClass, nodeClass, parameters } from "./shares.js";
+import { addEdge, movement } from "./write.js";
 
 // A question has a first `epsilon`, and `answer(api, terms)`. One that needs a model says which it `takes`.
-const QUESTIONS = { embedding, nodeClass, graphClass, parameters };
+const QUESTIONS = { embedding, nodeClass, topTen, explanation, edgeClass, graphClass, parameters };
 const ARROWS = { ArrowUp: 1, ArrowDown: -1 };
 const WATCH_MILLISECONDS = 5000;
 
+// The address holds the question. A browser would restore the form only after this script has read it.
+if (Object.hasOwn(QUESTIONS, location.hash.slice(1))) byId("ask").elements.question.value = location.hash.slice(1);
 let question = QUESTIONS[questionName()];
+byId("epsilon").value = question.epsilon;
 let running = new AbortController();
 // The versions behind the answer on show, if there is one.
 let answered = null;
+// Its numbers, to compare with those after a write.
+let shown = null;
+// The versions at which there was nothing to answer with.
+let missing = null;
 // Whether the server took the key that was last sent.
 let admitted = false;
 
@@ -23,9 +32,8 @@ const versions = () => JSON.stringify([chosenGraph(), chosenModel()].map((entry)
 function begin(busy) {
   running.abort();
   running = new AbortController();
-  answered = null;
-  say("problem");
-  say("notice");
+  answered = shown = missing = null;
+  for (const id of ["problem", "key-problem", "write-problem", "notice"]) say(id);
   byId("results").classList.remove("outdated");
   setBusy(busy);
   return running.signal;
@@ -36,25 +44,46 @@ function setBusy(busy) {
   byId("waiting").hidden = !busy;
 }
 
-async function ask() {
+async function ask(move = false) {
   const signal = begin(true);
   const api = (path, body) => call(path, body, signal);
   try {
     admitted = false;
-    await list(api, question);
+    await list(api, question, move);
     admitted = true;
-    await question.answer(api, readTerms(question));
+    shown = await question.answer(api, readTerms(question));
     answered = versions();
   } catch (error) {
     if (signal.aborted) return;
     forget();
-    say("problem", error.message);
-    if (error instanceof KeyRefused) {
-      byId("access").hidden = false;
-      byId("key").focus();
-    }
+    if (error instanceof Missing) missing = versions();
+    complain("problem", error);
   }
   setBusy(false);
+}
+
+// A message about the key stands beside its field, which a narrow screen shows far above the results.
+function complain(id, error) {
+  say(error instanceof KeyRefused ? "key-problem" : id, ...withCode(error.message));
+  if (error instanceof KeyRefused) {
+    byId("access").hidden = false;
+    byId("key").focus();
+  }
+}
+
+// A write is never abandoned, since it might land all the same.
+async function write() {
+  const before = shown;
+  byId("add").disabled = true;
+  try {
+    const done = await addEdge((path, body) => call(path, body, new AbortController().signal));
+    await ask();
+    say("notice", done + movement(before, shown));
+    if (byId("results").offsetTop > byId("add").offsetTop) byId("notice").scrollIntoView();
+  } catch (error) {
+    complain("write-problem", error);
+  }
+  byId("add").disabled = false;
 }
 
 // No answer stays beside a form that asks something else.
@@ -75,7 +104,8 @@ async function watch() {
     if (error instanceof KeyRefused) admitted = false;
     return; // the next question will say what is wrong
   }
-  if (answered && answered !== versions() && byId("notice").hidden) {
+  if (missing && missing !== versions()) return ask();
+  if (answered && answered !== versions() && !byId("results").classList.contains("outdated")) {
     say("notice", "The graph or the model has changed since this answer. Press Ask for a new one.");
     byId("results").classList.add("outdated");
   }
@@ -86,16 +116,13 @@ function changed({ target }) {
     question.epsilon = byId("epsilon").value;
     question = QUESTIONS[questionName()];
     byId("epsilon").value = question.epsilon;
+    history.replaceState(null, "", `#${questionName()}`);
     showFields();
   }
-  if (target.id === "graph") {
-    for (const id of ["node", "model"]) byId(id).value = "";
-    byId("size").textContent = "";
-    byId("examples").replaceChildren();
-  }
+  if (target.id === "graph") clearGraphFields();
   if (target.type === "text") return forget("Press Enter or Ask to see the answer.");
   forget();
-  ask();
+  ask(target.name === "question");
 }
 
 for (const id of ["access", "ask"]) {
@@ -121,6 +148,10 @@ for (const id of ["epsilon", "delta"]) {
     stepped = false;
   });
 }
+byId("write").addEventListener("submit", (event) => {
+  event.preventDefault();
+  write();
+});
 byId("ask").addEventListener("input", changed);
 byId("cancel").addEventListener("click", () => forget("Cancelled. A larger epsilon is quicker, and so is leaving out the comparison."));
 byId("plot").addEventListener("pick", ({ detail }) => {
@@ -130,4 +161,4 @@ byId("plot").addEventListener("pick", ({ detail }) => {
 addEventListener("focus", watch);
 setInterval(watch, WATCH_MILLISECONDS);
 showFields();
-ask();
+ask(true);

@@ -18,13 +18,13 @@ export function roundedUp(bound) {
 }
 
 // A comma is a decimal mark, since many keyboards offer no other.
-export function parse(name, typed) {
+export function parse(name, typed, wanted = "a number that is not negative, such as 0.05") {
   const text = typed.trim();
   if (/^[1-9]\d{0,2},\d{3}$/.test(text)) {
     throw new Error(`${name} is unclear: write ${text.replace(",", ".")} or ${text.replace(",", "")}.`);
   }
   const value = /^(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i.test(text) ? Number(text.replace(",", ".")) : NaN;
-  if (!Number.isFinite(value)) throw new Error(`${name} must be a number that is not negative, such as 0.05.`);
+  if (!Number.isFinite(value)) throw new Error(`${name} must be ${wanted}.`);
   return value;
 }
 
@@ -34,4 +34,10 @@ export function step(value, direction) {
   const power = Math.floor(Math.log10(value));
   const steps = [0.5, 1, 2, 5, 10, 20].map((digit) => Number(`${digit}e${power}`));
   return (direction > 0 ? steps.find((each) => each > value) : steps.findLast((each) => each < value)) ?? value;
+}
+
+// Semicolons or spaces separate them, since a comma may be a decimal mark.
+export function parseFeatures(typed) {
+  const parts = typed.split(/,?[\s;]+/).filter(Boolean);
+  return parts.map((part) => (part.startsWith("-") ? -1 : 1) * parse("A feature", part.replace(/^-/, ""), "a number, with ; between features"));
 }

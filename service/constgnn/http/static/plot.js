@@ -47,7 +47,7 @@ function render() {
   ];
   if (budget) {
     const label = `${width < 500 ? "limit" : "sampling limit, on a graph of any size"}: ${count(budget)}`;
-    guides.push(level(budget, "budget"), shape("text", { class: "start", x: left + 6, y: y.at(budget) - 7 }, label));
+    guides.push(level(budget, "budget"), shape("text", { class: "end", x: right - 6, y: y.at(budget) - 7 }, label));
   }
   const focused = plot.contains(document.activeElement) && document.activeElement.dataset.key;
   const dots = marks.map((mark) => dot(mark, x, y, width < 500 ? 3.5 : 4.5, mark.node === picked.node));

@@ -1,7 +1,7 @@
-// Answers that are numbers between 0 and 1: the classes of a node or a graph, and graph parameters.
+// Answers that are numbers between 0 and 1: the classes of a node, an edge or a graph, and graph parameters.
 import { askNode } from "./api.js";
-import { byId, element, row, say, table } from "./dom.js";
-import { chosenGraph, suggest } from "./form.js";
+import { byId, element, row, say, table, withCode } from "./dom.js";
+import { chosenGraph, command, readEdge, readNode, suggest } from "./form.js";
 import { count, percent, roundedUp } from "./numbers.js";
 import { cost, promise } from "./wording.js";
 
@@ -15,28 +15,59 @@ const PARAMETERS = {
 export const nodeClass = {
   epsilon: "0.05",
   takes: (model) => model.kind !== "rbs" && model.classes.length > 0,
-  noModel: "No model has classes for nodes: run `constgnn train sage --labels FILE`, or import one with `--classes`.",
+  noModel: () => `No model has classes for nodes. Run ${command("train sage --labels FILE")}, or import one with \`--classes\`.`,
 
   async answer(api, terms) {
-    const nodes = await suggest(api);
-    if (!byId("node").value) {
-      // A typed model may classify only one type, so try a node of each.
-      const typed = chosenGraph().types.map(({ name }) => nodes.find((node) => node.startsWith(`${name}:`))).filter(Boolean);
-      const tried = typed.length > 1 ? (await api("classify-node", { ...terms, nodes: typed })).results : [];
-      byId("node").value = tried.find(({ error }) => !error)?.node ?? nodes[0];
-    }
-    const answer = await askNode(api, "classify-node", terms, byId("node").value);
-    showClasses(`Class of node ${answer.node}`, answer);
+    const answer = await askNode(api, "classify-node", terms, await classifiedNode(api, terms));
+    return showClasses(`Class of node ${answer.node}`, answer);
   },
 };
+
+// The node in the form, or else an example.
+export async function classifiedNode(api, terms) {
+  const nodes = await suggest(api);
+  if (!byId("node").value) {
+    // A typed model may classify only one type, so try a node of each.
+    const typed = chosenGraph().types.map(({ name }) => nodes.find((node) => node.startsWith(`${name}:`))).filter(Boolean);
+    const tried = typed.length > 1 ? (await api("classify-node", { ...terms, nodes: typed })).results : [];
+    byId("node").value = tried.find(({ error }) => !error)?.node ?? nodes[0];
+  }
+  return readNode(api, "node");
+}
+
+export const edgeClass = {
+  epsilon: "0.05",
+  takes: (model) => model.edge_classes?.length > 0,
+  noModel: () => `No model has classes for edges. Run ${command("import-module model.py:Net model.pt")} on a module that takes edge_label_index.`,
+
+  async answer(api, terms) {
+    const [answer] = (await api("classify-edge", { ...terms, edges: [await classifiedEdge(api)] })).results;
+    if (answer.error) throw new Error(answer.error.detail);
+    return showClasses(`Class of a new edge from ${answer.source} to ${answer.target}`, answer);
+  },
+};
+
+// The edge in the form. What is left out is filled in from one that the graph has.
+export async function classifiedEdge(api) {
+  const nodes = await suggest(api);
+  if (!byId("node").value || !byId("target").value) {
+    const { node, neighbors } = await api(`graphs/${encodeURIComponent(chosenGraph().name)}/neighbors/${encodeURIComponent(nodes[0])}?limit=1`);
+    const ends = [node, neighbors[0]?.node ?? node];
+    if (chosenGraph().types.length) ends.reverse();
+    byId("node").value ||= ends[0];
+    byId("target").value ||= ends[1];
+    byId("features").value ||= neighbors[0]?.features?.join("; ") ?? "";
+  }
+  return readEdge(api, "node", "target", "features");
+}
 
 export const graphClass = {
   epsilon: "0.1",
   takes: (model) => model.kind === "rbs",
-  noModel: "No model classifies whole graphs: run `constgnn train rbs`, or try `constgnn demo`.",
+  noModel: () => `No model classifies whole graphs. Run ${command("train rbs DATASET")}.`,
 
   async answer(api, terms) {
-    showClasses(`Class of graph ${terms.graph}`, await api("classify-graph", terms));
+    return showClasses(`Class of graph ${terms.graph}`, await api("classify-graph", terms));
   },
 };
 
@@ -73,11 +104,12 @@ function showClasses(subject, answer) {
     "answer",
     element("h2", { id: "title" }, `${subject}: ${label}`),
     promise(answer, `Every probability is within ${roundedUp(answer.error_bound)} of the exact model's`),
-    element("p", { id: "verdict" }, verdict),
+    element("p", { id: "verdict" }, ...withCode(verdict)),
     table({ class: "bars" }, ["Class", "0 to 1", "Probability", "Range"], rows),
     ranked.length > rows.length ? element("p", { class: "note" }, `These are the likeliest ${rows.length} of ${ranked.length} classes.`) : "",
     cost(answer),
   );
+  return { subject: "the probabilities", values: Object.values(answer.probabilities) };
 }
 
 // A bar, the value, and its range. The range is rounded outwards, to two digits of the bound.

@@ -8,7 +8,13 @@ from constgnn.operations.schemas.stores import Added
 
 
 class EdgesBody(NodeBody):
-    model_config = example(edges=[{"source": "0", "target": 42}], threshold=0.5, label="1", epsilon=0.1)
+    model_config = example(
+        edges=[{"source": "0", "target": 42, "features": [900]}],
+        graph="fraud",
+        model="fraud",
+        threshold=0.5,
+        label="fraud",
+    )
 
     model: str = Field("default", description="A GNN with a head on edges: `name`, or `name@hash`.")
     edges: Many[Added] = Field(description="As in a write.")

@@ -58,10 +58,12 @@ class Accuracy(Body):
     delta: float = Field(0.05, gt=0, lt=1, description="The chance allowed that the error is larger.")
     graph: str = "default"
     seed: int | None = Field(
-        None, ge=0, lt=2**64, description="Drives every draw. Default: one for each version."
+        None, ge=0, lt=2**64, description="The seed of the sampling. Default: one for each graph version."
     )
-    max_queries: int | None = Field(None, ge=1, description="The most to spend. Default: the server's cap.")
-    best_effort: bool = Field(False, description="Past `max_queries`, give a larger bound, not an error.")
+    max_queries: int | None = Field(
+        None, ge=1, description="The most reads of the graph. Default: the server's cap."
+    )
+    best_effort: bool = Field(False, description="If `max_queries` is too low, return a larger bound.")
 
 
 class EmbedBody(Accuracy):
@@ -73,7 +75,7 @@ class EmbedBody(Accuracy):
 class BatchBody(EmbedBody):
     model_config = example(nodes=["0", "1", 42], epsilon=0.1, delta=0.05)
 
-    nodes: Many[NodeId]
+    nodes: Many[NodeId] = Field(description="The ids of the nodes to answer for.")
 
 
 class Problem(BaseModel):

@@ -25,6 +25,11 @@ _STATUS = {
 
 
 CODES = tuple(code for code in _STATUS if code != "postponed")
+STATUSES = sorted(set(_STATUS.values()))
+
+
+def codes_of(status: int) -> list[str]:
+    return [code for code in CODES if _STATUS[code] == status]
 
 
 class Unauthorized(ConstgnnError):

@@ -24,7 +24,9 @@ class ScoreBody(Assuming, EmbedBody):
     target_type: str | None = Field(
         None, description="In place of `targets`: all other nodes of this type. The cost grows with the type."
     )
-    top: int | None = Field(None, ge=1, description="Give only the best so many, and try to certify the set.")
+    top: int | None = Field(
+        None, ge=1, description="Return only this many, and try to prove that they are the best."
+    )
     exclude_neighbors: bool = Field(False, description="Leave out those that share an edge with the source.")
     similarity: SimilarityName = Field("dot", description="`model` is the model's own link decoder.")
 

@@ -119,14 +119,18 @@ class CreateBody(Body):
         description="How many each node has, or each node of a type."
     )
     relations: Many[Annotated[NewRelation, WithJsonSchema(NewRelation.model_json_schema())]] = Field([])
-    weighted: bool = False
-    duplicates: Literal["merge", "count"] | None = Field(None, description="Default: merge.")
+    weighted: bool = Field(False, description="Whether edges have weights.")
+    duplicates: Literal["merge", "count"] | None = Field(
+        None, description="`merge`, the default, or `count` each repeat of an edge."
+    )
     edge_ids: bool = Field(False, description="Edges that have features or times may have ids in any case.")
-    edge_features: _Width = 0
+    edge_features: _Width = Field(0, description="How many features each edge has.")
     times: bool = Field(False, description="Whether edges have times. A window implies it.")
     window: float | str | None = Field(None, description=_WINDOW)
-    directed: bool = False
-    neighbor_means: bool = Field(True, description="Keep hubs' mean neighbour features: cheaper answers.")
+    directed: bool = Field(False, description="Whether messages flow from source to target only.")
+    neighbor_means: bool = Field(
+        True, description="Store the mean features of each hub's neighbours, which speeds up sampling."
+    )
     seed: int | None = Field(None, ge=0, lt=2**64, description="The secret behind default draws.")
 
 
@@ -154,6 +158,7 @@ class ChangesReply(BaseModel):
     edges: int = Field(description="In that version.")
     expired: int | None = Field(None, description="Only with events: how many this batch's clock made leave.")
     late: int | None = Field(None, description="Only with events: how many of its edges were too old to add.")
+    index_rows: int | None = Field(None, description="Only with an index: the rows that the commit rewrote.")
 
 
 class Unreadable(BaseModel):
@@ -312,8 +317,8 @@ class NeighborsQuery(Body):
     graph: str
     node: NodeId
     relation: str | None = Field(None, description="Default: all, one after another.")
-    offset: int = Field(0, ge=0)
-    limit: int = Field(100, ge=1, le=10_000)
+    offset: int = Field(0, ge=0, description="Where the page starts.")
+    limit: int = Field(100, ge=1, le=10_000, description="The length of the page, at most 10,000.")
 
 
 class Neighbor(BaseModel):
@@ -346,6 +351,7 @@ class NeighborsReply(BaseModel):
 
 class Graphs(BaseModel):
     graphs: list[GraphEntry | Unreadable]
+    home: str = Field(description="The `--home` that a command needs in order to reach this server's data.")
 
 
 class Models(BaseModel):

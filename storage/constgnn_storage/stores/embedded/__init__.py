@@ -1,4 +1,6 @@
-"""The embedded store: memory-mapped generations and a log of changes. docs/graph-format.md has the layout."""
+"""The embedded store: memory-mapped generations and a log of changes. docs/reference/graph-format.md
+has the layout.
+"""
 
 from constgnn_storage.stores.embedded.store import EmbeddedStore
 

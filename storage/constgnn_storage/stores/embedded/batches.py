@@ -1,6 +1,6 @@
 """A batch's effects as the log keeps them: a line of JSON, then the arrays that it lists.
 
-The names here are stored: "The log" in docs/graph-format.md.
+The names here are stored: "The log" in docs/reference/graph-format.md.
 """
 
 import json

@@ -47,7 +47,7 @@ _PARSING = PerProcess(threading.Lock)
 
 
 class Generation(NamedTuple):
-    """The arrays of `_FILES` come first, in that order. docs/graph-format.md describes them."""
+    """The arrays of `_FILES` come first, in that order. docs/reference/graph-format.md describes them."""
 
     id_offsets: Ints
     id_text: Bytes

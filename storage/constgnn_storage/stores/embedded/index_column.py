@@ -1,4 +1,6 @@
-"""One column of an index, in three files that change in place: "An index's files" in docs/graph-format.md."""
+"""One column of an index, in three files that change in place: "An index's files" in
+docs/reference/graph-format.md.
+"""
 
 from collections.abc import Iterable
 from enum import IntEnum

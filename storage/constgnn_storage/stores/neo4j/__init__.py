@@ -1,4 +1,6 @@
-"""Graphs in Neo4j: loaded into it, or attached where they already live. docs/neo4j.md has the layout."""
+"""Graphs in Neo4j: loaded into it, or attached where they already live. docs/reference/neo4j.md has the
+layout.
+"""
 
 from constgnn_storage.stores.neo4j.scan import read_source
 from constgnn_storage.stores.neo4j.source import Kind, Source

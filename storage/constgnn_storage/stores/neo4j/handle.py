@@ -368,7 +368,9 @@ class Neo4jGraph(StoredGraph):
         limit = ball.radius + slack * (ball.radius + float(np.linalg.norm(ball.centre)))
         if len(outside := np.flatnonzero(~(np.linalg.norm(rows - ball.centre, axis=1) <= limit))):
             node = self._name(vertices, outside[0])
-            raise self._fault(f"the {kind} of node {node!r} lies outside the ball that every bound rests on")
+            raise self._fault(
+                f"the {kind} of node {node!r} lies outside the feature ball, on which every bound depends"
+            )
 
     def _name(self, vertices: Ints, place: int) -> str:
         return self.ids(np.unique(vertices)[place : place + 1])[0]

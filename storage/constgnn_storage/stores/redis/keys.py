@@ -1,4 +1,4 @@
-"""Where everything is kept. docs/redis.md describes the values."""
+"""Where everything is kept. docs/reference/redis.md describes the values."""
 
 from functools import cache, lru_cache
 from itertools import count

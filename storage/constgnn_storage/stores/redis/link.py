@@ -2,7 +2,7 @@
 
 Every command that this store sends is safe to send twice. So when a connection proves dead, all idle ones are
 replaced, and the round trip is made once more. The commands go straight onto redis-py's connections, since
-its pipelines are slower: "Redis" in docs/benchmarks.md.
+its pipelines are slower: "Redis" in docs/reference/benchmarks.md.
 """
 
 from collections import defaultdict
