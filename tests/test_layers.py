@@ -12,8 +12,8 @@ ROOT = Path(__file__).parent.parent
 LAYERS = {
     "storage/constgnn_storage": [
         "__init__ arrays durable errors forks",
-        "jit scratch",
-        "formats names times graph",
+        "jit scratch times",
+        "formats names graph",
         "memory writes",
         "sampling stores",
         "readers",

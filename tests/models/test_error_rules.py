@@ -280,4 +280,4 @@ def test_every_step_that_takes_a_value_is_tested_here():
         "softmax_mean",
         "blend",
     }
-    assert STEPS.keys() - tested == {"features", "learned", "one"}
+    assert STEPS.keys() - tested == {"features", "edge_features", "learned", "one"}

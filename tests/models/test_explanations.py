@@ -112,3 +112,11 @@ def test_a_new_edges_effects_are_those_of_single_events(gnn, make, both_ways):
     assert_effects(gnn.explain(edge, label="fraud", create_nodes=True), truth)
     with pytest.raises(InvalidRequest, match="no classes for node"):
         gnn.explain("0")
+
+
+@pytest.mark.parametrize("most", [1, 5, 20])
+def test_a_budget_that_weighs_no_edge_is_refused(gnn, most):
+    gnn.load(data.Data(torch.randn(40, 4), utils.to_undirected(torch.randint(40, (2, 400)))))
+    gnn.import_module(MODELS["GAT"]().eval(), head="classes", index=True)
+    with pytest.raises(NotApproximable, match=f"max_queries = {most} "):
+        gnn.explain(0, max_queries=most)

@@ -50,7 +50,10 @@ def served(shared_home):
 
 def send(client, graph, changes):
     upserts = [{"id": node, "features": list(row)} for node, row in changes.upsert_nodes]
-    return client.post(f"/graphs/{graph}/changes", json=vars(changes) | {"upsert_nodes": upserts})
+    body = {
+        name: getattr(changes, name) for name in ("add_edges", "remove_edges", "remove_nodes", "batch_id")
+    }
+    return client.post(f"/graphs/{graph}/changes", json=body | {"upsert_nodes": upserts})
 
 
 def assert_answers(client, graph, plain):

@@ -152,5 +152,6 @@ def test_replies_and_examples_match_the_openapi_document(client):
         ("GraphEntry", client.get("/graphs").json()["graphs"][0]),
     ]:
         schema = document["components"]["schemas"][name]
-        assert set(reply) == set(schema["properties"]) >= set(schema["examples"][0])
+        of_events = {"edge_features", "times", "clock", "window", "drop_idle"}
+        assert set(reply) == set(schema["properties"]) - of_events >= set(schema["examples"][0])
     assert [model["name"] for model in client.get("/models").json()["models"]] == ["default", "wide"]

@@ -87,8 +87,10 @@ def test_an_edge_attr_that_may_be_weights_stops_and_asks(local):
 
 def test_what_is_no_weight_leaves_the_graph_plain(local):
     for attributes in ({"adj_t": adj_t(torch.ones(5))}, {"edge_index": INDEX, "edge_attr": torch.arange(5)}):
-        assert not local.load(Data(X, **attributes), replace=True).info.edge_columns
+        assert not local.load(Data(X, **attributes), replace=True, edge_feature_columns=[]).info.edge_columns
         assert edges_of(local) == ONCE
+    assert not local.load(Data(X, **attributes), replace=True).info.weighted
+    assert sorted(local.to_pyg().edge_attr[:, 0].tolist()) == [0, 1, 2, 3, 4]
 
 
 def test_an_edge_index_and_an_adj_t_must_agree(local):

@@ -121,3 +121,16 @@ def test_a_read_that_a_write_to_its_events_overtakes_says_so_or_keeps_its_versio
     gnn.change(name, add_edges=[edge | {"features": [2]}])
     assert store.open(name).entries(["0.0"]) != before
     assert handle.entries(["0.0"]) == before or not handle.consistent()
+
+
+@pytest.mark.slow_on_neo4j
+def test_a_backlog_may_span_several_windows_but_may_not_leap_one(gnn, name):
+    def send(*times):
+        edges = [{"id": f"at {time}", "source": "a", "target": "b", "time": time} for time in times]
+        return gnn.change(name, add_edges=edges, create_nodes=True)
+
+    gnn.create(name, features=0, window=10)
+    send(0)
+    assert send(24, 8, 16).edges == 2
+    with pytest.raises(InvalidRequest, match="the edge 'at 41' has the time 41"):
+        send(30, 41)

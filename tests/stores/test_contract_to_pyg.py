@@ -69,3 +69,19 @@ def test_types(gnn, name, home):
     assert_loads_again(
         gnn, name, home, module, graph["user"].ids, module(graph.x_dict, graph.edge_index_dict)["user"]
     )
+
+
+@pytest.mark.parametrize("edges", [[], [("u:0", "u:1"), ("u:1", "u:0")]], ids=["empty", "mutual"])
+def test_relations_keep_their_reverses_whatever_their_edges_suggest(home, edges):
+    reverses = {"follows": "followed", "pays": "paid", "knows": "knows", "calls": None, "texts": None}
+    relations = [
+        {"source": "u", "name": name, "target": "u", "reverse": back} for name, back in reverses.items()
+    ]
+    with Local(home) as gnn:
+        gnn.create(features={"u": 1}, relations=relations, directed=True)
+        added = [
+            {"source": one, "target": other, "relation": name} for one, other in edges for name in reverses
+        ]
+        gnn.change(upsert_nodes={"u:0": [1], "u:1": [2]}, add_edges=added)
+        gnn.load(gnn.to_pyg(), graph="again")
+        assert gnn.graphs()["again"].relations == gnn.graphs()["default"].relations

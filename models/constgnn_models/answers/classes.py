@@ -81,7 +81,8 @@ class Head:
         """As they stand, at their least and at their most."""
         others = np.arange(len(self._bias)) != label
         rivals, moves = logits[:, others] - logits[:, [label]], radii[:, None] * self._gaps[label, others]
-        odds, low, high = -np.logaddexp.reduce([rivals, rivals + moves, rivals - moves], axis=2)
+        with np.errstate(invalid="ignore"):  # a node that failed has NaN
+            odds, low, high = -np.logaddexp.reduce([rivals, rivals + moves, rivals - moves], axis=2)
         return odds, low, high
 
 

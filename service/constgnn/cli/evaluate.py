@@ -70,6 +70,7 @@ def evaluate(
     import numpy as np
 
     from constgnn.operations.certificates import class_number
+    from constgnn.operations.edges import asked_fields
     from constgnn.operations.evaluation import quality, trial
     from constgnn.operations.listings import describe_model
     from constgnn.operations.saving import unverified_lines
@@ -96,7 +97,9 @@ def evaluate(
         )
         kind = "nodes" if entry["classes"] else "edges"
         if decoder := getattr(engine.registry.load(engine.registry.resolve(model)), "decoder", None):
-            edges, names = read_labelled_edges(labels, columns, decoder.ends)
+            edges, names = read_labelled_edges(
+                labels, columns, decoder.ends, asked_fields(decoder, stored.info)
+            )
         else:
             vertices, names = read_labels(
                 labels, stored, lambda text: print(f"note: {text}"), columns, node_type

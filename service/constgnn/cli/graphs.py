@@ -179,7 +179,7 @@ def load(
                 edge_id=edge_id_column,
                 edge_features=listed(edge_feature_columns) or None,
                 time=time_column,
-                categorical=listed(categorical),
+                categorical=tuple(listed(categorical)),
             ),
             scratch=scratch,
             directed=directed,

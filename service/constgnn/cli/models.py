@@ -173,7 +173,7 @@ def _print_costs(estimator: "Estimator", nodes: list[str], delta: float, max_que
         return
     if sampler.view.unit:
         print("An answer is still certified wherever the vector before normalisation is long enough.")
-    print(f"Queries an answer at delta {delta:g}, measured on such nodes, and the budget for any node:")
+    print(f"Queries an answer at delta {delta:g}, measured on those nodes, and the budget for any node:")
     rows, indexed = [], estimator.one_row(scale.typical_norm)
     for share in (*_SHARES, *_FINER_SHARES) if indexed else _SHARES:
         ask = Ask(float(f"{share * scale.typical_norm:.3g}"), delta, max_queries)
@@ -195,7 +195,7 @@ def _print_row_shares(estimator: "Estimator", nodes: list[str], norm: float) -> 
     from constgnn_models.answers import Ask
 
     bounds = estimator.embed(nodes, Ask(1e300)).bounds
-    print("The share of such nodes that one row answers. The others read further:")
+    print("The share of those nodes that one row of the index answers. The others need more queries:")
     rows = (
         [f"{share * norm:.3g}", f"{100 * share:g}%", f"{(bounds <= share * norm).mean():.1%}"]
         for share in (*_SHARES, *_FINER_SHARES)

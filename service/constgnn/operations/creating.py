@@ -9,12 +9,16 @@ from constgnn.operations.schemas.stores import CreateBody
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.events import EventRows
+from constgnn_storage.names import MAX_WIDTH
 from constgnn_storage.readers.events import settled_events
 from constgnn_storage.readers.typed import Links, Nodes, typed_graph
 from constgnn_storage.readers.weights import with_duplicates
 
 
 def empty_graph(body: CreateBody) -> GraphData:
+    for count in body.features.values() if isinstance(body.features, dict) else [body.features]:
+        if not 0 <= count <= MAX_WIDTH:
+            raise InvalidRequest(f"a node has from 0 to {MAX_WIDTH:,} features, not {count}")
     ids, ends, timed = (
         pa.array([], pa.large_string()),
         np.empty((2, 0), np.int32),

@@ -22,6 +22,7 @@ from constgnn_models.model.decoder import Decoder
 from constgnn_models.registry import ModelId
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest, UnknownNode
+from constgnn_storage.graph.fields import Fields
 from constgnn_storage.graph.oracles import GraphInfo
 from constgnn_storage.graph.types import relation_of, spelt, type_of
 from constgnn_storage.writes import Changes, Edge
@@ -158,6 +159,14 @@ def asked_features(decoder: Decoder, edges: list[Edge], info: GraphInfo) -> Floa
         return np.empty((len(edges), 0), np.float32)
     features = edge_features(edges, [_relation(decoder, edge, info) for edge in edges], info)
     return features[:, : decoder.features]
+
+
+def asked_fields(decoder: Decoder, info: GraphInfo) -> Fields:
+    """The names of the features that an edge needs when it is classified, if it needs any."""
+    if not (info.events and info.events.fields and (decoder.features or decoder.added)):
+        return ()
+    ends = (f"{name}:any" for name in decoder.ends)
+    return info.events.fields[_relation(decoder, Edge(next(ends), next(ends)), info)]
 
 
 def _relation(decoder: Decoder, edge: Edge, info: GraphInfo) -> int:

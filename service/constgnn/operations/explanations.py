@@ -131,6 +131,10 @@ class _Case:
         label = int(chances.argmax()) if self._label is None else self._label
         reading, budget = self._open(self._ask.epsilon), self._ask.max_queries - int(self.spent.sum())
         meter = Meter(reading.estimator.graph, 1, checkpoint=self._limits.checkpoint)
+        if budget < 8 * (
+            len(reading.estimator.network.widths) + self.info.relation_count
+        ):  # the roots' own rows
+            raise self._too_little()
         best = shortlist(
             meter, reading.estimator, self._roots(reading), self._judge, label, 2 * self._top, budget // 2
         )
@@ -143,10 +147,16 @@ class _Case:
             try:
                 others, moved = self._classified(changes)
             except (BudgetExceeded, NotApproximable):
-                self.spent[-1] += max(self._ask.max_queries - int(self.spent.sum()), 0) // 2
                 continue
             edges.append((each, float(chances[label] - others[label]), bound + moved))
+        if best and not edges:
+            raise self._too_little()
         return Weighed(chances, label, sorted(edges, key=lambda each: -abs(each[1])), len(edges), False)
+
+    def _too_little(self) -> NotApproximable:
+        return NotApproximable(
+            f"max_queries = {self._ask.max_queries} does not pay for weighing any edge here"
+        )
 
     def _take_edge(self, estimator: Estimator, edge: Edge) -> None:
         task, before = self._edge_task(self._ask, None), self._given or Changes()
@@ -218,16 +228,20 @@ class _Case:
             self._ask, epsilon=self._ask.epsilon / 2.1, delta=self._ask.delta / looks, max_queries=left
         )
         assumed = Assumed(changes) if changes else None
-        if self._edge:
-            found = self._edge_task(ask, assumed).run(self._engine, [self._edge], self._limits)
-        else:
-            task = ClassifyEmbedded(self._body.graph, self._name, ask, assumed)
-            found = task.run(self._engine, [(self._nodes[0], self._body.seed)], self._limits)
+        try:
+            if self._edge:
+                found = self._edge_task(ask, assumed).run(self._engine, [self._edge], self._limits)
+            else:
+                task = ClassifyEmbedded(self._body.graph, self._name, ask, assumed)
+                found = task.run(self._engine, [(self._nodes[0], self._body.seed)], self._limits)
+        except BudgetExceeded:  # the assumed batch has used up its share, and leaves no count
+            self.spent[-1] += left
+            raise
+        assert found.counts is not None
+        self.spent += found.counts[0]
         if found.errors:
             raise found.errors[0]
         (reply,) = found.replies(range(1))
-        assert found.counts is not None
-        self.spent += found.counts[0]
         self.consistent &= bool(reply["consistent"]) and reply["graph_version"] == self.info.version
         rounding = (
             found.embeddings[0].rounding(found.embeddings[2])[0] * self.head.gain if found.embeddings else 0

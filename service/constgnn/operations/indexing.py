@@ -79,7 +79,7 @@ def build_for_version(
             if verified:
                 home.registry.vouch(saved)
             # Without rows, a comparison would slow down every import.
-            notes += change_lines(home, saved, built if promote else built or [graph])
+            notes[:0] = change_lines(home, saved, built if promote else built or [graph])
             if promote:
                 _switch(home, saved, built)
             else:

@@ -12,6 +12,7 @@ from constgnn.python.arrays import feature_matrix
 from constgnn.python.graph_objects import distinct, numbered
 from constgnn.python.interface import Node, node_ids
 from constgnn.python.pyg_edges import PygEdges, implied_nodes, left_out, pyg_edges, weight_name
+from constgnn.python.to_pyg import known_reverses
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.types import RelationKey, spelt
@@ -52,7 +53,7 @@ def from_hetero(
     }
     links = [_links(key, each, nodes) for key, each in edges.items()]
     notes += [note for each in edges.values() for note in each.notes]
-    data = typed_graph(nodes, links if directed else _paired(links), notes, scratch)
+    data = typed_graph(nodes, links if directed else _paired(links, known_reverses(source)), notes, scratch)
     data = _in_order(data, list(edges))
     return replace(data, counted=True, adj_t=any(each.adj_t for each in edges.values()))
 
@@ -112,13 +113,16 @@ def _links(key: RelationKey, edges: PygEdges, nodes: Mapping[str, Nodes]) -> Lin
     return Links(key, np.concatenate(ends), edges.weights, None, edges.events)
 
 
-def _paired(links: list[Links]) -> list[Links]:
-    """Of two relations that hold each other's edges, keeps one. Of a symmetric one, keeps half."""
+def _paired(links: list[Links], known: Mapping[RelationKey, str | None]) -> list[Links]:
+    """Of two relations that hold each other's edges, keeps one. Of a symmetric one, keeps half.
+
+    A relation whose reverse is `known` is paired with no other.
+    """
     waiting, kept = sorted(links, key=lambda each: each.key[1].startswith("rev_")), []
     while waiting:
         own = waiting.pop(0)
         (source, name, target), (sources, targets) = own.key, own.ends
-        named = (target, f"rev_{name}", source)
+        named = (target, known.get(own.key) or f"rev_{name}", source)
         backwards, keys = (
             sorted_edges(targets, sources, own.weights, own.events),
             [each.key for each in waiting],
@@ -127,12 +131,13 @@ def _paired(links: list[Links]) -> list[Links]:
             each.key
             for each in waiting
             if each.key[::2] == (target, source)
+            and (known.get(own.key, each.key[1]), known.get(each.key, name)) == (each.key[1], name)
             and np.array_equal(backwards, sorted_edges(each.ends[0], each.ends[1], each.weights, each.events))
         ]
         if (
             named not in mirrors
             and source == target
-            and len(sources)
+            and known.get(own.key, name if len(sources) else None) == name
             and is_symmetric(sources, targets, own.weights, own.events)
         ):
             half = np.flatnonzero(sources <= targets)

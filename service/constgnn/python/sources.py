@@ -67,8 +67,10 @@ def read_source(source: Any, features: Any, ids: Any, weights: Any, how: Reading
         )
     if columns.edge_id is None and any("edge_id" in store for store in stores):
         columns = replace(columns, edge_id="edge_id")
+    if columns.time is None and "events" in note and any("time" in store for store in stores):
+        columns = replace(columns, time="time")
     how = how._replace(columns=columns, directed=how.directed or note["directed"])
-    data = restored(_read(source, features, ids, weights, how), note)
+    data = restored(_read(source, features, ids, weights, how), source)
     return replace(data, notes=tuple(each for each in data.notes if not _ignores_only_ours(each)))
 
 

@@ -1,6 +1,7 @@
 """One version of a stored graph as PyG's `Data` or `HeteroData`, and what a load needs to take that back."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,11 @@ import torch
 from constgnn_storage.arrays import Ints
 from constgnn_storage.graph.data import GraphData, no_progress
 from constgnn_storage.graph.events import every_slot, unpacked
-from constgnn_storage.graph.fields import as_text, from_text, names_of
+from constgnn_storage.graph.fields import Field, Fields, as_text, from_text, names_of
 from constgnn_storage.graph.oracles import GraphInfo, StoredGraph
 from constgnn_storage.graph.relations import COPIES, PAIR, WEIGHT, read_events, traits_of
 from constgnn_storage.graph.snapshot import ranges, read_ids, read_lists, read_records
-from constgnn_storage.graph.types import type_of
+from constgnn_storage.graph.types import RelationKey, type_of
 
 NOTE = "constgnn"
 """The attribute that says, in JSON, what PyG has no place for."""
@@ -53,6 +54,10 @@ def to_pyg(graph: StoredGraph) -> Any:
         "counted": info.counted,
         "adj_t": info.adj_t,
         "fields": as_text(info.fields),
+        "reverses": [
+            [each.key, None if each.reverse is None else info.relations[each.reverse].name]
+            for each in info.relations
+        ],
     }
     if events := info.events:
         note["events"] = {"window": events.window, "clock": events.clock, "fields": as_text(events.fields)}
@@ -64,23 +69,35 @@ def note_of(source: Any) -> dict[str, Any]:
     return dict(json.loads(text)) if isinstance(text := getattr(source, NOTE, None), str) else {}
 
 
-def restored(data: GraphData, note: dict[str, Any]) -> GraphData:
-    """With its names, unless the features have been changed to another width, and with its window."""
-    own, names = (
-        [each[:2] for each in data.types] or [("", data.features.shape[1])],
-        from_text(note["fields"]),
-    )
+def known_reverses(source: Any) -> dict[RelationKey, str | None]:
+    return {tuple(key): reverse for key, reverse in note_of(source).get("reverses", ())}
+
+
+def restored(data: GraphData, source: Any) -> GraphData:
+    """With its window, and with the names that the source now has for its features."""
+    note, widths = note_of(source), dict(each[:2] for each in data.types) or {"": data.features.shape[1]}
     fields = {
-        name: held for (name, width), held in zip(own, names, strict=False) if len(names_of(held)) == width
+        name: _fields(source[name] if name else source, "feature_names", width, note["fields"])
+        for name, width in widths.items()
     }
     if (events := data.events) and (stored := note.get("events")):
-        edge_fields = from_text(stored["fields"])
-        keys: list[Any] = [each.key for each in data.relations]
-        named = dict(zip(keys or [None], edge_fields, strict=False))
+        shapes: Mapping[Any, Any] = events.shapes or {None: events.features.shape[1:]}
+        named = {
+            key: _fields(source[key] if key else source, "edge_feature_names", shape[0], stored["fields"])
+            for key, shape in shapes.items()
+        }
         events = replace(events, window=stored["window"], clock=stored["clock"], fields=named)
     return replace(
         data, fields=fields, events=events, adj_t=note["adj_t"], counted=note["counted"] or bool(events)
     )
+
+
+def _fields(store: Any, attribute: str, width: int, noted: str) -> Fields:
+    """The noted columns, if the names are still theirs. Names that do not fit the width are left out."""
+    names = list(map(str, getattr(store, attribute, ())))
+    if not len(set(names)) == len(names) == width:
+        return ()
+    return next((each for each in from_text(noted) if names_of(each) == names), tuple(map(Field, names)))
 
 
 def _edges(graph: StoredGraph) -> tuple[Ints, dict[str, Any]]:
@@ -115,6 +132,6 @@ def _describe(store: Any, info: GraphInfo, relation: int, edges: dict[str, Any])
         if width := events.widths[relation]:
             store.edge_attr = torch.tensor(edges["edge_attr"][:, :width])
         if events.timed[relation]:
-            store.time = store.edge_time = torch.tensor(edges["edge_time"])
+            store.time = torch.tensor(edges["edge_time"])
         if events.fields and events.fields[relation]:
             store.edge_feature_names = names_of(events.fields[relation])

@@ -107,7 +107,7 @@ def type_lines(info: GraphInfo) -> list[str]:
     if not (events := info.events):
         return lines + ["A repeated edge counts each time."] * info.counted
     lines.append(
-        f"Each row is an edge of its own, with {events.width or 'no'} feature{'s' * (events.width != 1)}."
+        f"Each edge is an event of its own, with {events.width or 'no'} feature{'s' * (events.width != 1)}."
     )
     if events.clock is not None:
         window = "no window" if events.window is None else f"a window of {events.window:.15g}"

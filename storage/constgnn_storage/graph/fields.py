@@ -1,7 +1,10 @@
 """The columns that a table's features came from, by which a write may give them."""
 
 import json
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -25,7 +28,7 @@ class Field(NamedTuple):
         if self.values is not None:
             if isinstance(given, list | dict):
                 raise ValueError(f"several values as its {self.name!r}, which takes one value")
-            place = next((self.values.index(text) for text in _spellings(given) if text in self.values), -1)
+            place = _place(given, self.values)
             return [float(at == place % self.width) for at in range(self.width)]
         row = given if isinstance(given, list) else [given]
         if len(row) != self.width or not all(
@@ -72,11 +75,20 @@ def from_text(text: str) -> tuple[Fields, ...]:
     )
 
 
-def _spellings(value: Any) -> Iterator[str]:
-    """How a table may have written it."""
-    if isinstance(value, bool):
-        yield from (str(value), str(value).lower(), str(value).upper(), str(int(value)))
-    elif isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
-        yield from (str(int(value)), f"{int(value)}.0")
-    elif value is not None:
-        yield from (str(value), str(value).strip())
+def _place(given: Any, values: tuple[str, ...]) -> int:
+    """Text must match. A number or a truth value matches however the table wrote it. -1 if none does."""
+    if isinstance(given, bool):
+        spellings = [str(given), str(given).lower(), str(given).upper(), str(int(given))]
+    else:
+        spellings = [] if given is None else [str(given), str(given).strip()]
+    for text in spellings:
+        if text in values:
+            return values.index(text)
+    for at, text in enumerate(values if type(given) in (int, float) else ()):
+        with suppress(ArithmeticError, ValueError):
+            # A fraction may have been a float32 before it was sent.
+            if Decimal(text) == Decimal(repr(given)) or (
+                given % 1 and math.isclose(float(text), given, rel_tol=2**-24)
+            ):
+                return at
+    return -1

@@ -1,7 +1,8 @@
 """Categorical columns: a feature for each value that a table holds, and one for any other."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,9 @@ import pyarrow.compute as pc
 
 from constgnn_storage.arrays import Floats
 from constgnn_storage.errors import InvalidRequest
-from constgnn_storage.readers.columns import named, numbered
+from constgnn_storage.graph.data import GraphData
+from constgnn_storage.graph.fields import Fields
+from constgnn_storage.readers.columns import Columns, named, numbered
 from constgnn_storage.readers.table import Table, column_name
 
 MOST_VALUES = 1000
@@ -22,6 +25,28 @@ def marked(table: Table, choices: Sequence[str]) -> list[int]:
         number = numbered(choice, table.width)
         found += named(choice, table.names) or ([] if number is None else [number])
     return found
+
+
+def for_edges(columns: Columns, of_nodes: Fields) -> Columns:
+    """A column that the node table has too, by name or by number, must also be among the edges' features."""
+    taken = {each.name.casefold() for each in of_nodes}
+    own = [
+        name
+        for name in columns.categorical
+        if name in (columns.edge_features or ())
+        or not (name.casefold() in taken or (taken and name.isdecimal()))
+    ]
+    return replace(columns, categorical=own)
+
+
+def check_used(data: GraphData, names: Iterable[str]) -> None:
+    every = *data.fields.values(), *(data.events.fields.values() if data.events else ())
+    known = {each.name.casefold() for fields in every for each in fields if each.values is not None}
+    if unused := next((each for each in names if each.casefold() not in known and not each.isdecimal()), ""):
+        raise InvalidRequest(
+            f"--categorical names {unused!r:.80}, which is no feature of a table's nodes or edges: check its "
+            "spelling, or add it to --feature-columns or --edge-feature-columns"
+        )
 
 
 def values_of(table: Table, columns: Sequence[int]) -> Mapping[int, tuple[str, ...]]:
@@ -51,6 +76,11 @@ def one_hot(cells: pa.Array, values: tuple[str, ...]) -> Floats:
 
 def _texts(cells: pa.Array) -> pa.LargeStringArray:
     texts = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    if pa.types.is_floating(cells.type):  # pandas turns whole numbers to floats beside an empty cell
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+        texts = pc.if_else(
+            whole, pc.if_else(whole, cells, None).cast(pa.int64()).cast(pa.large_string()), texts
+        )
     return pc.if_else(pc.is_null(cells, nan_is_null=True), None, texts)
 
 

@@ -35,10 +35,7 @@ class EventColumns:
             [find_column(table, each)] if each else [] for each in (columns.edge_id, columns.time)
         )
         self._features = [find_column(table, choice) for choice in columns.edge_features or ()]
-        if columns.of_events:
-            self._features += [
-                each for each in marked(table, columns.categorical) if each not in self._features
-            ]
+        self._features += [each for each in marked(table, columns.categorical) if each not in self._features]
         self.used = [*self._id, *self._time, *self._features]
         advice = "Give each edge a plain number there, such as -1234.5"
         self._numbers = Numbers(table, self._features, False, columns.decimal, advice, columns.categorical)

@@ -12,6 +12,7 @@ from constgnn_storage.arrays import Ints32
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import MAX_NODES, GraphData, Progress, no_progress
 from constgnn_storage.graph.fields import Fields
+from constgnn_storage.readers.categories import for_edges
 from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.edges import (
     Sides,
@@ -77,13 +78,7 @@ def read_graph(
     given = read_feature_file(features, header, columns, gaps, scratch, progress) if features else None
     given = given if ids is None else _with_ids(given, ids)
     if kind in _TABLES:
-        of_nodes = {each.name.casefold() for each in given.fields} if given else set()
-        own = [
-            name
-            for name in columns.categorical
-            if name.casefold() not in of_nodes or name in (columns.edge_features or ())
-        ]
-        columns = dataclasses.replace(columns, categorical=own)
+        columns = for_edges(columns, given.fields if given else ())
         data = _from_table(edges, given, directed, header, columns, gaps, progress)
     elif kind == "npy":
         data = _from_array(edges, given, directed, gaps, progress)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData, Progress
+from constgnn_storage.readers.categories import check_used
 from constgnn_storage.readers.columns import Columns
 from constgnn_storage.readers.files import reading
 from constgnn_storage.readers.fill import Fill
@@ -79,6 +80,8 @@ def read_input(
             raise InvalidRequest(f"{edges}: the options of each table belong in this file, beside its name.")
         node_tables, relation_tables, window = _read_toml(edges)
         data = read_typed(node_tables, relation_tables, scratch, progress)
+        every = [each.columns for each in node_tables] + [each.columns for each in relation_tables]
+        check_used(data, (name for each in every for name in each.categorical))
         if window is not None and not data.events:
             raise InvalidRequest(f"{edges}: a window needs the edges' times: give a time_column")
         return replace(data, events=data.events and replace(data.events, window=window))

@@ -10,6 +10,7 @@ from constgnn_storage.graph.description import type_lines
 from constgnn_storage.graph.features import checked_features
 from constgnn_storage.graph.lists import build_edges
 from constgnn_storage.graph.oracles import GraphInfo
+from constgnn_storage.readers.categories import check_used
 from constgnn_storage.readers.counts import MayBeCut
 from constgnn_storage.readers.events import settled_events
 from constgnn_storage.readers.ids import twins_warning
@@ -69,15 +70,7 @@ def load_graph(
     progress: Progress = no_progress,
 ) -> Loaded:
     """Publishes `data` whole or not at all, with its features clipped to the radius `clip`, if any."""
-    every = *data.fields.values(), *(data.events.fields.values() if data.events else ())
-    known = {each.name.casefold() for fields in every for each in fields if each.values is not None}
-    if unused := next(
-        (each for each in categorical if each.casefold() not in known and not each.isdecimal()), ""
-    ):
-        raise InvalidRequest(
-            f"--categorical names {unused!r:.80}, which is no feature of a table's nodes or edges: check its "
-            "spelling, or add it to --feature-columns or --edge-feature-columns"
-        )
+    check_used(data, categorical)
     data = with_reverses(data) if reverse else data
     data = settled_events(with_duplicates(data, duplicates), window)
     if replace:

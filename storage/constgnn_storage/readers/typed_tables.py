@@ -1,7 +1,7 @@
 """Tables of nodes and of relations, read as one graph with types."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from constgnn_storage.graph.data import GraphData, Progress
 from constgnn_storage.graph.fields import Fields
 from constgnn_storage.graph.types import check_type_name
 from constgnn_storage.readers import columns as headers
+from constgnn_storage.readers.categories import for_edges
 from constgnn_storage.readers.columns import Columns, of_kind, plain
 from constgnn_storage.readers.edges import Sides, in_one_numbering, no_features, read_edge_table
 from constgnn_storage.readers.features import add_ids, key_column
@@ -72,6 +73,11 @@ def read_typed(
         for each in _node_types(table, notes, scratch, progress):
             if types.setdefault(check_type_name(each.name, "node type"), each) is not each:
                 raise InvalidRequest(f"the type {each.name!r} is given twice. Put its nodes in one table.")
+    if len(relations) == 1 and any(each.file and each.columns is relations[0].columns for each in nodes):
+        taken = tuple(
+            field for each in types.values() for field in each.fields
+        )  # one set of options serves both
+        relations = [replace(relations[0], columns=for_edges(relations[0].columns, taken))]
     links = [each for table in relations for each in _Relations(table, types).read(notes, progress)]
     parts = {
         name: Nodes(each.nodes.ids(), each.features, each.fill, each.fields) for name, each in types.items()

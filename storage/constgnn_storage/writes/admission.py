@@ -42,8 +42,20 @@ def _advanced(batch: Batch, changes: Changes, before: Events, name: str) -> Even
     known = [time for time in (after.clock, changes.now) if time is not None]
     times = [each.time for each in batch.events if not math.isnan(each.time)]
     if known and times and after.window is not None and max(times) > max(known) + after.window:
-        raise InvalidRequest(
-            f"the time {max(times):.15g} is more than a window ahead of the clock of graph {name!r}, "
-            f"{max(known):.15g}, and would empty the graph: check its unit, or pass it as `now` too"
-        )
+        _check_steps(batch, max(known), after.window, name)
     return replace(after, clock=max([*known, *times], default=None))
+
+
+def _check_steps(batch: Batch, clock: float, window: float, name: str) -> None:
+    """A backlog may span many windows, if its events would pass one by one in the order of their times."""
+    for event in sorted((each for each in batch.events if each.time > clock), key=lambda each: each.time):
+        if event.time > clock + window:
+            edge = (
+                f"{event.id[:80]!r}" if event.id else f"from {event.source[:80]!r} to {event.target[:80]!r}"
+            )
+            raise InvalidRequest(
+                f"the edge {edge} has the time {event.time:.15g}, which is more than a window ahead of the "
+                f"clock of graph {name!r}, {clock:.15g}, and would empty the graph: check its unit, or pass "
+                "it as `now` too"
+            )
+        clock = event.time

@@ -52,7 +52,7 @@ export const explanation = {
     say(
       "answer",
       element("h2", { id: "title" }, `Why ${subject} is ${answer.label}, with probability ${significant(answer.probability)}`),
-      element("p", {}, "An edge's effect is that probability, less what it would be without the edge."),
+      element("p", {}, "An edge's effect is that probability minus what it would be without the edge."),
       element("p", { id: "verdict" }, answer.complete ? `Every edge was weighed: ${weighed}.` : `Only ${weighed} could be weighed, so another may matter more.`),
       table({ class: "ranked" }, ["Edge", "Effect", "Error bound"], rows),
       answer.consistent ? "" : promise(answer),

@@ -24,7 +24,7 @@ class Effect(BaseModel):
     target: str
     relation: str | None = Field(description="Only where the graph has types.")
     id: str | None = Field(description="Only where the edge has one.")
-    effect: float = Field(description="The label's probability, less what it would be without this edge.")
+    effect: float = Field(description="The label's probability, minus what it would be without this edge.")
     error_bound: float = Field(description="On the effect. It includes rounding.")
 
 

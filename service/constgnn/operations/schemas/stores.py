@@ -115,9 +115,7 @@ class NewRelation(Body):
 class CreateBody(Body):
     model_config = example(features=2, directed=True)
 
-    features: _Width | dict[str, _Width] = Field(
-        description="How many each node has, or each node of a type."
-    )
+    features: int | dict[str, int] = Field(description="How many each node has, or each node of a type.")
     relations: Many[Annotated[NewRelation, WithJsonSchema(NewRelation.model_json_schema())]] = Field([])
     weighted: bool = Field(False, description="Whether edges have weights.")
     duplicates: Literal["merge", "count"] | None = Field(
@@ -278,6 +276,14 @@ class ClassifierEntry(BaseModel):
         name="rbs",
         version="9b1d04c7e6a2f358",
         versions=["9b1d04c7e6a2f358"],
+        history=[
+            {
+                "version": "9b1d04c7e6a2f358",
+                "saved": "2024-01-31T09:30:00+00:00",
+                "served": True,
+                "verified": True,
+            }
+        ],
         kind="rbs",
         radius=2,
         branching=5,
