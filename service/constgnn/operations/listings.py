@@ -170,7 +170,12 @@ def _bends(model: Model) -> list[list[str]]:
 def model_line(model: dict[str, Any]) -> str:
     """What `describe_model` says, as a sentence."""
     if "widths" in model:
-        family = " and ".join(getattr(STEPS[name], "title", name) for name in model["aggregator"].split("+"))
+        first, *others = names = model["aggregator"].split("+")
+        family = (
+            f"a GNN that aggregates by {' and '.join(names)}"
+            if others
+            else getattr(STEPS[first], "title", first)
+        )
         parts = [family, f"widths {' > '.join(map(str, model['widths']))}"]
         parts += [f"activations {', '.join(model['activations'])}"]
         parts += [f"layer {n} normalised" for n, kind in enumerate(model["normalize"], 1) if kind != "none"]

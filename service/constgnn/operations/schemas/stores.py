@@ -75,6 +75,8 @@ def _pair_or(kind: type[Ends], *others: type[Body]) -> Any:
                 return source, target
             if type(source) is type(target) is int:
                 return str(source), str(target)
+        if not isinstance(value, dict | list):
+            raise ValueError("an edge is an object with a source and a target, or a list of those two")
         if not isinstance(value, dict):
             return pair.validate_python(value)
         return (others[0] if others and "id" in value else kind).model_validate(value)
