@@ -7,6 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/constgnn demo $(if $(PORT),--port $(PORT))
 
+# Two test processes that each start a thread for every core spend much of their time waiting for each other.
+test test-slow test-oldest: export OMP_NUM_THREADS = 1
+
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadgroup
 

@@ -130,13 +130,16 @@ def _tolerance(order: Order, norm: float, most: float) -> float:
 
 
 def _most_for_edges(model: Model) -> float:
-    """The tolerance at which two rows decide an edge within half the default epsilon."""
+    """The tolerance at which two rows decide an edge within a quarter of the default epsilon.
+
+    That leaves room for hubs, whose rows are allowed more error and which take part in many edges.
+    """
     decoder = model.decoder
     if not decoder or decoder.scores_pairs or not (head := Head.of(decoder)):
         return math.inf
     ends = Bounded(np.zeros((1, model.widths[-1])), np.array([[_FAR], [0]]))
     slope = decoder.logits(ends, ends, np.zeros((1, decoder.features), np.float32)).errors[BOUND, 0] / _FAR
-    return float(Ask().epsilon / 2 / max(head.gain * slope, 1e-30))
+    return float(Ask().epsilon / 4 / max(head.gain * slope, 1e-30))
 
 
 def _room(order: Order, norm: float, most: float) -> float:

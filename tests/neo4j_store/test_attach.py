@@ -149,7 +149,7 @@ def test_unusable_data_is_named_and_nothing_is_written(user, store, name, second
         ("MATCH (:L {uid: 0})-[r]->() DELETE r", "gained or lost relationships"),
         ("MATCH (a:L {uid: 0})-[r]->(b) DELETE r CREATE (a)-[:L_TO]->(b)", "relationship was deleted"),
         ("MATCH (n:L {uid: 1}) DETACH DELETE n", "node was deleted"),
-        ("MATCH (n:L {uid: 1}) SET n.x = [50, 0]", "'1' lies outside the ball"),
+        ("MATCH (n:L {uid: 1}) SET n.x = [50, 0]", "'1' lies outside the feature ball"),
         ("MATCH (n:L {uid: 1}) SET n.uid = 9", "id '1' was changed"),
         ("CREATE (:L {uid: 9, x: [0, 0]})", "6 nodes"),
     ],

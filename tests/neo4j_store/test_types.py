@@ -10,6 +10,7 @@ from constgnn.python.hetero import from_hetero
 from constgnn_storage.errors import InvalidRequest, Unavailable
 from constgnn_storage.graph.types import Relation
 from constgnn_storage.graph.weights import read_weights
+from constgnn_storage.readers import Columns
 from constgnn_storage.stores.check import check_graph
 from constgnn_storage.stores.embedded import EmbeddedStore
 from constgnn_storage.stores.neo4j import Neo4jStore, read_source
@@ -198,7 +199,7 @@ def test_db_hits_do_not_depend_on_the_degree_in_any_relation(store, user, name, 
 @pytest.mark.slow
 def test_dblp_gives_pygs_answers_attached_and_mirrored(cli, home, url, user, name, attach, sent):
     graph = typed.dblp()
-    module, data = typed.hetero_sage(graph), from_hetero(graph, None, None, False, None, None)
+    module, data = typed.hetero_sage(graph), from_hetero(graph, None, Columns(), False, None, None)
     truth = module(graph.x_dict, graph.edge_index_dict)
     attach(data)
     assert cli("neo4j", "mirror", "--from", url, *options(name, data)).code == 0

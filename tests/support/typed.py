@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn import Embedding, Linear
 
-from support.pyg import data, nn
+from support.pyg import data, nn, utils
 from support.real_data import real_path
 
 RATES, FOLLOWS = ("user", "rates", "movie"), ("user", "follows", "user")
@@ -99,9 +99,16 @@ def dblp_classifier(graph, steps=30):
     """Trained on the authors' labels."""
     module, graph = hetero_sage(graph, 64, 4), graph.clone()
     optimizer = torch.optim.Adam(module.parameters(), 0.005)
+    with warnings.catch_warnings(action="ignore"):  # sparse products spare a gigabyte of messages a step
+        edges = {
+            key: utils.to_torch_csr_tensor(
+                index.flip(0), size=(graph[key[2]].num_nodes, graph[key[0]].num_nodes)
+            )
+            for key, index in graph.edge_index_dict.items()
+        }
     for _ in range(steps):
         optimizer.zero_grad()
-        F.cross_entropy(module(graph.x_dict, graph.edge_index_dict)["author"], graph["author"].y).backward()
+        F.cross_entropy(module(graph.x_dict, edges)["author"], graph["author"].y).backward()
         optimizer.step()
     return module
 

@@ -19,15 +19,18 @@ class Warming:
     def __init__(self, engine: Engine, also: Callable[[], object]) -> None:
         """`also` warms the caller's own kernels."""
         self._engine, self._also, self.done = engine, also, threading.Event()
+        self._failure: Exception | None = None
 
     def start(self) -> None:
         """Returns once an index can answer without a wait. One of several workers first warms everything,
-        since the others take its requests meanwhile.
+        since the others take its requests meanwhile, and it does not start if that fails.
         """
         self._warm_rows()
         threading.Thread(target=self._warm_rest, name="constgnn-warming", daemon=True).start()
         if self._engine.settings.workers > 1:
             self.done.wait()
+            if self._failure:
+                raise self._failure
 
     def _warm_rows(self) -> None:
         """These are read on the event loop, where a compiler would hold up the probes too."""
@@ -51,7 +54,8 @@ class Warming:
                     models.append(registry.load(registry.resolve(name)))
             warm_up(self._engine.device, models)
             self._also()
-        except Exception:
+        except Exception as error:
+            self._failure = error
             _log.exception("the kernels could not be warmed, so the first answers will be slow")
         gc.collect()
         gc.freeze()  # a full collection would walk all of numba, and stall requests for 0.1 s

@@ -97,7 +97,8 @@ def _checked_events(changes: Changes, additions: Edges, info: GraphInfo) -> list
     for edge, relation, weight, row in zip(edges, additions.relations, additions.weights, rows, strict=True):
         if (timed := info.events.timed[relation]) == (edge.time is None):
             raise _refusal(
-                edge, "no time, and the graph's edges have" if timed else "a time, and its kind has none"
+                edge,
+                "no time, which this graph needs" if timed else "a time, and edges of its kind have none",
             )
         if edge.time is not None and not math.isfinite(edge.time):
             raise _refusal(edge, f"the time {edge.time}")
