@@ -45,9 +45,11 @@ if __name__ == "__main__":
     own = stream("amlsim")
     edges, labels = utils.to_undirected(tensors(own.table)[0]), torch.zeros(len(own.x)).long()
     labels[own.table.target[own.table.label].to_numpy().copy()] = 1
-    graph = data.Data(own.x, edges, y=labels)
-    node = int((torch.bincount(edges[1]) - EDGES).abs().argmin())
-    others = edges[0, edges[1] == node].tolist()
+    degrees = torch.bincount(edges[1])
+    node = int(torch.where(degrees >= EDGES, degrees, len(own.x)).argmin())
+    others, surplus = edges[0, edges[1] == node].split([EDGES, int(degrees[node]) - EDGES])
+    edges = edges[:, ~((edges == node).any(0) & torch.isin(edges, surplus).any(0))]
+    graph, others = data.Data(own.x, edges, y=labels), others.tolist()
     print(f"{processor()}. Node {node} has {len(others)} edges.")
     print_row("", "explain, ms", "over `assume` at epsilon 0.1", "at epsilon 0")
     for module in nn.GraphSAGE(1, 32, 2, 2), nn.GAT(1, 32, 2, 2, heads=2):
@@ -57,7 +59,7 @@ if __name__ == "__main__":
             with service("--home", home, stdout=DEVNULL, stderr=DEVNULL) as (_, http):
                 wait_until(lambda: http.get("/readyz").is_success)
                 client = Client(str(http.base_url))
-                assert client.explain(node).complete
+                assert client.explain(node).weighed == EDGES
                 rounds = [
                     [
                         seconds(client.explain, node),

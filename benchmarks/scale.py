@@ -1,4 +1,4 @@
-"""What the top hub's embedding costs as the graph grows, on a trained model. It draws the README's plot."""
+"""What the top hub's embedding costs as the graph grows, on a trained model. It draws the manual's plot."""
 
 import argparse
 import shutil

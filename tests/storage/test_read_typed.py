@@ -145,3 +145,12 @@ def test_options_that_cannot_be_meant(cli):
     )
     assert "belong in this file" in cli("load", "data/graph.toml", "--directed").err
     assert "swapped" in cli("load", "data/ratings.csv", "--source-type", "movie", "--target-type", "user").err
+
+
+@pytest.mark.parametrize(
+    "header", ["tail,relation,head", "target,relation,source", "Object,relation,Subject,note"]
+)
+def test_the_header_of_triples_says_which_end_is_which(cli, tmp_path, header):
+    (path := tmp_path / "triples.csv").write_text(f"{header}\nbo,likes,ann{',x' * ('note' in header)}\n")
+    assert not cli("load", path, "--relation-column", "relation").code
+    assert '"node":"node:ann"' in cli("neighbors", "node:bo").out

@@ -24,6 +24,7 @@ _SOURCE = re.compile(rf"(node|id|edge)?(source|src|from|sender|origin|start(?=id
 _TARGET = re.compile(
     rf"(node|id|edge)?(target|tgt|trg|dst|dest|destination|to|receiver|recipient|end(?=id|node)){_SUFFIX}"
 )
+_TRIPLE = (_SOURCE, re.compile(r"head|h|subject")), (_TARGET, re.compile(r"tail|t|object"))
 _PAIR = re.compile(r"(node|vertex|id|user)(id)?[1a] \1(id)?[2b]|u v|head tail|user(id)? item(id)?")
 _ID = re.compile(r"(node|vertex|user|account|item|paper|n)?id|node|vertex|(node)?name")
 _ROW_NUMBER = re.compile(r"|unnamed\d+|index|idx|indexlevel\d+|row(id|number)?|edge(id|index)")
@@ -189,6 +190,10 @@ def edge_columns(table: Table, columns: Columns) -> tuple[int, int]:
         if source == target:
             raise InvalidRequest(f"{table.path}: the source and the target are both column {source + 1}.")
         return source, target
+    if columns.relation is not None:
+        heads, tails = (_matching(one, table.names) + _matching(other, table.names) for one, other in _TRIPLE)
+        if len(heads) == len(tails) == 1:
+            return heads[0], tails[0]
     if columns.relation is not None and table.width == 3:
         source, target = sorted({0, 1, 2} - {find_column(table, columns.relation)})
         return source, target
