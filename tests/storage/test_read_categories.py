@@ -119,3 +119,8 @@ def test_evaluate_takes_the_edges_features_by_name(gnn, cli, tmp_path):
     )
     for columns in (), ("--edge-feature-columns", "channel,amount"):
         assert re.search(r"0 +100.0%", cli("evaluate", "--labels", path, "--epsilon", 0, *columns).out)
+
+
+def test_categories_that_look_alike_get_a_warning(gnn):
+    with pytest.warns(UserWarning, match="'NZ' and 'nz' in column 'country' look alike"):
+        gnn.load(pd.DataFrame(PAYMENTS), pd.DataFrame(ACCOUNTS).replace("DE", "nz"), replace=True, **OPTIONS)

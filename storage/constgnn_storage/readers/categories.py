@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from constgnn_storage.errors import InvalidRequest
 from constgnn_storage.graph.data import GraphData
 from constgnn_storage.graph.fields import Fields
 from constgnn_storage.readers.columns import Columns, named, numbered
-from constgnn_storage.readers.table import Table, column_name
+from constgnn_storage.readers.table import Caution, Table, column_name
 
 MOST_VALUES = 1000
 
@@ -65,6 +66,13 @@ def values_of(table: Table, columns: Sequence[int]) -> Mapping[int, tuple[str, .
                     "its values nodes of a type of their own."
                 )
     del table.notes[notes:]  # the next pass makes them again
+    for column, values in found.items():
+        seen = dict[str, str]()
+        for value in sorted(values):
+            if (twin := seen.setdefault(normalize("NFKC", value).casefold().rstrip("."), value)) != value:
+                pair = f"{twin!a:.80} and {value!a:.80} in column {column_name(table, column)}"
+                table.notes.append(Caution(f"{table.path.name}: {pair} look alike, but are two categories."))
+                break
     return {column: tuple(sorted(values, key=_rank)) for column, values in found.items()}
 
 
