@@ -25,12 +25,7 @@ from support.stored_sample import CHANGES, answers, row_answers
 HERE = Path(__file__).parent
 NEWEST = "format-3"
 """Its indexes are read as they are."""
-LATER = [
-    pytest.param(name, marks=pytest.mark.slow_on_neo4j)
-    for name in ("format-2", "index-1", "index-2", "types", NEWEST)
-]
-
-
+LATER = "format-2", "index-1", "index-2", "types", NEWEST
 TOLERANCE = 0.05
 
 
@@ -57,6 +52,7 @@ def assert_typed(store, name, expected):
 
 @pytest.mark.parametrize("kind", ["embedded", "redis", pytest.param("neo4j", marks=pytest.mark.neo4j)])
 @pytest.mark.parametrize("sample", ["format-1", *LATER])
+@pytest.mark.slow_on_neo4j
 def test_a_stored_sample_answers_as_it_did_and_takes_writes(request, tmp_path, sample, kind):
     shutil.unpack_archive(HERE / f"{sample}.zip", tmp_path)
     expected, names = json.loads((tmp_path / "answers.json").read_text()), ["directed", "undirected"]

@@ -70,6 +70,7 @@ def test_plain_means_keep_every_row_within_the_tolerance(store, directed, aggreg
 
 @pytest.mark.parametrize("layers", [2, 3])
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.slow
 def test_every_architecture_stays_within_its_bounds_of_pyg(store, monkeypatch, name, layers):
     monkeypatch.setattr(allowances, "ALWAYS_PUBLISHES", 3)  # so that most nodes of a small graph may drift
     module, directed = shaken(ARCHITECTURES[name], 5, 8, layers, 3), layers == 3

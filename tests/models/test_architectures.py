@@ -76,6 +76,7 @@ def test_each_answer_of_a_batch_pays_for_its_own_neighbourhood(monkeypatch, most
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.slow
 def test_the_estimate_of_rounding_covers_the_distance_to_float64(name):
     estimator = served(
         module := shaken(ARCHITECTURES[name], 5, 8, 3, 3), MemoryGraph("g", DATA), head="values"

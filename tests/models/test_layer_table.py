@@ -53,6 +53,7 @@ def measure(gnn, name):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.slow
 def test_a_layer_equals_pyg_and_keeps_its_bound_through_writes(home, name):
     with Local(home, device="cpu") as gnn:
         row = measure(gnn, name)

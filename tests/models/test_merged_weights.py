@@ -54,6 +54,7 @@ def test_a_folded_batch_normalisation_is_kept_in_float64_and_has_its_gradient(lo
     np.testing.assert_allclose(found, module.convs[1].lin_l.weight.grad, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_three_layers_on_wide_features_keep_the_sampled_index(local):
     """As training leaves it, the first matrix is near rank one, and its norm is far above its columns'."""
     module, x = nn.GraphSAGE(4096, 16, 3), (torch.rand(NODES, 4096) < 0.01).float()

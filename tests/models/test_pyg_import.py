@@ -259,6 +259,7 @@ BEYOND_A_STATE_DICT = [
 
 
 @pytest.mark.parametrize("build", BEYOND_A_STATE_DICT)
+@pytest.mark.slow
 def test_a_live_module_may_join_its_steps_in_any_way(build):
     module = trained(build)
     model = codec.decode("it", codec.encode(from_module(module, head="values").model))

@@ -70,6 +70,7 @@ def test_the_saved_model_is_the_function_that_was_trained(publish, aggregator, a
 @pytest.mark.parametrize(
     "options", [{}, {"aggregator": "gcn"}, {"activation": "sigmoid", "steps": 300}, {"max_norm": 1.0}]
 )
+@pytest.mark.slow
 def test_labels_are_learnt_from_neighbours(options):
     trained = fit(**options)
     assert unseen_accuracy(trained.model) > 0.93

@@ -49,6 +49,7 @@ def test_parameters_of_small_real_graphs(graph):
 
 
 @pytest.mark.parametrize("name", ["cora", "amazon_photo"])
+@pytest.mark.slow
 def test_parameters_of_large_real_graphs(publish, name):
     edges, _, labels = real_graph(name)
     graph = nx.empty_graph(len(labels))

@@ -480,6 +480,7 @@ def execute(tab, route):
     return shown
 
 
+@pytest.mark.slow
 def test_the_reference_executes_a_request(tab, client):
     open_docs(tab)
     status, text = execute(tab, "POST /embed/{node}")

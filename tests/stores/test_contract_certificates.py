@@ -75,6 +75,7 @@ def test_writes_to_what_is_not_read_leave_the_first_reading_standing(gnn, store,
     assert raced[0] == estimate and np.array_equal(raced[1].embedding, hub.embedding)
 
 
+@pytest.mark.slow_on_neo4j
 def test_a_spoilt_reading_is_made_again_and_states_its_second_chance(settings, gnn, name, race):
     race(iter([next(around_the_hub())]))
     raced, later = (gnn.estimate("local-clustering", graph=name, epsilon=0.03) for _ in range(2))

@@ -60,6 +60,7 @@ def fill_blank_rows(graph):
         pytest.param(shop((), directed=False), id="alone", marks=pytest.mark.slow_on_neo4j),
     ],
 )
+@pytest.mark.slow_on_neo4j
 def test_rows_stay_with_their_edges_through_writes_compaction_and_copy(store, replica, reference, name, data):
     plain, random = PlainTypedGraph(data), np.random.default_rng(2)
     store.publish(name, with_columns(data))

@@ -144,6 +144,7 @@ def test_a_batch_that_the_index_cannot_follow_fails_alone(store, name, monkeypat
 
 @pytest.mark.parametrize("ids", [False, True])
 @pytest.mark.parametrize("landed", [False, True])
+@pytest.mark.slow_on_neo4j
 def test_a_failed_commit_is_tried_again_only_if_it_did_not_land(store, name, monkeypatch, landed, ids):
     lonely(store, name, counted=True)
     commit = store.commit

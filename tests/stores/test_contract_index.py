@@ -70,6 +70,7 @@ def change(plain, name, *stores, seed=0):
 
 
 @pytest.mark.parametrize("sampled", [True, pytest.param(False, marks=pytest.mark.slow_on_neo4j)])
+@pytest.mark.slow_on_neo4j
 def test_a_copy_keeps_the_index_and_one_history_gives_one_answer(store, replica, reference, name, sampled):
     mixed = ARCHITECTURES["`GATConv`, with three layers a mean and a maximum, `GCNConv`"]
     module = shaken(ARCHITECTURES["`GraphSAGE()`"] if sampled else mixed, 5, 4, 3, 2)

@@ -118,6 +118,7 @@ def test_random_changes(store, reference, name, settings, world, examples, share
 @pytest.mark.parametrize(
     ("world", "model"), [(each, model) for each in (Untyped, Typed) for model in each.models]
 )
+@pytest.mark.slow
 def test_the_machine_fails_if_one_push_in_a_history_is_skipped(reference, monkeypatch, world, model):
     whole, spoilt = Difference.old_arcs_from, set()
 

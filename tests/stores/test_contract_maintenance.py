@@ -13,6 +13,7 @@ from support.plain_graph import PlainGraph, numbering
 
 
 @pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.slow_on_neo4j
 def test_a_copy_there_and_back_keeps_every_number(store, reference, name, directed):
     data, random = mixed_graph(directed), np.random.default_rng(3)
     plain = PlainGraph(data)

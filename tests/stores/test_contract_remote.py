@@ -126,6 +126,7 @@ def test_the_ids_that_a_release_listed_in_an_index_are_not_stored_again(referenc
 
 
 @pytest.mark.slow_on_neo4j
+@pytest.mark.slow
 def test_a_forked_child_shares_no_connection_and_no_lock(url, store, name):
     store.publish(name, mixed_graph(nodes=60))
     run = subprocess.run(

@@ -24,6 +24,7 @@ RECIPE = Recipe(hidden=8, steps=8, batch=16, activation="tanh", validation=0.3, 
         pytest.param(None, 32, marks=pytest.mark.slow_on_neo4j),
     ],
 )
+@pytest.mark.slow
 def test_a_seed_gives_one_model_on_every_store(store, reference, name, labels, threshold):
     results = []
     for each in (store, reference):

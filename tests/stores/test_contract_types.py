@@ -42,6 +42,7 @@ def values(store, name, source, target, relation):
 
 
 @pytest.mark.parametrize("data", GRAPHS)
+@pytest.mark.slow_on_neo4j
 def test_random_changes_copies_and_compaction_match_a_plain_graph(store, replica, reference, name, data):
     plain, random = PlainTypedGraph(data), np.random.default_rng(1)
     store.publish(name, data), reference.publish(name, data)
